@@ -93,7 +93,7 @@ Python Outlook: [ends, missing_seconds, silent]
 Python Policy: ['advise(workload,now)', 'outlook(workload,now)', 'reconfigure(workload,now)', 'record(sample,workload,now)',
   'rest(workload,at)', 'start(workload,now)', 'steady_until(workload,now)']
 Python Sample: [at, concurrency, gateway, load(metric), overflowed, partial, pods, proxied_concurrency, proxied_rps,
-  queued, rps, sampled, source, timed_out, v, workload]
+  queued, rps, sampled, source, timed_out, v, workload, cold_starts]
 Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_start_time, cold_start_cost, container_concurrency,
   departures, drain_timeout, enable_scale_to_zero, given, grace_period, initial_scale, max_scale, max_scale_down_rate,
   max_scale_up_rate, metric, min_scale, needs_evidence, panic_threshold, panic_window, policy, progress_deadline,
@@ -148,7 +148,7 @@ counter tidebook_executor_api_errors_total: [status]
 gauge tidebook_gateway_in_flight: [pod]
 topics: [tidebook.control, tidebook.probes, tidebook.scrapes, tidebook.commands, tidebook.events, tidebook.dead-letters]
 message sample: [workload, at, v, source, concurrency, proxied_concurrency, rps, proxied_rps, gateway, queued, timed_out,
-  overflowed, pods, sampled, partial]
+  overflowed, pods, sampled, partial, cold_starts]
 message pods: [workload, at, v, replicas, ready, problems, uid, fence, mark, route, proxying, established]
 message result: [workload, at, v, fence, outcome, detail, found, replicas]
 message scale: [workload, at, v, uid, fence, replicas, at_least, mark, mode, activators, standing, standing.phase,
@@ -228,7 +228,7 @@ settings: [container-concurrency-target-default, container-concurrency-target-pe
 policies: [knative, standard, adaptive]
 columns of export events: [workload, time, at, version, seq, type, schema_version, payload, hash]
 columns of export samples: [workload, time, at, received_at, seq, source, concurrency, proxied_concurrency, rps,
-  proxied_rps, gateway, queued, timed_out, overflowed, pods, sampled, partial]
+  proxied_rps, gateway, queued, timed_out, overflowed, pods, sampled, partial, cold_starts]
 tidebook.yaml: [listen, state-directory, defaults, workloads, pools, functions]
 tidebook.yaml workloads.NAME: [command, directory, env, ready-path, hosts, metrics, executor, settings]
 tidebook.yaml workloads.NAME.metrics: [format, path, concurrency, requests, separate-port]

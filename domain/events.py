@@ -8,7 +8,7 @@ from tidebook.domain.observations import Fence
 
 # Covers all of `decide`. Raise it when the same inputs would give other events, and keep the old
 # behaviour reachable, so that old logs still replay.
-LOGIC_VERSION = 1
+LOGIC_VERSION = 2
 
 
 class Event(Struct, kw_only=True, frozen=True):

@@ -60,6 +60,8 @@ class Sample(Observed, kw_only=True, gc=False, tag="sample"):
     pods: Count | None = None
     sampled: Count | None = None
     partial: bool = False
+    # Requests since the last sample that found no ready pod. None from a source that does not count them.
+    cold_starts: Count | None = None
 
     def load(self, metric: str) -> float | None:
         if metric == "rps":
@@ -118,6 +120,8 @@ class Declaration(Observed, kw_only=True, tag="declare"):
     settings: Settings
     load_from: LoadSource = "pods"
     executor: Executor = "local"
+    # The logic version that decides from here on. The decider fills it in, so a log replays by the rules of its day.
+    logic: Count = 1
 
 
 class Removal(Observed, tag="remove"):

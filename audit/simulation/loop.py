@@ -14,7 +14,7 @@ from tidebook.domain.autoscaler.policy import TICK_S
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.commands import Probe, Scale, command_for
 from tidebook.domain.errors import BadInput
-from tidebook.domain.events import Faulted
+from tidebook.domain.events import LOGIC_VERSION, Faulted
 from tidebook.domain.observations import (
     CommandResult,
     Declaration,
@@ -47,7 +47,7 @@ class Count(NamedTuple):
 
 
 def declare(name: str, at: float, settings: Settings) -> Declaration:
-    return Declaration(workload=name, at=at, settings=settings, load_from="gateway")
+    return Declaration(workload=name, at=at, settings=settings, load_from="gateway", logic=LOGIC_VERSION)
 
 
 class Simulation:

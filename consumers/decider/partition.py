@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from tidebook.consumers.decider.recovery import Chained
 from tidebook.consumers.role import log
 from tidebook.domain.commands import ORDERS
 from tidebook.domain.errors import BadInput
-from tidebook.domain.events import Faulted
+from tidebook.domain.events import LOGIC_VERSION, Faulted
 from tidebook.domain.observations import Declaration, Lag, Message, Removal, Reset, RollCall, printable
 from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
 from tidebook.domain.stream import Fact, FromTheFuture, Input, Seen, Stream, Undeclared
@@ -83,6 +84,8 @@ class Partition:
             self.dirty = True
 
     def take(self, message: Message | PoolMessage, origin: Origin) -> None:
+        if isinstance(message, Declaration | PoolDeclaration):
+            message = replace(message, logic=LOGIC_VERSION)
         found = self.streams.get(message.workload) or Chained(Stream(message.workload))
         try:
             if not found.stream.admits(message, self.now):

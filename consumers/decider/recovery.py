@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from msgspec import DecodeError
+from msgspec.structs import replace
 
 from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput
+from tidebook.domain.events import Checkpointed
 from tidebook.domain.stream import Fact, Input, Stream
 from tidebook.infra.store.packing import Damaged, decompress
 from tidebook.infra.store.reader import Reader
@@ -28,11 +30,20 @@ class Chained:
             self.hash = entries[-1].hash
         return entries
 
-    def repeat(self, item: Input) -> None:
+    def chain_as_stored(self, facts: list[Fact], reader: Reader) -> list[Entry]:
+        """An earlier release may have laid the same state out in other bytes, so its own seal of them stands."""
+        for index, fact in enumerate(facts):
+            if isinstance(fact.event, Checkpointed):
+                entry = next(reader.entries(self.stream.name, after=fact.version - 1), None)
+                if entry and isinstance(stored := entry.event(), Checkpointed):
+                    facts[index] = fact._replace(event=replace(fact.event, state_digest=stored.state_digest))
+        return self.chain(facts)
+
+    def repeat(self, item: Input, reader: Reader) -> None:
         try:
             if not self.fault:
-                self.chain(self.stream.step(item.seen, item.now))
-        except BadInput as error:
+                self.chain_as_stored(self.stream.step(item.seen, item.now), reader)
+        except (BadInput, DecodeError) as error:
             self.fault = str(error)
         self.stream.seq = item.seq
 
@@ -51,12 +62,12 @@ def recover(reader: Reader, head: Head) -> tuple[dict[str, Chained], set[str]]:
         for name, inputs in reader.inputs(head.partition, head.snapshot_commit):
             moved.add(name)
             for item in inputs:
-                streams.setdefault(name, Chained(Stream(name))).repeat(item)
+                streams.setdefault(name, Chained(Stream(name))).repeat(item, reader)
     except Damaged as error:
         damage = str(error)
     for status in statuses:
         found = streams[status.workload]
-        if not found.fault and found.chain(found.stream.advance(head.clock)):
+        if not found.fault and found.chain_as_stored(found.stream.advance(head.clock), reader):
             moved.add(status.workload)
         if found.fault or found.hash != status.hash:
             # The chain goes on from the stored events, with a blank state.

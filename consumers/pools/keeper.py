@@ -15,6 +15,7 @@ from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock, Share, cancel, log, wait, work_on_share
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.observations import printable
+from tidebook.domain.pool import target
 from tidebook.domain.pool.observations import PREFIX, Function, Load
 from tidebook.infra.bus.base import Bus
 from tidebook.infra.fission import executor_api as api
@@ -118,6 +119,13 @@ class Keeper:
         for slots in self._of(function, address):
             if not slots.release(address, function) and not passed_on and (keeper := self._elsewhere(slots)):
                 await self._tell(keeper, *api.release(function, address))
+
+    async def timed_out(self, function: str, address: str) -> None:
+        """Retires the pod in which a request has outlasted its function's timeout, as it may never answer again."""
+        for slots in self._of(function, address):
+            for name in [name for name, pod in slots.pool.pods.items() if pod.address == address]:
+                with suppress(Unavailable, BadInput):
+                    await self._platform.pool_pods.edit(slots.pool, name, target.retire)
 
     async def tap(self, function: str, address: str, passed_on: bool = False) -> bool:
         """Whether the address is known."""

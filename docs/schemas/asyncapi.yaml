@@ -403,6 +403,13 @@ components:
         partial:
           type: boolean
           default: false
+        cold_starts:
+          anyOf:
+          - type: integer
+            minimum: 0
+            maximum: 2147483647
+          - type: 'null'
+          default: null
       required:
       - workload
       - at
@@ -881,6 +888,11 @@ components:
           - local
           - shadow
           default: local
+        logic:
+          type: integer
+          minimum: 0
+          maximum: 2147483647
+          default: 1
       required:
       - type
       - workload
@@ -1292,6 +1304,11 @@ components:
           enum:
           - cluster
           - local
+        logic:
+          type: integer
+          minimum: 0
+          maximum: 2147483647
+          default: 1
       required:
       - type
       - workload

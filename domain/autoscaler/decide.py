@@ -9,7 +9,7 @@ from tidebook.domain.autoscaler import intake, scaler
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, MAX_COUNT
 from tidebook.domain.autoscaler.state import CONTESTED_S, Autoscaler
-from tidebook.domain.events import LOGIC_VERSION, Event
+from tidebook.domain.events import Event
 from tidebook.domain.observations import Declaration, Observation
 
 # The prober tries for 45 s, so an answer that takes longer than this was lost.
@@ -22,7 +22,7 @@ _NEEDS_NO_EVIDENCE = ("pinned", "max_scale", "activation_timeout")
 
 
 def configured(declaration: Declaration) -> e.Configured:
-    return e.Configured(declaration.settings, declaration.load_from, declaration.executor, LOGIC_VERSION)
+    return e.Configured(declaration.settings, declaration.load_from, declaration.executor, declaration.logic)
 
 
 def decide(state: Autoscaler, seen: Observation | None, now: float) -> list[Event]:

@@ -136,8 +136,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def is_news(self, seen: Observation) -> bool:
         match seen:
             case Declaration():
-                declared = (seen.settings, seen.load_from, seen.executor)
-                standing = (self.settings, self.config.load_from, self.config.executor)
+                declared = (seen.settings, seen.load_from, seen.executor, seen.logic)
+                standing = (self.settings, self.config.load_from, self.config.executor, self.config.logic)
                 return seen.at > self.declared_at and (self.removed or declared != standing)
             case _ if self.removed:
                 return False

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tidebook.domain.events import LOGIC_VERSION, CommandFinished, Event, Removed
+from tidebook.domain.events import CommandFinished, Event, Removed
 from tidebook.domain.observations import CommandResult, Removal
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import lives
@@ -18,7 +18,7 @@ BACKLOG_PATIENCE_S = 1
 
 
 def configured(declaration: o.PoolDeclaration) -> e.PoolConfigured:
-    return e.PoolConfigured(declaration.settings, declaration.executor, LOGIC_VERSION)
+    return e.PoolConfigured(declaration.settings, declaration.executor, declaration.logic)
 
 
 def decide(pool: Pool, seen: object, now: float) -> list[Event]:

@@ -91,6 +91,8 @@ class _OfPool(Observed, kw_only=True):
 class PoolDeclaration(_OfPool, kw_only=True, tag="declare_pool"):
     settings: PoolSettings
     executor: Literal["local", "cluster"]
+    # As in a workload's declaration.
+    logic: Count = 1
 
 
 class FunctionReport(_OfPool, kw_only=True, tag="function"):

@@ -145,7 +145,7 @@ class Pool(Struct, kw_only=True, tag=True):
     def is_news(self, seen: object) -> bool:
         match seen:
             case o.PoolDeclaration():
-                changed = (seen.settings, seen.executor) != (self.settings, self.config.executor)
+                changed = e.PoolConfigured(seen.settings, seen.executor, seen.logic) != self.config
                 return seen.at > self.declared_at and (self.removed or changed)
             case _ if self.removed:
                 return False

@@ -69,6 +69,10 @@ class MemoryLog:
     def snapshots(self, partition):
         return [snapshot for snapshot in self._snapshots.values() if snapshot.partition == partition]
 
+    def entries(self, workload, after):
+        mine = (entry for entries in self._events.values() for entry in entries if entry.workload == workload)
+        return (entry for entry in mine if entry.version > after)
+
     def inputs(self, partition, after_batch):
         return [item for batch, inputs in self._batches[partition] if batch > after_batch for item in inputs.items()]
 
