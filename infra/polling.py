@@ -1,7 +1,7 @@
 """Small GETs, thousands of times a second. aiohttp's client takes five times as long for each."""
 
 import asyncio
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import httptools
 
@@ -13,6 +13,7 @@ class Answer(NamedTuple):
     status: int
     content_type: str
     body: bytes
+    location: str = ""
 
 
 class Unreachable(OSError):
@@ -21,6 +22,15 @@ class Unreachable(OSError):
 
 class TooLong(OSError):
     pass
+
+
+class HttpClient(Protocol):
+    """All that the scraper needs of the network."""
+
+    async def get(self, address: str, path: str, headers: dict[str, str], limit: int, keep: bool) -> Answer:
+        """Raises OSError. With `keep`, the connection may stay open for the next request."""
+
+    def close(self) -> None: ...
 
 
 class _Connection(asyncio.Protocol):

@@ -10,7 +10,7 @@ from tidebook.infra import prometheus
 from tidebook.infra.knative import stats
 from tidebook.infra.outage import Unavailable
 from tidebook.infra.platform import MetricSource, Tunnel
-from tidebook.infra.polling import Answer, Poller, TooLong, Unreachable
+from tidebook.infra.polling import Answer, HttpClient, Poller, TooLong, Unreachable
 
 TIMEOUT_S = 3
 MAX_TEXT_BYTES = 4 * 2**20
@@ -27,12 +27,14 @@ class PodFailure(Exception):
 
 
 class ScrapeClient:
-    def __init__(self, clock: Callable[[], float], tunnel: Tunnel | None = None) -> None:
+    def __init__(
+        self, clock: Callable[[], float], tunnel: Tunnel | None = None, http: HttpClient | None = None
+    ) -> None:
         self._clock, self._tunnel = clock, tunnel
-        self._poller = Poller()
+        self._http = http or Poller()
 
     async def aclose(self) -> None:
-        self._poller.close()
+        self._http.close()
 
     async def ask_pod(self, source: MetricSource, address: str, counters: dict[str, tuple[float, float]]) -> Stat:
         """`counters` remembers each pod's request count and its time, to make a rate of."""
@@ -52,7 +54,7 @@ class ScrapeClient:
                 if self._tunnel:
                     answer = await _through(self._tunnel, address, source.path, limit)
                 else:
-                    answer = await self._poller.get(address, source.path, headers, max(limit, _ERROR_PAGE_BYTES), keep)
+                    answer = await self._http.get(address, source.path, headers, max(limit, _ERROR_PAGE_BYTES), keep)
         except TimeoutError:
             raise PodFailure(SILENT) from None
         except (BadInput, Unavailable) as error:

@@ -16,6 +16,7 @@ from tidebook.domain.observations import Message, Sample, ScrapeReport, printabl
 from tidebook.infra import telemetry
 from tidebook.infra.bus.base import Bus, partition_of
 from tidebook.infra.platform import MetricSource, Platform, Workload
+from tidebook.infra.polling import HttpClient, Poller
 from tidebook.infra.scraping import ScrapeClient
 
 # Spread over the second, but in groups: waking for each workload alone would cost more than its scrape.
@@ -30,11 +31,20 @@ SOURCE = "scraper"
 
 
 class Scraper:
-    def __init__(self, platform: Platform, bus: Bus, reporter: Reporter, clock: Clock, random: Random) -> None:
-        self._platform, self._bus, self._reporter, self._clock, self._random = (platform, bus, reporter, clock, random)
+    def __init__(
+        self,
+        platform: Platform,
+        bus: Bus,
+        reporter: Reporter,
+        clock: Clock,
+        random: Random,
+        http: Callable[[], HttpClient] = Poller,
+    ) -> None:
+        self._platform, self._bus, self._reporter = platform, bus, reporter
+        self._clock, self._random, self._http = clock, random, http
 
     async def run(self, beat: Beat) -> None:
-        async with aclosing(ScrapeClient(self._clock, self._platform.tunnel)) as client:
+        async with aclosing(ScrapeClient(self._clock, self._platform.tunnel, self._http())) as client:
             await work_on_share(self._bus, "scraper", partial(self._scrape_share, client, beat))
 
     async def _scrape_share(self, client: ScrapeClient, beat: Beat, share: Share) -> None:
