@@ -16,6 +16,10 @@ class QueueFull(Exception):
     pass
 
 
+class QueueTimeout(Exception):
+    pass
+
+
 class Lane:
     def __init__(self, workload: Workload, clock: Clock, on_stranded: Callable[["Lane"], None]) -> None:
         """`on_stranded` is called when requests begin to wait with no ready pod."""
@@ -107,3 +111,32 @@ class Lane:
                     return
                 turn.set_result(pod)
             self._leave(turn)
+
+
+class Ticket:
+    """One request in a lane. `async with ticket as pod` waits for a slot, holds it, and gives it back.
+
+    It raises QueueFull or QueueTimeout. After a pod has failed, enter it again for another.
+    """
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self._deadline = asyncio.get_running_loop().time() + lane.workload.settings.queue_timeout
+        self._pod: Pod | None = None
+        lane.meter.arrived += 1
+        lane.meter.cold_starts += not lane.workload.ready
+
+    async def __aenter__(self) -> Pod:
+        try:
+            self._pod = await self.lane.acquire(self._deadline, again=self._pod is not None)
+        except QueueFull:
+            self.lane.meter.overflowed += 1
+            raise
+        except TimeoutError:
+            self.lane.meter.timed_out += 1
+            raise QueueTimeout from None
+        return self._pod
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._pod:
+            self.lane.release(self._pod)

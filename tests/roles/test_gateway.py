@@ -14,7 +14,7 @@ from tests.support.live import eventually
 from tests.support.ports import free_port
 from tests.support.roles import NAME, MemoryPlatform, Reports, start
 from tidebook.consumers import rescuer
-from tidebook.consumers.gateway import gateway, meter
+from tidebook.consumers.gateway import meter, router
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.gateway.meter import Meter
 from tidebook.infra.platform import MetricSource, Pod
@@ -68,7 +68,7 @@ class Rig:
 
     @property
     def lane(self):
-        return self.gateway._lanes[NAME]
+        return self.gateway.router.lanes[NAME]
 
     async def next_sample(self):
         """The first whose whole period lies ahead."""
@@ -79,7 +79,7 @@ class Rig:
 
 @pytest.fixture
 def rig(stack, serve, monkeypatch):
-    monkeypatch.setattr(gateway, "REPORT_S", 0.05)
+    monkeypatch.setattr(router, "REPORT_S", 0.05)
     monkeypatch.setattr(meter, "REFUSALS_S", 0.05)
     return Rig(stack, serve)
 
@@ -122,7 +122,7 @@ async def test_head_keeps_the_length_of_the_body_it_has_not(rig):
 
 
 async def test_requests_are_held_and_the_first_is_reported_at_once(rig, monkeypatch):
-    monkeypatch.setattr(gateway, "REPORT_S", 3600)
+    monkeypatch.setattr(router, "REPORT_S", 3600)
     await rig.start(pods=0)
 
     held = rig.send(20, "/")
