@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing, suppress
-from itertools import dropwhile, islice
+from itertools import islice
 
 from msgspec import DecodeError, Struct, json
 from msgspec.structs import asdict
@@ -137,8 +137,7 @@ class _Check:
             self._inputs += stretch.end.seq - self.stream.seq
             self._resume(stretch.end)
         done = self.stream.seq
-        chunks = dropwhile(lambda chunk: chunk.last_seq <= done, self._reader.chunks(name, self.stream.now))
-        for number, chunk in enumerate(chunks):
+        for number, chunk in enumerate(self._reader.chunks(name, after=done)):
             self.feed([item for item in chunk.inputs() if number or item.seq > done])
 
     def _verify_to_cut(self) -> Entry:

@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
-from itertools import chain, repeat, takewhile
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import Connection, Select, Table, bindparam, func, select, tuple_, union
+from sqlalchemy import Connection, Select, Table, bindparam, func, select, union
 
 from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.stream import Input
 from tidebook.infra.store import packing, schema
 from tidebook.infra.store.database import Database
-from tidebook.infra.store.rows import Checkpoint, Chunk, DeadLetter, Head, Kept, Notice, Snapshot, Status
+from tidebook.infra.store.rows import Checkpoint, Chunk, DeadLetter, Gap, Head, Kept, Misdated, Notice, Snapshot, Status
 
 _PAGE, _ALL = 200, 2**62
 _events, _inputs, _chunks = schema.events.c, schema.inputs.c, schema.chunks.c
@@ -108,7 +108,11 @@ class Reader:
         """
         found: list[Entry] = []
         for table in (schema.events, schema.standing) if kind or about else (schema.events,):
-            query = _select(table, Entry).filter_by(workload=workload).where(table.c.at.between(since, until))
+            query = (
+                _select(table, Entry)
+                .filter_by(workload=workload)
+                .where(table.c.at.between(since, until), schema.dated(table))
+            )
             if kind:
                 query = query.where(table.c.type.in_([kind] if isinstance(kind, str) else kind))
             if before is not None:
@@ -145,23 +149,42 @@ class Reader:
     def inputs_between(self, status: Status, since: float = 0, until: float = 1e18) -> Iterator[Input]:
         """One workload's inputs that were taken in from `since` to `until`, in order. Raises Damaged."""
         name = status.workload
-        since = max(since, self.kept(name).samples_from)
+        since, misdated = max(since, self.kept(name).samples_from), self.misdated(name)
         for inputs in chain(
             map(Chunk.inputs, self.chunks(name, since, until)), self._batches_with(status, since, until)
         ):
-            whole = since <= inputs[0].now and inputs[-1].now <= until
-            yield from inputs if whole else (item for item in inputs if since <= item.now <= until)
+            if since <= inputs[0].now and inputs[-1].now <= until and not misdated:
+                yield from inputs
+                continue
+            for item in inputs:
+                if since <= item.now <= until and not any(each.covers(item) for each in misdated):
+                    yield item
 
-    def chunks(self, workload: str, since: float = 0, until: float = 1e18) -> Iterator[Chunk]:
-        """The repacked inputs, which all come before those in batches. A chunk may reach outside the stretch."""
-        key, after = tuple_(_chunks.last_at, _chunks.last_seq), (since, -1)
-        query = _select(schema.chunks, Chunk).filter_by(workload=workload).order_by(*key.clauses)
+    def chunks(self, workload: str, since: float = 0, until: float = 1e18, after: int = 0) -> Iterator[Chunk]:
+        """The repacked inputs past number `after`, which all come before those in batches.
+
+        A chunk may reach outside what is asked for.
+        """
+        query = _select(schema.chunks, Chunk).filter_by(workload=workload).order_by("last_seq")
+        query = query.where(_chunks.last_at >= since, _chunks.first_at <= until)
         for size in chain([3], repeat(50)):
-            page = list(map(Chunk._make, self._run(query.where(key > after).limit(size))))
-            yield from (wanted := list(takewhile(lambda chunk: chunk.first_at <= until, page)))
-            if len(wanted) < size:
+            page = list(map(Chunk._make, self._run(query.where(_chunks.last_seq > after).limit(size))))
+            yield from page
+            if len(page) < size:
                 return
-            after = page[-1].last_at, page[-1].last_seq
+            after = page[-1].last_seq
+
+    def misdated(self, workload: str) -> list[Misdated]:
+        return [Misdated(*row) for row in self._run(_select(schema.misdated, Misdated).filter_by(workload=workload))]
+
+    def gaps(self, workload: str | None = None, since: float = 0, until: float = 1e18) -> list[Gap]:
+        """The periods with no record that reach into a stretch of time, of one workload or of any. Oldest first."""
+        row = schema.gaps.c
+        query = _select(schema.gaps, Gap).where(row.ended_at > since, row.started_at < until, ~row.misdated)
+        if workload:
+            home = select(schema.workloads.c.partition).filter_by(workload=workload)
+            query = query.where(row.partition == home.scalar_subquery())
+        return [Gap(*found) for found in self._run(query.order_by("started_at", "partition"))]
 
     def _batches_with(self, status: Status, since: float, until: float) -> Iterator[list[Input]]:
         tag = packing.tags([status.workload])

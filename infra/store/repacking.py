@@ -54,12 +54,12 @@ class _Gathered:
         return None
 
     def runs(self) -> Iterator[tuple[str, list[Input]]]:
-        """What goes into each chunk. A gap in the sequence stays a gap, for `replay` to find."""
+        """What goes into each chunk. Its times never go back. A gap in the sequence stays, for `replay` to find."""
         for name in sorted(self._earlier.keys() | self._latest.keys()):
             run: list[Input] = []
             for data in *self._earlier.pop(name, ()), None:
                 for item in packing.unpack(data)[name] if data else self._latest.pop(name, ()):
-                    if run and (len(run) == CHUNK_INPUTS or item.seq != run[-1].seq + 1):
+                    if run and (len(run) == CHUNK_INPUTS or item.seq != run[-1].seq + 1 or item.now < run[-1].now):
                         yield name, run
                         run = []
                     run.append(item)

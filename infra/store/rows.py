@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tidebook.domain.chain import Entry
 from tidebook.domain.stream import Input, Stream
@@ -145,6 +145,39 @@ class Notice(NamedTuple):
     detail: str
 
 
+GapCause = Literal["stopped", "down", "restored", "clock"]
+
+
+class Gap(NamedTuple):
+    """A period of which a partition has no record."""
+
+    partition: int
+    started_at: float
+    ended_at: float
+    cause: GapCause
+
+
+class Misdated(NamedTuple):
+    """The inputs in that range which are dated after `since`, and their events."""
+
+    workload: str
+    first_seq: int
+    last_seq: int
+    since: float
+
+    def covers(self, item: Input) -> bool:
+        return self.first_seq <= item.seq <= self.last_seq and item.now > self.since
+
+
+class ClockChange(NamedTuple):
+    """The clock was set back to `since`, or that has turned out to be the mistake and is `undone`."""
+
+    since: float
+    undone: bool
+    # The last input under the old clock, of each workload that starts afresh.
+    last_seqs: dict[str, int]
+
+
 @dataclass
 class Changes:
     """What one commit adds to a partition."""
@@ -157,6 +190,9 @@ class Changes:
     snapshots: list[Snapshot] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    clock_change: ClockChange | None = None
+    # One that is on record already gets the new cause.
+    gaps: list[Gap] = field(default_factory=list)
 
 
 class Commit(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, exists
 
 metadata = MetaData()
 
@@ -64,10 +64,11 @@ inputs = _table(
     data=LargeBinary,
 )
 
-# Batches that recovery no longer needs are repacked into these. The key is also the order of the inputs.
+# Batches that recovery no longer needs are repacked into these.
 chunks = _table(
     "chunks",
     {"workload": Text, "last_at": Double, "last_seq": BigInteger},
+    Index("chunks_in_order", "workload", "last_seq", "first_at", "last_at"),
     first_at=Double,
     partition=Integer,
     count=Integer,
@@ -123,6 +124,13 @@ workloads = _table(
     capped=Boolean,
 )
 
+# The periods of which a partition has no record.
+gaps = _table("gaps", {"partition": Integer, "ended_at": Double}, started_at=Double, cause=Text, misdated=Boolean)
+
+# The inputs from `first_seq` to `last_seq`, and their events, that a wrong clock has dated after `since`.
+# They are replayed like the others, but no question about a time finds them.
+misdated = _table("misdated", {"workload": Text, "last_seq": BigInteger}, first_seq=BigInteger, since=Double)
+
 dead_letters = _table(
     "dead_letters",
     {"id": BigInteger().with_variant(Integer, "sqlite")},
@@ -144,3 +152,11 @@ notices = _table(
     kind=Text,
     detail=Text,
 )
+
+
+def dated(table: Table) -> Any:
+    """The condition that leaves out the events which a wrong clock has dated."""
+    row, wrong = table.c, misdated.c
+    return ~exists().where(
+        wrong.workload == row.workload, row.seq.between(wrong.first_seq, wrong.last_seq), row.at > wrong.since
+    )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Executable, Table, bindparam, delete, func, select, update
 
-from tidebook.infra.store import packing, schema
+from tidebook.infra.store import gaps, packing, schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import CHANNEL
 from tidebook.infra.store.rows import Checkpoint, Commit, Head, Notice
@@ -104,6 +104,11 @@ class Writer:
             connection.execute(schema.events.insert(), events)
             if not self.database.embedded:
                 connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+        for commit in commits:
+            if commit.changes.clock_change:
+                gaps.change_clock(self.database, connection, commit.head.partition, commit.changes.clock_change)
+            for gap in commit.changes.gaps:
+                gaps.put_gap(self.database, connection, gap)
         changes = [commit.changes for commit in commits]
         add(self._upsert_status, (change.statuses for change in changes))
         add(self._upsert_snapshot, (change.snapshots for change in changes))

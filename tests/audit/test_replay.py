@@ -133,7 +133,7 @@ def test_a_changed_checkpoint_is_found(log):
 
 
 def test_a_newer_logic_is_not_replayable_and_no_mismatch(log):
-    edit(log, first(log, "Configured"), '"logic":1', '"logic":2')
+    edit(log, first(log, "Configured"), '"logic":2', '"logic":3')
     recompute_chain(log)
 
     report = log.replay()

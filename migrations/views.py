@@ -1,12 +1,11 @@
-"""The views for operators, written once for both databases. docs/sql.md describes their columns.
+"""The views for operators. docs/sql.md describes their columns.
 
-They are worked out from the events, so they hold nothing that `replay` cannot check.
+They hold no data, so only the latest revision makes them. To change one, add a revision that calls `put_views`.
 """
 
-from alembic import op
+from sqlalchemy import Connection
 
-revision = "0002"
-down_revision = "0001"
+from tidebook.migrations.dialects import Postgres, dated, dialect_of
 
 _ORDERS = "'ScaleDecided', 'RouteDecided', 'CommandIssued'"
 _RESIZES = "'ScaleDecided', 'PoolResized'"
@@ -14,84 +13,11 @@ _COMMANDS = f"{_ORDERS}, 'PoolResized', 'PodClaimed', 'PodDismissed'"
 _EARLIER = "(l.at, l.version) < (e.at, e.version) ORDER BY l.at DESC, l.version DESC"
 
 
-class _Postgres:
-    """Parsing JSON takes ten times as long as finding a field in it, so that is kept for free text.
-
-    Payloads have no blanks, and their numbers and codes come before any map whose keys could look like a field.
-    """
-
-    now = "CAST(extract(epoch FROM now()) AS double precision)"
-    greatest = "greatest"
-
-    def text(self, row: str, field: str) -> str:
-        return f"(CAST({row}payload AS json) ->> '{field}')"
-
-    def code(self, row: str, field: str) -> str:
-        return f"""nullif(split_part(split_part({row}payload, '"{field}":"', 2), '"', 1), '')"""
-
-    def scalar(self, row: str, field: str) -> str:
-        return f"""nullif(rtrim(split_part(split_part({row}payload, '"{field}":', 2), ',', 1), '}}'), '')"""
-
-    def answered(self, row: str) -> str:
-        """The version of the command that a result is for."""
-        return f"CAST(CAST({row}payload AS json) -> 'fence' ->> 1 AS bigint)"
-
-    def join_first(self, name: str, conditions: str) -> str:
-        """Joins the first event `l` of the workload of `e` that meets the conditions, which end with their order."""
-        found = f"SELECT l.* FROM events l WHERE l.workload = e.workload AND {conditions} LIMIT 1"
-        return f"LEFT JOIN LATERAL ({found}) {name} ON TRUE"
-
-    def time(self, seconds: str) -> str:
-        return f"to_timestamp({seconds})"
-
-    def hour(self, seconds: str) -> str:
-        return f"to_timestamp(floor({seconds} / 3600) * 3600)"
-
-    def span(self, seconds: str) -> str:
-        return f"(round(({seconds}) * 1000) / 1000)"
-
-    def flag(self, row: str, field: str) -> str:
-        return f"CAST({self.scalar(row, field)} AS boolean)"
-
-    def integer(self, row: str, field: str) -> str:
-        return f"CAST({self.scalar(row, field)} AS integer)"
-
-    def real(self, row: str, field: str) -> str:
-        return f"CAST({self.scalar(row, field)} AS double precision)"
-
-
-class _Sqlite(_Postgres):
-    now = "((julianday('now') - 2440587.5) * 86400)"
-    greatest = "max"
-
-    def text(self, row: str, field: str) -> str:
-        return f"json_extract({row}payload, '$.{field}')"
-
-    scalar = text
-
-    def code(self, row: str, field: str) -> str:
-        return f"nullif({self.text(row, field)}, '')"
-
-    def answered(self, row: str) -> str:
-        return self.text(row, "fence[1]")
-
-    def join_first(self, name: str, conditions: str) -> str:
-        found = f"SELECT l.rowid FROM events l WHERE l.workload = e.workload AND {conditions} LIMIT 1"
-        return f"LEFT JOIN events {name} ON {name}.rowid = ({found})"
-
-    def time(self, seconds: str) -> str:
-        # As datetime() writes it, so that the two compare.
-        return f"strftime('%Y-%m-%d %H:%M:%f', {seconds}, 'unixepoch')"
-
-    def hour(self, seconds: str) -> str:
-        return self.time(f"CAST({seconds} / 3600 AS integer) * 3600")
-
-
 def _last(column: str, kind: str, of: str, before: str = "", table: str = "events") -> str:
     """From the workload's latest event of that type, or the latest before another event."""
     earlier = f"AND (l.at, l.version) < ({before}.at, {before}.version)" if before else ""
     return f"""(SELECT {column} FROM {table} l WHERE l.workload = {of}.workload AND l.type = '{kind}' {earlier}
-                ORDER BY l.at DESC, l.version DESC LIMIT 1)"""
+                AND {dated("l")} ORDER BY l.at DESC, l.version DESC LIMIT 1)"""
 
 
 def _holding(column: str, kind: str, of: str, before: str = "") -> str:
@@ -101,18 +27,19 @@ def _holding(column: str, kind: str, of: str, before: str = "") -> str:
 
 def _next(column: str, kind: str, after: str) -> str:
     return f"""(SELECT {column} FROM events n WHERE n.workload = {after}.workload AND n.type = '{kind}'
-                AND (n.at, n.version) > ({after}.at, {after}.version) ORDER BY n.at, n.version LIMIT 1)"""
+                AND (n.at, n.version) > ({after}.at, {after}.version) AND {dated("n")}
+                ORDER BY n.at, n.version LIMIT 1)"""
 
 
 def _with_standing(kinds: str) -> str:
     parts = (
-        f"SELECT workload, version, at, type, payload FROM {table} WHERE type IN ({kinds})"
+        f"SELECT workload, version, at, type, payload FROM {table} s WHERE type IN ({kinds}) AND {dated('s')}"
         for table in ("events", "standing")
     )
     return f"({' UNION ALL '.join(parts)})"
 
 
-def _workloads(d: _Postgres) -> str:
+def _workloads(d: Postgres) -> str:
     since = (
         "CASE WHEN w.phase IN ('Removed', 'Faulted') THEN w.updated_at WHEN w.policy <> 'pool' THEN w.phase_since END"
     )
@@ -127,7 +54,7 @@ def _workloads(d: _Postgres) -> str:
         LEFT JOIN cuts c ON c.workload = w.workload"""
 
 
-def _decisions(d: _Postgres) -> str:
+def _decisions(d: Postgres) -> str:
     return f"""
         SELECT e.workload, e.version, {d.time("e.at")} AS at, {d.integer("e.", "previous")} AS previous,
             {d.integer("e.", "replicas")} AS replicas, {d.code("e.", "reason")} AS reason,
@@ -136,10 +63,10 @@ def _decisions(d: _Postgres) -> str:
             {d.real("a.", "target")} AS target, {d.flag("a.", "panic")} AS panic
         FROM events e
         {d.join_first("a", f"l.type = 'LoadAssessed' AND {_EARLIER}")}
-        WHERE e.type IN ({_RESIZES})"""
+        WHERE e.type IN ({_RESIZES}) AND {dated("e")}"""
 
 
-def _cold_starts(d: _Postgres) -> str:
+def _cold_starts(d: Postgres) -> str:
     ending = f"""l.version > e.version AND CASE
             WHEN l.type = 'PodsChanged' THEN {d.integer("l.", "ready")} > 0
             WHEN l.type = 'ScaleDecided' THEN {d.integer("l.", "replicas")} = 0
@@ -159,7 +86,7 @@ def _cold_starts(d: _Postgres) -> str:
         FROM events e
         JOIN partitions p ON p.partition = e.partition
         {d.join_first("f", ending)}
-        WHERE e.type IN ('ScaleDecided', 'Adopted') AND CASE
+        WHERE e.type IN ('ScaleDecided', 'Adopted') AND {dated("e")} AND CASE
             WHEN e.type = 'ScaleDecided' THEN {d.integer("e.", "previous")} = 0 AND NOT {d.flag("e.", "shadow")}
             ELSE {d.code("e.", "reason")} = 'woken_by_gateway'
                 AND coalesce({_holding(replicas, "ScaleDecided", "e", "e")}, 0) = 0 END
@@ -171,10 +98,10 @@ def _cold_starts(d: _Postgres) -> str:
             CASE WHEN {d.integer("e.", "warm")} > 0 THEN 'warm_pool' ELSE 'empty_pool' END,
             {d.code("e.", "function")}, {d.code("e.", "pod")},
             {d.real("e.", "queued_s")}, {d.real("e.", "load_s")}
-        FROM events e WHERE e.type = 'ClaimEnded'"""
+        FROM events e WHERE e.type = 'ClaimEnded' AND {dated("e")}"""
 
 
-def _pod_seconds(d: _Postgres) -> str:
+def _pod_seconds(d: Postgres) -> str:
     stage, pod = d.code("e.", "stage"), d.code("e.", "pod")
     counts = f"""
         SELECT workload, version, at, type, payload, lead(at) OVER (PARTITION BY workload ORDER BY version) AS until
@@ -186,16 +113,24 @@ def _pod_seconds(d: _Postgres) -> str:
     began = f"{d.greatest}(e.at, coalesce(c.events_from, 0))"
 
     def stretches(source: str, ended: str, pod: str, pods: str, ready: str, counted: str) -> str:
-        seconds = d.span(f"{ended} - {began}")
-        return f"""
-            SELECT e.workload, e.version, {pod} AS pod, {d.time(began)} AS at, {d.time(ended)} AS ended_at,
-                {seconds} AS seconds, {pods} AS pods, {ready} AS ready,
-                {pods} * {seconds} AS pod_seconds, {ready} * {seconds} AS ready_pod_seconds
+        found = f"""
+            SELECT e.workload, e.version, w.partition, {pod} AS pod, {began} AS began, {ended} AS ended,
+                {pods} AS pods, {ready} AS ready
             FROM ({source}) e
             JOIN workloads w ON w.workload = e.workload
             JOIN partitions p ON p.partition = w.partition
             LEFT JOIN cuts c ON c.workload = e.workload
             WHERE {counted} AND (e.until IS NULL OR e.until > {began})"""
+        unknown = f"""coalesce((
+            SELECT sum({d.least}(g.ended_at, ended) - {d.greatest}(g.started_at, began)) FROM gaps g
+            WHERE g.partition = s.partition AND g.ended_at > began AND g.started_at < ended AND NOT g.misdated), 0)"""
+        seconds = d.span(f"ended - began - {unknown}")
+        return f"""
+            SELECT workload, version, pod, {d.time("began")} AS at, {d.time("ended")} AS ended_at,
+                {seconds} AS seconds, pods, ready,
+                pods * {seconds} AS pod_seconds, ready * {seconds} AS ready_pod_seconds,
+                {d.span(unknown)} AS unknown_seconds
+            FROM ({found}) s"""
 
     ordered, ready = d.integer("e.", "replicas"), d.integer("e.", "ready")
     # Pods that have been told to go are still ready for a while.
@@ -206,7 +141,7 @@ def _pod_seconds(d: _Postgres) -> str:
     return f"""{of_autoscalers} UNION ALL {stretches(moves, ended, "e.pod", "1", ready, "e.stage <> 'gone'")}"""
 
 
-def _flapping(d: _Postgres) -> str:
+def _flapping(d: Postgres) -> str:
     def step(row: str) -> str:
         return f"({d.integer(row, 'replicas')} - {d.integer(row, 'previous')})"
 
@@ -218,18 +153,19 @@ def _flapping(d: _Postgres) -> str:
                 CASE WHEN {d.integer("e.", "previous")} = 0 THEN 1 ELSE 0 END AS wake,
                 CASE WHEN {step("e.")} * {step("b.")} < 0 THEN 1 ELSE 0 END AS reversal
             FROM events e {d.join_first("b", f"l.type = e.type AND l.at >= e.at - 300 AND {_EARLIER}")}
-            WHERE e.type IN ({_RESIZES})
+            WHERE e.type IN ({_RESIZES}) AND {dated("e")}
         ) e
         GROUP BY workload, hour HAVING sum(reversal) > 0"""
 
 
-def _stuck(d: _Postgres) -> str:
+def _stuck(d: Postgres) -> str:
     applied = f"""(
         SELECT {d.answered("l.")} FROM events l WHERE l.workload = w.workload AND l.type = 'CommandFinished'
-            AND {d.code("l.", "outcome")} = 'applied' ORDER BY l.at DESC, l.version DESC LIMIT 1)"""
+            AND {d.code("l.", "outcome")} = 'applied' AND {dated("l")}
+        ORDER BY l.at DESC, l.version DESC LIMIT 1)"""
     unapplied = f"""(
         SELECT n.at FROM events n WHERE n.workload = w.workload AND n.version > coalesce({applied}, 0)
-            AND n.type IN ({_ORDERS}) ORDER BY n.version LIMIT 1)"""
+            AND n.type IN ({_ORDERS}) AND {dated("n")} ORDER BY n.version LIMIT 1)"""
     pods = f"nullif({_holding(d.text('l.', 'problems'), 'PodsChanged', 'w')}, '{{}}')"
     pool = f"nullif({_holding(d.text('l.', 'problems'), 'PoolChanged', 'w')}, '{{}}')"
     pod = _last(f"nullif({d.text('l.', 'problem')}, '')", "PodTroubled", "w")
@@ -261,7 +197,7 @@ def _stuck(d: _Postgres) -> str:
     )
 
 
-def _commands(d: _Postgres) -> str:
+def _commands(d: Postgres) -> str:
     result = f"l.type = 'CommandFinished' AND {d.answered('l.')} = e.version + 0 ORDER BY l.version DESC"
     later = ", ".join(_next("n.at", kind, "e") for kind in ("CommandIssued", "ScaleDecided", "RouteDecided"))
     return f"""
@@ -277,10 +213,10 @@ def _commands(d: _Postgres) -> str:
             CASE WHEN {d.code("r.", "detail")} IS NOT NULL THEN {d.text("r.", "detail")} END AS detail
         FROM events e
         {d.join_first("r", result)}
-        WHERE e.type IN ({_COMMANDS}) AND NOT coalesce({d.flag("e.", "shadow")}, FALSE)"""
+        WHERE e.type IN ({_COMMANDS}) AND NOT coalesce({d.flag("e.", "shadow")}, FALSE) AND {dated("e")}"""
 
 
-def _pool_pods(d: _Postgres) -> str:
+def _pool_pods(d: Postgres) -> str:
     def reached(*stages: str) -> str:
         return f"min(CASE WHEN stage IN ({', '.join(map(repr, stages))}) THEN at END) OVER life"
 
@@ -317,18 +253,16 @@ def _pool_pods(d: _Postgres) -> str:
         FROM ({lives}) e WHERE version = latest"""
 
 
-def upgrade() -> None:
-    connection = op.get_bind()
-    d = _Sqlite() if connection.dialect.name == "sqlite" else _Postgres()
-    statements = [
-        f"""CREATE INDEX ops_results ON events (workload, ({d.answered("")}), version)
-            WHERE type = 'CommandFinished'""",
-        # For questions about the whole fleet's last hours.
-        f"CREATE INDEX ops_recent ON events (({d.time('at')})) WHERE type IN ({_COMMANDS}, 'Adopted')"
-        if type(d) is _Postgres
-        else "",
-    ]
-    for view in _workloads, _decisions, _cold_starts, _pod_seconds, _flapping, _stuck, _commands, _pool_pods:
-        statements.append(f"CREATE VIEW ops{view.__name__} AS {view(d)}")
-    for statement in filter(None, statements):
-        connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+def _gaps(d: Postgres) -> str:
+    return f"""
+        SELECT w.workload, {d.time("g.started_at")} AS at, {d.time("g.ended_at")} AS ended_at,
+            {d.span("g.ended_at - g.started_at")} AS seconds, g.cause
+        FROM gaps g JOIN workloads w ON w.partition = g.partition
+        WHERE NOT g.misdated AND (w.phase <> 'Removed' OR w.updated_at > g.started_at)"""
+
+
+def put_views(connection: Connection) -> None:
+    d = dialect_of(connection)
+    for view in _workloads, _decisions, _cold_starts, _pod_seconds, _flapping, _stuck, _commands, _pool_pods, _gaps:
+        for statement in d.put_view(f"ops{view.__name__}", view(d)):
+            connection.exec_driver_sql(statement, execution_options={"no_parameters": True})

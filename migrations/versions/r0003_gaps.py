@@ -1,0 +1,40 @@
+"""What the log does not know: the periods with no record, and the records that a wrong clock has dated."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from tidebook.migrations.views import put_views
+
+revision = "0003"
+down_revision = "0002"
+
+_GRANTS = sa.text("""
+    SELECT privilege_type, CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
+    FROM pg_class, aclexplode(relacl) WHERE oid = CAST(:name AS regclass)""")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "gaps",
+        sa.Column("partition", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("ended_at", sa.Double, primary_key=True),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("cause", sa.Text, nullable=False),
+        sa.Column("misdated", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "misdated",
+        sa.Column("workload", sa.Text, primary_key=True),
+        sa.Column("last_seq", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("first_seq", sa.BigInteger, nullable=False),
+        sa.Column("since", sa.Double, nullable=False),
+    )
+    op.create_index("chunks_in_order", "chunks", ["workload", "last_seq", "first_at", "last_at"])
+    put_views(connection := op.get_bind())
+    if connection.dialect.name == "postgresql":
+        # Whoever could use the log before can use all of it afterwards.
+        for new, like in ("gaps", "cuts"), ("misdated", "cuts"), ("ops_gaps", "ops_stuck"):
+            for right, role in connection.execute(_GRANTS, {"name": like}).all():
+                connection.exec_driver_sql(
+                    f"GRANT {right} ON {new} TO {role}", execution_options={"no_parameters": True}
+                )
