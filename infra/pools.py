@@ -35,6 +35,8 @@ class Pool(Struct, frozen=True, kw_only=True):
     services: dict[str, str] = {}
     # host:port of the process that keeps its slots.
     keeper: str = ""
+    # When Tidebook stopped each of the pods that it stopped as it last shut down.
+    stopped: dict[str, float] = {}
 
 
 class LoadFailed(Exception):
@@ -48,6 +50,9 @@ class PoolPods(Protocol):
 
     async def edit(self, pool: Pool, pod: str, change: Callable[[PodView], PodView]) -> PodView | None:
         """Makes one of the writes of `domain.pool.target`, atomically. Returns the pod afterwards, if it exists."""
+
+    async def read(self, pool: Pool, function: str) -> list[PodView]:
+        """The pods that have been given the function, as they are now and not as a watch last saw them."""
 
     async def load(self, pool: Pool, pod: str, function: str) -> None: ...
 

@@ -1,6 +1,6 @@
 """A pool's events in plain words."""
 
-from tidebook.audit.units import milliseconds, number, pods, span, with_problems
+from tidebook.audit.units import milliseconds, moment, number, pods, span, with_problems
 from tidebook.domain.events import Event
 from tidebook.domain.pool import events as e
 
@@ -15,6 +15,10 @@ REASONS = {
     "Freed": "no function has loaded into it",
     "LoadFailed": "its code did not load",
     "Broken": "it restarted or stopped being ready, and may have lost its code",
+    "RequestTimedOut": "a request in it got no answer within its function's timeout",
+    "LeaseExpired": "a slot in it was held for its function's whole timeout, so a request hung or its router was lost",
+    "OverCap": "with a pod that was started directly, its function would have passed its cap on pods",
+    "StayedUnready": "it stopped being ready, and did not recover",
     "FoundRetired": "it was found retired",
     "FunctionRemoved": "its function was deleted",
     "FunctionChanged": "its function has changed",
@@ -22,7 +26,9 @@ REASONS = {
     "UsedOnce": "its function takes one request for each pod",
     "Idle": "it had no request for the idle timeout",
     "Deleted": "it was deleted",
-    "Vanished": "it ended, or something else deleted it",
+    "Vanished": "it ended or was deleted with no order from the pool, and the log does not know what did that",
+    "Stopped": "Tidebook stopped it as it shut down",
+    "Missing": "it went while Tidebook was not watching, so neither the time nor the cause is known",
     "PoolRemoved": "its pool was deleted",
     "drained": "its requests have ended",
     "drain_timeout": "the drain timeout is over",
@@ -43,14 +49,32 @@ def failure(code: str) -> str:
     return "it took longer than the start timeout" if code == "timed_out" else code
 
 
+def failed_start(event: Event | None) -> str | None:
+    """The whole cause, if the event is a start that failed. Each such start has one `LoadChanged` or `ClaimEnded`."""
+    match event:
+        case e.LoadChanged(state="failed"):
+            return f"{event.function} did not load in {event.pod}: {failure(event.failure)}"
+        # Fission's router leaves before the start timeout, so a caller that left a pool in trouble counts too.
+        case e.ClaimEnded(pod="") if event.outcome == "timed_out" or (event.outcome == "left" and event.problems):
+            found = f"having found {pods(event.warm)} warm" if event.warm else "having found none warm"
+            return with_problems(f"{event.function} got no pod in {span(event.queued_s)}, {found}", event.problems)
+    return None
+
+
+def why_moved(event: e.PodMoved) -> str:
+    return REASONS[event.reason] + (f", at {moment(event.stopped_at)}" if event.stopped_at else "")
+
+
 def burst(claims: int, refill_s: float) -> str:
     rate = number(round(claims / max(refill_s, 0.001), 1))
     return f"{claims} claim{'s' * (claims != 1)} in the {span(refill_s)} that a pod takes to start ({rate} a second)"
 
 
 def claim_ended(event: e.ClaimEnded, at: float) -> str:
-    took = milliseconds(max(0.0, at - event.asked_at))
+    took = milliseconds(max(0.0, at - event.asked_at) if event.pod else event.queued_s)
     found = f"{pods(event.warm)} warm" if event.warm else "the pool empty"
+    if event.outcome == "started_directly":
+        return f"{event.function} waited {took} for an order that did not come, and was then started directly"
     if event.outcome != "served":
         where = f"in {event.pod}" if event.pod else f"with no pod, having found {found}"
         return with_problems(
@@ -77,6 +101,7 @@ def describe(event: Event, at: float) -> str | None:
                 "min_size": "its minimum",
                 "new_runtime": "so that pods of an earlier runtime can be replaced",
                 "adopted": "starting from the size that was found",
+                "woken": "which its keeper had already set, as a request waited and no order came",
                 "drift": "as something else changed it",
                 "unconfirmed": "as the last command does not show yet",
             }
@@ -92,6 +117,11 @@ def describe(event: Event, at: float) -> str | None:
             return claim_ended(event, at)
         case e.PodClaimed():
             return f"{event.pod} is {'again ' * event.again}ordered to load {event.function}"
+        case e.StartedDirectly():
+            return (
+                f"{event.pod} was taken for {event.function} at {moment(event.started_at)} by its keeper, "
+                "as a request waited and no order came"
+            )
         case e.LoadChanged():
             done = {
                 "serving": f"loaded {event.function} in {milliseconds(event.load_s)}",
@@ -99,7 +129,7 @@ def describe(event: Event, at: float) -> str | None:
             }
             return f"{event.pod} {done.get(event.state, f'is loading {event.function}')}"
         case e.PodMoved():
-            return f"{event.pod} is {event.phase} ({event.stage}): {REASONS[event.reason]}"
+            return f"{event.pod} is {event.phase} ({event.stage}): {why_moved(event)}"
         case e.PodTroubled():
             return f"{event.pod}: {event.problem or 'no longer in trouble'}"
         case e.PodDismissed():

@@ -56,7 +56,9 @@ def _record(pool: Pool, seen: object, now: float) -> Iterator[Event]:
             warm = max(0, pool.ready - len(pool.waiting))
             yield e.ClaimMade(seen.claim, seen.function, seen.version, seen.asked_at, seen.until, warm)
         case o.Withdrawal() if seen.claim in pool.claims:
-            yield _ended(pool, pool.claims[seen.claim], seen.reason, now)
+            # After an outage it is read long after the callers stopped waiting.
+            ended_at = min(seen.at, now) if pool.config.logic >= 2 else now
+            yield _ended(pool, pool.claims[seen.claim], seen.reason, ended_at)
         case o.PoolReport() if (filler := e.PoolChanged(seen.replicas, seen.problems)) != pool.filler:
             yield filler
         case o.FunctionReport():
@@ -154,8 +156,11 @@ def _resize(pool: Pool, now: float) -> Iterator[Event]:
     if pool.order is None or found.uid != pool.order.uid or found.fence > pool.fence:
         size, reason = min(max(size, found.replicas), pool.settings.max_size), "adopted"
         epoch, previous = max(epoch, found.fence.epoch) + 1, found.replicas
+    elif found.mark and found.mark != pool.order.mark:
+        size, reason = min(max(size, found.replicas), pool.settings.max_size), "woken"
     elif size == pool.replicas:
         if (found.fence, found.replicas) == (pool.fence, size) or now < pool.resend_at:
             return
         reason = "drift" if found.fence == pool.fence else "unconfirmed"
-    yield e.PoolResized(reason, size, previous, pool.demand.peak(now)[1], pool.demand.refill_s, found.uid, epoch)
+    claims, mark = pool.demand.peak(now)[1], found.mark or ""
+    yield e.PoolResized(reason, size, previous, claims, pool.demand.refill_s, found.uid, epoch, mark)

@@ -6,7 +6,7 @@ from tidebook.domain.events import Event
 from tidebook.domain.pool.observations import Function, LoadState, PoolSettings
 from tidebook.domain.pool.stages import Stage
 
-ClaimOutcome = Literal["served", "failed", "left", "timed_out", "not_needed", "expired"]
+ClaimOutcome = Literal["served", "failed", "left", "timed_out", "not_needed", "expired", "started_directly"]
 
 
 class PoolConfigured(Event, frozen=True):
@@ -22,10 +22,10 @@ class PoolChanged(Event, frozen=True):
     problems: dict[str, str]
 
 
-class PoolResized(Event, frozen=True):
+class PoolResized(Event, frozen=True, omit_defaults=True):
     """Becomes a scale command."""
 
-    reason: Literal["claims", "min_size", "max_size", "new_runtime", "adopted", "drift", "unconfirmed"]
+    reason: Literal["claims", "min_size", "max_size", "new_runtime", "adopted", "woken", "drift", "unconfirmed"]
     replicas: int
     previous: int
     # The most claims that came within one refill time, in the size window.
@@ -33,6 +33,8 @@ class PoolResized(Event, frozen=True):
     refill_s: float
     uid: str
     epoch: int
+    # The keeper's mark that the pool had, which this order takes off.
+    mark: str = ""
 
 
 class FunctionConfigured(Event, frozen=True):
@@ -81,6 +83,14 @@ class PodClaimed(Event, frozen=True):
     again: bool
 
 
+class StartedDirectly(Event, frozen=True):
+    """No order came for a function that had no pod, so its keeper took a warm one. The log learns of it afterwards."""
+
+    pod: str
+    function: str
+    started_at: float
+
+
 class LoadChanged(Event, frozen=True):
     pod: str
     function: str
@@ -91,13 +101,15 @@ class LoadChanged(Event, frozen=True):
     failure: str
 
 
-class PodMoved(Event, frozen=True):
+class PodMoved(Event, frozen=True, omit_defaults=True):
     pod: str
     phase: str
     stage: Stage
     reason: str
     # Empty for a pod that is generic or shared.
     function: str
+    # When Tidebook stopped it as it shut down. The log learns of that at the next start.
+    stopped_at: float | None = None
 
 
 class PodTroubled(Event, frozen=True):
@@ -125,6 +137,7 @@ ALL: tuple[type[Event], ...] = (
     ClaimMade,
     ClaimEnded,
     PodClaimed,
+    StartedDirectly,
     LoadChanged,
     PodMoved,
     PodTroubled,

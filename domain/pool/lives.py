@@ -12,6 +12,8 @@ from tidebook.domain.pool.state import Pool, PoolPod
 SUPERSEDED_S = 2.0
 # A process whose watch lags may give a slot in a pod that its keeper has closed. This is time to hear of that.
 LAST_CALL_S = 3.0
+# A warm pod that has been unready for this long is replaced. Nothing else would, as it still counts towards the size.
+UNREADY_S = 30.0
 _PROGRESS = {"ordered": 0, "loading": 1, "serving": 2, "failed": 2}
 
 
@@ -22,7 +24,8 @@ def review(pool: Pool, now: float) -> list[Event]:
     for name, pod in pool.pods.items():
         view, loads = pod.view, frozenset([load.state for load in pod.loads.values()])
         ready, retired = (view.ready, view.retired) if view else (False, False)
-        facts = Facts(view is None, ready, retired, pool.settings.shared, loads, verdicts.get(name, ""))
+        verdict = _own_verdict(pool, pod, now) or verdicts.get(name, "")
+        facts = Facts(view is None, ready, retired, pool.settings.shared, loads, verdict)
         if step := next_stage(pod.stage, facts):
             events.append(moved(pool, name, *step))
         else:
@@ -31,12 +34,20 @@ def review(pool: Pool, now: float) -> list[Event]:
 
 
 def moved(pool: Pool, name: str, stage: Stage, reason: str) -> e.PodMoved:
-    return e.PodMoved(name, stage.phase, stage, reason, pool.function_of(pool.pods[name]))
+    pod = pool.pods[name]
+    return e.PodMoved(name, stage.phase, stage, reason, pool.function_of(pod), pod.stopped_at)
+
+
+def replaced_at(pool: Pool, pod: PoolPod) -> float | None:
+    """When a pod that was warm, and is no longer ready, is given up."""
+    if pool.config.logic >= 2 and pod.reason == "Unready":
+        return round(pod.since + UNREADY_S, 3)
+    return None
 
 
 def deadlines(pool: Pool) -> Iterator[float | None]:
     for name, pod in pool.pods.items():
-        yield pod.judged_from
+        yield from (pod.judged_from, replaced_at(pool, pod))
         if not pod.awake:
             yield from (pod.resend_at, deletion(pool, name)[0])
         for load in pod.loads.values() if pod.awake else ():
@@ -61,6 +72,8 @@ def _evidence(pool: Pool, name: str, pod: PoolPod, now: float) -> Iterator[Event
             is_new = not (known and found.state != "serving" and pool.settings.shared)
         if is_new:
             told.add(found.function)
+            if found.direct_at and not (known and known.claim == found.claim):
+                yield e.StartedDirectly(name, found.function, found.direct_at)
             yield e.LoadChanged(
                 name, found.function, found.version, found.claim, found.state, found.load_s, found.failure
             )
@@ -82,6 +95,26 @@ def retained(pool: Pool) -> set[str]:
         if function.retain_pods and not function.once_only
         for _, name in sorted(pods)[-function.retain_pods :]
     }
+
+
+def _how_it_went(pool: Pool, pod: PoolPod) -> str:
+    if pod.stopped_at:
+        return "stopped"
+    if pod.missing:
+        return "missing"
+    ordered = pod.dismissed == "delete" if pool.config.logic >= 2 else not pod.awake
+    return "deleted" if ordered else ""
+
+
+def _own_verdict(pool: Pool, pod: PoolPod, now: float) -> str:
+    """What follows from the pod alone, whatever its function and the other pods do."""
+    if pod.view is None:
+        return _how_it_went(pool, pod)
+    due = replaced_at(pool, pod)
+    # The backlog may hold word that it is ready again.
+    if due is not None and due <= now and not (pod.view.ready or pool.behind):
+        return "stayed_unready"
+    return pod.view.retired_for
 
 
 def _verdicts(pool: Pool, now: float) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from tidebook.domain.observations import NO_FENCE, Count, Fence, Observed, Problems, Seconds, Text
 
@@ -14,6 +14,9 @@ CLAIM_LEASE_S = 10
 _Duration = Annotated[float, Meta(ge=0, le=1e10)]
 _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 LoadState = Literal["ordered", "loading", "serving", "failed"]
+WithdrawalReason = Literal["left", "timed_out", "not_needed", "started_directly"]
+# Why a pod was retired without an order from the decider.
+RetireCause = Literal["", "request_timeout", "lease_expired", "over_cap", "stayed_unready"]
 
 
 class PoolSettings(Struct, frozen=True, kw_only=True):
@@ -44,6 +47,8 @@ class Function(Struct, frozen=True, kw_only=True):
     timeout: _Duration = 60.0
     # For the wait for a pod and the load together.
     start_timeout: _Duration = 130.0
+    # Its answers are streams of any length, and `timeout` bounds only the wait for their first byte.
+    streaming: bool | UnsetType = UNSET
 
 
 class Load(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +62,8 @@ class Load(Struct, frozen=True, omit_defaults=True):
     failure: Text = ""
     # The pod's own words on a failure. They can hold secrets, so they go to the caller and not to the log.
     said: Text = ""
+    # The mark of a direct start: when a keeper took the pod itself, because no order came.
+    direct_at: Seconds = 0.0
 
 
 class PodView(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +75,7 @@ class PodView(Struct, frozen=True, omit_defaults=True):
     loads: tuple[Load, ...] = ()
     # It takes no more requests and no more code.
     retired: bool = False
+    retired_for: RetireCause = ""
 
     def load_of(self, function: str) -> Load | None:
         return next((load for load in self.loads if load.function == function), None)
@@ -109,12 +117,16 @@ class PoolReport(_OfPool, kw_only=True, tag="pool"):
     replicas: Count
     fence: Fence = NO_FENCE
     problems: Problems = {}
+    # Left by a keeper that raised the size from 0 to 1 itself.
+    mark: Text | UnsetType = UNSET
 
 
 class PoolPodReport(_OfPool, kw_only=True, tag="pool_pod"):
     pod: Text
     # None once it has gone.
     view: PodView | None = None
+    # When Tidebook stopped it, as it shut down.
+    stopped_at: Seconds | UnsetType = UNSET
 
 
 class PoolRollCall(_OfPool, kw_only=True, tag="pool_roll_call"):
@@ -137,7 +149,7 @@ class Claim(_OfPool, kw_only=True, tag="claim"):
 class Withdrawal(_OfPool, kw_only=True, tag="withdraw"):
     claim: Text
     until: Seconds
-    reason: Literal["left", "timed_out", "not_needed"]
+    reason: WithdrawalReason
 
 
 class Usage(_OfPool, kw_only=True, tag="usage"):

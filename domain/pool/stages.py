@@ -39,7 +39,7 @@ class Facts(NamedTuple):
     shared: bool
     # The states of its loads.
     loads: frozenset[str]
-    # Why it should go, if it should.
+    # Why it should go or has gone, if that is known.
     verdict: str
 
 
@@ -80,6 +80,34 @@ def loaded(pod: Facts) -> bool:
     return "serving" in pod.loads
 
 
+def stopped(pod: Facts) -> bool:
+    return pod.verdict == "stopped"
+
+
+def deleted(pod: Facts) -> bool:
+    return pod.verdict == "deleted"
+
+
+def missing(pod: Facts) -> bool:
+    return pod.verdict == "missing"
+
+
+def request_timeout(pod: Facts) -> bool:
+    return pod.verdict == "request_timeout"
+
+
+def lease_expired(pod: Facts) -> bool:
+    return pod.verdict == "lease_expired"
+
+
+def over_cap(pod: Facts) -> bool:
+    return pod.verdict == "over_cap"
+
+
+def stayed_unready(pod: Facts) -> bool:
+    return pod.verdict == "stayed_unready"
+
+
 def function_removed(pod: Facts) -> bool:
     return pod.verdict == "function_removed"
 
@@ -102,12 +130,19 @@ def idle(pod: Facts) -> bool:
 
 _GENERIC = (Stage.STARTING, Stage.WARM)
 _TAKEN = (Stage.CLAIMED, Stage.SPECIALIZING)
+_RETIRED = (Stage.DRAINING, Stage.QUARANTINED)
 
 # A pod that is found with a load, as after a restore, skips the stages that it has been through.
 TABLE: tuple[Row[Stage, Facts], ...] = (
-    ("Deleted", (Stage.DRAINING, Stage.QUARANTINED), Stage.GONE, [gone]),
-    ("Vanished", AWAKE, Stage.GONE, [gone]),
+    ("Stopped", (*AWAKE, *_RETIRED), Stage.GONE, [stopped]),
+    ("Missing", (*AWAKE, *_RETIRED), Stage.GONE, [missing]),
+    ("Deleted", _RETIRED, Stage.GONE, [deleted]),
+    ("Vanished", (*AWAKE, *_RETIRED), Stage.GONE, [gone]),
     ("LoadFailed", (*_GENERIC, *_TAKEN), Stage.QUARANTINED, [load_failed]),
+    ("RequestTimedOut", AWAKE, Stage.DRAINING, [request_timeout]),
+    ("LeaseExpired", AWAKE, Stage.DRAINING, [lease_expired]),
+    ("OverCap", AWAKE, Stage.DRAINING, [over_cap]),
+    ("StayedUnready", AWAKE, Stage.DRAINING, [stayed_unready]),
     ("FoundRetired", AWAKE, Stage.DRAINING, [retired]),
     ("FunctionRemoved", AWAKE, Stage.DRAINING, [function_removed]),
     ("FunctionChanged", AWAKE, Stage.DRAINING, [function_changed]),

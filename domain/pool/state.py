@@ -45,6 +45,9 @@ class PoolPod(Struct, kw_only=True):
     # Evidence.
     view: o.PodView | None
     reported_at: float
+    # Of one that has gone: when Tidebook stopped it as it shut down; whether it went while nobody watched.
+    stopped_at: float | None = None
+    missing: bool = False
     # (when, what) by keeper.
     uses: dict[str, tuple[float, o.Use]] = {}
     last_used: float = 0.0
@@ -214,9 +217,11 @@ class Pool(Struct, kw_only=True, tag=True):
             case o.PoolPodReport():
                 pod = self.pods.setdefault(seen.pod, PoolPod(since=now, view=None, reported_at=0.0))
                 pod.view, pod.reported_at = seen.view, seen.at
+                pod.stopped_at = seen.stopped_at or None
             case o.PoolRollCall():
                 for name in self.absent_pods(seen):
                     self.pods[name].view = None
+                    self.pods[name].missing = self.config.logic >= 2
             case o.Claim() if seen.claim in self.claims:
                 self.claims[seen.claim].sent_at, self.claims[seen.claim].renewed_at = seen.at, now
             case o.Withdrawal():
@@ -264,7 +269,7 @@ class Pool(Struct, kw_only=True, tag=True):
             case e.PoolResized():
                 self.order, self.fence = event, Fence(event.epoch, version)
                 self.resends, self.resend_at = resend(self.resends, event.reason in ("unconfirmed", "drift"), now)
-                if event.reason == "adopted" and event.replicas > self.settings.min_size:
+                if event.reason in ("adopted", "woken") and event.replicas > self.settings.min_size:
                     self.held_until = round(now + self.settings.size_window, 3)
             case e.PoolChanged():
                 self.filler = event

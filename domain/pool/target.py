@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tidebook.domain.pool.observations import Load, PodView
+from tidebook.domain.pool.observations import Load, PodView, RetireCause
 
 
 def begin(pod: PodView, load: Load, shared: bool) -> PodView:
@@ -24,8 +24,9 @@ def finish(pod: PodView, load: Load, shared: bool) -> PodView:
     return replace(_with(pod, load), retired=load.state == "failed" and not shared)
 
 
-def retire(pod: PodView) -> PodView:
-    return replace(pod, retired=True)
+def retire(pod: PodView, cause: RetireCause = "") -> PodView:
+    """The first cause stands. The decider's own orders give none, as the log has theirs."""
+    return pod if pod.retired else replace(pod, retired=True, retired_for=cause)
 
 
 def _with(pod: PodView, load: Load) -> PodView:

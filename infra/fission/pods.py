@@ -6,7 +6,7 @@ import aiohttp
 from msgspec import DecodeError, Struct, json
 
 from tidebook.domain.errors import BadInput
-from tidebook.domain.pool.observations import PREFIX, Load, PodView
+from tidebook.domain.pool.observations import PREFIX, Load, PodView, RetireCause
 from tidebook.infra.fission import fetcher
 from tidebook.infra.fission.settings import FissionSettings
 from tidebook.infra.fission.signing import Signer
@@ -29,6 +29,7 @@ class _Given(Struct, omit_defaults=True):
     retired: bool = False
     # A container that restarts after this has lost its code.
     restarts: int = 0
+    retired_for: RetireCause = ""
 
 
 def pool_of(item: Object) -> Iterator[Hashable]:
@@ -53,7 +54,8 @@ def _trim(whole: Object) -> Object:
     # One that was taken out of the pool by something else may hold anyone's code.
     retired = given.retired or (labels.get("managed") != "true" and not given.loads)
     ready = pod["ready"] and bool(containers) and not (given.loads and restarts > given.restarts)
-    view = PodView(labels.get(RUNTIME, "") if is_ours(whole) else "", ready, pod["problem"] or "", given.loads, retired)
+    runtime = labels.get(RUNTIME, "") if is_ours(whole) else ""
+    view = PodView(runtime, ready, pod["problem"] or "", given.loads, retired, given.retired_for)
     unready = (each for each in (*status.get("initContainerStatuses", ()), *containers) if not each.get("ready"))
     states = [
         (each.get("name"), each.get("state", {}).get("waiting", {}).get("reason", "not ready")) for each in unready
@@ -127,6 +129,13 @@ class ClusterPods:
                 current, is_fresh = await self._read(pool, pod), True
         raise Refused(409, f"the pod {pod} keeps changing under the write")
 
+    async def read(self, pool: Pool, function: str) -> list[PodView]:
+        namespace, _, name = function.partition("/")
+        selector = f"{POOLED},functionNamespace={namespace},functionName={name}"
+        listed = await self._api.call("list", PODS.kind, self.makings[pool.name].namespace, labelSelector=selector)
+        found = map(_trim, listed["items"])
+        return [pod["view"] for pod in found if pool.name in pool_of(pod) and not pod["ending"]]
+
     async def load(self, pool: Pool, pod: str, function: str) -> None:
         made = self.makings[pool.name]
         found = made.pods[pod] if made.pods.get(pod, {}).get("ip") else await self._read(pool, pod)
@@ -176,7 +185,7 @@ def _patch(current: Object, wanted: PodView, shared: bool) -> list[Object]:
 
     had, labels = current["metadata"]["labels"], _labels(wanted, shared)
     restarts = json.decode(current["given"], type=_Given).restarts if current["view"].loads else current["restarts"]
-    given = json.encode(_Given(wanted.loads, wanted.retired, restarts)).decode()
+    given = json.encode(_Given(wanted.loads, wanted.retired, restarts, wanted.retired_for)).decode()
     tests = {
         "/metadata/uid": current["metadata"]["uid"],
         at("annotations", LOADS): current["given"],

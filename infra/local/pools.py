@@ -16,9 +16,12 @@ from tidebook.domain.target import Target
 from tidebook.infra.fission import fetcher
 from tidebook.infra.local.files import Files, Given, PodRecord, PodSet, PoolMarks
 from tidebook.infra.local.process import HOST
+from tidebook.infra.outage import Unavailable
 from tidebook.infra.pools import LoadFailed, Pool, PoolPod
 
 LOOK_S = 1
+# Earlier shutdowns are remembered too, as a run that could not reach the log has not told of them.
+KEPT_STOPS = 100
 
 
 class Code(NamedTuple):
@@ -96,6 +99,24 @@ class LocalPools:
                 marks.pods[pod] = Given(view.loads, view.retired)
         self._changed()
         return view
+
+    async def read(self, pool: Pool, function: str) -> list[PodView]:
+        marks = self._files.pool_marks().get(pool.name, PoolMarks())
+        views = (_view(pod, marks, {}) for pod in self._records(pool).values())
+        return [view for view in views if view and view.load_of(function)]
+
+    async def note_shutdown(self) -> None:
+        """Comes before the pods are stopped. The log is closed by then, so the next start tells it from this note."""
+        if not self._declared:
+            return
+        # A full disk must not keep the pods running.
+        with suppress(OSError, Unavailable):
+            async with self._files.editing_pool_marks() as all_marks:
+                for pool in self._declared:
+                    marks = all_marks.setdefault(pool.name, PoolMarks())
+                    living = [name for name, pod in self._records(pool).items() if _view(pod, marks, {})]
+                    stopped = marks.stopped | dict.fromkeys(living, round(self._clock(), 3))
+                    marks.stopped = dict(list(stopped.items())[-max(len(living), KEPT_STOPS) :])
 
     async def load(self, pool: Pool, pod: str, function: str) -> None:
         if (record := self._records(pool).get(pod)) is None:
