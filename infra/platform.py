@@ -1,5 +1,6 @@
 """What the roles need of the place where pods run. None of it depends on the log or the bus."""
 
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager
@@ -17,6 +18,7 @@ from tidebook.domain.pool.observations import Load
 from tidebook.domain.target import Target, Verdict
 from tidebook.infra import prometheus
 from tidebook.infra.pools import Pool, PoolPods
+from tidebook.infra.traffic import PodTraffic
 
 # Gets a path from a pod's metrics address, where that cannot be connected to.
 Tunnel = Callable[[str, str], AbstractAsyncContextManager[ClientResponse]]
@@ -43,6 +45,8 @@ class MetricSource(Struct, frozen=True, kw_only=True):
     service_host: str = ""
     mesh: Literal["auto", "enabled", "disabled"] = "auto"
     passthrough: bool = False
+    # The gauges include the scrape that reads them, so an idle pod says 1.
+    counts_scrape: bool = False
 
     def check(self, settings: Settings) -> None:
         needed, series = ("requests", self.requests) if settings.metric == "rps" else ("concurrency", self.concurrency)
@@ -107,6 +111,8 @@ class Platform(ABC):
         self.removed: set[str] = set()
         # The gateway's requests in flight, for each pod that it still uses.
         self.in_flight: Callable[[], Mapping[str, int]] | None = None
+        # What the gateway has seen of each of those pods.
+        self.traffic: Callable[[], Mapping[str, PodTraffic]] | None = None
         # Whether any workload that is neither in `workloads` nor pending has been deleted.
         self.lists_all = False
         self.pending: set[str] = set()
@@ -147,6 +153,9 @@ class Platform(ABC):
     def full_host(self, host: str, caller: str | None) -> str:
         """What a host name means to the caller at that address."""
         return host
+
+    async def wait_until_unrouted(self, gateway: socket.socket) -> None:  # noqa: B027
+        """Waits until the platform sends no more traffic to this process's gateway, which listens on that socket."""
 
     async def turn(self, urgent: bool) -> None:  # noqa: B027
         """Waits until the platform's rate limit allows a command."""
