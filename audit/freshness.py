@@ -8,7 +8,7 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Head, Status
 
 # A decider commits each partition that has workloads about every 10 s, even with no inputs.
-SILENT_S = 30
+SILENT_S = 15
 
 
 class Freshness(NamedTuple):

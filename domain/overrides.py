@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tidebook.domain.autoscaler.settings import MAX_COUNT
 from tidebook.domain.errors import BadInput
@@ -39,6 +40,9 @@ def in_force(overrides: Sequence[Override], now: float) -> Override | None:
 
 def add(overrides: Sequence[Override], new: Override) -> tuple[Override, ...]:
     """A pin, pause or resume replaces the one before. Schedules add up, until all are cleared."""
+    # A request that is sent again, as after a timeout, differs only in the time that it was given.
+    if any(replace(each, at=new.at) == new for each in overrides):
+        return tuple(overrides)
     schedules = [each for each in overrides if each.action == "schedule" and each.until > new.at]
     manual = [each for each in overrides if each.action in ("pin", "pause", "resume")]
     if new.action == "schedule" and len(schedules) >= MAX_SCHEDULES:
