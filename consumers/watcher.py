@@ -104,6 +104,8 @@ def _describe_pool(pool: Pool, before: dict[Hashable, Message]) -> dict[Hashable
     filler = PoolReport(
         workload=name, at=0, uid=target.uid, replicas=target.replicas, fence=target.fence, problems=problems
     )
+    if target.mark:
+        filler = replace(filler, mark=target.mark)
     now: dict[Hashable, Message] = {PoolDeclaration: declared, PoolReport: filler}
     # What has gone is told once, and then forgotten.
     for key, message in before.items():
@@ -111,6 +113,8 @@ def _describe_pool(pool: Pool, before: dict[Hashable, Message]) -> dict[Hashable
             now[key] = replace(message, function=None)
         elif isinstance(message, PoolPodReport) and message.view:
             now[key] = replace(message, view=None)
+    for key, stopped_at in pool.stopped.items():
+        now["pod", key] = PoolPodReport(workload=name, at=0, pod=key, stopped_at=stopped_at)
     for key, function in pool.functions.items():
         now["function", key] = FunctionReport(workload=name, at=0, name=key, function=function)
     for key, pod in pool.pods.items():

@@ -11,7 +11,7 @@ from tidebook.domain.pool.events import PodClaimed, PodDismissed, PoolResized
 from tidebook.domain.pool.observations import Load
 
 # No traffic goes to a pool's Deployment.
-_UNROUTED: dict[str, Any] = {"at_least": False, "mark": "", "mode": "Serve", "activators": 0}
+_UNROUTED: dict[str, Any] = {"at_least": False, "mode": "Serve", "activators": 0}
 
 
 class _Command(Struct, kw_only=True, frozen=True, tag_field="type"):
@@ -80,7 +80,15 @@ def command_for(workload: str, version: int, at: float, event: Event) -> Command
             return Probe(workload=workload, at=at, version=version)
         case PoolResized():
             fence = Fence(event.epoch, version)
-            return Scale(workload=workload, at=at, uid=event.uid, fence=fence, replicas=event.replicas, **_UNROUTED)
+            return Scale(
+                workload=workload,
+                at=at,
+                uid=event.uid,
+                fence=fence,
+                replicas=event.replicas,
+                mark=event.mark,
+                **_UNROUTED,
+            )
         case PodClaimed():
             load = Load(event.function, event.version, event.claim, "loading")
             return Specialize(workload=workload, at=at, version=version, pod=event.pod, load=load, until=event.until)

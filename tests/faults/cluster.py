@@ -71,6 +71,9 @@ class Cluster:
             self.rules.pods_changed(self.pool)
         return view
 
+    def read(self, function):
+        return [pod.view for pod in self.pool.pods.values() if pod.view.load_of(function)]
+
     def remove(self, pod):
         self.change(self.pool_name, pods={name: each for name, each in self.pool.pods.items() if name != pod})
 
@@ -123,8 +126,11 @@ class View(Platform):
     async def edit(self, pool, pod, change):
         return await self._process.call("cluster", self._cluster.edit, pod, change)
 
+    async def read(self, pool, function):
+        return await self._process.call("cluster", self._cluster.read, function)
+
     async def load(self, pool, pod, function):
-        await self._process.call("cluster", self._cluster.rules.code_sent, pod, function)
+        await self._process.call("cluster", lambda: self._cluster.rules.code_sent(self._cluster.pool, pod, function))
         await asyncio.sleep(self._process.dice.uniform(0, 0.5))
         if function.endswith("broken") or pod not in self._cluster.pool.pods:
             raise LoadFailed("the fetcher answered 400")

@@ -28,7 +28,7 @@ class Rules:
         self._hashes, self._published = set(), set()
         self._sent, self._counted, self._refused = set(), set(), set()
         self._fences, self._marks = {}, set()
-        self._code, self._caps, self._given_up = {}, {}, set()
+        self._code, self._claimed, self._given_up = {}, set(), set()
         # Requests in each pod whose slots its pool's one keeper gave.
         self.requests = Counter()
 
@@ -71,10 +71,10 @@ class Rules:
                 taken = [min(each.seen.at, each.now) for each in inputs[: entry.seq] if type(each.seen) is Sample]
                 fresh = entry.at - max(taken, default=0) <= STALE_AFTER_S
                 self.hold(fresh, f"silence: {entry.workload} was lowered with no fresh sample")
-            case e.Adopted():
+            case e.Adopted() | pool_events.PoolResized():
                 self._marks.add(event.mark)
-            case pool_events.FunctionConfigured():
-                self._caps[event.function, event.settings.version] = event.settings
+            case pool_events.PodClaimed():
+                self._claimed.add((event.pod, event.claim))
             case pool_events.PodMoved() if event.phase == "Inactive":
                 self._given_up.add(event.pod)
                 said = [each.seen for each in inputs[: entry.seq] if type(each.seen) is Usage]
@@ -97,16 +97,27 @@ class Rules:
         if before.mark and after.replicas < before.replicas:
             self.hold(before.mark in self._marks, f"a wake of {name} was undone before the log had it")
 
-    def code_sent(self, pod, function):
+    def code_sent(self, pool, pod, function):
         self.hold(self._code.setdefault(pod, function) == function, f"{pod} was sent the code of two functions")
+        self.pods_changed(pool)
 
     def pods_changed(self, pool):
-        loads = [
-            view.loads for name, (view, *_) in pool.pods.items() if not view.retired and name not in self._given_up
+        """A marked start can race with an order. One of the two pods must then give way before it is sent any code."""
+        live = [
+            (name, load)
+            for name, (view, *_) in pool.pods.items()
+            for load in view.loads
+            if not view.retired and name not in self._given_up
         ]
-        for key, count in Counter((load.function, load.version) for each in loads for load in each).items():
-            function = self._caps[key]
-            self.hold(function.once_only or count <= function.max_pods, f"{key[0]} has more pods than its cap")
+        ordered = [load for _, load in live if not load.direct_at]
+        with_code = [load for name, load in live if name in self._code]
+        for name, load in live:
+            on_record = load.direct_at or (name, load.claim) in self._claimed
+            self.hold(on_record, f"store first: {name} was taken with no order and no mark")
+        for loads in ordered, with_code:
+            for (name, _), count in Counter((load.function, load.version) for load in loads).items():
+                function = pool.functions[name]
+                self.hold(function.once_only or count <= function.max_pods, f"{name} has more pods than its cap")
 
     def served(self, pod, function):
         self.hold(self._code.get(pod) == function, f"a request for {function} was sent to {pod}, which is not its pod")
