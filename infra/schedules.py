@@ -48,4 +48,12 @@ def _stretches(weekly: Weekly, now: float) -> Iterator[tuple[float, float]]:
     for day in midnight - timedelta(days=1), midnight:
         if day.weekday() in weekly.days:
             start, end = (day + timedelta(minutes=minutes) for minutes in (weekly.start_minute, end_minute))
-            yield start.timestamp(), end.timestamp()
+            yield _reached_at(start), _reached_at(end)
+
+
+def _reached_at(wall: datetime) -> float:
+    """When the clock first shows that time. For a time that it skips, that is the moment of the jump."""
+    # In a gap, the offset from before the jump gives a later moment than the offset from after it (PEP 495).
+    while wall.replace(fold=0).timestamp() > wall.replace(fold=1).timestamp():
+        wall += timedelta(minutes=1)
+    return wall.replace(fold=0).timestamp()
