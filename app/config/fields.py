@@ -1,5 +1,6 @@
 """Reading YAML strictly, with errors that name the place."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,18 @@ from tidebook.domain.autoscaler.setting_syntax import Form
 from tidebook.domain.errors import BadInput, did_you_mean
 
 MAX_FILE_BYTES = 2**20
+# What a file may come to with each alias written out. A few lines of aliases can stand for billions of values.
+MAX_VALUES, MAX_CHARACTERS = 250_000, 4 * 2**20
+MAX_DEPTH = 50
+# Linux takes no longer argument or variable.
+MAX_VALUE_CHARACTERS = 128 * 1024
 SMALLEST = "The smallest is `workloads: {hello: {command: python3 server.py $PORT}}`."
 
+# libyaml parses ten times as fast. PyYAML lacks it only where it was installed without a wheel.
+_Base: Any = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
-class _Loader(yaml.BaseLoader):
+
+class _Loader(_Base):  # type: ignore[misc]
     """Every value stays text, so `010`, `no` and `1:30` mean what they say. A repeated key is an error."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
@@ -28,9 +37,46 @@ class _Loader(yaml.BaseLoader):
             seen.add(key.value)
         own = super().construct_mapping(node, deep=True)
         merged = own.pop("<<", {})
-        for other in merged if isinstance(merged, list) else [merged]:
-            own = mapping_of("<<", other) | own
-        return own
+        inherited: dict[str, Any] = {}
+        # Of several mappings, the first that has a key gives its value.
+        for other in reversed(merged) if isinstance(merged, list) else [merged]:
+            inherited.update(mapping_of("<<", other))
+        return inherited | own
+
+
+def _check_size(data: bytes) -> None:
+    """Measures the document in one pass, before anything is built from it."""
+    values = characters = 0
+    anchored: dict[str | None, tuple[int, int]] = {}
+    # The anchor of each list or mapping that has begun, and the two counts before it.
+    unfinished: list[tuple[str | None, int, int]] = []
+    for event in yaml.parse(data, _Base):
+        problem = None
+        if isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor, values, characters))
+            values += 1
+            if len(unfinished) > MAX_DEPTH:
+                problem = "it is nested too deeply"
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, characters_before = unfinished.pop()
+            anchored[anchor] = values - values_before, characters - characters_before
+        elif isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = 1, len(event.value)
+            values, characters = values + 1, characters + len(event.value)
+            if len(event.value) > MAX_VALUE_CHARACTERS:
+                problem = f"a value is longer than {MAX_VALUE_CHARACTERS:,} characters"
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchored:
+                problem = f"*{event.anchor} is an alias, but no &{event.anchor} ends before it. If it is text, quote it"
+            its_values, its_characters = anchored.get(event.anchor, (0, 0))
+            values, characters = values + its_values, characters + its_characters
+        if values > MAX_VALUES or characters > MAX_CHARACTERS:
+            problem = (
+                f"with its aliases and merges written out, the file has more than {MAX_VALUES:,} values "
+                f"or {MAX_CHARACTERS // 2**20} MiB of text. Settings that all workloads share can go under `defaults:`"
+            )
+        if problem:
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 @contextmanager
@@ -46,6 +92,7 @@ def read(path: Path) -> Any:
         with path.open("rb") as file:
             if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
                 raise BadInput(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB.")
+        _check_size(data)
         return yaml.load(data, _Loader)
     except OSError as error:
         raise BadInput(
@@ -53,14 +100,14 @@ def read(path: Path) -> Any:
         ) from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = " YAML is indented with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = " YAML is indented with spaces, not tabs." if re.search(rb"(?m)^ *\t", data) else ""
+        if re.search("alias|anchor", str(error.context)):
+            hint += " A value that begins with * or & needs quotes."
         if "\xa0".encode() in data:
             hint += " The file has no-break spaces, as text from a web page can. YAML takes them for letters."
         raise BadInput(f"{line}{error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise BadInput("it is not text in UTF-8 or UTF-16.") from None
-    except RecursionError:
-        raise BadInput("it is nested too deeply.") from None
 
 
 def mapping_of(name: str, value: Any, keys: tuple[str, ...] | None = None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.errors import BadInput
 
 _KEYS = ("listen", "state-directory", "defaults", "workloads", "pools", "functions")
+MAX_ENTRIES = 10_000
 
 
 def load(path: Path) -> Config:
@@ -22,11 +23,16 @@ def load(path: Path) -> Config:
         parts = {part: mapping_of(part, top.get(part)) for part in ("workloads", "pools", "functions")}
         if not any(parts.values()):
             raise BadInput(f"it names no workloads. {SMALLEST}")
+        if (count := sum(map(len, parts.values()))) > MAX_ENTRIES:
+            raise BadInput(f"it names {count:,} workloads, pools and functions, but may name at most {MAX_ENTRIES:,}.")
         folder, alone = path.resolve().parent, len(parts["workloads"]) + len(parts["functions"]) == 1
         state = path_of("state-directory", top.get("state-directory", f".tidebook/{path.stem}"), folder)
         config = Config(listen, state)
         for key, entry in parts["workloads"].items():
             with within(f"workload {key}"):
+                # YAML has refused a key that is given twice, which leaves the two spellings of one name.
+                if f"default/{key}" in parts["workloads"]:
+                    raise BadInput(f"default/{key} already has that name.")
                 workloads.add(config, key, entry, defaults, folder, alone)
         for key, entry in parts["pools"].items():
             with within(f"pool {key}"):

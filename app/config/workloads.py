@@ -58,8 +58,6 @@ def claim_hosts(config: Config, name: str, entry: Mapping[str, Any], alone: bool
 
 def add(config: Config, key: str, given: Any, defaults: dict[str, str], folder: Path, alone: bool) -> None:
     name, entry = full_name(key), mapping_of("it", given, _WORKLOAD_KEYS)
-    if any(other.name == name for other in config.workloads):
-        raise BadInput(f"{name} already has that name.")
     settings = setting_keys.parse(defaults | texts_of("settings", entry.get("settings")))
     policy_named(settings.policy)
     hosts: tuple[str, ...] = ()

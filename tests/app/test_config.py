@@ -160,3 +160,32 @@ def test_a_function_needs_only_a_pool_and_its_code(read):
 def test_a_bad_pool_or_function_is_refused_by_name(read, text, message):
     with pytest.raises(BadInput, match=message):
         read(text)
+
+
+KEYS = "a: &a {" + ", ".join(f"k{number}: v" for number in range(2000)) + "}\n"
+DOUBLING = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        pytest.param(KEYS + "b: {<<: [" + "*a, " * 1000 + "]}", "line 2: with its aliases and merges", id="merges"),
+        pytest.param(DOUBLING, "more than 250,000 values", id="doubling"),
+        pytest.param(f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 50}]", "4 MiB of text", id="text"),
+        pytest.param("a: " + "[" * 60 + "]" * 60, "nested too deeply", id="depth"),
+        pytest.param(GOOD + f"    directory: {'x' * 200_000}", "line 4: a value is longer", id="value"),
+        pytest.param("a: &a [*a]", "no &a ends before it", id="cycle"),
+        pytest.param(GOOD + "    hosts: [*]", "needs quotes", id="star"),
+        pytest.param(GOOD + "".join(f"  w{n}: a\n" for n in range(10_000)), "at most 10,000", id="workloads"),
+        pytest.param(GOOD + "    metrics: {concurrency: 'a{" + 'a="" ' * 60 + "!}'}", "is not a series", id="series"),
+    ],
+)
+def test_a_file_that_would_take_long_to_read_is_refused_first(read, text, message):
+    with pytest.raises(BadInput, match=message):
+        read(text)
+
+
+def test_a_key_of_its_own_beats_a_merged_one_and_the_first_merged_beats_the_second(read):
+    text = GOOD + "    env: {A: own, <<: [{A: first, B: first}, {B: second, C: second}]}\n"
+
+    assert read(text).programs["default/web"].env == {"A": "own", "B": "first", "C": "second"}
