@@ -38,8 +38,9 @@ class Prober:
                 self._tasks[name] = asyncio.create_task(self._keep_probing(name))
 
     async def _keep_probing(self, name: str) -> None:
-        give_up_at = self._clock() + GIVE_UP_S
-        while (failure := await self._probe(self._platform.workloads.get(name))) and self._clock() < give_up_at:
+        time = asyncio.get_running_loop().time
+        give_up_at = time() + GIVE_UP_S
+        while (failure := await self._probe(self._platform.workloads.get(name))) and time() < give_up_at:
             await asyncio.sleep(PERIOD_S)
         del self._tasks[name]
         version = self._asked.pop(name)
@@ -51,6 +52,9 @@ class Prober:
         """Why it failed; empty if the gateway answered."""
         if workload is None or workload.entrance is None:
             return "the workload has no address to probe"
+        if workload.pods_count_proxied and not workload.proxying:
+            # The probe would reach the server itself, which would count it as load.
+            return "its traffic is not routed through the gateway"
         headers = {PROBE_HEADER: ACTIVATOR, "User-Agent": "Knative-Autoscaling-Probe"}
         headers["Host"] = workload.entrance_host or workload.entrance
         url = f"http://{workload.entrance}/healthz"

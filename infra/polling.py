@@ -46,6 +46,7 @@ class _Connection(asyncio.Protocol):
         self._answer = asyncio.get_running_loop().create_future()
         self._limit, self._type, self._body, self.received = limit, b"", bytearray(), 0
         self._framed = self._has_head = False
+        self._location = b""
         self.transport.write(request)
         return self._answer
 
@@ -76,6 +77,8 @@ class _Connection(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         if (name := name.lower()) == b"content-type":
             self._type = value
+        elif name == b"location":
+            self._location = value
         self._framed |= name in (b"content-length", b"transfer-encoding")
 
     def on_headers_complete(self) -> None:
@@ -86,16 +89,15 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._answer and not self._answer.done() and len(self._body) <= self._limit:
-            self._answer.set_result(
-                Answer(self._parser.get_status_code(), self._type.decode("latin-1"), bytes(self._body))
-            )
+            content_type, location = self._type.decode("latin-1"), self._location.decode("latin-1")
+            self._answer.set_result(Answer(self._parser.get_status_code(), content_type, bytes(self._body), location))
             self._answer = None
             if not self._parser.should_keep_alive():
                 self.transport.close()
 
 
 class Poller:
-    """Keeps one idle connection to each address."""
+    """Keeps at most one idle connection to each address."""
 
     def __init__(self) -> None:
         self._loop, self._swept_at = asyncio.get_running_loop(), 0.0
@@ -105,9 +107,11 @@ class Poller:
         while self._idle:
             self._idle.popitem()[1].transport.abort()
 
-    async def get(self, address: str, path: str, headers: dict[str, str], limit: int, keep: bool = True) -> Answer:
+    async def get(self, address: str, path: str, headers: dict[str, str], limit: int, keep: bool) -> Answer:
         """Raises OSError."""
         lines = "".join([f"{name}: {value}\r\n" for name, value in ({"Host": address} | headers).items()])
+        if not keep:
+            lines += "Connection: close\r\n"
         request = f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode()
         if keep and (connection := self._idle.pop(address, None)) and not connection.transport.is_closing():
             try:

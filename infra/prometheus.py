@@ -3,9 +3,23 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
+
+# The labels in which HTTP instrumentation gives a request's path.
+_PATH_LABELS = ("path", "handler", "route", "uri", "url", "endpoint", "http_route")
+# What a family of each type adds to its name, in the series that count something. Prometheus' format declares
+# a counter with its `_total`, and OpenMetrics without.
+_SUFFIXES = {
+    b"counter": ("", "_total"),
+    b"gauge": ("",),
+    b"untyped": ("",),
+    b"unknown": ("",),
+    b"histogram": ("_count", "_sum", "_bucket"),
+    b"summary": ("_count", "_sum"),
+}
 
 
 def _samples(text: str) -> list[Sample]:
@@ -15,25 +29,53 @@ def _samples(text: str) -> list[Sample]:
         raise ValueError("malformed Prometheus text") from None
 
 
+class Selector(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    # The parser takes 10 ms for a model server's 50 KB, so the wanted lines are picked out first.
+    lines: re.Pattern[bytes]
+
+
 @lru_cache(maxsize=1024)
-def selector(text: str) -> tuple[re.Pattern[bytes], dict[str, str]]:
+def selector(text: str) -> Selector:
     """`name`, or `name{label="value"}`. Raises ValueError for anything else."""
-    if not re.fullmatch(r'[a-zA-Z_:][\w:]*(\{(\s*\w+\s*=\s*"[^"]*"\s*,?)*\s*\})?', text, re.ASCII):
+    if not re.fullmatch(r'[a-zA-Z_:][\w:]*(\{\s*(\w+\s*=\s*"[^"]*"\s*(,\s*)?)*\})?', text, re.ASCII):
         raise ValueError(f'{text!r} is not a series. Write name, or name{{label="value"}}')
     (sample,) = _samples(f"{text} 0\n")
-    # The parser takes 10 ms for a model server's 50 KB, so the wanted lines are picked out first.
-    return re.compile(rb"^[ \t]*%b(?:[{ \t].*)?$" % sample.name.encode(), re.MULTILINE), sample.labels
+    lines = re.compile(rb"^[ \t]*%b(?:[{ \t].*)?$" % sample.name.encode(), re.MULTILINE)
+    return Selector(sample.name, sample.labels, lines)
 
 
-def total(body: bytes, series: Sequence[str]) -> float:
-    """The sum of the series. Raises ValueError if one is absent, negative or not a number."""
+def total(body: bytes, series: Sequence[str], scraped_path: str = "") -> float:
+    """The sum of the series, less those that count requests for `scraped_path`.
+
+    A labelled series has no line until its first use, and is zero until then. Raises ValueError if a name or
+    a label is not known at all, or a value is negative or not a number.
+    """
     result = 0.0
     for text in series:
-        pattern, labels = selector(text)
-        samples = _samples(b"\n".join(pattern.findall(body)).decode(errors="replace") + "\n")
-        if not (values := [sample.value for sample in samples if labels.items() <= sample.labels.items()]):
+        name, labels, lines = selector(text)
+        samples = _samples(b"\n".join(lines.findall(body)).decode(errors="replace") + "\n")
+        known = any(labels.keys() <= each.labels.keys() for each in samples) if samples else _is_unused(body, name)
+        if not known:
             raise ValueError(f"the answer has no series {text}")
-        if not all(0 <= value < 1e300 for value in values):
+        chosen = [each for each in samples if labels.items() <= each.labels.items()]
+        if not all(0 <= each.value < 1e300 for each in chosen):
             raise ValueError(f"{text} is negative or not a number")
-        result += sum(values)
+        result += sum(each.value for each in chosen if not _is_for(each, scraped_path))
     return result
+
+
+def _is_unused(body: bytes, name: str) -> bool:
+    """Whether a `# TYPE` line promises a series of this name, which has no sample."""
+    for family, kind in re.findall(rb"#[ \t]*TYPE[ \t]+([\w:]+)[ \t]+(\w+)", body):
+        if any(family.decode() + suffix == name for suffix in _SUFFIXES.get(kind, ())):
+            # If `requests_total` has the samples, `requests` is a mistake that would read zero under any load.
+            return kind != b"counter" or not selector(f"{name}_total").lines.search(body)
+    return False
+
+
+def _is_for(sample: Sample, path: str) -> bool:
+    # A server that gives its metrics at / serves callers there too.
+    path = path.partition("?")[0].rstrip("/")
+    return bool(path) and any(sample.labels.get(label, "").rstrip("/") == path for label in _PATH_LABELS)

@@ -2,6 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+
+from yarl import URL
 
 from tidebook.domain.autoscaler.sampling import Stat
 from tidebook.domain.errors import BadInput
@@ -13,10 +16,18 @@ from tidebook.infra.platform import MetricSource, Tunnel
 from tidebook.infra.polling import Answer, HttpClient, Poller, TooLong, Unreachable
 
 TIMEOUT_S = 3
+# A request that is given up stays in the listen queue of a busy one-worker server, which may hold only five,
+# and callers need those places. So each is waited for longer than the last, in multiples of the timeout.
+_PATIENCE = (1, 4, 16, 64)
+MAX_REDIRECTS = 3
+_REDIRECTS = (301, 302, 303, 307, 308)
 MAX_TEXT_BYTES = 4 * 2**20
 # A mesh's 503 must be known for one, though it is longer than a stat.
 _ERROR_PAGE_BYTES = 16 * 1024
 SILENT = "no answer in time"
+
+# Each pod's request count and when it was read, by its address, to make a rate of.
+Counters = dict[str, tuple[float, float]]
 
 
 class PodFailure(Exception):
@@ -30,31 +41,77 @@ class ScrapeClient:
     def __init__(
         self, clock: Callable[[], float], tunnel: Tunnel | None = None, http: HttpClient | None = None
     ) -> None:
+        """`clock` times the rates of counters, so it must be monotonic."""
         self._clock, self._tunnel = clock, tunnel
         self._http = http or Poller()
+        self._asking: dict[tuple[str, MetricSource], asyncio.Task[Stat | PodFailure]] = {}
 
     async def aclose(self) -> None:
+        for task in self._asking.values():
+            task.cancel()
+        await asyncio.gather(*self._asking.values(), return_exceptions=True)
         self._http.close()
 
-    async def ask_pod(self, source: MetricSource, address: str, counters: dict[str, tuple[float, float]]) -> Stat:
-        """`counters` remembers each pod's request count and its time, to make a rate of."""
-        headers = {"Host": source.service_host, "Knative-Direct-Lb": "true"} if source.passthrough else {}
-        return self._read(source, await self._get(source, address, headers), address, counters)
+    async def ask_pod(self, source: MetricSource, address: str, counters: Counters, keep: bool = False) -> Stat:
+        """`keep` is for a port that serves only metrics.
+
+        On the callers' port a kept connection would take a worker, perhaps the only one. There each request has
+        a connection of its own, and scrapes that overlap share one request.
+        """
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                if keep:
+                    return await self._ask(source, address, counters, keep)
+                key = address, source
+                if key not in self._asking:
+                    self._asking[key] = asyncio.create_task(self._ask_patiently(source, address, counters))
+                outcome = await asyncio.shield(self._asking[key])
+        except TimeoutError:
+            raise PodFailure(SILENT) from None
+        if isinstance(outcome, PodFailure):
+            raise outcome
+        return outcome
 
     async def ask_service(self, source: MetricSource, address: str) -> Stat:
-        # A new connection each time, or the Service would keep choosing the same pod.
-        return self._read(source, await self._get(source, address, {}, keep=False), address, {})
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                # A new connection each time, or the Service would keep choosing the same pod.
+                return self._read(source, await self._get(source, address, {}, keep=False), address, {})
+        except TimeoutError:
+            raise PodFailure(SILENT) from None
 
-    async def _get(self, source: MetricSource, address: str, headers: dict[str, str], keep: bool = True) -> bytes:
+    async def _ask_patiently(self, source: MetricSource, address: str, counters: Counters) -> Stat | PodFailure:
+        try:
+            for factor in _PATIENCE:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(factor * TIMEOUT_S):
+                        return await self._ask(source, address, counters, keep=False)
+            return PodFailure(SILENT)
+        except PodFailure as failure:
+            return failure
+        finally:
+            del self._asking[address, source]
+
+    async def _ask(self, source: MetricSource, address: str, counters: Counters, keep: bool) -> Stat:
+        headers = {"Host": source.service_host, "Knative-Direct-Lb": "true"} if source.passthrough else {}
+        return self._read(source, await self._get(source, address, headers, keep), address, counters)
+
+    async def _get(self, source: MetricSource, address: str, headers: dict[str, str], keep: bool) -> bytes:
         protobuf = source.format == "knative"
         limit = stats.MAX_STAT_BYTES if protobuf else MAX_TEXT_BYTES
         headers["Accept"] = stats.CONTENT_TYPE if protobuf else "text/plain;version=0.0.4"
+        path = source.path
         try:
-            async with asyncio.timeout(TIMEOUT_S):
+            for _ in range(1 + MAX_REDIRECTS):
                 if self._tunnel:
-                    answer = await _through(self._tunnel, address, source.path, limit)
+                    answer = await _through(self._tunnel, address, path, limit)
                 else:
-                    answer = await self._http.get(address, source.path, headers, max(limit, _ERROR_PAGE_BYTES), keep)
+                    answer = await self._http.get(address, path, headers, max(limit, _ERROR_PAGE_BYTES), keep)
+                if answer.status not in _REDIRECTS or not answer.location:
+                    break
+                path = self._redirected(answer, headers.get("Host", address), path)
+            else:
+                raise PodFailure(f"it answers {answer.status} again after {MAX_REDIRECTS} redirects")
         except TimeoutError:
             raise PodFailure(SILENT) from None
         except (BadInput, Unavailable) as error:
@@ -73,14 +130,30 @@ class ScrapeClient:
             raise PodFailure(f"its answer is longer than {limit} bytes")
         return answer.body
 
-    def _read(self, source: MetricSource, body: bytes, pod: str, counters: dict[str, tuple[float, float]]) -> Stat:
+    def _redirected(self, answer: Answer, host: str, path: str) -> str:
+        """The path to ask the same address for. No redirect leads anywhere else."""
+        with suppress(ValueError):
+            asked = URL(f"http://{host}{path}")
+            target = asked.join(URL(answer.location))
+            if self._tunnel:
+                # The API server rewrites the location. A path of the pod's choice would also be sent there with
+                # our credentials, so only the common case is followed.
+                if target.path.endswith(f"{asked.path}/"):
+                    return asked.with_path(f"{asked.path}/", keep_query=True).raw_path_qs
+            elif (target.scheme, target.host, target.port) == (asked.scheme, asked.host, asked.port):
+                return target.raw_path_qs
+        raise PodFailure(f"it answers {answer.status}, and a redirect is followed only to the same pod and port")
+
+    def _read(self, source: MetricSource, body: bytes, pod: str, counters: Counters) -> Stat:
         try:
             if source.format == "knative":
                 stat = stats.decode_stat(body)
             else:
-                stat = Stat(concurrency=prometheus.total(body, source.concurrency) if source.concurrency else None)
+                stat = Stat()
+                if source.concurrency:
+                    stat.concurrency = prometheus.total(body, source.concurrency, source.path)
                 if source.requests:
-                    count, now = prometheus.total(body, source.requests), self._clock()
+                    count, now = prometheus.total(body, source.requests, source.path), self._clock()
                     before, then = counters.get(pod, (count, now))
                     counters[pod] = count, now
                     # The first reading gives no rate, and neither does one after the counter was reset.
@@ -97,4 +170,5 @@ async def _through(tunnel: Tunnel, address: str, path: str, limit: int) -> Answe
     async with tunnel(address, path) as answer:
         while len(body) <= limit and (chunk := await answer.content.readany()):
             body += chunk
-        return Answer(answer.status, answer.headers.get("Content-Type", ""), bytes(body))
+        headers = answer.headers
+        return Answer(answer.status, headers.get("Content-Type", ""), bytes(body), headers.get("Location", ""))

@@ -1,4 +1,4 @@
-"""What a gateway has seen of one pod. The platform judges from it whether the pod works, and whether it may be ended."""
+"""What a gateway has seen of one pod. It tells the platform whether the pod works, and whether it may be ended."""
 
 from msgspec import Struct
 

@@ -10,7 +10,7 @@ from typing import Literal
 from tidebook.consumers.role import cancel, together
 from tidebook.domain.autoscaler.sampling import Stat, sample_size
 from tidebook.infra.platform import MetricSource, Pod, Workload
-from tidebook.infra.scraping import SILENT, PodFailure, ScrapeClient
+from tidebook.infra.scraping import SILENT, Counters, PodFailure, ScrapeClient
 
 # How long a slow pod is waited for before another is asked, where partial scrapes are in use.
 PATIENCE_S = 0.25
@@ -34,7 +34,7 @@ class WorkloadScraper:
     def __init__(self, client: ScrapeClient, random: Random) -> None:
         self._client, self._random = client, random
         self._addressable = True
-        self._counters: dict[str, tuple[float, float]] = {}
+        self._counters: Counters = {}
 
     async def scrape(
         self, workload: Workload, source: MetricSource, now: float, on_slow: Callable[[Scrape], None] | None = None
@@ -106,7 +106,8 @@ class WorkloadScraper:
 
     async def _ask(self, source: MetricSource, pod: Pod) -> Stat | PodFailure:
         try:
-            return await self._client.ask_pod(source, pod.metrics_address, self._counters)
+            separate_port = pod.metrics_address != pod.address
+            return await self._client.ask_pod(source, pod.metrics_address, self._counters, keep=separate_port)
         except PodFailure as failure:
             return failure
 

@@ -44,7 +44,8 @@ class Scraper:
         self._clock, self._random, self._http = clock, random, http
 
     async def run(self, beat: Beat) -> None:
-        async with aclosing(ScrapeClient(self._clock, self._platform.tunnel, self._http())) as client:
+        time = asyncio.get_running_loop().time
+        async with aclosing(ScrapeClient(time, self._platform.tunnel, self._http())) as client:
             await work_on_share(self._bus, "scraper", partial(self._scrape_share, client, beat))
 
     async def _scrape_share(self, client: ScrapeClient, beat: Beat, share: Share) -> None:
@@ -80,7 +81,8 @@ class ScrapeLoop:
         self._scraper, self._report, self._clock = scraper, report, clock
         self._failing: dict[str, str] = {}
         self._health: ScrapeReport | None = None
-        self._latest_start = 0.0
+        # On the loop's clock: when health was last reported, and when the scrape that it is judged by began.
+        self._health_at = self._latest_start = 0.0
         self._running: list[asyncio.Task[None]] = []
 
     def begin(self, workload: Workload, scrapes: asyncio.TaskGroup) -> None:
@@ -94,7 +96,8 @@ class ScrapeLoop:
             scrape.cancel()
 
     async def once(self, workload: Workload, source: MetricSource) -> None:
-        started = self._clock()
+        time = asyncio.get_running_loop().time
+        started, began = self._clock(), time()
         if not workload.ready:
             # Not silence: that no pod is there to have load is evidence too.
             if workload.settings.needs_evidence:
@@ -109,14 +112,14 @@ class ScrapeLoop:
             self._sample(workload, so_far.answers, started - 0.001, partial=True)
 
         scrape = await self._scraper.scrape(workload, source, started, hand_in_early if use_partial else None)
-        telemetry.SCRAPE_TIME.observe(self._clock() - started)
+        telemetry.SCRAPE_TIME.observe(time() - began)
         if scrape.error:
             telemetry.SCRAPE_ERRORS.labels(scrape.error).inc()
         if not scrape.error or (use_partial and scrape.answers and not handed_in):
             self._sample(workload, scrape.answers, started if use_partial else self._clock(), bool(scrape.error))
-        if started > self._latest_start:
-            self._latest_start = started
-            self._report_health(workload, scrape)
+        if began >= self._latest_start:
+            self._latest_start = began
+            self._report_health(workload, scrape, time())
 
     def _sample(self, workload: Workload, answers: list[Stat], at: float, partial: bool) -> None:
         pods = len(workload.ready)
@@ -139,17 +142,18 @@ class ScrapeLoop:
         if sample.load(workload.settings.metric) is not None:
             self._report(sample)
 
-    def _report_health(self, workload: Workload, scrape: Scrape) -> None:
+    def _report_health(self, workload: Workload, scrape: Scrape, now: float) -> None:
         # A pod stays on the list until it answers or goes, whether or not it was in this sample.
         ready = {pod.name for pod in workload.ready}
         known = {pod: cause for pod, cause in self._failing.items() if pod in ready} | scrape.pods
         self._failing = {pod: printable(cause) for pod, cause in sorted(known.items()) if cause}
-        problems, now, last = dict(list(self._failing.items())[:16]), self._clock(), self._health
+        problems, last = dict(list(self._failing.items())[:16]), self._health
         if last and (last.error, last.problems, last.route) == (scrape.error, problems, scrape.route):
             return
         # The first trouble is told at once.
-        if last is None or not (last.error or last.problems) or now - last.at >= HEALTH_REPORT_S:
+        if last is None or not (last.error or last.problems) or now - self._health_at >= HEALTH_REPORT_S:
+            self._health_at = now
             self._health = ScrapeReport(
-                workload=workload.name, at=now, error=scrape.error, problems=problems, route=scrape.route
+                workload=workload.name, at=self._clock(), error=scrape.error, problems=problems, route=scrape.route
             )
             self._report(self._health)

@@ -15,6 +15,7 @@ from tidebook.domain.commands import Probe
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import COMMANDS, Outgoing
 from tidebook.infra.bus.memory import MemoryBus
+from tidebook.infra.platform import MetricSource
 
 
 @pytest.fixture
@@ -121,3 +122,18 @@ async def test_the_prober_gives_up_and_says_why(run, monkeypatch):
     await eventually(lambda: reports)
 
     assert (reports[0].ok, reports[0].detail) == (False, "the workload has no address to probe")
+
+
+async def test_no_probe_is_sent_to_a_server_that_would_count_it_as_load(run, serve):
+    async def entrance(request):
+        through_gateway.append(platform.workloads[NAME].proxying)
+        return web.Response(text="activator")
+
+    through_gateway, source = [], MetricSource(format="prometheus", concurrency=("load",))
+    platform = MemoryPlatform(entrance=await serve(entrance), metrics=source, proxying=False)
+    send, reports = await run(Prober, platform)
+    await send(Probe(workload=NAME, at=0, version=7))
+    await asyncio.sleep(0.1)
+    platform.change(proxying=True)
+
+    assert ((await eventually(lambda: reports))[0].ok, through_gateway) == (True, [True])

@@ -64,7 +64,7 @@ class Rig:
     async def pod(self, *answers, age=3600, delay=0):
         name = f"pod-{len(self.pods)}"
         address = await self.server(name, answers, delay) if answers else f"127.0.0.1:{free_port()}"
-        self.pods.append(Pod(name, address, address, self.clock() - age))
+        self.pods.append(Pod(name, f"{name}:80", address, self.clock() - age))
 
     async def service(self, *answers, **source):
         self.source = replace(self.source, service=await self.server("service", answers), **source)
@@ -222,6 +222,9 @@ async def test_a_counter_becomes_a_rate_but_not_on_its_first_reading_or_after_a_
         ("load +Inf\n", "negative or not a number"),
         ("load many\n", "malformed Prometheus text"),
         ("<html>It works</html>", "no series load"),
+        ("# TYPE loads gauge\n# HELP load is not declared\n", "no series load"),
+        ("# TYPE load histogram\n", "no series load"),
+        ("# TYPE load counter\nload_total 7\n", "no series load"),
         pytest.param("load 1\n" + "#" * 5_000_000, "longer than 4194304 bytes", id="oversized"),
     ],
 )
@@ -231,6 +234,47 @@ async def test_bad_prometheus_text_is_that_pods_failure_and_never_load(rig, body
 
     assert await rig.scrape("standard") == []
     assert cause in rig.health.problems["pod-0"]
+
+
+@pytest.mark.parametrize(
+    ("series", "body", "loads"),
+    [
+        ("calls_total", "# HELP calls_total Calls\n# TYPE calls_total counter\n", [0]),
+        ("calls_total", "# TYPE calls counter\r\n# EOF\r\n", [0]),
+        ("seconds_count", "# TYPE seconds histogram\n", [0]),
+        ('load{model="a"}', "# TYPE load gauge\n", [0]),
+        ('load{model="a"}', 'load{model="b"} 4\n', [0]),
+        ('load{modle="a"}', '# TYPE load gauge\nload{model="a"} 4\n', []),
+        ("load", 'load{handler="/metrics/"} 1\nload{handler="/cart"} 4\n', [4]),
+    ],
+)
+async def test_an_unused_series_and_the_scrapes_own_are_no_load_but_an_unknown_label_fails(rig, series, body, loads):
+    rig.source = MetricSource(format="prometheus", concurrency=(series,))
+    await rig.pod(text(body))
+
+    assert [sample.concurrency for sample in await rig.scrape()] == loads
+
+
+def redirect(location):
+    """`{}` stands for the pod's own address."""
+    return lambda rig: lambda: web.Response(status=307, headers={"Location": location.format(rig.asked[-1][1].host)})
+
+
+@pytest.mark.parametrize("location", ["/metrics/", "metrics/", "http://{}/metrics/"])
+async def test_a_redirect_on_the_same_pod_is_followed(rig, location):
+    await rig.pod(redirect(location)(rig), stat(3))
+
+    assert [sample.concurrency for sample in await rig.scrape()] == [3]
+    assert [request.path for _, request in rig.asked] == ["/metrics", "/metrics/"]
+
+
+@pytest.mark.parametrize("location", ["http://OTHER/metrics", "//OTHER/", "http://{}@OTHER/", "https://{}/", "//["])
+async def test_a_redirect_to_anywhere_else_is_not(rig, location):
+    other = await rig.server("other", [stat(1)])
+    await rig.pod(redirect(location.replace("OTHER", other))(rig), stat(3))
+
+    assert (await rig.scrape(), rig.names) == ([], ["pod-0"])
+    assert "only to the same pod" in rig.health.problems["pod-0"]
 
 
 @pytest.fixture
