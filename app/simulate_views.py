@@ -35,7 +35,7 @@ def _settings(given: Mapping[str, str]) -> str:
 
 
 def _range(since: float, until: float) -> str:
-    return f"{units.moment(since)[:19]}Z to {units.moment(until)[:19]}Z ({units.span(until - since)})"
+    return f"{units.moment(since)} to {units.moment(until)} ({units.span(until - since)})"
 
 
 def _change(value: float, base: float) -> str:

@@ -1,5 +1,6 @@
 """Moments, as people type them."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, time
@@ -22,14 +23,29 @@ def parse_duration(option: str, text: str) -> float:
 
 def parse_range(since: str | None, until: str | None, now: float) -> tuple[float, float]:
     start, end = parse_time("--from", since, now) if since else 0, parse_time("--to", until, now) if until else _LATEST
+    if until and start > end and (of_day := re.fullmatch(_OF_DAY, _plain(until))) and not of_day["day"]:
+        # At 15:00, "14:00 to 23:00" ends later today, and not yesterday.
+        end = parse_time("--to", f"today {until}", now)
     if start > end:
         raise BadInput(f"--from is {moment(start)}, which is later than --to, {moment(end)}.")
     return start, end
 
 
 def parse_time(option: str, text: str, now: float) -> float:
-    """A time without a zone is UTC, as every time that Tidebook prints is."""
-    plain = text.strip().lower()
+    """A time without a zone is UTC, as every time that Tidebook prints is.
+
+    It is cut to the millisecond, as the log's times and printed ones are, so an answer's own time gives it again.
+    """
+    return math.floor(round(_parse_time(option, text, now) * 1000, 3)) / 1000
+
+
+def _plain(text: str) -> str:
+    """A time that is copied out of a sentence or a heading may bring its punctuation or its "UTC" along."""
+    return text.strip().rstrip(".,:;").lower().removesuffix(" utc")
+
+
+def _parse_time(option: str, text: str, now: float) -> float:
+    plain = _plain(text)
     if plain == "now":
         return now
     if re.fullmatch(rf"(?:{_AMOUNT})+ago", plain):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tidebook.audit.awake import Awake
     from tidebook.audit.compare import Comparison
     from tidebook.audit.compare import Report as Compared
-    from tidebook.audit.explain import Explanation
+    from tidebook.audit.explanation import Explanation
     from tidebook.audit.pools.explain import PoolExplanation
     from tidebook.audit.replay import Report
 
@@ -77,13 +77,13 @@ def status(
 
 def _pool_rows(pool: "PoolExplanation") -> Iterable[tuple[str, ...]]:
     for pod in pool.pods:
-        yield pod.pod, f"{pod.phase} ({pod.stage})", units.moment(pod.since)[:19] + "Z", ", ".join(pod.functions)
+        yield pod.pod, f"{pod.phase} ({pod.stage})", units.moment(pod.since), ", ".join(pod.functions)
     loaded = {name for pod in pool.pods for name in pod.functions}
     yield from (("-", "no pod", "", name) for name in pool.functions if name not in loaded)
 
 
 def _status_row(status: Status, concerns: Sequence["Concern"]) -> tuple[str, ...]:
-    since = units.moment(status.phase_since or status.updated_at)[:19] + "Z"
+    since = units.moment(status.phase_since or status.updated_at)
     ready, notes = f"{status.ready}/{status.desired}", ". ".join(each.text for each in concerns)
     return status.workload, status.phase, since, ready, status.mode, status.policy, notes
 
@@ -99,12 +99,12 @@ def history(entries: Sequence[Entry]) -> None:
 def explanation(found: "Explanation") -> None:
     say(f"{found.workload} at {units.moment(found.at)}", "bold")
     say(f"{found.phase}: {found.summary}")
-    section("Take note", found.notes)
     section("Why this count", found.why_this_count)
+    section("Take note", found.notes)
     section("Why no change", found.why_no_change)
 
     def when(at: float) -> str:
-        return f"{units.clock_time(at)} UTC (in {units.span(at - found.at)})"
+        return f"{units.moment(at)} (in {units.span(at - found.at)})"
 
     blockers = [
         blocker.text + (f" Until {when(blocker.until)}." if blocker.until else "") for blocker in found.keeps_from_zero
@@ -120,7 +120,8 @@ def explanation(found: "Explanation") -> None:
 def awake(found: "Awake") -> None:
     say(f"{found.workload} from {units.moment(found.start)} to {units.moment(found.end)}", "bold")
     at_zero = f"was at zero for {units.span(found.seconds_at_zero)} of" if found.seconds_at_zero else "had pods for all"
-    say(f"It {at_zero} {units.span(found.seconds)}.")
+    on_record = " on record" if found.seconds_missing else ""
+    say(f"It {at_zero} {units.span(found.seconds)}{on_record}." if found.seconds else "Nothing is known of its pods.")
     section("Take note", found.notes)
     # Every start and stop has a few that last a moment.
     for cause in (each for each in found.causes if each.seconds >= min(60, found.causes[0].seconds / 20)):
@@ -172,7 +173,9 @@ def comparison(report: "Compared") -> None:
         for found in each.differences:
             when = f"from {units.moment(found.start)} for {units.span(found.end - found.start)}"
             section(f"{each.workload}, {when}: at the widest, live {found.live} and shadow {found.shadow}", found.why)
-    section("Not compared", [text for each in report.workloads for text in (each.mostly_blind, each.dropped) if text])
+    # One outage leaves the same words for many workloads.
+    texts = (text for each in report.workloads for text in (each.mostly_blind, each.dropped, *each.missing) if text)
+    section("Not compared", list(dict.fromkeys(texts)))
     section("What a shadow cannot see", [report.cannot_see])
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tidebook.audit import units, words
 from tidebook.audit.explain import SHADOW_BLIND_SPOT, explain_state
+from tidebook.audit.missing import gaps_in, known_parts, left_out, missing_seconds
 from tidebook.audit.rewind import Dropped, checkpoint_before, dropped_samples, inputs_after
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.state import Autoscaler
@@ -44,6 +45,9 @@ class Comparison(Struct):
     dropped: str | None = None
     # Says so, with the cause, if it was blind for most of the time.
     mostly_blind: str | None = None
+    # The log has no record of this much of the range, which is no part of `seconds`; and the words for that.
+    seconds_missing: float = 0.0
+    missing: list[str] = []
 
 
 class Report(Struct):
@@ -79,10 +83,15 @@ def _compare(reader: Reader, status: Status, since: float, until: float, pods: i
     if dropped := dropped_samples(kept, until):
         raise Dropped(f"{dropped} Nothing can be compared without them.")
     result.dropped = dropped_samples(kept, since)
-    for moment, following in pairwise(_moments(reader, status, kept.samples_from)):
-        start, end = max(moment.at, since), min(following.at, until)
-        if end <= start:
-            continue
+    begins = kept.samples_from or next(reader.entries(status.workload)).at
+    gaps = gaps_in(reader, status.workload, max(since, begins), until)
+    result.seconds_missing, result.missing = missing_seconds(gaps), left_out(gaps)
+    parts = (
+        (moment, *part)
+        for moment, following in pairwise(_moments(reader, status, kept.samples_from))
+        for part in known_parts(gaps, max(moment.at, since), min(following.at, until))
+    )
+    for moment, start, end in parts:
         if moment.live is None:
             current = None
             continue
@@ -98,7 +107,7 @@ def _compare(reader: Reader, status: Status, since: float, until: float, pods: i
         if apart <= pods:
             current = None
             continue
-        if current is None:
+        if current is None or current.end < start:
             result.differences.append(current := Difference(start, end, start, moment.live, moment.live, "", []))
         current.end = end
         if apart >= abs(current.live - current.shadow):
@@ -108,6 +117,8 @@ def _compare(reader: Reader, status: Status, since: float, until: float, pods: i
     if result.seconds_blind > result.seconds / 2:
         share = f"{units.span(result.seconds_blind)} of {units.span(result.seconds)}"
         result.mostly_blind = f"The shadow did not know the load of {status.workload} for {share}. {blind}."
+    elif gaps and not result.seconds:
+        result.mostly_blind = f"The log has no record of {status.workload} in that time, so nothing was compared."
     return result
 
 

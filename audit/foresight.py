@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median_high
 
-from tidebook.audit.units import clock_time, number, pods, span
+from tidebook.audit.units import moment, number, pods, span
 from tidebook.domain.autoscaler.adaptive import Adaptive, lead_time
 from tidebook.domain.autoscaler.history import ENOUGH, History
 from tidebook.domain.autoscaler.kpa import Kpa
@@ -41,7 +41,7 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
     crowd = round(history.crowd, 1)
     together = f"and {crowd:g} requests tend to come while a pod starts, " * (crowd > 1)
     yield (
-        f"The last load was at {clock_time(quiet_since)}. A cold start is worth {number(cost)} idle pod-seconds, "
+        f"The last load was at {moment(quiet_since)}. A cold start is worth {number(cost)} idle pod-seconds, "
         f"{together}so a pod is wanted while a request has more than 1 chance in {cost * history.crowd:.0f} "
         "of coming each second."
     )
@@ -52,17 +52,17 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
 
     for start, end in policy.stretches:
         if start <= now < end:
-            since = "" if start == quiet_since else f"ahead of a request, from {clock_time(start)} "
+            since = "" if start == quiet_since else f"ahead of a request, from {moment(start)} "
             chance = f"the chance of a request by then is {likely(now, end)}"
-            yield f"A pod is wanted {since}until {clock_time(end)}: {chance}."
+            yield f"A pod is wanted {since}until {moment(end)}: {chance}."
             return
     later = [stretch for stretch in policy.stretches if stretch[0] > now]
     passed = [stretch for stretch in policy.stretches if stretch[1] <= now]
     if passed and passed[-1][0] > quiet_since:
-        yield f"It expected a request from {clock_time(passed[-1][0])} to {clock_time(passed[-1][1])}, and none came."
+        yield f"It expected a request from {moment(passed[-1][0])} to {moment(passed[-1][1])}, and none came."
     elif state.lets_go and passed and (early := quiet_since + state.settings.stable_window - passed[-1][1]) > 0:
         yield f"By that rule it stopped wanting its last pod {span(early)} before the stable window would have."
-    since = f" since {clock_time(passed[-1][1])}" if passed else ""
+    since = f" since {moment(passed[-1][1])}" if passed else ""
     if not later:
         yield f"No pod has been wanted{since}, and at no time ahead is a request likely enough."
         return
@@ -70,7 +70,7 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
     before = _percent(odds(chances, now - quiet_since, start - quiet_since).chance)
     yield f"No pod has been wanted{since}: the chance of a request in the next {span(start - now)} is {before}."
     yield (
-        f"A pod is wanted from {clock_time(start)} to {clock_time(end)}, which gives it {lead} s to start. "
+        f"A pod is wanted from {moment(start)} to {moment(end)}, which gives it {lead} s to start. "
         f"The chance of a request in that time is {likely(start, end)}."
     )
 

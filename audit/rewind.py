@@ -1,10 +1,15 @@
-"""A workload's state at any moment, worked out again from the checkpoint before it."""
+"""A workload's state at any moment: worked out again from the checkpoint before it, or else from its events."""
 
 from collections.abc import Iterator
 
 from tidebook.audit.units import moment
+from tidebook.domain.autoscaler import events as e
+from tidebook.domain.autoscaler.policy import Advice
+from tidebook.domain.autoscaler.state import Autoscaler
+from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput
-from tidebook.domain.events import Checkpointed
+from tidebook.domain.events import Checkpointed, Faulted, Removed
+from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import Input, Stream, digest
 from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
@@ -41,6 +46,58 @@ def rewind(reader: Reader, status: Status, at: float) -> Stream:
     if stream.version != max((entry.version for entry in reader.latest_entries(name, 1, until=at)), default=0):
         raise _misleading(name, at)
     return stream
+
+
+def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
+    """The state as far as the events tell it. Its advice is the last that they recorded, and its windows are empty."""
+    kept = reader.kept(name)
+    if dropped := dropped_events(kept, at):
+        raise Dropped(f"{dropped} Nothing is left of {moment(at)}.")
+    ended = reader.latest_entries(name, 1, until=at, kind=("Removed", "Faulted"))
+    since, after = (ended[0].at, ended[0].version) if ended else (0.0, 0)
+    # The last event of each type is enough, but a pin can stand behind later schedules.
+    depths = {kind.__name__: 2 * MAX_SCHEDULES if kind is e.Overridden else 1 for kind in e.ALL}
+    latest = (entry for kind, depth in depths.items() for entry in reader.latest_entries(name, depth, since, at, kind))
+    events = [(entry, entry.event()) for entry in sorted(latest) if entry.version > after]
+    config = next((event for _, event in events if isinstance(event, e.Configured)), None)
+    if config is None:
+        return None
+    state = Autoscaler.start(config, events[0][0].at)
+    # The event that says so does not outlive a cut, and has nearly always come before one.
+    state.initialized = bool(kept.events_from)
+    for entry, event in events:
+        if not isinstance(event, e.Configured):
+            after_event(state, entry)
+    # Only some of the commands were taken in, so their count means nothing.
+    state.resends = 0
+    return state
+
+
+def after_event(state: Autoscaler | None, entry: Entry) -> Autoscaler | None:
+    """Takes a state that has no samples one event further."""
+    event = entry.event()
+    if isinstance(event, e.Configured) and (state is None or state.config.executor != event.executor):
+        return Autoscaler.start(event, entry.at)
+    if state is None or isinstance(event, Removed | Faulted):
+        return None
+    advice = _as_advice(event, entry.at) if isinstance(event, e.LoadAssessed) else state.advice
+    state.evolve(event, entry.version, entry.at)
+    state.advice = advice
+    return state
+
+
+def _as_advice(event: e.LoadAssessed, at: float) -> Advice:
+    return Advice(
+        at=at,
+        desired=event.desired,
+        reason=event.reason,
+        observed_stable=event.observed_stable,
+        observed_panic=event.observed_panic,
+        ready=event.ready,
+        panic=event.panic,
+        excess_burst=event.excess_burst,
+        at_once=event.reason == "none_expected",
+    )
 
 
 def checkpoint_before(reader: Reader, status: Status, at: float) -> Stream:

@@ -13,11 +13,12 @@ def number(value: float) -> str:
 
 
 def moment(at: float) -> str:
+    """The one form of a printed time. It has the date and the log's precision, so it can be pasted back."""
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def clock_time(at: float) -> str:
-    return f"{datetime.fromtimestamp(at, UTC):%H:%M:%S}"
+    return moment(at)
 
 
 def span(seconds: float) -> str:

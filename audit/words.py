@@ -79,7 +79,8 @@ def describe(event: Event) -> str:
             verb = "Would scale" if event.shadow else "Scale"
             return f"{verb} {event.previous} → {event.replicas}, because of {reason(event.reason)}"
         case e.RouteDecided():
-            return f"Mode {event.mode}, with {event.activators} activators ({reason(event.reason)})"
+            way = "through the gateway" if event.mode == "Proxy" else "straight to the pods where they can"
+            return f"Requests are to go {way} (mode {event.mode}, {event.activators} gateways; {reason(event.reason)})"
         case e.CommandIssued():
             return f"Ordered {'at least ' * event.at_least}{pods(event.replicas)}, because of {reason(event.reason)}"
         case CommandFinished():

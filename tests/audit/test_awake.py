@@ -1,5 +1,6 @@
 """What kept a workload from zero, over histories whose answer is known."""
 
+from tests.support.logs import cut
 from tests.support.world import NAME, START
 from tidebook.audit.awake import awake
 from tidebook.domain.observations import Removal
@@ -69,3 +70,17 @@ def test_an_outage_is_a_cause_and_time_after_a_removal_is_left_out(world):
 
     assert (found.seconds, causes(found)) == (500, {"behind": 500})
     assert found.notes == ["It was not being scaled for 50 s of this time, which is left out."]
+
+
+def test_past_the_samples_the_events_give_the_same_time_at_zero(world):
+    w = world()
+    for load in 5, 0, 5, 5:
+        w.run(400, load)
+    whole = asked(w)
+
+    cut(w, samples=1590)
+    found = asked(w)
+
+    assert (found.seconds, found.seconds_at_zero) == (1600, whole.seconds_at_zero) and whole.seconds_at_zero > 300
+    assert {"stable_load", "load_in_window"} <= causes(found).keys()
+    assert "dropped the samples" in found.notes[0]

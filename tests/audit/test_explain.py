@@ -2,8 +2,11 @@
 
 import pytest
 
+from tests.support.logs import cut
 from tests.support.world import START
 from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import OverridesReport
+from tidebook.domain.overrides import Override
 
 
 @pytest.fixture
@@ -20,19 +23,101 @@ def test_why_this_count(steady):
     assert (found.phase, found.desired, found.reason) == ("Active", 5, "stable_load")
     assert (found.observed_stable, found.observed_panic) == (33, 33)
     assert found.why_this_count == [
-        "The target is 7 requests at once for each pod: 70 % of 10.",
-        "The 60 s stable window gives 33 / 7 = 4.714, rounded up to 5 pods.",
-        "The 6 s panic window gives 33 / 7 = 4.714, rounded up to 5 pods. "
-        "It is not in panic; that begins at 10 pods (2 × 5 ready).",
-        "Spare burst capacity is 5 ready × 10 − 5 − 33 = 12, and the mode is Serve.",
+        "Over the last 60 s (the stable window) the load averaged 33 requests at once. "
+        "At 7 for each pod, that needs 5 pods (33 / 7 = 4.714, rounded up).",
+        "Each pod is given 7 (the target), which is 70 % of the 10 that it may have, to leave it some room.",
     ]
 
 
 def test_why_no_change(steady):
     assert steady.explain().why_no_change == [
-        "It goes up when the stable load passes 35 (5 × 7), or the panic load passes 63.",
-        "It goes down when the stable load is 28 (4 × 7) or less.",
+        "It goes up when the load averages more than 35 requests at once over 60 s, or more than 63 over 6 s.",
+        "It goes down when the load averages 28 requests at once or less over 60 s.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "then", "code", "first"),
+    [
+        ({}, "pin", "pinned", "ann has pinned it at 2 pods until 2027-01-15T08:11:10.000Z, whatever the load."),
+        ({"min-scale": "9"}, None, "min_scale", "The setting min-scale keeps at least 9 pods."),
+        ({"max-scale": "2"}, None, "max_scale", "The setting max-scale allows at most 2 pods."),
+        ({}, "silence", "no_data", "Its load is not known, as no recent sample has come. It keeps 4 pods"),
+        ({"policy": "knative"}, "burst", "panic_load", "Over the last 6 s (the panic window) the load averaged 200"),
+        ({"scale-down-delay": "5m"}, "lull", "scale_down_delay", "The setting scale-down-delay keeps the highest"),
+    ],
+)
+def test_the_deciding_cause_comes_first(world, settings, then, code, first):
+    w = world(settings)
+    w.run(70, 33)
+    match then:
+        case "pin":
+            w.tell(OverridesReport, overrides=(Override("pin", "ann", "a sale", w.now, w.now + 600, 2),))
+        case "silence":
+            w.wait(20)
+        case "burst":
+            w.run(8, 200)
+        case "lull":
+            w.run(130, 1)
+
+    found = w.explain()
+
+    assert found.reason == code and found.why_this_count[0].startswith(first)
+
+
+def test_the_way_of_the_requests_is_told_in_words_and_only_where_there_is_a_choice(world):
+    w = world(executor="cluster")
+    w.run(130, 15)
+
+    assert w.explain().why_this_count[-1] == (
+        "Requests are to go through the gateway, which can hold a burst (mode Proxy). The ready pods have room for "
+        "5 more, and skipping the gateway takes room for 211 (target-burst-capacity)."
+    )
+
+
+def test_pods_that_nothing_reports_are_not_told_as_none_ready(world):
+    w = world(executor="external")
+    w.run(70, 33)
+
+    found = w.explain()
+
+    assert (found.desired, found.ready) == (4, None)
+    assert found.summary == "4 pods ordered, because of the load of the last 60 s."
+
+
+def test_past_the_samples_the_events_give_the_same_counts_and_say_what_is_gone(world):
+    w = world({"min-scale": "1", "max-scale": "6"})
+    for load in 33, 90, 15:
+        w.run(200, load)
+    w.tell(OverridesReport, overrides=(Override("pin", "ann", "a sale", w.now, w.now + 100, 5),))
+    w.run(700, 0)
+    moments = [150, 350, 590, 650, 900]
+
+    def outline(found):
+        return found.desired, found.ready, found.phase, found.mode, found.panic, found.reason, found.last_change
+
+    whole = [w.explain(at) for at in moments]
+    cut(w, samples=1290)
+    left = [w.explain(at) for at in moments]
+
+    assert [found.reason for found in left] == ["stable_load", "max_scale", "stable_load", "pinned", "min_scale"]
+    assert list(map(outline, left)) == list(map(outline, whole))
+    for found in left:
+        assert (found.basis, found.observed_stable, found.zero_at) == ("events", None, None)
+        assert "retention has dropped the samples" in found.notes[0]
+    assert left[3].why_this_count[0] == whole[3].why_this_count[0]
+
+
+def test_what_stood_when_the_events_were_cut_is_still_told_and_earlier_moments_are_refused(world):
+    w = world({"min-scale": "2"})
+    w.run(1900, 33)
+
+    cut(w, samples=1890, events=700)
+
+    found = w.explain(1000)
+    assert (found.basis, found.desired, found.ready, found.reason) == ("events", 4, 4, "stable_load")
+    with pytest.raises(BadInput, match="dropped the events"):
+        w.explain(100)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +168,7 @@ def test_panic_and_the_maximum_are_named(world):
     found = w.explain()
 
     assert (found.desired, found.reason, found.panic) == (6, "max_scale", True)
-    assert "Panic never scales down, so it keeps its peak of 9 pods." in found.why_this_count
+    assert "A recent burst needed 9 pods, and none is removed until the burst is well over." in found.why_this_count
     assert found.why_no_change[0] == "It cannot go up: max-scale is 6."
 
 
