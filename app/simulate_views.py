@@ -77,7 +77,7 @@ def simulation(report: "fleet.Report") -> None:
 
 def whatif(found: "WhatIf") -> None:
     say(f"{found.workload} with {_settings(found.changes)}", "bold")
-    say(f"{_range(found.since, found.until)}, {found.requests:,} request{'s' * (found.requests != 1)}")
+    say(f"{_range(found.since, found.until)}, about {found.requests:,} request{'s' * (found.requests != 1)}")
     say()
     labels = {
         "pod_seconds": "Pod-seconds",
@@ -91,9 +91,11 @@ def whatif(found: "WhatIf") -> None:
     rows = []
     for name, label in labels.items():
         recorded, model, candidate = (getattr(side, name) for side in (found.recorded, found.model, found.candidate))
-        rows.append((label, f"{recorded:,.0f}", f"{model:,.0f}", f"{candidate:,.0f}", _change(candidate, model)))
+        known = "unknown" if recorded is None else f"{recorded:,.0f}" + " (estimate)" * (name in found.estimated)
+        rows.append((label, known, f"{model:,.0f}", f"{candidate:,.0f}", _change(candidate, model)))
     table(("", "RECORDED", "MODEL", "WHAT IF", "AGAINST MODEL"), rows)
     say()
+    say("RECORDED is what was counted at the time, unless it says otherwise. The other columns are estimates.")
     say(f"MODEL is the simulation with the recorded settings. Its pod-seconds are off by {found.model_error:+.1%}.")
     _doubts(found.trust, found.warnings)
     section("Assumptions", found.assumptions)
@@ -110,6 +112,10 @@ def tuning(found: "Tuning") -> None:
     say(f"Chosen on   {_range(found.since, found.split)}")
     say(f"Reported on {_range(found.split, found.until)}")
     say()
+    if found.trust == "worthless":
+        say(found.summary, "bold")
+        _doubts(found.trust, found.warnings)
+        return
     # Of those that came to the same, the first has the fewest changes.
     distinct = {(trial.earlier.costs, trial.later.costs): trial for trial in found.trials[::-1] if trial.on_frontier}
     shown = [*distinct.values(), found.present, found.chosen]
@@ -119,7 +125,7 @@ def tuning(found: "Tuning") -> None:
     say()
     say(found.summary, "bold")
     if found.recommended:
-        say("For tidebook.yaml, or the spec of a PodAutoscaler:")
+        say(found.paste_into or "")
         say()
         say("settings:")
         for key, value in found.recommended.items():

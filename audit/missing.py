@@ -27,6 +27,11 @@ def missing_seconds(gaps: Sequence[Gap]) -> float:
     return round(sum(gap.ended_at - gap.started_at for gap in gaps), 3)
 
 
+def is_missing(gaps: Sequence[Gap], at: float) -> bool:
+    index = bisect_right(gaps, at, key=lambda gap: gap.ended_at)
+    return index < len(gaps) and gaps[index].started_at < at
+
+
 def known_parts(gaps: Sequence[Gap], since: float, until: float) -> Iterator[tuple[float, float]]:
     """What is left of a range without the gaps."""
     for gap in islice(gaps, bisect_right(gaps, since, key=lambda gap: gap.ended_at), None):

@@ -28,7 +28,7 @@ class Load(Struct):
     step: float
     mean: list[float | None]
     peak: list[float | None]
-    # The most requests that waited for a pod.
+    # The most requests that waited for a pod. It is null where no source told of its queue.
     queued: list[float | None]
 
 
@@ -52,7 +52,9 @@ def recorded_load(
         since = max(earliest, read_from - length)
         for at, sample in _samples(reader, status, since, read_from):
             if (load := sample.load(settings.metric)) is not None:
-                sources[sample.source].extend((at // 1, load, sample.queued or 0.0))
+                sources[sample.source].extend(
+                    (at // 1, max(load, 0.0), sample.queued or 0.0, sample.queued is not None)
+                )
                 if not (sample.partial or (of_pods and sample.gateway)):
                     measured.append(at)
             if time.monotonic() > deadline:
@@ -64,7 +66,7 @@ def recorded_load(
     step = max(1, math.ceil((end - start) / points))
     first = start // step * step
     size = int((end - first) // step) + 1
-    rows = np.concatenate([np.empty((0, 3)), *(_each_second(each, settings.stale_after) for each in sources.values())])
+    rows = np.concatenate([np.empty((0, 4)), *(_each_second(each, settings.stale_after) for each in sources.values())])
     rows = rows[(rows[:, 0] >= read_from // 1) & (rows[:, 0] <= end)]
     seconds, which = np.unique(rows[:, 0], return_inverse=True)
     totals, waiting = np.bincount(which, rows[:, 1]), np.bincount(which, rows[:, 2])
@@ -73,9 +75,10 @@ def recorded_load(
     np.maximum.at(peak, point, totals)
     np.maximum.at(queued, point, waiting)
     mean = np.bincount(point, totals, size) / np.maximum(counts, 1)
+    with_queue = np.bincount(point, np.bincount(which, rows[:, 3]), size)
     series = (
-        [rounded(value) if count else None for value, count in zip(each.tolist(), counts, strict=True)]
-        for each in (mean, peak, queued)
+        [rounded(value) if count else None for value, count in zip(each.tolist(), known, strict=True)]
+        for each, known in ((mean, counts), (peak, counts), (queued, with_queue))
     )
     return Recorded(Load(first, step, *series), read_from, np.sort(measured))
 
@@ -88,7 +91,7 @@ def _samples(reader: Reader, status: Status, since: float, until: float) -> Iter
 
 def _each_second(reported: "array[float]", stale_after: float) -> Any:
     """One source's highest value in each second. It stands for a missed second or two, as it does in deciding."""
-    rows = np.array(reported).reshape(-1, 3)
+    rows = np.array(reported).reshape(-1, 4)
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     seconds, firsts = np.unique(rows[:, 0], return_index=True)
     lasts = np.diff(seconds, append=seconds[-1] + 1).astype(int)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidebook.audit import units
+from tidebook.audit.missing import missing_seconds
 from tidebook.audit.simulation.changes import with_changes
 from tidebook.audit.simulation.fleet import Progress, in_parallel
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
@@ -18,7 +19,9 @@ from tidebook.audit.simulation.recording import read
 from tidebook.audit.whatif import Trust, check_model, trust
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import Lag
 from tidebook.infra.store.reader import Reader
+from tidebook.infra.store.rows import Gap
 from tidebook.infra.traces.trace import Requests, Trace
 
 DEFAULT_SPAN_S = 7 * 86400
@@ -29,6 +32,11 @@ EARLIER_SHARE = 2 / 3
 BETTER_BY, WORSE_BY = 0.05, 0.02
 # With less than this in either part, a difference says little.
 _SHORTEST_S, _FEWEST_REQUESTS = 600, 20
+_IN_FILE = "Put these in tidebook.yaml, in the settings of {} under workloads, and start Tidebook again."
+_ON_CLUSTER = (
+    "Put these in spec.settings of its PodAutoscaler. For a Knative Service they are annotations of the revision "
+    "template, with the prefix autoscaling.knative.dev/ for Knative's own settings and tidebook.dev/ for the others."
+)
 
 
 class Figures(Struct):
@@ -67,6 +75,10 @@ class Tuning(Struct):
     # Its changes, if it won on the later part too and the estimate is worth something.
     recommended: dict[str, str] | None
     summary: str
+    # Where the recommended settings go, as a sentence.
+    paste_into: str | None = None
+    # The log has no record of this much of the range, and no figure counts it.
+    seconds_missing: float = 0.0
     trust: Trust = "good"
     warnings: list[str] = []
     assumptions: list[str] = []
@@ -78,6 +90,16 @@ class _Subject(NamedTuple):
     start: float
     pod_start_s: float
     ready: int = 0
+    # Where the gaps in its log begin and end.
+    gaps: Sequence[Lag] = ()
+
+
+class _Parts(NamedTuple):
+    since: float
+    split: float
+    until: float
+    # How much of the later part is on record.
+    later_s: float
 
 
 def tune(
@@ -90,8 +112,11 @@ def tune(
     progress: Progress = lambda _: None,
 ) -> Tuning:
     past = read(reader, workload, since, until, pod_start_s, DEFAULT_SPAN_S, ["adaptive"])
-    subject = _Subject(past.workload, past.demand.requests, past.start, past.pod_start_s, past.counts[0].ready)
-    found = _search(past.workload, [subject], past.latest_settings, past.since, past.until, jobs, progress)
+    gaps = [change for change in past.changes if isinstance(change, Lag)]
+    subject = _Subject(past.workload, past.demand.requests, past.start, past.pod_start_s, past.counts[0].ready, gaps)
+    parts = _parts(past.since, past.until, past.missing)
+    found = _search(past.workload, [subject], past.latest_settings, parts, jobs, progress)
+    found.seconds_missing = missing_seconds(past.missing)
     _, error, doubts = check_model(past)
     found.warnings += [*past.notices, *(doubt.text for doubt in doubts)]
     found.assumptions = [
@@ -99,10 +124,13 @@ def tune(
         "Every figure is simulated, those of the present settings too, without pins, pauses or schedules.",
         f"With the recorded settings the model's pod-seconds are off by {error:+.1%}.",
     ]
-    if doubts:
+    if doubts and found.trust != "worthless":
         found.trust = trust(doubts)
-    if found.trust == "worthless":
-        found.recommended, found.summary = None, "This history cannot tell which settings are better."
+        if found.trust == "worthless":
+            found.recommended, found.summary = None, "This history cannot tell which settings are better."
+    if found.recommended:
+        on_cluster = past.executor in ("cluster", "shadow")
+        found.paste_into = _ON_CLUSTER if on_cluster else _IN_FILE.format(past.workload.removeprefix("default/"))
     return found
 
 
@@ -120,23 +148,29 @@ def tune_trace(
     loads = Random(seed).sample(trace.loads, min(workloads, len(trace.loads)))
     subjects = [_Subject(load.name, load.requests(seed), trace.start, pod_start_s) for load in loads]
     # All stop at one moment: if each ran until its pods went, those that never let them go would look cheap.
-    found = _search(name, subjects, settings, trace.start, trace.end + settings.stable_window, jobs, progress)
+    found = _search(name, subjects, settings, _parts(trace.start, trace.end + settings.stable_window), jobs, progress)
+    if found.recommended:
+        found.paste_into = "Put these under each workload in tidebook.yaml, or in the spec of its PodAutoscaler."
     found.assumptions = [*trace.assumptions, f"A pod starts in {pod_start_s:g} s."]
     if len(loads) < len(trace.loads):
         found.assumptions.append(f"The figures are of {len(loads)} of its {len(trace.loads):,} workloads, by the seed.")
     return found
 
 
+def _parts(since: float, until: float, gaps: Sequence[Gap] = ()) -> _Parts:
+    """Splits the time that is on record, so that a gap cannot swallow one of the parts."""
+    known_s = until - since - missing_seconds(gaps)
+    split = since + EARLIER_SHARE * known_s
+    for gap in gaps:
+        if gap.started_at < split:
+            split += gap.ended_at - gap.started_at
+    return _Parts(since, round(split, 3), until, (1 - EARLIER_SHARE) * known_s)
+
+
 def _search(
-    name: str,
-    subjects: Sequence[_Subject],
-    settings: Settings,
-    since: float,
-    until: float,
-    jobs: int | None,
-    progress: Progress,
+    name: str, subjects: Sequence[_Subject], settings: Settings, parts: _Parts, jobs: int | None, progress: Progress
 ) -> Tuning:
-    split = since + EARLIER_SHARE * (until - since)
+    since, split, until, later_s = parts
     candidates, trials = _distinct(settings), []
     work = partial(_try, subjects, since, split, until)
     results = in_parallel(work, [each for _, each in candidates], jobs)
@@ -159,11 +193,17 @@ def _search(
     trials.sort(key=lambda trial: (trial.earlier.costs, len(trial.changes)))
     found = Tuning(name, since, split, until, present, trials, chosen, recommended, summary)
     fewest = min(present.earlier.requests, present.later.requests)
-    if until - split < _SHORTEST_S or fewest < _FEWEST_REQUESTS:
+    if not fewest:
+        # Without requests, whatever lets its pods go first would win.
+        empty = "later part, which checks" if present.earlier.requests else "earlier part, which makes"
+        found.chosen, found.recommended, found.trust = None, None, "worthless"
+        found.summary = f"It cannot tell which settings are better: there are no requests in the {empty} the choice."
+        found.warnings.append("Give it a stretch with requests both in its first two thirds and in its last.")
+    elif later_s < _SHORTEST_S or fewest < _FEWEST_REQUESTS:
         found.trust = "rough"
         found.warnings.append(
             f"This is little to go by: the earlier part has {present.earlier.requests:,} requests, "
-            f"and the later part {present.later.requests:,} in {units.span(until - split)}."
+            f"and the later part {present.later.requests:,} in {units.span(later_s)}."
         )
     return found
 
@@ -221,8 +261,8 @@ def _try(
     subjects: Sequence[_Subject], since: float, split: float, until: float, settings: Settings
 ) -> tuple[Figures, Figures]:
     earlier, later = [], []
-    for name, requests, start, pod_start_s, ready in subjects:
-        simulation = Simulation(name, requests, settings, start, pod_start_s, ready=ready)
+    for name, requests, start, pod_start_s, ready, gaps in subjects:
+        simulation = Simulation(name, requests, settings, start, pod_start_s, ready=ready, changes=gaps)
         if start < since:
             simulation.run(since)
         earlier.append(simulation.run(split))

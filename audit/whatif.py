@@ -1,5 +1,6 @@
 """Recorded history under other settings, beside what happened."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal
@@ -7,8 +8,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tidebook.audit.missing import known_parts, missing_seconds
 from tidebook.audit.simulation.changes import with_changes
-from tidebook.audit.simulation.demand import counts_at
 from tidebook.audit.simulation.loop import Count, Simulation
 from tidebook.audit.simulation.recording import Doubt, Recording, read
 from tidebook.domain.autoscaler.settings import PARTIAL_SCRAPES, Settings
@@ -30,18 +31,20 @@ Trust = Literal["good", "rough", "worthless"]
 
 
 class Side(Struct):
+    """Of what happened, a figure that nothing counted is null. A simulation has them all."""
+
     # Of the pods that were ordered: the log does not see one drain.
     pod_seconds: float
-    cold_starts: int
+    cold_starts: int | None
     # Over all requests.
-    waiting_s: float
+    waiting_s: float | None
     # With more load than the ready pods can take.
     overloaded_s: float
-    refused: int
+    refused: int | None
     scale_changes: int
     peak_pods: int
-    # (at, ordered, ready): at the start of the range, and at each change.
-    pods: list[Count]
+    # (at, ordered, ready): at the start of the range, and at each change. Both are null through a gap in the log.
+    pods: list[tuple[float, int | None, int | None]]
 
 
 class WhatIf(Struct):
@@ -49,8 +52,13 @@ class WhatIf(Struct):
     since: float
     until: float
     changes: dict[str, str]
+    # The log has no record of this much of the range, and no figure counts it.
+    seconds_missing: float
+    # An estimate, from the request rates.
     requests: int
     recorded: Side
+    # The figures of `recorded` that are worked out from the samples, and were not counted.
+    estimated: list[str]
     # The simulation with the recorded settings, and with the changed ones.
     model: Side
     candidate: Side
@@ -80,9 +88,9 @@ def whatif(
     assumptions = list(past.assumptions)
     if any(isinstance(each, OverridesReport) and each.overrides for each in past.changes):
         assumptions.append("Pins, pauses and schedules apply as they did.")
-    if candidate.pods[-1].at > past.until:
+    if candidate.pods[-1][0] > past.until:
         assumptions.append("No request comes after the log's end, and the pods that are left count until they go.")
-    if past.ends_asleep and candidate.pods[-1].ordered:
+    if past.ends_asleep and candidate.pods[-1][1]:
         assumptions.append("The log ends with the workload asleep. Pods that would never go count only up to there.")
     model, error, doubts = check_model(past)
     doubts += _luck(past, changes, candidate)
@@ -90,10 +98,12 @@ def whatif(
     return WhatIf(
         workload=past.workload,
         since=past.since,
-        until=max(past.until, model.pods[-1].at, candidate.pods[-1].at),
+        until=max(past.until, model.pods[-1][0], candidate.pods[-1][0]),
         changes=dict(changes),
+        seconds_missing=missing_seconds(past.missing),
         requests=int((past.demand.requests.arrivals >= past.since).sum()),
         recorded=recorded,
+        estimated=["waiting_s", "overloaded_s"] if past.demand.waiting_is == "estimated" else ["overloaded_s"],
         model=model,
         candidate=candidate,
         model_error=error,
@@ -111,12 +121,19 @@ def check_model(past: Recording) -> tuple[Side, float, list[Doubt]]:
     if abs(error) > _ERROR[0]:
         text = f"With the recorded settings the model's pod-seconds are off by {error:+.0%}."
         doubts.append(Doubt(text, abs(error) > _ERROR[1]))
-    for name, ours, theirs in (
-        ("cold starts", model.cold_starts, recorded.cold_starts),
-        ("seconds of waiting", model.waiting_s, recorded.waiting_s),
+    # With a ready pod throughout there was none to count, and the model can be held to that.
+    always_ready = all(ready != 0 for _, _, ready in recorded.pods)
+    cold_starts = 0 if recorded.cold_starts is None and always_ready else recorded.cold_starts
+    if cold_starts is None and (past.demand.requests.arrivals >= past.since).any():
+        text = "Nothing counted the cold starts of this time, so the model's are an estimate that cannot be checked."
+        doubts.append(Doubt(text, False))
+    waited = "an estimate from the log" if past.demand.waiting_is == "estimated" else "the log"
+    for name, ours, source, theirs in (
+        ("cold starts", model.cold_starts, "the log", cold_starts),
+        ("seconds of waiting", model.waiting_s, waited, recorded.waiting_s),
     ):
-        if abs(ours - theirs) > _FEW + _ERROR[1] * theirs:
-            text = f"With the recorded settings the model has {ours:,.0f} {name}, and the log {theirs:,.0f}."
+        if ours is not None and theirs is not None and abs(ours - theirs) > _FEW + _ERROR[1] * theirs:
+            text = f"With the recorded settings the model has {ours:,.0f} {name}, and {source} {theirs:,.0f}."
             doubts.append(Doubt(text, False))
     return model, error, doubts
 
@@ -148,13 +165,15 @@ def _luck(past: Recording, changes: Mapping[str, str], candidate: Side) -> list[
 
 
 def _recorded(past: Recording) -> Side:
-    demand = past.demand
-    arrivals = demand.requests.arrivals[demand.requests.arrivals >= past.since]
-    seconds = demand.seconds(past.since, past.until)
-    _, ready = counts_at(past.counts, arrivals)
-    cold_starts = int((ready == 0).sum())
-    waiting_s, overloaded_s = float(seconds @ demand.waiting), float(seconds[demand.overloaded].sum())
-    return _side(past, past.counts, cold_starts, waiting_s, overloaded_s, past.refused)
+    demand, seconds = past.demand, past.seconds
+    return _side(
+        past,
+        past.counts,
+        cold_starts=past.counted.cold_starts(past.since, past.until),
+        waiting_s=None if demand.waiting_is == "unknown" else float(seconds @ demand.waiting),
+        overloaded_s=float(seconds[demand.overloaded].sum()),
+        refused=past.counted.refused(past.since, past.until),
+    )
 
 
 def _simulated(past: Recording, changes: Mapping[str, str]) -> Side:
@@ -181,18 +200,32 @@ def _simulated(past: Recording, changes: Mapping[str, str]) -> Side:
 
 
 def _side(
-    past: Recording, counts: Sequence[Count], cold_starts: int, waiting_s: float, overloaded_s: float, refused: int
+    past: Recording,
+    counts: Sequence[Count],
+    cold_starts: int | None,
+    waiting_s: float | None,
+    overloaded_s: float,
+    refused: int | None,
 ) -> Side:
-    first = [count for count in counts if count.at <= past.since][-1]
-    pods = [first._replace(at=past.since), *(count for count in counts if count.at > past.since)]
-    steps = list(pairwise([*pods, pods[-1]._replace(at=max(past.until, pods[-1].at))]))
+    pods: list[tuple[float, int | None, int | None]] = []
+    pod_seconds, scale_changes, peak_pods = 0.0, 0, 0
+    times, end = [count.at for count in counts], max(past.until, counts[-1].at)
+    for since, until in known_parts(past.gaps, past.since, end):
+        first, last = bisect_right(times, since), bisect_right(times, until)
+        known = [counts[first - 1]._replace(at=since), *counts[first:last]]
+        for count, later in pairwise([*known, known[-1]._replace(at=until)]):
+            pod_seconds += count.ordered * (later.at - count.at)
+            scale_changes += count.ordered != later.ordered
+            peak_pods = max(peak_pods, count.ordered)
+        pods += [(round(at, 3), ordered, ready) for at, ordered, ready in known]
+    pods += [(gap.started_at, None, None) for gap in past.missing]
     return Side(
-        pod_seconds=round(sum(count.ordered * (later.at - count.at) for count, later in steps), 1),
+        pod_seconds=round(pod_seconds, 1),
         cold_starts=cold_starts,
-        waiting_s=round(waiting_s, 1),
+        waiting_s=None if waiting_s is None else round(waiting_s, 1),
         overloaded_s=round(overloaded_s, 1),
         refused=refused,
-        scale_changes=sum(count.ordered != later.ordered for count, later in steps),
-        peak_pods=max(count.ordered for count in pods),
-        pods=pods,
+        scale_changes=scale_changes,
+        peak_pods=peak_pods,
+        pods=sorted(pods, key=lambda row: row[0]),
     )

@@ -6,7 +6,7 @@ the request rates. Durations come from the concurrency less the queue, by Little
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,8 @@ class Readings:
 
     def __init__(self) -> None:
         self.rows: dict[tuple[str, bool], list[tuple[float | None, ...]]] = defaultdict(list)
-        self.refusals: list[tuple[float, int]] = []
 
     def add(self, seen: Sample) -> None:
-        if refused := seen.timed_out + seen.overflowed:
-            self.refusals.append((seen.at, refused))
         # A gateway's word that it has handed requests over is of an instant, not of a period.
         if not (seen.gateway and seen.rps is None and seen.proxied_concurrency is not None):
             loads = seen.rps, seen.proxied_rps or 0.0, seen.concurrency, seen.proxied_concurrency or 0.0, seen.queued
@@ -49,6 +46,7 @@ class Demand(NamedTuple):
     overloaded: "np.typing.NDArray[np.bool_]"
     has_arrivals: bool
     has_durations: bool
+    waiting_is: Literal["measured", "estimated", "unknown"]
 
     def seconds(self, since: float, until: float) -> Floats:
         """How much of the time between each two edges lies in that range."""
@@ -123,11 +121,18 @@ def rebuild(readings: Readings, counts: Sequence[Count], settings: Settings) -> 
     _, ready = counts_at(counts, edges)
     ready = np.maximum(ready[:-1], ready[1:])
     concurrency, waiting = (np.round(np.maximum(amounts, 0) / lengths, 4) for amounts in (busy, queued))
-    if not any(source.has_queue for source in sources) and any(source.gateway for source in sources):
+    has_queue, has_gateway = any(each.has_queue for each in sources), any(each.gateway for each in sources)
+    in_queue = waiting
+    if has_gateway and not has_queue:
         waiting = np.where(ready > 0, 0.0, concurrency)
     if slots := settings.container_concurrency:
         # Requests also wait inside a pod.
         waiting = np.where(ready > 0, np.maximum(waiting, concurrency - ready * slots), waiting)
+    waiting_is: Literal["measured", "estimated", "unknown"] = "unknown"
+    if has_queue and np.allclose(waiting, in_queue, atol=0.01):
+        waiting_is = "measured"
+    elif has_queue or has_gateway or waiting.any():
+        waiting_is = "estimated"
     concurrency = np.maximum(concurrency, waiting)
     loaded = (concurrency > 0) | (abs(arrived) > 1e-4)
 
@@ -142,7 +147,9 @@ def rebuild(readings: Readings, counts: Sequence[Count], settings: Settings) -> 
     overloaded = (ready > 0) & (load > ready * settings.total)
     has_durations = any(source.has_concurrency for source in sources)
     requests = Requests(np.maximum(arrivals, counts[0].at), durations)
-    return Demand(requests, edges, waiting, loaded, overloaded, bool(all_seen), has_durations or not sources)
+    return Demand(
+        requests, edges, waiting, loaded, overloaded, bool(all_seen), has_durations or not sources, waiting_is
+    )
 
 
 def _stretch(edges: Floats, arrived: Floats, concurrency: Floats, waiting: Floats) -> Requests:

@@ -18,6 +18,7 @@ from tidebook.domain.events import LOGIC_VERSION, Faulted
 from tidebook.domain.observations import (
     CommandResult,
     Declaration,
+    Lag,
     Message,
     OverridesReport,
     PodsReport,
@@ -34,8 +35,8 @@ _SAMPLE_PHASE = 0.5
 # How long pods may take to go once the trace is over.
 _TAIL_S = 3 * 3600
 
-# What an operator does on the way.
-Change = Declaration | OverridesReport
+# What an operator does on the way. A Lag is where a gap in the log begins or ends.
+Change = Declaration | OverridesReport | Lag
 
 
 class Count(NamedTuple):
@@ -132,6 +133,8 @@ class Simulation:
                     self._facts += facts
                 elif self._at_rest and self.inputs is None:
                     self._leap(until)
+            elif at == self._sample_at and not pods.on_record:
+                self._sample_at = inf
             elif at == self._sample_at:
                 self._at_rest = pods.idle
                 # The last word on a workload is a zero.
@@ -171,8 +174,19 @@ class Simulation:
     def _change(self, change: Change) -> None:
         if isinstance(change, Declaration):
             self._pods.settings = change.settings
+        elif isinstance(change, Lag):
+            self._pass_gap(change)
+            return
         if self.stream.admits(change := replace(change, at=self._report_time()), self.now):
             self._tell(change)
+
+    def _pass_gap(self, edge: Lag) -> None:
+        """A gap gives no samples, not even of no load, and the count is held as it is in an outage."""
+        self._pods.count()
+        self._pods.on_record, self._at_rest = not edge.behind, False
+        self._facts += self.stream.step(edge, round(self.now, 3))
+        if not edge.behind and self._target.replicas:
+            self._rouse()
 
     def _tell(self, message: Message) -> None:
         now = round(self._pods.now, 3)

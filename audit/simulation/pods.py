@@ -33,6 +33,8 @@ class Pods:
         self.ready: list[_Pod] = []
         # When each pod that is starting will be ready.
         self.starting: deque[float] = deque()
+        # False while the log that is simulated has a gap, whose time counts in no figure.
+        self.on_record = True
         self._start_s, self._counted_to = start_s, now
         self._arrivals: list[float] = [*requests.arrivals.tolist(), inf]
         self._durations: list[float] = requests.durations.tolist()
@@ -42,7 +44,7 @@ class Pods:
         # The period being measured. A request takes its offset from an area as it comes, and adds it as it goes.
         self._since = self._sampled_at = now
         self._area = self._queued_area = 0.0
-        self._arrived = self._told_early = self._timed_out = self._overflowed = 0
+        self._arrived = self._told_early = self._cold_starts = self._timed_out = self._overflowed = 0
 
     @property
     def next_arrival(self) -> float:
@@ -107,8 +109,9 @@ class Pods:
     def count(self) -> None:
         """Brings the pod-seconds up to now."""
         elapsed, self._counted_to = self.now - self._counted_to, self.now
-        self.outcome.pod_seconds += elapsed * (len(self.ready) + len(self.starting))
-        self.outcome.idle_pod_seconds += elapsed * len(self.ready)
+        if self.on_record:
+            self.outcome.pod_seconds += elapsed * (len(self.ready) + len(self.starting))
+            self.outcome.idle_pod_seconds += elapsed * len(self.ready)
 
     def begin_period(self, at: float) -> None:
         """After a time in which nothing was measured."""
@@ -146,8 +149,16 @@ class Pods:
     def _sample(self, concurrency: float, rps: float, queued: float) -> Sample:
         # A sample is known by its source and time, so two must not share a millisecond.
         at = self._sampled_at = round(max(self.now, self._sampled_at + 0.001), 3)
+        cold_starts, self._cold_starts = self._cold_starts, 0
         return Sample(
-            workload=self.name, at=at, source=SOURCE, gateway=True, concurrency=concurrency, rps=rps, queued=queued
+            workload=self.name,
+            at=at,
+            source=SOURCE,
+            gateway=True,
+            concurrency=concurrency,
+            rps=rps,
+            queued=queued,
+            cold_starts=cold_starts,
         )
 
     def _serve(self, index: int) -> bool:
@@ -164,6 +175,7 @@ class Pods:
 
     def _queue(self, index: int) -> bool:
         self.outcome.cold_starts += not self.ready
+        self._cold_starts += not self.ready
         if len(self._waiting) >= self.settings.queue_depth:
             self.outcome.refused += 1
             self._overflowed += 1

@@ -11,22 +11,28 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidebook.audit import units
+from tidebook.audit.gaps import describe
+from tidebook.audit.missing import gaps_in, is_missing, known_parts, left_out, missing_seconds, within
 from tidebook.audit.rewind import dropped_samples, rewind
+from tidebook.audit.simulation.counted import Counted
 from tidebook.audit.simulation.demand import Demand, Readings, TooManyRequests, rebuild
 from tidebook.audit.simulation.loop import POD_START_S, Change, Count, declare
 from tidebook.domain.autoscaler.events import PodsChanged
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import Declaration, OverridesReport, Sample
+from tidebook.domain.observations import Declaration, Lag, OverridesReport, PodsReport, Sample
 from tidebook.domain.pool.observations import PREFIX
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Status
+from tidebook.infra.store.rows import Gap, Status
+from tidebook.infra.traces.trace import Floats, Requests
 
 # A simulation begins this long before its range, so that its windows are full and its pods its own by then.
 # A policy that learns gets longer, and a workload with too many requests less.
 LEAD_IN_S, LEARNING_S, _BUSY_LEAD_IN_S = 3600, 86400, 120
 # Shares of the time from which an estimate is rough, and from which it is worthless.
 _GAPS, _OVERLOAD = (0.02, 0.25), (0.2, 0.5)
+# With more of the range missing from the log, an estimate is rough.
+_MISSING = 0.25
 
 
 class Doubt(NamedTuple):
@@ -46,13 +52,26 @@ class Recording(NamedTuple):
     changes: list[Change]
     counts: list[Count]
     demand: Demand
-    refused: int
+    counted: Counted
+    # The periods from the start on that the log has no record of. No figure counts them.
+    gaps: list[Gap]
+    executor: str
     pod_start_s: float
     assumptions: list[str]
     doubts: list[Doubt]
     notices: Sequence[str] = ()
     # The log ends here with no pod, so no load is taken to follow.
     ends_asleep: bool = False
+
+    @property
+    def missing(self) -> list[Gap]:
+        return within(self.gaps, self.since, self.until)
+
+    @property
+    def seconds(self) -> Floats:
+        """How much of each of the demand's periods lies in the range, and is on record."""
+        parts = known_parts(self.gaps, self.since, self.until)
+        return sum((self.demand.seconds(*part) for part in parts), np.zeros_like(self.demand.waiting))
 
     @property
     def latest_settings(self) -> Settings:
@@ -80,11 +99,15 @@ def read(
     if not first:
         raise BadInput(f"The log has no word of the pods of {name}, so there is nothing to compare with.")
     end = last if until is None else min(until, last)
-    asked = max(0.0, end - span_s) if since is None else since
+    asked = max(0.0, round(end - span_s, 3)) if since is None else since
     dropped = dropped_samples(kept, asked)
     if (begin := max(first, asked)) >= end:
         has = f"The log has {name} from {units.moment(first)} to {units.moment(last)}, and not at that time."
         raise BadInput(dropped or has)
+
+    missing = gaps_in(reader, name, begin, end)
+    if not list(known_parts(missing, begin, end)):
+        raise BadInput(f"{describe(missing[0])} That is the whole range, so there is nothing to simulate.")
 
     lead_in = LEAD_IN_S if {status.policy, *policies} <= {"knative", "standard"} else LEARNING_S
     try:
@@ -92,7 +115,8 @@ def read(
     except TooManyRequests:
         past = _read(reader, status, max(first, begin - _BUSY_LEAD_IN_S), begin, end, pod_start_s)
     asleep = end == last and status.phase == "Inactive" and not past.counts[-1].ordered
-    return past._replace(ends_asleep=asleep, notices=[f"{dropped} The range begins there."] if dropped else [])
+    notices = [f"{dropped} The range begins there."] if dropped else []
+    return past._replace(ends_asleep=asleep, notices=notices + left_out(missing))
 
 
 def _read(
@@ -108,19 +132,29 @@ def _read(
         pods = entry.event()
         if entry.at > start and isinstance(pods, PodsChanged) and (pods.replicas, pods.ready) != counts[-1][1:]:
             counts.append(Count(entry.at, pods.replicas, pods.ready))
-    readings = Readings()
+    gaps, readings, counted = gaps_in(reader, name, start, until), Readings(), Counted()
     changes: list[Change] = [replace(state.overrides, at=start)] if state.overrides else []
+    reports_pods = state.report is not None
     for item in reader.inputs_between(status, start, until):
         if isinstance(seen := item.seen, Sample):
-            readings.add(seen)
+            # A few samples of a gap may have come late. They do not make it known.
+            if not (gaps and is_missing(gaps, seen.at)):
+                readings.add(seen)
+                counted.add(seen)
         elif isinstance(seen, Declaration) and item.now > start:
             changes.append(declare(name, item.now, seen.settings))
         elif isinstance(seen, OverridesReport):
             changes.append(replace(seen, at=item.now))
+        elif isinstance(seen, PodsReport):
+            reports_pods = True
+    for gap in gaps:
+        changes += Lag(workload=name, at=gap.started_at, behind=True), Lag(workload=name, at=gap.ended_at, behind=False)
+    changes.sort(key=lambda change: change.at)
     demand = rebuild(readings, counts, state.settings)
+    demand = demand._replace(requests=_outside(gaps, counted.fitted(demand.requests, counts)))
 
     assumptions = ["The requests are rebuilt from the samples. Each would have come, and taken as long, with any pods."]
-    starts = _start_times(counts)
+    starts = _start_times(counts, gaps) if reports_pods else []
     usual = round(median(starts), 3) if starts else POD_START_S
     why = f"the median of the {len(starts):,} starts on record" if starts else "as no start is on record"
     if pod_start_s is None:
@@ -132,39 +166,67 @@ def _read(
         assumptions.append("No concurrency is on record, so requests take 100 ms.")
     if state.config.executor == "shadow":
         assumptions.append("This is a shadow's log: the recorded pods are those of the live scaler.")
-    refused = sum(count for at, count in readings.refusals if since <= at <= until)
+    if not reports_pods:
+        assumptions.append("Nothing reports its pods, so the recorded ones are the counts that were applied.")
     by_pods = state.config.load_from == "pods" and state.settings.scraped
     heard = [row[0] for (_, gateway), rows in readings.rows.items() if not (gateway and by_pods) for row in rows]
-    silent_s = _silence(heard, counts, since, until, state.settings.stale_after)
-    doubts = list(_doubts(demand, silent_s, refused, since, until))
-    return Recording(
-        name, start, since, until, state.settings, changes, counts, demand, refused, pod_start_s, assumptions, doubts
+    past = Recording(
+        workload=name,
+        start=start,
+        since=since,
+        until=until,
+        settings=state.settings,
+        changes=changes,
+        counts=counts,
+        demand=demand,
+        counted=counted,
+        gaps=gaps,
+        executor=state.config.executor,
+        pod_start_s=pod_start_s,
+        assumptions=assumptions,
+        doubts=[],
     )
+    return past._replace(doubts=list(_doubts(past, _silence(past, heard))))
 
 
-def _start_times(counts: Sequence[Count]) -> list[float]:
-    starts: list[float] = []
+def _outside(gaps: Sequence[Gap], requests: Requests) -> Requests:
+    """The first sample after a gap is of a period that may reach into it."""
+    edges = [at for gap in gaps for at in (gap.started_at, gap.ended_at)]
+    known = np.searchsorted(edges, requests.arrivals) % 2 == 0
+    return Requests(requests.arrivals[known], requests.durations[known])
+
+
+def _start_times(counts: Sequence[Count], gaps: Sequence[Gap]) -> list[float]:
+    starts: list[tuple[float, float]] = []
     # Nobody knows since when the first ones have been starting.
     ordered_at = deque([math.nan] * min(counts[0].ordered - counts[0].ready, 1000))
     for before, count in pairwise(counts):
-        ordered_at += [count.at] * min(count.ordered - before.ordered, 1000)
-        starts += [count.at - ordered_at.popleft() for _ in range(min(count.ready - before.ready, len(ordered_at)))]
+        # Nor when those were ordered that are first seen ready, as after an outage.
+        unseen = count.ready > before.ready and within(gaps, before.at, count.at)
+        ordered_at += [math.nan if unseen else count.at] * min(count.ordered - before.ordered, 1000)
+        starts += [(ordered_at.popleft(), count.at) for _ in range(min(count.ready - before.ready, len(ordered_at)))]
         while len(ordered_at) > max(0, count.ordered - count.ready):
             ordered_at.pop()
-    return [start for start in starts if not math.isnan(start)]
+    return [end - begin for begin, end in starts if not (math.isnan(begin) or within(gaps, begin, end))]
 
 
-def _silence(heard: list[Any], counts: Sequence[Count], since: float, until: float, stale_after: float) -> float:
-    """For how long there were ready pods, and no word of their load."""
-    at, _, ready = np.array([*counts, (until, 0, 0)], dtype=float).T
+def _silence(past: Recording, heard: list[Any]) -> float:
+    """For how long there were ready pods, and no word of their load, though the log was being kept."""
+    at, _, ready = np.array([*past.counts, (past.until, 0, 0)], dtype=float).T
     running = np.concatenate([[0.0], np.cumsum(np.diff(at) * (ready[:-1] > 0))])
-    gaps = np.diff(np.interp(np.sort(np.clip([since, until, *heard], since, until)), at, running))
-    return float(gaps[gaps > stale_after].sum())
+    times, silent_s = np.sort(heard), 0.0
+    for since, until in known_parts(past.gaps, past.since, past.until):
+        inside = times[np.searchsorted(times, since) : np.searchsorted(times, until)]
+        silences = np.diff(np.interp(np.concatenate([[since], inside, [until]]), at, running))
+        silent_s += float(silences[silences > past.settings.stale_after].sum())
+    return silent_s
 
 
-def _doubts(demand: Demand, silent_s: float, refused: int, since: float, until: float) -> Iterator[Doubt]:
-    seconds = demand.seconds(since, until)
+def _doubts(past: Recording, silent_s: float) -> Iterator[Doubt]:
+    demand, seconds, refused = past.demand, past.seconds, past.counted.refused_at_least(past.since, past.until)
     loaded_s = float(seconds[demand.loaded].sum())
+    if (share := missing_seconds(past.missing) / (past.until - past.since)) > _MISSING:
+        yield Doubt(f"The figures are of only {1 - share:.0%} of the range, and the rest may have differed.", False)
     if (share := silent_s / (silent_s + loaded_s or 1)) > _GAPS[0]:
         text = f"For {units.span(silent_s)} there were pods but no samples. The model takes that for no load."
         yield Doubt(text, share > _GAPS[1])

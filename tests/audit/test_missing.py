@@ -1,10 +1,14 @@
 """A period that the log has no record of is told as unknown, and counts in no figure."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.world import NAME, START
 from tidebook.audit.awake import awake
 from tidebook.audit.compare import compare
+from tidebook.audit.tune import tune
+from tidebook.audit.whatif import whatif
+from tidebook.domain.errors import BadInput
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.rows import Gap
 
@@ -58,3 +62,38 @@ def test_a_gap_is_not_compared(interrupted):
     assert (whole.seconds, whole.seconds_missing, whole.live_pod_seconds) == (300, 1000, 1200)
     assert "restored from a backup" in whole.missing[1]
     assert (inside.seconds, inside.seconds_missing) == (0, 100) and "nothing was compared" in inside.mostly_blind
+
+
+def test_a_whatif_reads_a_gap_neither_as_pod_seconds_nor_as_idle_time(interrupted):
+    with reading(interrupted().database) as reader:
+        found = whatif(reader, NAME, {"window": "30s"})
+        with pytest.raises(BadInput, match=r"restored from a backup.* the whole range"):
+            whatif(reader, NAME, {"window": "30s"}, START + 300, START + 400)
+
+    assert (found.seconds_missing, found.recorded.pod_seconds) == (1000, 4 * 300)
+    assert found.recorded.pods == [(START, 4, 4), (START + 200, None, None), (START + 1200, 4, 4)]
+    # Taken for idle time, the gap would send the pods away and the next requests would start cold.
+    assert (found.model.cold_starts, found.candidate.cold_starts, found.model.pod_seconds) == (0, 0, 4 * 300)
+    assert "no record of 17 min" in found.warnings[0] and "no samples" not in " ".join(found.warnings)
+    assert found.trust == "rough"
+
+
+def test_pods_that_came_during_a_gap_give_no_start_time(world):
+    w = world()
+    w.run(100, 5, rps=10)
+    lose(w, 500)
+    w.target = replace(w.target, replicas=6)
+    w.report_pods()
+    w.commit()
+
+    with reading(w.database) as reader:
+        assert "A pod starts in 2 s, as no start is on record." in whatif(reader, NAME, {"window": "30s"}).assumptions
+
+
+def test_tuning_splits_and_counts_only_the_time_on_record(interrupted):
+    with reading(interrupted().database) as reader:
+        found = tune(reader, NAME, since=START + 50)
+
+    assert (found.seconds_missing, found.split) == (1000, round(START + 1050 + 250 * 2 / 3, 3))
+    assert found.present.earlier.pod_seconds + found.present.later.pod_seconds == pytest.approx(4 * 250)
+    assert "no record of 17 min" in " ".join(found.warnings)

@@ -95,7 +95,7 @@ def test_the_samples_are_those_of_the_real_gateways_meter():
     inputs, clock = [], [ORIGIN + 0.25]
     run(requests([0.25, 1, 2.75], [0.5, 2, 0.125]), inputs=inputs)
     meter, workload = Meter(lambda: clock[0]), Workload(name=NAME, settings=parse({}))
-    meter.arrived = 1
+    meter.arrived = meter.cold_starts = 1
     meter.change(queued=1)
     expected = [meter.first_request(workload, SOURCE)]
     # (moment, arrivals, change in the queue, change in the pod)
@@ -104,6 +104,7 @@ def test_the_samples_are_those_of_the_real_gateways_meter():
         clock[0] = ORIGIN + at
         if change:
             meter.arrived += change[0]
+            meter.cold_starts += change[0] * (at < 2.25)
             meter.change(*change[1:])
         else:
             expected.append(meter.sample(workload, SOURCE))

@@ -21,6 +21,7 @@ def test_it_finds_settings_that_do_win_when_they_are_used(tmp_path):
         for given in (WASTEFUL, WASTEFUL | found.recommended)
     )
     assert after.pod_seconds < before.pod_seconds / 5 and after.cold_starts <= before.cold_starts
+    assert "tidebook.yaml, in the settings of shop/cart" in found.paste_into
     assert found.chosen.on_frontier and not found.present.on_frontier
     assert (found.present.earlier.requests, found.present.later.requests) == (8, 4)
     assert found.trust == "rough" and "little to go by" in found.warnings[0]
@@ -63,9 +64,19 @@ def test_nothing_is_recommended_from_a_history_that_cannot_tell(world):
     w = world({"min-scale": "1", "window": "10m"})
     w.run(10, 8)
     w.run(200, 0)
+    w.run(1, 1)
     w.commit()
 
     with reading(w.database) as reader:
         found = tune(reader, worlds.NAME)
 
     assert found.chosen and (found.trust, found.recommended) == ("worthless", None)
+
+
+def test_it_cannot_tell_if_the_part_that_checks_has_no_requests(tmp_path):
+    with logged(tmp_path / "log.db", requests(range(0, 100, 2)), WASTEFUL) as reader:
+        found = tune(reader, NAME)
+
+    assert (found.present.later.requests, found.trust) == (0, "worthless")
+    assert found.chosen is found.recommended is found.paste_into is None
+    assert found.summary.startswith("It cannot tell") and "no requests in the later part" in found.summary

@@ -82,6 +82,60 @@ def test_time_spent_waiting_for_pods_is_not_taken_for_work(tmp_path):
     assert found.recorded.peak_pods > 1 == found.candidate.peak_pods
 
 
+def woken_by_callers(world, counts):
+    """Fifteen callers wait 1.7 s for a pod. Once it is ready, each sends request after request."""
+
+    def counted(number):
+        return {"cold_starts": number if counts else None}
+
+    w = world({"target": "100"}, replicas=0, most_ready=0, load_from="gateway")
+    w.wait(10)
+    w.gateway(1, rps=1, queued=1, **counted(1))
+    w.run(1, 14, w.gateway, rps=14, queued=15, **counted(14))
+    w.wait(0.7)
+    w.most_ready = 1
+    w.report_pods()
+    w.wait(0.3)
+    w.gateway(15, rps=150, queued=10.5, **counted(0))
+    w.run(5, 15, w.gateway, rps=500, queued=0, **counted(0))
+    w.run(100, 0, w.gateway, rps=0, queued=0, **counted(0))
+    return ask(w, {"window": "30s"})
+
+
+def test_recorded_cold_starts_are_those_that_were_counted_and_the_model_is_given_no_more(world):
+    found = woken_by_callers(world, counts=True)
+
+    assert (found.recorded.cold_starts, found.model.cold_starts, found.trust) == (15, 15, "good")
+    assert (found.recorded.refused, found.estimated) == (0, ["overloaded_s"])
+
+
+def test_cold_starts_that_nothing_counted_are_unknown_and_never_match(world):
+    found = woken_by_callers(world, counts=False)
+
+    assert (found.recorded.cold_starts, found.trust) == (None, "rough")
+    assert "Nothing counted the cold starts" in found.warnings[0]
+
+
+def test_a_count_of_only_part_of_the_range_is_no_count_of_it(world):
+    w = world(load_from="gateway")
+    w.run(20, 5, w.gateway, rps=10, queued=0)
+    w.run(20, 5, w.gateway, rps=10, queued=0, cold_starts=0)
+
+    assert ask(w, {"window": "30s"}).recorded.cold_starts is None
+    assert ask(w, {"window": "30s"}, since=w.now - 10).recorded.cold_starts == 0
+
+
+def test_without_a_queue_on_record_waiting_and_refusals_are_not_told_as_none(world):
+    w = world()
+    w.run(20, 5, rps=10)
+    scraped = ask(w, {"window": "30s"})
+    w.run(20, 5, w.gateway, rps=10)
+    through_an_activator = ask(w, {"window": "30s"})
+
+    assert (scraped.recorded.waiting_s, scraped.recorded.refused) == (None, None)
+    assert "waiting_s" in through_an_activator.estimated and through_an_activator.recorded.refused is None
+
+
 def test_long_requests_keep_their_length(tmp_path):
     with logged(tmp_path / "log.db", requests([0.2] * 5, 100), BASE) as reader:
         rebuilt = read(reader, NAME).demand.requests
@@ -161,7 +215,7 @@ def test_missing_arrivals_make_it_worthless(world):
     found = ask(w, {"target": "2"})
 
     assert found.trust == "worthless" and "no request rates" in found.warnings[0]
-    assert found.candidate.pods[-1].ordered == 4
+    assert found.candidate.pods[-1][1] == 4
 
 
 def test_a_model_that_misses_what_happened_says_so(world):
