@@ -22,6 +22,7 @@ _DRAWN: tuple[type[Event], ...] = (
     *(e.Configured, Removed, Faulted, e.Adopted, e.ScaleDecided, e.PodsChanged, e.LoadAssessed, e.PhaseChanged),
     *(e.HoldChanged, e.Overridden, e.OverrideEnded, e.MinimumChanged, e.RequestsRefused, e.Drifted, CommandFinished),
 )
+_DECISIONS = "ScaleDecided", "Adopted", "Overridden", "OverrideEnded"
 _SERIES = "desired", "ready", "phase", "panic", "hold", "override", "minimum"
 
 
@@ -44,6 +45,8 @@ class Timeline(Frame, kw_only=True):
     override: Steps[str]
     minimum: Steps[int]
     marks: list[Mark]
+    # When the count was changed or overridden. None is left out, however many share a point of the chart.
+    decisions: list[float]
 
 
 def timeline(
@@ -89,6 +92,7 @@ def timeline(
         target=found.thinned(target, points),
         **series,
         marks=found.marks(marked, points),
+        decisions=sorted({entry.at for entry in found.entries if entry.type in _DECISIONS}),
     )
 
 

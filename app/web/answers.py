@@ -5,19 +5,20 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from tidebook.app.times import parse_time
-from tidebook.app.web import events, standings
+from tidebook.app.web import events, gaps, standings
 from tidebook.app.web import queries as q
 from tidebook.app.web.events import Feed, History
+from tidebook.app.web.gaps import PoolChart, WorkloadChart
 from tidebook.app.web.standings import One, Pools, Workloads
 from tidebook.audit import tune as tunings
 from tidebook.audit import whatif as whatifs
-from tidebook.audit.explain import Explanation, explain
+from tidebook.audit.explain import explain
+from tidebook.audit.explanation import Explanation
 from tidebook.audit.pools import explain as pool_explanations
 from tidebook.audit.pools import timeline as pool_timelines
 from tidebook.audit.pools.explain import PoolExplanation
 from tidebook.audit.pools.subjects import Subject
-from tidebook.audit.pools.timeline import PoolTimeline
-from tidebook.audit.timeline import Timeline, timeline
+from tidebook.audit.timeline import timeline
 from tidebook.audit.tune import Tuning
 from tidebook.audit.whatif import WhatIf
 from tidebook.domain.autoscaler.setting_keys import read_pairs
@@ -83,15 +84,17 @@ def pool_explain(asked: Asked, query: q.PoolMoment) -> PoolExplanation:
     return pool_explanations.explain(asked.reader, subject, _moment(asked, query, subject.status))
 
 
-def workload_timeline(asked: Asked, query: q.Drawing) -> Timeline:
+def workload_timeline(asked: Asked, query: q.Drawing) -> WorkloadChart:
     """Load, pods, phase and panic over a range. Without one, the latest stretch in which something happened."""
-    return timeline(asked.reader, _status(asked), *query.times(asked.now), query.points, asked.now)
+    drawn = timeline(asked.reader, _status(asked), *query.times(asked.now), query.points, asked.now)
+    return gaps.workload_chart(asked.reader, drawn)
 
 
-def pool_timeline(asked: Asked, query: q.Drawing) -> PoolTimeline:
+def pool_timeline(asked: Asked, query: q.Drawing) -> PoolChart:
     """A pool's size and each pod's life over a range."""
     status = _status(asked, PREFIX)
-    return pool_timelines.pool_timeline(asked.reader, status, *query.times(asked.now), query.points, asked.now)
+    drawn = pool_timelines.pool_timeline(asked.reader, status, *query.times(asked.now), query.points, asked.now)
+    return gaps.pool_chart(asked.reader, drawn)
 
 
 def whatif(asked: Asked, query: q.Trying) -> WhatIf:

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, get_origin, get_type_hints
 from msgspec import Meta, Struct, ValidationError, convert, structs
 
 from tidebook.app.options import TIME
-from tidebook.app.times import parse_time
+from tidebook.app.times import parse_range, parse_time
+from tidebook.audit.units import moment
 from tidebook.domain.chain import EVENT_TYPES
 from tidebook.domain.errors import BadInput, did_you_mean
 
@@ -36,9 +37,13 @@ class Range(Nothing, kw_only=True):
     def times(self, now: float) -> tuple[float | None, float | None]:
         since = parse_time("from", self.since, now) if self.since else None
         until = parse_time("to", self.until, now) if self.until else None
-        if since is not None and until is not None and since > until:
-            raise BadInput("`from` is later than `to`.")
-        return since, until
+        if since is None or until is None:
+            return since, until
+        try:
+            return parse_range(self.since, self.until, now)
+        except BadInput:
+            # Its own message names the command line's flags.
+            raise BadInput(f"`from` is later than `to`: {moment(since)} and {moment(until)}.") from None
 
 
 class Drawing(Range):

@@ -7,6 +7,8 @@ from msgspec import Struct, json
 
 from tidebook.app.web import queries as q
 from tidebook.app.web.events import told
+from tidebook.app.web.gaps import Unrecorded, unrecorded
+from tidebook.app.web.utilization import Utilization, Utilizations
 from tidebook.audit import units
 from tidebook.audit.attention import LEVELS, Attention, Concern
 from tidebook.audit.freshness import freshness, freshness_of
@@ -15,6 +17,8 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
 
 _TREND_S, _TREND_STEPS = 3600, 120
+# A list looks for waiting callers in its own page, and in this many others that cannot get the pods they need.
+_MOST_SUSPECTS = 200
 
 
 class Standing(Struct, kw_only=True):
@@ -34,16 +38,18 @@ class Standing(Struct, kw_only=True):
     version: int
     updated_at: float
     concerns: list[Concern]
+    utilization: Utilization | None
     last_change: str | None
     last_change_at: float | None
-    # The ordered count in the last hour, as steps.
+    # The ordered count in the last hour, as steps, and the parts of that hour of which the log has no record.
     trend: list[tuple[float, int]]
+    unrecorded: list[Unrecorded]
 
 
 class Listed(Struct, kw_only=True):
     known_until: float
     stale: str | None
-    # Of all that match the search, how many each value of `show` gives, and the pods.
+    # Of all that match the search, how many each value of `show` gives, the pods, and the callers that wait.
     counts: dict[str, int]
     notices: list[str]
 
@@ -65,7 +71,9 @@ class One(Struct):
 def one(reader: Reader, status: Status, now: float) -> One:
     known_until, stale = freshness_of(reader, status, now)
     concerns = Attention(reader, [reader.heads()[status.partition]], known_until).concerns(status)
-    return One(known_until, stale, _standing(reader, status, concerns, known_until))
+    utilization = Utilizations(reader, known_until).of(status)
+    concerns = _with_waiting(concerns, status, utilization)
+    return One(known_until, stale, _standing(reader, status, concerns, utilization, known_until))
 
 
 def listing(reader: Reader, query: q.Listing, now: float, of_pools: bool) -> tuple[list[Standing], dict[str, Any]]:
@@ -73,14 +81,17 @@ def listing(reader: Reader, query: q.Listing, now: float, of_pools: bool) -> tup
     known_until, stale = freshness(heads, statuses, now)
     attention, search = Attention(reader, heads.values(), known_until), query.search.lower().split()
     counts = Counter(dict.fromkeys(("all", "attention", "running", "asleep", "removed", "desired", "ready"), 0))
-    ranked = []
-    for status in statuses:
+    utilizations, ranked = Utilizations(reader, known_until), []
+    # Where no pod is ready, every caller waits. So those come first, in case there are too many to look into.
+    for status in sorted(statuses, key=lambda status: status.ready):
         if status.workload.startswith(PREFIX) != of_pools:
             continue
         names = " ".join([status.workload, *(_functions(reader, status) if of_pools and search else ())])
         if not all(word in names for word in search):
             continue
         concerns = attention.concerns(status)
+        if _may_keep_callers_waiting(status) and len(utilizations.read) < _MOST_SUSPECTS:
+            concerns = _with_waiting(concerns, status, utilizations.of(status))
         level = LEVELS.index(concerns[0].level) if concerns else len(LEVELS)
         groups = ["removed"]
         if status.phase != "Removed":
@@ -94,8 +105,31 @@ def listing(reader: Reader, query: q.Listing, now: float, of_pools: bool) -> tup
     notices = [f"{units.moment(each.at)}: {each.detail}" for each in reader.notices(5) if known_until - each.at < 86400]
     if letters := reader.count_dead_letters():
         notices.append(f"Messages that were refused: {letters:,}. `tidebook dead-letters` lists them.")
-    standings = [_standing(reader, status, concerns, known_until) for _, status, concerns in page]
+    standings = [
+        _standing(reader, status, concerns, utilizations.of(status), known_until) for _, status, concerns in page
+    ]
+    counts["waiting"] = sum(each.waiting for each in utilizations.read.values() if each)
     return standings, {"known_until": known_until, "stale": stale, "counts": dict(counts), "notices": notices}
+
+
+def _may_keep_callers_waiting(status: Status) -> bool:
+    return status.ready < status.desired or status.phase_reason == "TimedOut" or _limit_on(status) is not None
+
+
+def _limit_on(status: Status) -> str | None:
+    """What keeps more pods from being ordered."""
+    overrides = {"pin": f"it is pinned at {status.desired}", "pause": f"scaling is paused at {status.desired}"}
+    return overrides.get(status.override, "it is at max-scale" if status.capped else None)
+
+
+def _with_waiting(concerns: list[Concern], status: Status, utilization: Utilization | None) -> list[Concern]:
+    """Callers also wait in every cold start. That is a concern only if no pod will come for them."""
+    limit = _limit_on(status)
+    if not (utilization and utilization.waiting and limit) or status.ready < status.desired:
+        return concerns
+    callers = "1 caller waits" if utilization.waiting == 1 else f"{utilization.waiting:,} callers wait"
+    waiting = Concern("watch" if status.ready else "trouble", "waiting", f"{callers}, and no pod will start: {limit}")
+    return sorted([waiting, *concerns], key=lambda concern: LEVELS.index(concern.level))
 
 
 def _functions(reader: Reader, pool: Status) -> set[str]:
@@ -103,7 +137,9 @@ def _functions(reader: Reader, pool: Status) -> set[str]:
     return {json.decode(entry.payload)["function"] for entry in entries}
 
 
-def _standing(reader: Reader, status: Status, concerns: list[Concern], until: float) -> Standing:
+def _standing(
+    reader: Reader, status: Status, concerns: list[Concern], utilization: Utilization | None, until: float
+) -> Standing:
     kinds, since = ("PoolResized",) if status.policy == "pool" else ("ScaleDecided", "Adopted"), until - _TREND_S
     changes = reader.latest_entries(status.workload, _TREND_STEPS, since, kind=kinds)
     if len(changes) < _TREND_STEPS:
@@ -112,7 +148,9 @@ def _standing(reader: Reader, status: Status, concerns: list[Concern], until: fl
     return Standing(
         **shown,
         concerns=concerns,
+        utilization=utilization,
         last_change=told(changes[-1]).text if changes else None,
         last_change_at=changes[-1].at if changes else None,
         trend=[(max(entry.at, since), json.decode(entry.payload)["replicas"]) for entry in changes],
+        unrecorded=unrecorded(reader, status.workload, since, until),
     )

@@ -102,6 +102,17 @@ def test_a_coarse_chart_keeps_a_short_peak(world):
     assert max(count for _, count in found.desired) == max(made.ordered()) == 9
 
 
+def test_every_decision_can_be_stepped_to_however_coarse_the_chart(world):
+    made = world({"window": "6s"})
+    for load in 15, 35, 55, 5:
+        made.run(20, load)
+
+    found = drawn(made, -10_000, points=10)
+
+    assert [at - START for at in found.decisions] == [0, *(at for at, _ in made.changes())]
+    assert len(found.decisions) > len(found.desired)
+
+
 def test_nothing_is_drawn_for_a_workload_that_was_removed(world):
     made = world()
     made.run(10, 5)
@@ -213,7 +224,7 @@ def test_a_shortage_counts_from_its_start_however_often_its_pods_crash(world):
     ("owner", "status", "clocks", "until", "stale"),
     [
         ("me", {"desired": 1}, (999, 999), 1000, None),
-        ("me", {}, (980, 980), 1000, None),
+        ("me", {}, (987, 987), 1000, None),
         ("me", {}, (100, 100), 100, "Nothing has been recorded for 15 min"),
         ("me", {"phase": "Removed"}, (100, 100), 1000, None),
         ("me", {"desired": 1}, (950, 950), 950, "Nothing has been recorded for 50 s"),

@@ -1,0 +1,100 @@
+"""The latest load on a workload or pool beside what it can take, and how many callers wait for it."""
+
+from typing import Literal
+
+from msgspec import DecodeError, Struct
+
+from tidebook.audit.rewind import inputs_after
+from tidebook.domain.autoscaler.events import Configured
+from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import Sample, rounded
+from tidebook.domain.pool.observations import PREFIX
+from tidebook.domain.pool.stages import Stage
+from tidebook.domain.stream import Stream
+from tidebook.infra.store.packing import Damaged, decompress
+from tidebook.infra.store.reader import Reader
+from tidebook.infra.store.rows import Status
+
+# `stale-after` can be an hour. Reading that far back for each row of a list would take seconds.
+_LOOK_BACK_S = 120
+_IN_USE = Stage.CLAIMED, Stage.SPECIALIZING, Stage.SERVING
+
+
+class Utilization(Struct, kw_only=True):
+    # A pool's load is the pods that functions use, and its capacity is those and the warm ones.
+    unit: Literal["concurrency", "rps", "pods"]
+    # Null if no source has reported lately, as for a workload that sleeps.
+    load: float | None
+    # Some pods were not measured, so the true load may be higher.
+    partial: bool = False
+    # What the ready pods can take, and the share of that which scaling aims for.
+    capacity: float
+    target: float | None = None
+    # Requests that are held in a gateway. For a pool, the starts of functions that have not ended.
+    waiting: int
+
+
+class Utilizations:
+    """Reads each one when it is first asked for."""
+
+    def __init__(self, reader: Reader, now: float) -> None:
+        self._reader, self._now = reader, now
+        self._snapshots: dict[int, dict[str, bytes]] = {}
+        self.read: dict[str, Utilization | None] = {}
+
+    def of(self, status: Status) -> Utilization | None:
+        """None for one that is not being scaled, or whose record cannot be read."""
+        if status.phase in ("Removed", "Faulted"):
+            return None
+        if status.workload not in self.read:
+            measure = self._of_pool if status.workload.startswith(PREFIX) else self._of_workload
+            try:
+                self.read[status.workload] = measure(status)
+            except (BadInput, Damaged, DecodeError):
+                # One damaged record must not hide the rest of the fleet. The workload's own page names the damage.
+                self.read[status.workload] = None
+        return self.read[status.workload]
+
+    def _of_workload(self, status: Status) -> Utilization | None:
+        entries = self._reader.latest_entries(status.workload, 1, kind="Configured")
+        config = entries[0].event() if entries else None
+        if not isinstance(config, Configured):
+            return None
+        settings = config.settings
+        samples = self._latest_samples(status, settings.metric, self._now - min(settings.stale_after, _LOOK_BACK_S))
+        load = sum(max(0.0, sample.load(settings.metric) or 0.0) for sample in samples)
+        return Utilization(
+            unit=settings.metric,
+            load=rounded(load) if samples else None,
+            partial=status.hold in ("no_data", "partial_data", "new_pods") or any(each.partial for each in samples),
+            capacity=rounded(status.ready * settings.total),
+            target=rounded(status.ready * settings.target),
+            waiting=round(sum(sample.queued or 0.0 for sample in samples)),
+        )
+
+    def _latest_samples(self, status: Status, metric: str, since: float) -> list[Sample]:
+        """One for each source. A sample that came late counts at the time it was taken."""
+        samples = [item.seen for item in self._reader.inputs_between(status, since) if isinstance(item.seen, Sample)]
+        fresh = [sample for sample in samples if sample.at >= since and sample.load(metric) is not None]
+        return list({sample.source: sample for sample in sorted(fresh, key=lambda sample: sample.at)}.values())
+
+    def _of_pool(self, status: Status) -> Utilization | None:
+        pool = self._latest_state(status).pool
+        if pool is None:
+            return None
+        used = {name for name, pod in pool.pods.items() if pod.stage in _IN_USE}
+        usable = used | {name for name, _ in pool.available()}
+        return Utilization(unit="pods", load=len(used), capacity=len(usable), waiting=len(pool.claims))
+
+    def _latest_state(self, status: Status) -> Stream:
+        """From the decider's snapshot, which is at most 30 s old. A checkpoint can be hundreds of inputs back."""
+        if status.partition not in self._snapshots:
+            snapshots = self._reader.snapshots(status.partition)
+            self._snapshots[status.partition] = {each.workload: each.state for each in snapshots}
+        state = self._snapshots[status.partition].get(status.workload)
+        stream = Stream.restore(decompress(state)) if state else Stream(status.workload)
+        for item in inputs_after(self._reader, status, stream):
+            stream.step(item.seen, item.now)
+        # Timers have fired up to its latest event, and any that came later changed nothing.
+        stream.advance(status.updated_at)
+        return stream
