@@ -16,7 +16,7 @@ from tidebook.domain.overrides import Override
 MARKUP = "<img src=x onerror=alert(1)><b>sale</b>"
 
 
-def incident(url):
+def incident(url, *gaps):
     """Seconds 0-100: load 15. To 160: 80. To 200: no samples. To 260: 15 again, and pinned from 250."""
     world = World({}, url)
     world.run(100, 15, rps=30)
@@ -26,12 +26,13 @@ def incident(url):
     pin = Override("pin", "ada", MARKUP, at=world.now, until=world.now + 3600, replicas=4)
     world.tell(OverridesReport, overrides=(pin,))
     world.run(10, 15, rps=30)
+    world.partition.changes.gaps += gaps
     world.commit()
     world.database.close()
     return world
 
 
-def pool_day(url):
+def pool_day(url, *gaps):
     """It ends before the incident. A pod serves shop/hello from second -288, and one fails to load shop/broken."""
     with mock.patch("tests.support.world.START", START - 300):
         world = PoolWorld({}, url)
@@ -45,6 +46,7 @@ def pool_day(url):
         world.wait(10)
         if served in world.pods:
             world.use(served, closed=world.pods[served].retired)
+    world.partition.changes.gaps += gaps
     world.commit()
     world.database.close()
     return world

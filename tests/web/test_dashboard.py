@@ -1,44 +1,44 @@
-"""The dashboard in headless Chromium. An error in its console, or a request to another host, fails a test."""
+"""The dashboard in headless Chromium, over logs that have ended."""
 
 import re
 from urllib.parse import parse_qs
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.services import install
-from tests.support.live import get, until
 from tests.support.world import START
 from tests.web import logs
 from tidebook.app.web.access import token
+from tidebook.audit.units import moment
 from tidebook.consumers.decider.partition import Origin, Partition
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.observations import Declaration, PodsReport, Reset
 from tidebook.infra.store.database import Database
+from tidebook.infra.store.rows import Gap
 from tidebook.infra.store.writer import Writer
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=60_000)
 CART = "#/workloads/shop/cart"
+PHONE = {"width": 390, "height": 844}
+
+
+def assert_readable(page):
+    """No text lies beyond the screen's edges, where it would take scrolling sideways."""
+    beyond = """() => [...document.querySelectorAll("main :is(td, th, p, li, h1, pre, text, button, input, .badge)")]
+        .filter((each) => { const box = each.getBoundingClientRect(); return box.left < 0 || box.right > innerWidth })
+        .map((each) => each.textContent)"""
+    # A chart is drawn anew just after the window's size has changed.
+    page.evaluate("new Promise((resolve) => requestAnimationFrame(resolve))")
+    assert page.evaluate(beyond) == []
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=install.chromium(), args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    made, wrong = browser.new_page(viewport={"width": 1400, "height": 900}), []
-    made.set_default_timeout(60_000)
-    made.on("pageerror", wrong.append)
-    # The console also tells of each refusal by the API, which the pages handle.
-    made.on("console", lambda line: line.type == "error" and "Failed to load" not in line.text and wrong.append(line))
-    made.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or wrong.append(request))
-    yield made
-    made.close()
-    assert wrong == []
+def gapped_site(tmp_path_factory):
+    url = str(tmp_path_factory.mktemp("gaps") / "log.db")
+    logs.pool_day(url, Gap(0, START - 250, START - 190, "stopped"))
+    logs.incident(url, Gap(0, START + 20, START + 80, "restored"))
+    with logs.ui(url) as address:
+        yield address
 
 
 def place(page, second, row="pods", first=0, last=260):
@@ -63,7 +63,23 @@ def test_a_click_explains_that_moment_and_the_link_shows_it_again(page, site):
     page.goto(link)
     expect(page.locator(".explanation .summary")).to_contain_text("8 pods ordered and 8 ready")
     page.locator(".chart").press("Shift+ArrowRight")
-    expect(page.locator(".explanation h2")).to_contain_text("08:02:2")
+    expect(page.locator(".explanation h2")).to_contain_text("08:02:13")
+
+
+def test_arrow_keys_go_from_decision_to_decision_and_one_back_undoes_them(page, site):
+    decided = page.request.get(f"{site}api/v1/workloads/shop/cart/history?type=ScaleDecided&to={START + 240}").json()
+    times = [moment(event["at"]).replace(".000", "") for event in decided["events"]]
+    page.goto(start := f"{site}{CART}?from={START}&to={START + 240}")
+    expect(page.locator("[aria-busy=false]")).to_be_visible()
+
+    for key, index in ("ArrowLeft", 0), ("ArrowLeft", 1), ("ArrowLeft", 2), ("ArrowRight", 1), ("ArrowRight", 0):
+        page.locator(".chart").press(key)
+        expect(page.locator(".explanation h2")).to_have_text(times[index].replace("T", " ").replace("Z", " UTC"))
+    page.locator(".chart").press("ArrowRight")
+
+    expect(page.locator(".hint")).to_have_text("This range has no later decision.")
+    page.go_back()
+    expect(page).to_have_url(start)
 
 
 def test_a_drag_zooms_and_back_undoes_it(page, site):
@@ -81,6 +97,7 @@ def test_a_drag_zooms_and_back_undoes_it(page, site):
     page.get_by_label("From").fill("teatime")
     page.keyboard.press("Enter")
     expect(page.locator(".callout.trouble")).to_contain_text("must be a time such as")
+    expect(page.get_by_label("From")).to_be_focused()
 
 
 def test_gaps_staleness_and_markup_are_shown_for_what_they_are(page, site):
@@ -103,18 +120,27 @@ def test_a_what_if_draws_over_the_timeline_and_tune_shows_its_frontier(page, sit
     page.get_by_label("Settings to try").fill("max-scal=3")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert").filter(has_text="Did you mean 'max-scale'?")).to_be_visible()
+    page.route(what_if := re.compile(r"/whatif\?"), lambda route: route.abort())
     page.get_by_label("Settings to try").fill("max-scale = 3")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Try again")).to_be_visible()
+    expect(page.get_by_role("alert").filter(has_text="cannot be reached")).to_be_visible()
+    page.unroute(what_if)
     page.keyboard.press("Enter")
 
     expect(page.get_by_role("row", name="Most pods").get_by_role("cell")).to_contain_text(["Most pods", "8", "3", "−"])
     page.mouse.move(*place(page, 130, last=150))
     expect(page.locator(".tip")).to_contain_text("What if3 pods")
     expect(page.locator(".line.whatif")).to_be_visible()
+    page.set_viewport_size(PHONE)
+    assert_readable(page)
+    expect(page.locator(".chart")).to_contain_text(re.compile("load.*ready pods × target.*ordered.*what if"))
 
     page.get_by_role("link", name="Tune").click()
     page.get_by_role("button", name="Search on this range").click()
     expect(page.locator(".plot circle.present")).to_have_count(2)
     assert page.locator(".plot circle").count() > 10
+    assert_readable(page)
 
 
 def test_a_pool_shows_each_pods_life_and_explains_one(page, site):
@@ -126,9 +152,56 @@ def test_a_pool_shows_each_pods_life_and_explains_one(page, site):
     expect(page.locator(".explanation")).to_contain_text(f"pod:{serving}")
     expect(page.locator(".explanation .summary")).to_contain_text("is reaped at")
     assert page.locator("[data-row] rect.quarantined").count() == 1
+    page.set_viewport_size(PHONE)
+    assert_readable(page)
+    expect(page.locator(".chart .key")).to_have_count(9)
     page.get_by_role("link", name="Show the whole pool").click()
     page.get_by_role("link", name="shop/broken").click()
     expect(page.locator(".explanation")).to_contain_text("the fetcher answered 500")
+
+
+@pytest.mark.parametrize(
+    ("address", "first", "gap", "label"),
+    [(CART, 0, (20, 80), "Lost in a restore"), ("#/pools/shop/python", -300, (-250, -190), "Stopped")],
+)
+def test_no_line_runs_through_a_period_that_has_no_record(page, gapped_site, address, first, gap, label):
+    page.goto(f"{gapped_site}{address}?from={START + first}&to={START + first + 200}")
+    middle = place(page, sum(gap) / 2, first=first, last=first + 200)
+
+    page.mouse.move(*middle)
+
+    expect(page.locator('[data-row="pods"] text.unrecorded')).to_have_text(label)
+    expect(page.locator(".tip")).to_have_text(re.compile(r"UTCNothing is known: [^.]+\.$"))
+    expect(page.locator(".callout.unrecorded")).to_contain_text("(60\u00a0s)")
+    crossing = """(x) => [...document.querySelectorAll("[data-row] > svg :is(path, rect):not(.unrecorded)")]
+        .filter((shape) => Array.from({ length: shape.getTotalLength() }, (_, step) => shape.getPointAtLength(step))
+            .some((point) => Math.abs(point.x + shape.getScreenCTM().e - x) < 2))
+        .map((shape) => shape.getAttribute("class"))"""
+    assert page.evaluate(crossing, middle[0]) == []
+    assert "line desired" in page.evaluate(crossing, place(page, gap[1] + 10, first=first, last=first + 200)[0])
+
+
+def test_the_token_can_be_given_after_its_prompt_was_cancelled(page, site):
+    page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})
+    page.goto(site)
+
+    page.get_by_role("button", name="Cancel").click()
+    page.get_by_role("button", name="Enter the token").click()
+    page.get_by_label("Token", exact=True).fill(token())
+    page.keyboard.press("Enter")
+
+    expect(page.get_by_role("link", name="shop/cart")).to_be_visible()
+    expect(page.locator("#failure")).to_be_hidden()
+
+
+def test_the_fleet_shows_load_against_capacity_and_counts_its_pools(page, site):
+    page.goto(site)
+
+    expect(page.get_by_role("row", name="shop/cart")).to_contain_text("15 of 40 requests at once")
+    expect(page.get_by_role("row", name="shop/python")).to_contain_text("0 of 3 pods in use")
+    expect(page.locator(".tile")).to_contain_text(["2Workloads and pools", "2Running", "3 / 3Pool pods warm"])
+    page.set_viewport_size(PHONE)
+    assert_readable(page)
 
 
 def test_a_mistyped_link_gets_the_nearest_names(page, site):
@@ -142,7 +215,7 @@ def test_among_thousands_the_one_in_trouble_comes_first(page, tmp_path):
     (writer := Writer(database)).open_partitions(1)
     partition, settings = Partition(writer.claim(0, "test"), {}, set(), "test"), setting_keys.parse({})
     partition.advance(START)
-    for name in [f"team/app-{number:04}" for number in range(2000)]:
+    for name in [f"team/app-{number:04}" for number in range(2000)] + [f"team/app-0001{'x' * 240}"]:
         partition.take(Declaration(workload=name, at=START, settings=settings), Origin("test", 0))
         partition.take(PodsReport(workload=name, at=START, replicas=1, ready=1), Origin("test", 0))
     partition.take(Reset(workload="team/app-1234", at=START, cause="a broken plug-in"), Origin("test", 0))
@@ -154,44 +227,10 @@ def test_among_thousands_the_one_in_trouble_comes_first(page, tmp_path):
         page.goto(address)
         expect(names.first).to_have_text("team/app-1234")
         expect(page.get_by_role("link", name="Need attention")).to_have_text("1Need attention")
+        assert_readable(page)
         page.get_by_role("link", name="Next").click()
-        expect(names.first).to_have_text("team/app-0049")
+        expect(names.first).to_have_text("team/app-0048")
         page.keyboard.press("/")
         page.keyboard.type("1999")
         expect(names).to_have_text(["team/app-1999"])
     expect(page.locator("#failure")).to_contain_text("Tidebook cannot be reached. What is shown is as of")
-
-
-def test_a_running_service_is_followed_live_and_pinned_with_the_token(page, cluster):
-    address = f"http://127.0.0.1:{cluster.start().admin}/"
-    # The news begins where the log stood when the stream was answered.
-    with page.expect_response(re.compile(r"/api/v1/events\?")):
-        page.goto(address)
-    expect(page.locator(".fleet tbody")).to_contain_text("Inactive")
-    expect(page.locator("#pulse")).to_contain_text("Current at")
-
-    assert get(cluster.port, "/")[0] == 200
-    expect(page.locator(".news")).to_contain_text("Scale 0 → 1")
-    page.locator(".fleet").get_by_role("link", name="shop/cart").click()
-    page.get_by_role("button", name="Override").click()
-    for label, text in ("Pods", "2"), ("Reason", "a sale"), ("Your name", "ada"):
-        page.get_by_label(label, exact=True).fill(text)
-    page.keyboard.press("Enter")
-    for offered, told in ("wrong", "prints it"), (token(), "That token was refused"):
-        expect(page.get_by_role("dialog", name="This needs the token")).to_contain_text(told)
-        page.get_by_label("Token", exact=True).fill(offered)
-        page.keyboard.press("Enter")
-
-    expect(page.locator(".explanation .summary")).to_contain_text("2 pods ordered and 2 ready, because of an operator")
-    expect(page.locator('[data-row="Operator"] rect.note')).to_be_visible()
-    expect(page.locator("#stale")).to_be_hidden()
-    page.locator(".explanation summary").click()
-    expect(page.get_by_label("To", exact=True)).not_to_have_value(page.get_by_label("To", exact=True).input_value())
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    page.get_by_role("button", name="Copy link").click()
-    copied = until(lambda: page.evaluate("navigator.clipboard.readText()"))
-    assert parse_qs(copied.partition("?")[2]).keys() == {"from", "to"}
-    page.get_by_role("button", name="Follow the log", pressed=True).click()
-    page.get_by_role("button", name="Follow the log", pressed=False).click()
-    expect(page).to_have_url(re.compile(r"\?last=\d+$"))
-    expect(page.locator("[aria-busy=false] .explanation details")).to_have_attribute("open", "")

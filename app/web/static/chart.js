@@ -1,85 +1,14 @@
-// Rows that share one time axis. A row is {height, draw(x, y, width)}, and may have:
+// Rows that share one time axis. A row is {height, draw(x, y)}, and may have:
 // max (then y scales to it), label and href, read(at) for the tooltip, and pick(at, secondsPerPixel) for a click.
+// One whose height depends on the room has fit(width, margin), which gives that height and an `overlay` to draw.
 
 import { fill, h, s } from "./dom.js";
 import { clock, day, number, stamp } from "./format.js";
+import { band, scale, textWidth } from "./rows.js";
 
 const RIGHT = 14;
 const TICKS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
-
-export const valueAt = (steps, at) => steps.findLast(([since]) => since <= at)?.[1] ?? null;
-export const highest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 0);
-
-/** [since, until, value] for each step that has a value. */
-export function spans(steps, end) {
-  const all = steps.map(([since, value], index) => [since, Math.min(end, steps[index + 1]?.[0] ?? end), value]);
-  return all.filter(([since, until, value]) => value != null && until >= since);
-}
-
-/** Breaks off wherever the value is not known. With `closed` it is an area. */
-export function stepPath(steps, end, x, y, closed) {
-  let path = "", reached = null;
-  const close = () => (closed && reached != null ? `V${y(0)}Z` : "");
-  for (const [since, until, value] of spans(steps, end)) {
-    if (since !== reached) path += `${close()}M${x(since)},${y(closed ? 0 : value)}`;
-    path += `V${y(value)}H${x(until)}`;
-    reached = until;
-  }
-  return path + close();
-}
-
-/** A round top for an axis, and the marks up to it. */
-export function scale(max, whole, most = 4) {
-  const rough = Math.max((max || 1) / most, whole ? 1 : 1e-3), power = 10 ** Math.floor(Math.log10(rough));
-  const step = [1, 2, 5, 10].map((each) => each * power).find((each) => each >= rough);
-  const marks = Array.from({ length: Math.ceil((max || 1) / step - 1e-9) + 1 }, (_, index) => index * step);
-  return { top: marks.at(-1), marks };
-}
-
-export function band(x, since, until, height, kind, text) {
-  const left = Math.max(0, x(since)), width = Math.max(1.5, x(until) - left);
-  return [
-    s("rect", { class: kind, x: left, width, y: 1, height: height - 2 }),
-    text && width > 6.4 * text.length + 12 && s("text.inside", { class: kind, x: left + 6, y: height / 2 + 4 }, text),
-  ];
-}
-
-/** A thin row of bands. `told` gives a value's class and its words. */
-export function strip(label, steps, end, told) {
-  return {
-    label,
-    height: 20,
-    draw: (x) => spans(steps, end).map(([since, until, value]) => value && band(x, since, until, 20, ...told(value))),
-    read: (at) => (valueAt(steps, at) ? [[label, ...told(valueAt(steps, at)).reverse()]] : []),
-  };
-}
-
-export function marksRow(marks) {
-  const near = (at, perPixel) => marks.filter((mark) => Math.abs(mark.at - at) <= 6 * perPixel);
-  return {
-    label: "Events",
-    height: 20,
-    draw: (x) => marks.map((mark) => s("path.mark", { class: mark.trouble && "trouble", d: `M${x(mark.at)},4l5,6l-5,6l-5,-6Z` })),
-    read: (at, perPixel) => near(at, perPixel).slice(-3).map((mark) => [clock(mark.at), mark.text, mark.trouble ? "trouble" : "note"]),
-    pick: (at, perPixel) => ({ at: near(at, perPixel).at(-1)?.at ?? at }),
-  };
-}
-
-/** A row's title, and what its colours mean. */
-export function heading(title, legend) {
-  const draw = (x, y, width) => {
-    let left = width;
-    const keys = legend.filter(Boolean).reverse().map(([kind, text]) => {
-      left -= 6.2 * text.length + 32;
-      return left > 6.6 * title.length && [s("rect.key", { class: kind, x: left + 14, y: 13, width: 10, height: 10, rx: 2 }), s("text", { x: left + 28, y: 22 }, text)];
-    });
-    return [s("text.title", { y: 22 }, title), keys];
-  };
-  return { height: 30, plain: true, draw };
-}
-
-export const AXIS = { height: 24, plain: true };
-export const SPACE = { height: 8, plain: true, draw: () => null };
+const GAP_LABELS = { stopped: "Stopped", down: "Not recorded", restored: "Lost in a restore", clock: "Wrong clock" };
 
 export class Chart {
   #canvas = h("div");
@@ -87,10 +16,13 @@ export class Chart {
   #shown = null;
   #pressedAt = null;
   #pointer = null;
+  #margin;
 
-  constructor({ left, onpick, onzoom }, signal) {
-    Object.assign(this, { left, onpick, onzoom });
-    const label = "Timeline. The arrow keys move the moment that is explained.";
+  /** `margin` is the room for the rows' labels. `onstep` gets -1 or 1 and whether to go by time, for an arrow key. */
+  constructor({ margin, onpick, onzoom, onstep }, signal) {
+    Object.assign(this, { onpick, onzoom, onstep });
+    this.#margin = margin;
+    const label = "Timeline. The arrow keys go between decisions, and with Shift they go by time.";
     this.element = h("div.chart", this.#canvas, Object.values(this.#parts), {
       tabindex: 0,
       role: "group",
@@ -105,6 +37,10 @@ export class Chart {
     addEventListener("resize", () => this.#shown && this.show(...this.#shown.given), { signal });
   }
 
+  get left() {
+    return Math.min(this.#margin, Math.round(this.element.clientWidth / 3.5));
+  }
+
   get width() {
     return Math.max(100, this.element.clientWidth - this.left - RIGHT);
   }
@@ -112,29 +48,35 @@ export class Chart {
   show(frame, rows, at) {
     const { width, left } = this, perPixel = (frame.end - frame.start) / width;
     const x = (time) => Math.round(10 * Math.min(width + 9, Math.max(-9, (time - frame.start) / perPixel))) / 10;
-    const step = TICKS_S.find((each) => each >= 84 * perPixel) ?? Math.ceil((84 * perPixel) / 86400) * 86400;
+    const apart = Math.min(84, Math.max(62, width / 4)) * perPixel;
+    const step = TICKS_S.find((each) => each >= apart) ?? Math.ceil(apart / 86400) * 86400;
     const ticks = [];
     for (let tick = Math.ceil(frame.start / step) * step; tick <= frame.end; tick += step) ticks.push(tick);
     const unknown = [[frame.start, Math.max(frame.begins, frame.events_from)], [frame.known_until, frame.end]];
+    const blanks = (height, labelled) => [
+      unknown.map(([since, until]) => until > since && s("rect.unknown", { x: x(since), width: x(until) - x(since), height })),
+      frame.unrecorded.map((gap) => band(x, gap.started_at, gap.ended_at, height, "unrecorded", labelled && GAP_LABELS[gap.cause])),
+    ];
+    const tickText = (tick) => (tick % 86400 ? clock(tick).slice(0, step < 60 ? 8 : 5) : day(tick));
     let top = 0;
-    const placed = rows.filter(Boolean).map((row) => ({ ...row, top: (top += row.height) - row.height }));
+    const fitted = rows.filter(Boolean).map((row) => ({ ...row, ...row.fit?.(width, left) }));
+    const placed = fitted.map((row) => ({ ...row, top: (top += row.height) - row.height }));
     const drawn = placed.map(({ height, ...row }) => {
-      const axis = row.max == null ? null : scale(row.max, row.whole);
+      const axis = row.max == null ? null : scale(row.max, row.whole), name = row.name ?? row.label;
       const y = (value) => Math.round(10 * (height - 1 - ((height - 8) * value) / axis.top)) / 10;
       const label = row.label && s("text.label", { x: -8, y: height / 2 + 4 }, shortened(row.label, left), s("title", row.label));
-      return s("g", { transform: `translate(${left},${row.top})`, "data-row": row.name ?? row.label },
+      return s("g", { transform: `translate(${left},${row.top})`, "data-row": name, "data-key": name },
         row.href ? s("a", { href: row.href, class: row.chosen && "chosen" }, label) : label,
         axis?.marks.map((mark) => [s("path.grid", { d: `M0,${y(mark)}H${width}` }), s("text.label", { x: -8, y: y(mark) + 4 }, number(mark))]),
         !row.plain && s("path.grid", { d: ticks.map((tick) => `M${x(tick)},0v${height}`).join("") }),
-        row.draw
-          ? s("svg", { width, height },
-            !row.plain && unknown.map(([since, until]) => until > since && s("rect.unknown", { x: x(since), width: x(until) - x(since), height })),
-            row.draw(x, y, width))
-          : ticks.map((tick) => x(tick) < width - 14 && s("text.tick", { x: x(tick), y: 16 }, tick % 86400 ? clock(tick).slice(0, step < 60 ? 8 : 5) : day(tick))));
+        // An inner <svg> cuts off what lies outside the range.
+        row.draw && s("svg", { width, height }, s("g", blanks(height, Boolean(axis))), s("g", row.draw(x, y))),
+        row.axis && ticks.map((tick) => x(tick) < width - 14 && s("text.tick", { x: x(tick), y: 16 }, tickText(tick))),
+        row.overlay);
     });
     const hatch = s("pattern", { id: "hatch", width: 7, height: 7, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" }, s("path", { d: "M1,0v7" }));
-    this.#canvas.replaceChildren(s("svg", { width: "100%", height: top }, hatch, drawn));
-    this.#shown = { given: [frame, rows, at], frame, placed, perPixel, at };
+    fill(this.#canvas, s("svg", { width: "100%", height: top }, hatch, drawn));
+    this.#shown = { given: [frame, rows, at], frame, placed, perPixel };
     this.#place("cursor", at != null && at >= frame.start && at <= frame.end ? x(at) : null);
     this.#hover(this.#pointer);
   }
@@ -163,16 +105,17 @@ export class Chart {
     const to = this.#locate(event);
     this.#pressedAt = null;
     this.#hover(event);
-    if (Math.abs(to.pixel - from.pixel) > 5) this.onzoom(Math.min(from.at, to.at), Math.max(from.at, to.at));
-    else this.onpick(to.row?.pick?.(to.at, this.#shown.perPixel) ?? { at: to.at });
+    if (Math.abs(to.pixel - from.pixel) > 5) return this.onzoom(Math.min(from.at, to.at), Math.max(from.at, to.at));
+    // Unless the chart is zoomed far in, a click cannot mean a fraction of a second.
+    const { perPixel } = this.#shown, at = perPixel > 0.05 ? Math.floor(to.at) : to.at;
+    this.onpick(to.row?.pick?.(at, perPixel) ?? { at });
   }
 
   #key(event) {
     const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!way || !this.#shown || event.altKey || event.metaKey) return;
     event.preventDefault();
-    const { frame, perPixel, at } = this.#shown, step = Math.max(1, Math.round(perPixel * (event.shiftKey ? 50 : 2)));
-    this.onpick({ at: Math.min(frame.end, Math.max(frame.start, (at ?? frame.end) + way * step)) });
+    this.onstep(way, event.shiftKey);
   }
 
   #hover(event) {
@@ -184,17 +127,21 @@ export class Chart {
     if (tip.hidden) return;
     const { frame, placed, perPixel } = this.#shown;
     const known = here.at >= Math.max(frame.begins, frame.events_from) && here.at <= frame.known_until;
-    const lines = placed.filter((row) => known && row.read && (!row.href || row === here.row)).flatMap((row) => row.read(here.at, perPixel));
+    const gap = frame.unrecorded.find((each) => each.started_at < here.at && here.at < each.ended_at);
+    const lines = placed.filter((row) => known && !gap && row.read && (!row.href || row === here.row)).flatMap((row) => row.read(here.at, perPixel));
     fill(tip, h("b", `${stamp(here.at)} UTC`), !known && h("div", "Outside what was read from the log"),
+      gap && h("div", `Nothing is known: ${gap.text}.`),
       lines.filter(Boolean).map(([name, value, kind]) => h("div", h("span.dot", { class: kind }), h("span.quiet", name), value)));
     const pixel = this.left + here.pixel;
-    tip.style.left = `${Math.max(0, here.pixel > this.width / 2 ? pixel - tip.offsetWidth - 14 : pixel + 14)}px`;
+    const beside = here.pixel > this.width / 2 ? pixel - tip.offsetWidth - 14 : pixel + 14;
+    tip.style.left = `${Math.max(0, Math.min(beside, this.element.clientWidth - tip.offsetWidth))}px`;
     tip.style.top = `${Math.max(0, here.down - tip.offsetHeight / 2)}px`;
   }
 }
 
 /** Pods' names differ at the end. */
 function shortened(label, room) {
-  const most = Math.floor((room - 10) / 6.6);
-  return label.length > most ? `…${label.slice(1 - most)}` : label;
+  let kept = label.length;
+  while (kept > 1 && textWidth(label.slice(-kept)) > room - (kept < label.length ? 20 : 8)) kept--;
+  return kept < label.length ? `…${label.slice(-kept)}` : label;
 }

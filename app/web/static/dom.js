@@ -1,12 +1,22 @@
 // Every name and reason enters the page through these, as a text node and never as markup.
 
+const DOUBLE_CLICK_MS = 500;
+// Each element's listeners, so that `fill` can hand them to the element that it keeps.
+const listeners = new WeakMap();
+
+function listen(element, wanted) {
+  for (const [type, listener] of listeners.get(element) ?? []) element.removeEventListener(type, listener);
+  for (const [type, listener] of wanted) element.addEventListener(type, listener);
+  listeners.set(element, wanted);
+}
+
 function build(element, classes, parts) {
   if (classes.length) element.setAttribute("class", classes.join(" "));
   for (const part of parts.flat(Infinity)) {
     if (part == null || part === false) continue;
     if (part.constructor !== Object) element.append(part);
     else for (const [name, value] of Object.entries(part)) {
-      if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+      if (name.startsWith("on")) listen(element, [...(listeners.get(element) ?? []), [name.slice(2), value]]);
       else if (name === "class") element.classList.add(...String(value || "").split(" ").filter(Boolean));
       else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
     }
@@ -25,18 +35,50 @@ export function s(spec, ...parts) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, parts);
 }
 
-/** Leaves alone what has not changed, listeners included, so that a refresh keeps the selection and the focus. */
+/**
+ * Makes the parent's children like these. The nodes that are there are changed in place, so that a refresh keeps the
+ * focus, the selection and a click that is under way. Give `data-key` to what can move among its siblings.
+ */
 export function fill(parent, ...parts) {
-  const fresh = [...h("div", parts).childNodes];
-  fresh.forEach((node, index) => {
-    const old = parent.childNodes[index];
-    if (!old) return parent.append(node);
-    if (old.open && node.nodeName === "DETAILS") node.open = true;
-    if (!old.cloneNode().isEqualNode(node.cloneNode())) old.replaceWith(node);
-    else if (!old.isEqualNode(node)) fill(old, [...node.childNodes]);
-  });
-  while (parent.childNodes.length > fresh.length) parent.lastChild.remove();
+  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
+  patchChildren(parent, h("div", parts));
+  if (focused && focused !== document.activeElement) {
+    // Moving a node drops its focus. If it has gone, Tab goes on from where it was and not from the top of the page.
+    if (!focused.isConnected) parent.tabIndex = -1;
+    (focused.isConnected ? focused : parent).focus({ preventScroll: true });
+  }
   return parent;
+}
+
+/** A link or a button must never turn into another one under the focus. */
+function identity(node) {
+  const key = node.dataset?.key ?? (/^(a|button)$/.test(node.localName) ? node.textContent : node.classList?.[0]);
+  return `${node.nodeName} ${key}`;
+}
+
+function patchChildren(parent, model) {
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const wanted = [...model.childNodes].map((fresh) => patch(spare.get(identity(fresh))?.shift(), fresh));
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+function patch(old, fresh) {
+  if (!old) return fresh;
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return old;
+  }
+  if (old.open) fresh.open = true;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  listen(old, listeners.get(fresh) ?? []);
+  patchChildren(old, fresh);
+  return old;
 }
 
 export const badge = (kind, text) => h("span.badge", { class: kind }, text);
@@ -50,14 +92,21 @@ export function table(headings, rows) {
 /** `submit` gets the form's fields. If it throws, the message is shown and the dialog stays. Resolves to success. */
 export function ask(title, verb, fields, submit) {
   return new Promise((resolve) => {
-    const problem = h("div", { role: "alert" });
+    const problem = h("div", { role: "alert" }), confirm = h("button.primary", verb);
     const onsubmit = async (event) => {
       event.preventDefault();
+      // `disabled` would take the focus off the button.
+      if (confirm.ariaDisabled) return;
+      confirm.ariaDisabled = "true";
+      fill(problem);
       try {
-        await submit(Object.fromEntries(new FormData(event.target)));
+        // The dialog outlasts a double click, whose second half would otherwise land on what lies beneath it.
+        const doubleClick = new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS));
+        await Promise.all([submit(Object.fromEntries(new FormData(form))), doubleClick]);
         dialog.close("done");
       } catch (error) {
         fill(problem, callouts("trouble", [error.message]));
+        confirm.ariaDisabled = null;
       }
     };
     const onclose = () => {
@@ -65,7 +114,7 @@ export function ask(title, verb, fields, submit) {
       resolve(dialog.returnValue === "done");
     };
     const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-    const form = h("form", { onsubmit }, h("h2", title), fields, problem, h("div.bar.end", cancel, h("button.primary", verb)));
+    const form = h("form", { onsubmit }, h("h2", title), fields, problem, h("div.bar.end", cancel, confirm));
     const dialog = h("dialog", { onclose, "aria-label": title }, form);
     document.body.append(dialog);
     dialog.showModal();

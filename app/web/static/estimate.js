@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { badge, callouts, fill, h } from "./dom.js";
 import { stamp } from "./format.js";
+import { go } from "./view.js";
 
 const TRUST = {
   good: ["good", "The model matches this history"],
@@ -13,21 +14,38 @@ const TRUST = {
 /** The range that is shown now, as one parameter, so that zooming afterwards keeps the result. */
 export const rangeParam = (page) => `${page.fixed().from}~${page.fixed().to}`;
 
-/** Returns a function that takes the link's range and any more of the query. `done` gets each result, or null. */
+/**
+ * `show` takes the link's range and any more of the query, and runs that once. `start` goes to the link of a run.
+ * `done` gets each result, or null.
+ */
 export function runner(page, route, output, done) {
-  let key = null, running = null;
-  return (range, more) => {
-    const [from, to] = range?.split("~") ?? [], query = range ? { from, to, ...more } : null;
-    if (key === (key = JSON.stringify(query))) return;
+  let query = null, running = null, failed = false;
+  function run() {
     running?.abort();
+    failed = false;
     done(null);
     fill(output, query && h("p.working", { role: "status" }, "Simulating…"));
     if (!query) return;
     const signal = AbortSignal.any([(running = new AbortController()).signal, page.life]);
     get(`${page.path}/${route}`, query, signal).then(done, (error) => {
-      if (!signal.aborted) fill(output, h("p.callout.trouble", { role: "alert" }, error.message));
+      if (signal.aborted) return;
+      failed = true;
+      fill(output, h("p.callout.trouble", { role: "alert" }, error.message, " ", h("button", { onclick: run }, "Try again")));
     });
-  };
+  }
+  function show(range, more) {
+    const [from, to] = range?.split("~") ?? [], wanted = range ? { from, to, ...more } : null;
+    if (JSON.stringify(wanted) === JSON.stringify(query)) return;
+    query = wanted;
+    run();
+  }
+  function start(changes) {
+    const before = location.hash;
+    go({ ...page.fixed(), ...changes });
+    // A second try has the same link, so no view is shown for it.
+    if (failed && location.hash === before) run();
+  }
+  return { show, start };
 }
 
 export function verdict(found, more) {

@@ -1,21 +1,22 @@
-import { follow, get, poll } from "./api.js";
-import { stepPath } from "./chart.js";
+import { follow, get } from "./api.js";
 import { badge, callouts, fill, h, s, table } from "./dom.js";
-import { clock, iso, number, stamp, when } from "./format.js";
-import { enter, showFailure, showFreshness } from "./shell.js";
-import { link, pageOf } from "./view.js";
+import { clock, iso, number, span, stamp } from "./format.js";
+import { enter, isCurrent, keepFresh } from "./freshness.js";
+import { stepPath } from "./rows.js";
+import { utilization } from "./utilization.js";
+import { amend, link, pageOf } from "./view.js";
 
-const PAGE = 50;
-const TILES = { all: "Workloads", attention: "Need attention", running: "Running", asleep: "At zero", removed: "Removed" };
+const PAGE = 50, MOST_NEWS = 20;
+const FILTERS = { all: "Workloads", attention: "Need attention", running: "Running", asleep: "At zero", removed: "Removed" };
 const NEWS = ["ScaleDecided", "PoolResized", "RequestsRefused", "Overridden", "Drifted", "Faulted", "Removed"];
 
 export function fleetPage(root, _, life) {
-  enter();
-  const [tiles, notices, lists, changes] = [h("div.tiles"), h("div"), h("div.stack"), h("ol.news")];
-  const oninput = () => location.replace(link({ search: search.value || null, offset: null }));
+  let shown = null;
+  const [tiles, notices, lists] = [h("div.tiles"), h("div"), h("div.stack")];
+  const oninput = () => amend({ search: search.value || null, offset: null });
   const search = h("input.search", { type: "search", placeholder: "Find by name  ( / )", "aria-label": "Find by name", oninput });
-  const news = h("aside.card", { hidden: true }, h("h2", "Changes since you opened this"), changes);
-  root.append(h("div.bar", tiles, search), notices, h("div.columns.narrow", lists, news));
+  const news = h("aside.card", { hidden: true });
+  root.append(h("div.bar", tiles, search), notices, h("div.lists", lists, news));
   const focusSearch = (event) => {
     if (event.key !== "/" || event.target.matches("input")) return;
     event.preventDefault();
@@ -23,48 +24,66 @@ export function fleetPage(root, _, life) {
   };
   addEventListener("keydown", focusSearch, { signal: life });
 
-  function addNews(events) {
-    for (const { workload, at, text } of events.slice(-20)) {
-      changes.prepend(h("li", h("time", clock(at)), h("a", { href: pageOf(workload) }, workload), h("p", text)));
-    }
-    while (changes.children.length > 20) changes.lastChild.remove();
+  function draw() {
+    if (!shown) return;
+    const { fleet, pools, query, offset } = shown, total = fleet.counts[query.show];
+    const empty = query.search ? "No name matches." : query.show === "all" ? "The log has no workloads yet." : "None.";
+    const cards = [
+      (total > 0 || !pools.pools.length) && card("Workloads", "Ready / ordered", fleet.workloads, fleet, pager(offset, total), empty),
+      pools.pools.length > 0 && card("Warm pools", "Warm / size", pools.pools, pools),
+    ];
+    fill(tiles, tilesOf(fleet.counts, pools.counts, query.show));
+    fill(notices, callouts("watch", fleet.notices));
+    fill(lists, pools.counts.attention ? cards.reverse() : cards);
   }
+  enter(null, null, draw);
 
   return (params, signal) => {
     const query = { search: params.get("search"), show: params.get("show") ?? "all" };
     const offset = Number(params.get("offset")) || 0;
     if (document.activeElement !== search) search.value = query.search ?? "";
-    const refresh = async () => {
-      const fleet = await get("workloads", { ...query, offset, limit: PAGE }, signal);
-      const pools = await get("pools", { ...query, limit: 1000 }, signal);
-      showFreshness(fleet);
-      fill(tiles, tilesOf(fleet.counts, pools.counts, query.show));
-      fill(notices, callouts("watch", fleet.notices));
-      const total = fleet.counts[query.show];
-      const empty = query.search ? "No name matches." : query.show === "all" ? "The log has no workloads yet." : "None.";
-      const cards = [
-        (total > 0 || !pools.pools.length) && card("Workloads", "Ready / ordered", fleet.workloads, fleet, pager(offset, total), empty),
-        pools.pools.length > 0 && card("Warm pools", "Warm / size", pools.pools, pools),
-      ];
-      fill(lists, pools.counts.attention ? cards.reverse() : cards);
-      if (news.hidden && !fleet.stale) {
-        news.hidden = false;
-        follow({ type: NEWS }, life, addNews);
-      }
+    const refresh = async (signal) => {
+      const [fleet, pools] = await Promise.all([
+        get("workloads", { ...query, offset, limit: PAGE }, signal),
+        get("pools", { ...query, limit: 1000 }, signal),
+      ]);
+      shown = { fleet, pools, query, offset };
+      draw();
+      if (news.hidden && !fleet.stale) followNews(news, life);
+      return fleet;
     };
-    poll(refresh, signal, showFailure);
+    keepFresh("fleet", refresh, signal);
   };
 }
 
+function followNews(element, life) {
+  let latest = [];
+  const item = ({ workload, version, at, text }) =>
+    h("li", { "data-key": `${workload} ${version}` }, h("time", clock(at)), h("a", { href: pageOf(workload) }, workload), h("p", text));
+  const draw = (note) => fill(element, h("h2", "Changes since you opened this"), note && h("p.quiet", note), h("ol.news", latest.map(item)));
+  const take = (events) => {
+    latest = [...events.toReversed(), ...latest].slice(0, MOST_NEWS);
+    draw(!latest.length && "None yet.");
+  };
+  element.hidden = false;
+  draw("Connecting…");
+  follow({ type: NEWS }, life, take, () => draw("Not connected, so the latest changes may be missing."));
+}
+
 function tilesOf(workloads, pools, shown) {
-  const counts = { ...workloads, attention: workloads.attention + pools.attention };
-  const filters = Object.entries(TILES).filter(([name]) => name !== "removed" || counts.removed);
+  const both = (name) => workloads[name] + pools[name];
+  const titles = { ...FILTERS, ...(pools.all > 0 && { all: "Workloads and pools" }) };
+  const filters = Object.entries(titles).filter(([name]) => name !== "removed" || both(name));
+  const figure = (title, text, level) => h("div.tile", { "data-key": title, class: level }, h("b", text), title);
+  const pods = (counts) => `${number(counts.ready)} / ${number(counts.desired)}`;
   return [
     filters.map(([name, title]) => {
-      const state = { class: name === "attention" && counts.attention > 0 && "trouble", "aria-current": name === shown && "true" };
-      return h("a.tile", { href: link({ show: name, offset: null }) }, state, h("b", number(counts[name])), title);
+      const state = { class: name === "attention" && both(name) > 0 && "trouble", "aria-current": name === shown && "true" };
+      return h("a.tile", { "data-key": name, href: link({ show: name, offset: null }) }, state, h("b", number(both(name))), title);
     }),
-    h("div.tile", h("b", `${number(counts.ready)} / ${number(counts.desired)}`), "Pods ready / ordered"),
+    figure("Callers waiting", number(both("waiting")), both("waiting") > 0 && "trouble"),
+    (workloads.all > 0 || !pools.all) && figure("Pods ready / ordered", pods(workloads)),
+    pools.all > 0 && figure("Pool pods warm / size", pods(pools)),
   ];
 }
 
@@ -77,27 +96,30 @@ function pager(offset, total) {
 }
 
 function card(title, pods, statuses, log, pages, empty) {
-  const rows = statuses.map((status) => row(status, log));
-  return h("section.card.fleet", { "aria-label": title },
-    h("div.bar", h("h2", title), pages),
-    rows.length ? table(["Name", "Phase", pods, "Ordered, last hour", "Attention, and last change"], rows) : h("p.quiet", empty));
+  const rows = statuses.map((status) => row(status, log, pods));
+  const headings = ["Name", "Phase", pods, "Load against capacity", "Ordered, last hour", "Attention, and last change"];
+  return h("section.card.fleet", { "aria-label": title, "data-key": title },
+    h("div.bar", h("h2", title, !isCurrent() && h("span.quiet", ` as of ${stamp(log.known_until)} UTC`)), pages),
+    rows.length ? table(headings, rows) : h("p.quiet", empty));
 }
 
-function row(status, log) {
-  const page = pageOf(status.workload), at = status.last_change_at;
-  return h("tr", { class: status.concerns[0]?.level },
-    h("td.name", h("a", { href: page }, status.workload.replace(/^pool:/, ""))),
-    h("td", badge(status.phase, status.phase)),
-    h("td.figure", `${number(status.ready)} / ${number(status.desired)}`),
-    h("td", trend(status.trend, log.known_until)),
-    h("td.wide",
+function row(status, log, pods) {
+  const at = status.last_change_at;
+  const when = () => (isCurrent() ? `${span(log.known_until - at)} ago` : stamp(at));
+  return h("tr", { "data-key": status.workload, class: status.concerns[0]?.level },
+    h("td.name", h("a", { href: pageOf(status.workload) }, status.workload.replace(/^pool:/, ""))),
+    h("td.phase", badge(status.phase, status.phase)),
+    h("td.figure", { "data-label": pods.toLowerCase() }, `${number(status.ready)} / ${number(status.desired)}`),
+    h("td.usage", status.phase !== "Removed" && utilization(status)),
+    h("td.recent", trend(status, log.known_until)),
+    h("td.reasons",
       status.concerns.map((concern) => badge(concern.level, concern.text)),
-      at != null && h("div.quiet", h("time", { datetime: iso(at), title: `${stamp(at)} UTC` }, when(at, log)), status.last_change)));
+      at != null && h("div.quiet", h("time", { datetime: iso(at), title: `${stamp(at)} UTC` }, when()), status.last_change)));
 }
 
-function trend(steps, end) {
-  const most = Math.max(1, ...steps.map(([, pods]) => pods));
+function trend({ trend: steps, unrecorded }, end) {
+  const known = { end, unrecorded }, most = Math.max(1, ...steps.map(([, pods]) => pods));
   const x = (at) => Math.round(120 * Math.min(1, 1 - (end - at) / 3600)), y = (pods) => 22 - (20 * pods) / most;
   return s("svg.trend", { width: 120, height: 24, "aria-hidden": "true" },
-    s("path.grid", { d: "M0,22.5H120" }), s("path.area", { d: stepPath(steps, end, x, y, true) }), s("path", { d: stepPath(steps, end, x, y) }));
+    s("path.grid", { d: "M0,22.5H120" }), s("path.area", { d: stepPath(steps, known, x, y, true) }), s("path", { d: stepPath(steps, known, x, y) }));
 }

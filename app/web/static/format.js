@@ -4,6 +4,8 @@ export const iso = (at) => new Date(Math.round(at * 1000)).toISOString().replace
 export const clock = (at) => iso(at).slice(11, 19);
 export const day = (at) => iso(at).slice(0, 10);
 export const stamp = (at) => `${day(at)} ${clock(at)}`;
+/** With its milliseconds, if it has any: several decisions can fall within one second. */
+export const exact = (at) => iso(at).replace("T", " ").replace("Z", "");
 
 export function span(seconds) {
   for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
@@ -11,9 +13,6 @@ export function span(seconds) {
   }
   return `${Math.round(Math.max(0, seconds))}\u00a0s`;
 }
-
-/** In a log that has ended, "5 min ago" would be untrue. */
-export const when = (at, log) => (log.stale ? stamp(at) : `${span(log.known_until - at)} ago`);
 
 export function number(value) {
   const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };

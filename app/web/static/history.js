@@ -1,6 +1,6 @@
-import { get } from "./api.js";
+import { get, isRefusal } from "./api.js";
 import { callouts, fill, h } from "./dom.js";
-import { iso, stamp } from "./format.js";
+import { exact, iso, stamp } from "./format.js";
 import { link } from "./view.js";
 
 const PAGE = 30;
@@ -30,19 +30,19 @@ export function historyPanel(page) {
     try {
       found = await get(`${page.path}/history`, { ...query, before: paged ? before : null }, signal);
     } catch (error) {
-      if (!error.status || error.status > 404) throw error;
+      if (!isRefusal(error)) throw error;
       return fill(element, callouts("note", [error.message]));
     }
     const here = (changes) => link({ ...page.fixed(), ...changes });
     const rows = found.events.map((event) =>
-      h("li", { class: isTrouble(event) ? "trouble" : /^(ScaleDecided|PoolResized)$/.test(event.type) && "strong" },
+      h("li", { "data-key": event.version, class: isTrouble(event) ? "trouble" : /^(ScaleDecided|PoolResized)$/.test(event.type) && "strong" },
         { "aria-current": iso(event.at) === params.get("at") && "true" },
-        h("a", { href: here({ at: iso(event.at), upto: query.to }), title: "Explain this moment" }, h("time", stamp(event.at))), h("span", event.text)));
+        h("a", { href: here({ at: iso(event.at), upto: query.to }), title: "Explain this moment" }, h("time", exact(event.at))), h("span", event.text)));
     const whose = Object.values(about).filter(Boolean).map((name) => ` of ${name}`).join("");
     fill(element,
       h("div.bar",
         h("span.quiet", `${all ? "All" : "The main"} events${whose} ${query.to === end ? "in this range" : `up to ${stamp(Date.parse(at) / 1000)}`}, newest first`),
-        h("a", { href: link({ all: all ? null : "1", older: null }) }, all ? "Show the main ones" : "Show all")),
+        h("a", { "data-key": "all", href: link({ all: all ? null : "1", older: null }) }, all ? "Show the main ones" : "Show all")),
       rows.length ? h("ol.events", rows) : h("p.quiet", "None."),
       found.dropped && callouts("note", [found.dropped]),
       h("div.bar.end",

@@ -1,34 +1,80 @@
-import { get, post } from "./api.js";
-import { ask, h } from "./dom.js";
+import { attended, get, post } from "./api.js";
+import { ask, callouts, fill, h } from "./dom.js";
+import { clock, count, stamp } from "./format.js";
+import { isCurrent, refreshNow } from "./freshness.js";
 
 const ACTIONS = { pin: "Pin it at a count", pause: "Pause scaling", resume: "End a pin or pause" };
-const LENGTHS = { "15 minutes": 900, "1 hour": 3600, "4 hours": 14400, "1 day": 86400 };
+const LENGTHS = { "1 minute": 60, "5 minutes": 300, "15 minutes": 900, "1 hour": 3600, "4 hours": 14400, "1 day": 86400 };
+const USUAL_LENGTH = "15 minutes";
+const STRANDED = "Requests will wait without waking it, and fail at their queue-timeout.";
 
-/** It appears only if this process takes overrides. */
-export function overrideButton(path, life) {
-  const button = h("button", { hidden: true, onclick: () => askForOverride(path) }, "Override…");
-  get("service", {}, life).then((service) => (button.hidden = !service.takes_overrides), () => {});
-  return button;
+/** The button appears only while this process takes overrides. `receipt` tells of the last one that was made here. */
+export function overrideControls(path) {
+  let status = null, warnAgain = null;
+  const receipt = h("div", { role: "status" });
+  const onstored = (override) => {
+    const dismiss = h("button", { "aria-label": "Dismiss", onclick: () => fill(receipt) }, "×");
+    fill(receipt, h("div.callout.good.receipt", h("span", told(override)), dismiss));
+    refreshNow();
+  };
+  const onclick = () => (warnAgain = askForOverride(path, () => status, onstored));
+  const button = h("button", { hidden: true, onclick }, "Override…");
+  const show = (latest, service) => {
+    status = latest;
+    button.hidden = !service.takes_overrides;
+    warnAgain?.();
+  };
+  return { button, receipt, show };
 }
 
-function askForOverride(path) {
-  const pods = h("label", "Pods", h("input", { name: "replicas", type: "number", min: 0, required: true }));
-  const length = h("label", "For", h("select", { name: "seconds" }, Object.entries(LENGTHS).map(([text, value]) => h("option", { value }, text))));
-  const onchange = ({ target }) => {
-    pods.hidden = pods.control.disabled = target.value !== "pin";
-    length.hidden = target.value === "resume";
-  };
-  const fields = [
-    h("label", "Action", h("select", { name: "action", onchange }, Object.entries(ACTIONS).map(([value, text]) => h("option", { value }, text)))),
-    pods,
-    length,
-    h("label", "Reason", h("input", { name: "why", required: true, maxlength: 500 })),
-    h("label", "Your name", h("input", { name: "who", required: true, maxlength: 500, value: localStorage.who })),
-  ];
-  ask(`Override ${path.replace("workloads/", "")}`, "Apply", fields, async ({ action, replicas, seconds, why, who }) => {
+function told({ action, who, why, at, until, replicas }) {
+  const what = { pin: `a pin at ${count(replicas ?? 0, "pod")}`, pause: "a pause", resume: "the end of the pin or pause" }[action];
+  return `Stored at ${clock(at)} UTC: ${what}${until ? ` until ${stamp(until)} UTC` : ""}, by ${who}: ${why}`;
+}
+
+function warning({ action, replicas }, status) {
+  if (action === "pin" && replicas !== "" && Number(replicas) === 0) return `A pin at 0 takes it out of service. ${STRANDED}`;
+  if (action !== "pause") return null;
+  if (!isCurrent()) return `This page is not current, so it may be at zero. If so, a pause keeps it there. ${STRANDED}`;
+  return status.desired ? null : `It is at zero, and a pause keeps it there. ${STRANDED} To keep it serving, pin it at 1 or more.`;
+}
+
+/** Returns a function that brings the dialog's warning up to date, as the workload may fall asleep while it is open. */
+function askForOverride(path, status, onstored) {
+  const options = Object.entries(LENGTHS).map(([text, value]) => h("option", { value, selected: text === USUAL_LENGTH }, text));
+  const length = h("label", "For", h("select", { name: "seconds" }, options));
+  const pods = h("label", "Pods", h("input", { name: "replicas", type: "number", min: 0, required: true, oninput: adjust }));
+  const action = h("select", { name: "action", onchange: adjust }, Object.entries(ACTIONS).map(([value, text]) => h("option", { value }, text)));
+  const caution = h("div", { role: "alert" });
+  function adjust() {
+    pods.hidden = pods.control.disabled = action.value !== "pin";
+    length.hidden = action.value === "resume";
+    fill(caution, callouts("trouble", [warning({ action: action.value, replicas: pods.control.value }, status())].filter(Boolean)));
+  }
+  const words = (label, name, value) => h("label", label, h("input", { name, value, required: true, maxlength: 500 }));
+  const fields = [h("label", "Action", action), pods, length, caution, words("Reason", "why"), words("Your name", "who", localStorage.who)];
+  ask(`Override ${path.replace("workloads/", "")}`, "Apply", fields, sender(path, onstored));
+  return adjust;
+}
+
+function sender(path, onstored) {
+  let unanswered = null;
+  return async (fields) => {
+    const { action } = fields, [why, who] = [fields.why.trim(), fields.who.trim()], key = JSON.stringify(fields);
+    if (!why || !who) throw new Error(`${why ? "Your name" : "The reason"} is blank. The log keeps who made an override, and why.`);
     localStorage.who = who;
-    // The server's clock, since this machine's may be off.
-    const { now } = await get("service", {});
-    await post(`${path}/overrides`, { action, who, why, replicas: Number(replicas ?? 0), until: action === "resume" ? 0 : now + Number(seconds) });
-  });
+    const stored = await attended(async (signal) => {
+      // The server's clock, since this machine's may be off.
+      const { now } = await get("service", {}, signal);
+      // A request that got no answer is sent again just as it was, by which the server knows it for a repeat.
+      const repeat = unanswered?.key === key && unanswered.until > now;
+      const until = repeat ? unanswered.until : action === "resume" ? 0 : now + Number(fields.seconds);
+      return post(`${path}/overrides`, { action, who, why, replicas: Number(fields.replicas ?? 0), until }, signal).catch((error) => {
+        if (error.status) throw error;
+        unanswered = { key, until };
+        throw new Error(`${error.message} The override may have been stored, or may yet be. It is safe to apply it again.`);
+      });
+    });
+    onstored(stored);
+  };
 }

@@ -1,18 +1,25 @@
-import { AXIS, band, heading, highest, marksRow, spans, stepPath, valueAt } from "./chart.js";
 import { badge, callouts, h, s, section } from "./dom.js";
 import { clock, count } from "./format.js";
+import { AXIS, band, heading, highest, knownOf, marksRow, spans, stepPath, valueAt } from "./rows.js";
 import { subjectPage } from "./subject.js";
 import { link } from "./view.js";
 
 const STAGES = ["starting", "warm", "specializing", "serving", "draining", "quarantined"];
+const DECIDED = ["claimed", "draining", "quarantined"];
 
 export function poolPage(root, path, life) {
   const about = (params) => ({ pod: params.get("pod"), function: params.get("function") });
-  return subjectPage(root, path, life, { noun: "pool", pods: "warm", left: 150, about, rows, explanation });
+  return subjectPage(root, path, life, { noun: "pool", pods: "warm", margin: 150, about, rows, decisions, explanation });
+}
+
+/** When the pool was resized, and when a pod was claimed or taken out of service. */
+function decisions({ size, pods, events_from }) {
+  const turns = pods.flatMap((life) => life.turns).filter((turn) => DECIDED.includes(turn.stage));
+  return [...size.map(([at]) => at), ...turns.map((turn) => turn.at)].filter((at) => at > events_from).sort((a, b) => a - b);
 }
 
 function rows(timeline, params) {
-  const end = Math.min(timeline.end, timeline.known_until), { size, warm, serving, marks, pods } = timeline;
+  const known = knownOf(timeline), { size, warm, serving, marks, pods } = timeline;
   const series = [["Size", size, "desired"], ["Warm", warm, "ready"], ["Serving", serving, "load"]];
   const counts = {
     name: "pods",
@@ -20,9 +27,9 @@ function rows(timeline, params) {
     whole: true,
     max: highest(series.flatMap(([, steps]) => steps.map(([, value]) => value))),
     draw: (x, y) => [
-      s("path.area.ready", { d: stepPath(warm, end, x, y, true) }),
-      s("path.line.load", { d: stepPath(serving, end, x, y) }),
-      s("path.line.desired", { d: stepPath(size, end, x, y) }),
+      s("path.area.ready", { d: stepPath(warm, known, x, y, true) }),
+      s("path.line.load", { d: stepPath(serving, known, x, y) }),
+      s("path.line.desired", { d: stepPath(size, known, x, y) }),
     ],
     read: (at) => series.map(([name, steps, kind]) => valueAt(steps, at) != null && [name, count(valueAt(steps, at), "pod"), kind]),
     pick: (at) => ({ at, pod: null, function: null }),
@@ -35,14 +42,14 @@ function rows(timeline, params) {
     marks.length > 0 && marksRow(marks),
     AXIS,
     heading(wanted ? `Pods of ${wanted}` : "Each pod's life", STAGES.map((stage) => [stage, stage])),
-    ...lives.map((life) => lifeRow(life, end, life.pod === params.get("pod"))),
+    ...lives.map((life) => lifeRow(life, known, life.pod === params.get("pod"))),
     lives.length > 6 && AXIS,
   ];
 }
 
-function lifeRow({ pod, turns }, end, chosen) {
+function lifeRow({ pod, turns }, known, chosen) {
   const steps = turns.map((turn) => [turn.at, turn.stage === "gone" ? null : turn]);
-  const bands = spans(steps, end);
+  const bands = spans(steps, known);
   // A load lasts a moment, so the short stages go on top.
   bands.sort(([a, b], [c, d]) => d - c - (b - a));
   return {

@@ -1,137 +1,173 @@
 // What a workload's page and a pool's have in common: a range, a timeline, an explanation and the events.
 
-import { get, poll } from "./api.js";
+import { get, isRefusal } from "./api.js";
 import { Chart } from "./chart.js";
 import { badge, callouts, copyButton, fill, h } from "./dom.js";
-import { count, iso, number, stamp } from "./format.js";
+import { count, exact, iso, number, span, stamp } from "./format.js";
+import { enter, forget, isCurrent, keepFresh } from "./freshness.js";
 import { historyPanel } from "./history.js";
-import { enter, showFailure, showFreshness } from "./shell.js";
-import { go, link } from "./view.js";
+import { rangeControls } from "./range.js";
+import { utilization } from "./utilization.js";
+import { amend, current, go, link } from "./view.js";
 
-const PRESETS = { "5 min": 300, "30 min": 1800, "3 h": 10800, "24 h": 86400, "7 d": 604800 };
-const SHORTEST_S = 10;
+const HINT = "Click a moment to have it explained, or go between decisions with ← and →. Drag to zoom. Times are UTC.";
+const LONGEST_PERIOD_MS = 30_000, MOST_GAPS_TOLD = 3, STEPS_ACROSS = 100;
 
-/** `kind` has: noun, pods, left, rows(timeline, params), about(params), explanation(found), tabs(page), actions. */
+const momentOf = (params) => Date.parse(params.get("at")) / 1000 || null;
+
+/**
+ * `kind` has: noun, pods, margin, rows(timeline, params), decisions(timeline), about(params) and explanation(found).
+ * It may have tabs(page) and controls.
+ */
 export function subjectPage(root, path, life, kind) {
   const name = path.split("/").slice(1).join("/");
-  enter(kind.noun, name);
-  let frame = null, log = null, params = null, moment = null;
+  let frame = null, log = null, params = null, explanation = null, steppedTo = null;
 
-  const range = (start, end) => ({ from: iso(Math.max(0, Math.floor(start))), to: iso(Math.max(SHORTEST_S, Math.ceil(end))), last: null });
-  const fixed = () => (frame ? range(frame.start, frame.end) : {});
-  const zoom = (start, end) => go({ ...range(start, Math.max(end, start + SHORTEST_S)), upto: null });
-  const move = (first, last) => {
-    const length = frame.end - frame.start, beyond = Math.max(0, frame.end + last * length - Math.max(frame.end, log.known_until));
-    zoom(frame.start + first * length - beyond, frame.end + last * length - beyond);
-  };
-  const latest = (seconds) => go({ at: null, upto: null, ...(log.stale ? range(log.known_until - seconds, log.known_until) : { last: seconds, from: null, to: null }) });
+  const ranges = rangeControls(path, life);
   // Picking a moment stops the range from moving, so that the address goes on showing it.
-  const pick = ({ at, ...more }) => go({ ...fixed(), ...more, upto: null, at: iso(Math.min(at, frame.known_until)) });
-  const chart = new Chart({ left: kind.left, onpick: pick, onzoom: zoom }, life);
-  const draw = () => frame && chart.show(frame, kind.rows(frame, params), moment);
-
-  const button = (text, title, act) => h("button", { title, "aria-label": title, onclick: () => frame && act() }, text);
-  const [from, to] = ["From", "To"].map((label) => h("input.time", { "aria-label": label, title: "UTC. Also 14:05, or 10m ago", required: true }));
-  const typed = async (event) => {
-    event.preventDefault();
-    document.activeElement.blur();
-    try {
-      // The server reads the times, and the link gets them as they are now: "10m ago" would drift.
-      const { start, end } = await get(`${path}/timeline`, { from: from.value, to: to.value, points: 10 }, life);
-      go(range(start, end));
-    } catch (error) {
-      fill(notes, callouts("trouble", [error.message]));
-    }
-  };
-  const live = button([h("span.dot"), "Live"], "Follow the log", () =>
-    live.ariaPressed === "true" ? go(fixed()) : latest(Math.round(frame.end - frame.start)));
-  const [standing, notes, explained, tabBar] = [h("div.bar"), h("div"), h("aside.card.explanation"), h("nav.tabs")];
-  const page = { path, life, fixed, draw, pick, about: kind.about };
+  const picked = ({ at, ...more }) => ({ ...ranges.fixed(), ...more, upto: null, at: iso(Math.min(at, frame.known_until)) });
+  const chart = new Chart({ margin: kind.margin, onpick: (moment) => go(picked(moment)), onzoom: ranges.zoom, onstep: step }, life);
+  const drawChart = () => frame && chart.show(frame, kind.rows(frame, params), momentOf(params));
+  const [standing, notes, gaps, missing] = [h("div.bar"), h("div"), h("div"), h("div")];
+  const [explained, tabBar, hint] = [h("aside.card.explanation"), h("nav.tabs"), h("p.hint", { role: "status" })];
+  const page = { path, life, fixed: ranges.fixed, draw: drawChart, about: kind.about };
   const tabs = { events: historyPanel(page), ...kind.tabs?.(page) };
-  const share = copyButton("Copy link", () => new URL(link(fixed()), location.href).href);
+  const share = copyButton("Copy link", () => new URL(link(ranges.fixed()), location.href).href);
   const body = h("div", { hidden: true },
-    h("div.bar.subject", h("div.bar", h("h1", name), standing), h("div.bar", kind.actions, share)),
+    h("div.bar.subject", h("div.bar", h("h1", name), standing), h("div.bar", kind.controls?.button, share)),
+    kind.controls?.receipt,
     h("div.columns",
       h("div.stack",
-        h("section.card",
-          h("div.bar",
-            h("div.bar",
-              h("div.joined", Object.entries(PRESETS).map(([text, seconds]) => button(text, `The last ${text}`, () => latest(seconds)))),
-              h("div.joined", button("‹", "Earlier", () => move(-0.5, -0.5)), button("−", "Zoom out", () => move(-0.5, 0.5)), button("›", "Later", () => move(0.5, 0.5))),
-              live),
-            h("form.bar", { onsubmit: typed }, from, "to", to, h("button", { hidden: true }))),
-          notes, chart.element, h("p.hint", "Click a moment to have it explained. Drag to zoom. Times are UTC.")),
+        h("section.card", ranges.element, notes, chart.element, gaps, hint),
         h("section.card", tabBar, Object.values(tabs).map((tab) => tab.element))),
       explained));
-  const missing = h("div");
   root.append(missing, body);
 
-  async function loadTimeline(signal) {
+  /** All that says "now" or "live" is written here. */
+  function label() {
+    if (log) fill(standing, standingOf(log, kind));
+    if (frame) ranges.show(frame, log, params);
+    if (explanation) fill(explained, headOf(explanation, log), explanation.parts());
+  }
+  enter(kind.noun, name, label);
+
+  function step(way, byTime) {
+    // Keys can repeat faster than views are shown, so the address has the latest word.
+    const first = Math.max(frame.start, frame.begins), last = Math.min(frame.end, frame.known_until);
+    const chosen = momentOf(current().params), from = chosen ?? (way < 0 ? last + 0.001 : first - 0.001);
+    const stride = Math.max(1, Math.round((frame.end - frame.start) / STEPS_ACROSS)), decisions = kind.decisions(frame);
+    const decision = way < 0 ? decisions.findLast((at) => at < from - 0.0005) : decisions.find((at) => at > from + 0.0005);
+    const at = byTime ? Math.min(last, Math.max(first, from + way * stride)) : decision;
+    if (at == null) return fill(hint, `This range has no ${way < 0 ? "earlier" : "later"} decision.`);
+    // A run of steps is one entry of the browser's history, so Back returns to where it began.
+    (chosen === steppedTo && chosen != null ? amend : go)(picked({ at }));
+    steppedTo = momentOf(current().params);
+  }
+
+  async function readStatus(signal) {
+    const [found, service] = await Promise.all([get(path, {}, signal), kind.controls && get("service", {}, signal)]);
+    log = found;
+    kind.controls?.show(log.status, service);
+    label();
+    return log;
+  }
+
+  async function readTimeline(signal, first) {
     const last = Number(params.get("last"));
     const asked = last > 0 ? { from: iso(Math.max(0, log.known_until - last)) } : { from: params.get("from"), to: params.get("to") };
-    const key = JSON.stringify(asked);
-    // A range that lay well within the log when it was read cannot change.
-    if (frame?.key === key && asked.to && frame.end + 30 < frame.known_until) return;
-    frame = { key, ...(await get(`${path}/timeline`, { ...asked, points: Math.min(4000, Math.round(chart.width / 1.5)) }, signal)) };
+    const key = JSON.stringify(asked), points = Math.min(4000, Math.round(chart.width / 1.5));
+    // A step to another moment need not wait for the same timeline to be read again.
+    if (!(first && asked.to && frame?.key === key)) frame = { key, ...(await get(`${path}/timeline`, { ...asked, points }, signal)) };
     fill(notes, callouts("watch", frame.notes));
-    for (const [input, at] of [[from, frame.start], [to, frame.end]]) {
-      if (!input.form.contains(document.activeElement)) input.value = stamp(at);
-    }
+    fill(gaps, callouts("unrecorded", gapsInWords(frame.unrecorded)));
+    label();
+    drawChart();
+    // A long range takes seconds to read, and changes by no more than a point in so long. A past one hardly changes.
+    const settled = asked.to && frame.end + 30 < frame.known_until, point_ms = (1000 * (frame.end - frame.start)) / points;
+    return { known_until: frame.known_until, period_ms: settled ? LONGEST_PERIOD_MS : Math.min(LONGEST_PERIOD_MS, point_ms / 2) };
   }
 
-  async function explain(signal) {
-    const chosen = moment != null, atEnd = frame.end >= frame.known_until;
-    const now = atEnd && !frame.stale && !chosen;
-    const title = chosen ? "The chosen moment" : now ? "Now" : `The end of the ${atEnd ? "log" : "range"}`;
-    const unpick = chosen && h("a.button", { href: link({ at: null, upto: null }), "aria-label": "Forget this moment" }, "×");
-    const at = Math.min(moment ?? frame.end, frame.known_until);
-    const head = h("div.bar", h("div", h("h3", title), h("h2", `${stamp(at)} UTC`)), unpick);
+  async function readExplanation(signal) {
+    const moment = momentOf(params), chosen = moment != null, atEnd = frame.end >= frame.known_until;
+    const latest = atEnd && !chosen, at = Math.min(moment ?? (latest ? Infinity : frame.end), log.known_until);
     try {
-      const found = await get(`${path}/explain`, { at: now ? null : iso(at), ...kind.about(params) }, signal);
-      fill(explained, head, kind.explanation(found));
+      const found = await get(`${path}/explain`, { at: latest && !log.stale ? null : iso(at), ...kind.about(params) }, signal);
+      explanation = { at: latest ? found.at : at, chosen, latest, parts: () => kind.explanation(found) };
     } catch (error) {
-      if (!error.status || error.status > 404) throw error;
-      fill(explained, head, callouts("note", [error.message]));
+      if (!isRefusal(error)) throw error;
+      explanation = { at, chosen, latest, parts: () => callouts("note", [error.message]) };
     }
+    label();
   }
 
-  return (given, signal) => {
+  async function readDetails(signal) {
+    const { known_until } = log;
+    await Promise.all([readExplanation(signal), ...Object.values(tabs).map((tab) => tab.show(params, frame, signal))]);
+    body.ariaBusy = "false";
+    return { known_until };
+  }
+
+  function showRefusal(error) {
+    const way = error?.status === 404 ? h("a", { href: "#/" }, "See the fleet") : h("a", { href: `#/${path}` }, "Start afresh");
+    fill(missing, error && h("p.callout.trouble", { role: "alert" }, error.message, " ", way));
+    body.hidden = Boolean(error);
+  }
+
+  return (given, view) => {
     params = given;
-    moment = Date.parse(params.get("at")) / 1000 || null;
     const open = Object.hasOwn(tabs, params.get("tab")) ? params.get("tab") : "events";
     fill(tabBar, Object.entries(tabs).map(([id, tab]) => h("a", { href: link({ tab: id }), "aria-current": id === open && "true" }, tab.title)));
     for (const [id, tab] of Object.entries(tabs)) tab.element.hidden = id !== open;
+    fill(hint, HINT);
     body.ariaBusy = "true";
-    draw();
-    const refresh = async () => {
-      log = await get(path, {}, signal);
-      body.hidden = false;
-      fill(missing);
-      fill(standing, standingOf(log, kind));
-      await loadTimeline(signal);
-      showFreshness(log);
-      live.hidden = Boolean(log.stale);
-      live.ariaPressed = String(!params.has("to") && frame.end >= frame.known_until);
-      draw();
-      await Promise.all([explain(signal), ...Object.values(tabs).map((tab) => tab.show(params, frame, signal))]);
-      body.ariaBusy = "false";
-    };
-    const failed = (error) => {
-      if (error.status !== 404 && error.status !== 400) return showFailure(error);
-      const way = error.status === 404 ? h("a", { href: "#/" }, "See the fleet") : h("a", { href: `#/${path}` }, "Start afresh");
-      body.hidden = true;
-      fill(missing, h("p.callout.trouble", { role: "alert" }, error.message, " ", way));
-    };
-    poll(refresh, signal, failed);
+    drawChart();
+
+    /** Each feed starts once the one before has an answer. From then on, a slow one does not hold up the others. */
+    function start([[feed, read], ...later]) {
+      let first = true, refused = false;
+      const refresh = async (signal) => {
+        try {
+          const answer = await read(signal, first);
+          if (first || refused) showRefusal(null);
+          if (first && later.length) start(later);
+          first = refused = false;
+          return answer;
+        } catch (error) {
+          if (!isRefusal(error)) throw error;
+          showRefusal(error);
+          refused = true;
+          // What an earlier view read is hidden with the rest, so its age no longer matters.
+          if (first) for (const [each] of later) forget(each);
+          return {};
+        }
+      };
+      keepFresh(feed, refresh, view);
+    }
+    start(Object.entries({ status: readStatus, timeline: readTimeline, details: readDetails }));
   };
 }
 
-function standingOf({ status, stale }, kind) {
+function headOf({ at, chosen, latest }, log) {
+  const present = isCurrent() ? "Now" : log.stale ? "The end of the log" : "Last known";
+  const unpick = chosen && h("a.button", { href: link({ at: null, upto: null }), "aria-label": "Forget this moment" }, "×");
+  const title = chosen ? "The chosen moment" : latest ? present : "The end of the range";
+  return h("div.bar", { "data-key": "head" }, h("div", h("h3", title), h("h2", `${exact(at)} UTC`)), unpick);
+}
+
+function standingOf({ status, stale, known_until }, kind) {
   return [
-    h("span.quiet", stale ? "at the log's end:" : "now:"),
+    h("span.quiet", isCurrent() ? "now:" : stale ? "at the log's end:" : `as of ${stamp(known_until)}:`),
     badge(status.phase, status.phase),
     h("span", `${number(status.ready)} of ${count(status.desired, "pod")} ${kind.pods}`),
+    status.phase !== "Removed" && utilization(status),
     status.policy !== "pool" && h("span.quiet", `policy ${status.policy}`),
     status.concerns.map((concern) => badge(concern.level, concern.text)),
   ];
+}
+
+function gapsInWords(unrecorded) {
+  const earlier = unrecorded.length - MOST_GAPS_TOLD;
+  const told = unrecorded.slice(-MOST_GAPS_TOLD).map(({ started_at, ended_at, text }) =>
+    `Nothing is known from ${exact(started_at)} to ${exact(ended_at)} (${span(ended_at - started_at)}): ${text}.`);
+  return earlier > 0 ? [...told, `The range has ${count(earlier, "earlier gap")} too.`] : told;
 }

@@ -1,7 +1,7 @@
-import { highest, scale } from "./chart.js";
-import { badge, copyButton, fill, h, s, table } from "./dom.js";
+import { badge, callouts, copyButton, fill, h, s, table } from "./dom.js";
 import { assumptions, rangeParam, runner, verdict } from "./estimate.js";
 import { iso, number, pairs, stamp } from "./format.js";
+import { highest, scale } from "./rows.js";
 import { go } from "./view.js";
 
 const AGAINST = { cold_starts: "Cold starts", waiting_s: "Seconds of waiting" };
@@ -9,13 +9,15 @@ const COLUMNS = { pod_seconds: "Pod-seconds", ...AGAINST, overloaded_s: "Seconds
 
 export function tunePanel(page) {
   const output = h("div");
-  const start = h("button.primary", { onclick: () => go({ ...page.fixed(), tune: rangeParam(page) }) }, "Search on this range");
+  const start = h("button.primary", { onclick: () => run.start({ tune: rangeParam(page) }) }, "Search on this range");
   const intro = h("span.quiet", "Tries other settings and policies. It chooses on the earlier part of the range, and reports on the later.");
   const run = runner(page, "tune", output, (found) => found && fill(output, report(found)));
-  return { title: "Tune", element: h("div", h("div.bar", intro, start), output), show: (params) => run(params.get("tune")) };
+  return { title: "Tune", element: h("div", h("div.bar", intro, start), output), show: (params) => run.show(params.get("tune")) };
 }
 
 function report(found) {
+  // Figures that mean nothing would only invite a choice between them.
+  if (found.trust === "worthless") return [h("p.summary", found.summary), callouts("watch", found.warnings), assumptions(found)];
   const name = (trial) => pairs(trial.changes).join(" ") || "the present settings";
   const role = (trial) => [found.present, found.chosen].map((each) => each && name(each) === name(trial));
   const kind = (trial) => (role(trial)[0] ? "present" : role(trial)[1] ? "chosen" : trial.on_frontier ? "frontier" : "beaten");
@@ -35,10 +37,10 @@ function report(found) {
   return [
     verdict(found, `. The plots show the later part, from ${stamp(found.split)}`),
     h("p.summary", found.summary),
-    paste ? h("div.bar.start", h("pre", paste), copyButton("Copy", () => paste)) : null,
-    h("div.plots", { class: found.trust }, Object.keys(AGAINST).map((key) => plot(found.trials, key, kind, name, draw))),
+    paste ? h("div.callout.good.paste", h("p", found.paste_into), h("div.bar.start", h("pre", paste), copyButton("Copy", () => paste))) : null,
+    h("div.plots", Object.keys(AGAINST).map((key) => plot(found.trials, key, kind, name, draw))),
     h("div.bar.start.quiet", Object.entries(legend).map(([id, text]) => h("span", h("span.dot", { class: id }), text))),
-    h("div.numbers", { class: found.trust }, table(["Settings: later part (and earlier)", ...Object.values(COLUMNS)], listed)),
+    h("div.numbers", table(["Settings: later part (and earlier)", ...Object.values(COLUMNS)], listed)),
     assumptions(found),
   ];
 }

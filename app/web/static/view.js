@@ -16,6 +16,8 @@ export function link(changes, { path, params } = current()) {
 }
 
 export const go = (changes) => location.assign(link(changes));
+/** For one of many small steps, which Back should undo together. */
+export const amend = (changes) => location.replace(link(changes));
 
 export function pageOf(stream) {
   const name = stream.replace(/^pool:/, "").split("/").map(encodeURIComponent).join("/");

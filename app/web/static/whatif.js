@@ -1,7 +1,7 @@
 import { fill, h, table } from "./dom.js";
 import { assumptions, rangeParam, runner, verdict } from "./estimate.js";
 import { change, count, number, pairs } from "./format.js";
-import { go, link } from "./view.js";
+import { link } from "./view.js";
 
 const FIGURES = {
   pod_seconds: "Pod-seconds",
@@ -18,12 +18,12 @@ export function whatIfPanel(page) {
   let result = null, linked = null;
   const input = h("input.grow", { "aria-label": "Settings to try", placeholder: "KEY=VALUE KEY=VALUE", required: true, spellcheck: "false" });
   const [present, output, clear] = [h("p.quiet"), h("div"), h("a.button", { hidden: true }, "Clear")];
-  const tryOut = (text) => go({ ...page.fixed(), whatif: rangeParam(page), set: text.replace(/\s*=\s*/g, "=").split(/[\s,]+/).filter(Boolean) });
+  const tryOut = (text) => run.start({ whatif: rangeParam(page), set: text.replace(/\s*=\s*/g, "=").split(/[\s,]+/).filter(Boolean) });
   const onsubmit = (event) => {
     event.preventDefault();
     tryOut(input.value);
   };
-  const ideas = IDEAS.map((idea) => h("button.idea", { type: "button", onclick: () => tryOut(idea) }, idea));
+  const ideas = () => IDEAS.map((idea) => h("button.idea", { type: "button", onclick: () => tryOut(idea) }, idea));
   const form = h("form.bar", { onsubmit }, input, h("button.primary", "Try on this range"), clear);
   const run = runner(page, "whatif", output, (found) => {
     result = found;
@@ -35,8 +35,8 @@ export function whatIfPanel(page) {
     const set = params.getAll("set");
     if (linked !== (linked = set.join(" "))) input.value = linked;
     Object.assign(clear, { hidden: !set.length, href: link({ whatif: null, set: null }) });
-    fill(present, "Its settings: ", h("code", pairs(timeline.settings).join(" ") || "all defaults"), !set.length && [". Try ", ideas]);
-    run(set.length ? (params.get("whatif") ?? `${params.get("from") ?? ""}~${params.get("to") ?? ""}`) : null, { set });
+    fill(present, "Its settings: ", h("code", pairs(timeline.settings).join(" ") || "all defaults"), !set.length && [". Try ", ideas()]);
+    run.show(set.length ? (params.get("whatif") ?? `${params.get("from") ?? ""}~${params.get("to") ?? ""}`) : null, { set });
   }
 
   return { title: "What if", element: h("div", form, present, output), show, result: () => result };
@@ -44,13 +44,15 @@ export function whatIfPanel(page) {
 
 function compared(found) {
   const { recorded, model, candidate } = found;
+  const estimated = (key) => found.estimated?.includes(key);
+  const asRecorded = (key) => (recorded[key] == null ? h("span.quiet", "unknown") : `${estimated(key) ? "about " : ""}${number(recorded[key])}`);
   const rows = Object.entries(FIGURES)
     .filter(([key], index) => index < 3 || recorded[key] || model[key] || candidate[key])
     .map(([key, title]) =>
-      h("tr", h("td", title), [recorded, model].map((side) => h("td", number(side[key]))), h("td", h("b", number(candidate[key]))),
+      h("tr", h("td", title), h("td", asRecorded(key)), h("td", number(model[key])), h("td", h("b", number(candidate[key]))),
         h("td", { class: candidate[key] < model[key] ? "better" : candidate[key] > model[key] && "worse" }, change(model[key], candidate[key]))));
   return [
-    verdict(found, `, ${count(found.requests, "request")}. Its error in pod-seconds: ${number(100 * found.model_error)} %`),
+    verdict(found, `, about ${count(found.requests, "request")}. Its error in pod-seconds: ${number(100 * found.model_error)} %`),
     h("div.numbers", { class: found.trust }, table(["", "Recorded", "Model, same settings", "What if", "Against the model"], rows)),
     assumptions(found),
   ];

@@ -1,7 +1,7 @@
-import { AXIS, SPACE, band, heading, highest, marksRow, spans, stepPath, strip, valueAt } from "./chart.js";
 import { badge, callouts, h, s, section } from "./dom.js";
-import { clock, count, number, span } from "./format.js";
-import { overrideButton } from "./override.js";
+import { count, exact, number, span } from "./format.js";
+import { overrideControls } from "./override.js";
+import { AXIS, SPACE, band, heading, highest, knownOf, marksRow, spans, stepPath, strip, valueAt } from "./rows.js";
 import { subjectPage } from "./subject.js";
 import { tunePanel } from "./tune.js";
 import { whatIfPanel } from "./whatif.js";
@@ -13,61 +13,65 @@ const HOLDS = {
   behind: "the decider is behind",
   adopted: "count just adopted",
 };
+const PHASES = { Active: "it has enough ready pods to serve", Activating: "it is waiting for pods to be ready", Inactive: "it is at zero, or on its way there" };
 
 export function workloadPage(root, path, life) {
   let whatif = null;
   return subjectPage(root, path, life, {
     noun: "workload",
     pods: "ready",
-    left: 68,
-    actions: overrideButton(path, life),
+    margin: 68,
+    controls: overrideControls(path),
     about: () => ({}),
     tabs: (page) => ({ whatif: (whatif = whatIfPanel(page)), tune: tunePanel(page) }),
     rows: (timeline) => rows(timeline, whatif.result()),
+    decisions: (timeline) => timeline.decisions,
     explanation,
   });
 }
 
 function rows(timeline, whatif) {
-  const end = Math.min(timeline.end, timeline.known_until), has = (steps) => steps.some(([, value]) => value);
+  const known = knownOf(timeline), has = (steps) => steps.some(([, value]) => value);
   const { hold, override, minimum, marks } = timeline;
   return [
-    ...loadRows(timeline, end),
-    ...podRows(timeline, end, whatif),
+    ...loadRows(timeline, known),
+    ...podRows(timeline, known, whatif),
     SPACE,
-    strip("Phase", timeline.phase, end, (phase) => [phase, phase]),
-    strip("Panic", timeline.panic, end, () => ["panic", "in panic"]),
-    has(hold) && strip("Held", hold, end, (code) => [/data|behind/.test(code) ? "watch" : "note", HOLDS[code] ?? code]),
-    has(override) && strip("Operator", override, end, (action) => ["note", action]),
-    has(minimum) && strip("Schedule", minimum, end, (pods) => ["note", `at least ${pods}`]),
+    strip("Phase", timeline.phase, known, (phase) => [phase, phase]),
+    strip("Panic", timeline.panic, known, () => ["panic", "in panic"]),
+    has(hold) && strip("Held", hold, known, (code) => [/data|behind/.test(code) ? "watch" : "note", HOLDS[code] ?? code]),
+    has(override) && strip("Operator", override, known, (action) => ["note", action]),
+    has(minimum) && strip("Schedule", minimum, known, (pods) => ["note", `at least ${pods}`]),
     marks.length > 0 && marksRow(marks),
     AXIS,
   ];
 }
 
-function loadRows(timeline, end) {
+function loadRows(timeline, known) {
   const { gaps, ready, target } = timeline, height = 170;
   const load = timeline.load ?? { start: 0, step: 1, mean: [], peak: [], queued: [] };
   const steps = (values) => [...values, null].map((value, index) => [load.start + index * load.step, value]);
   const times = [...ready, ...target].map(([at]) => at).sort((a, b) => a - b);
   const meant = times.map((at) => [at, valueAt(ready, at) * valueAt(target, at) || null]);
   const peak = highest(load.peak), queued = highest(load.queued) > 0, unread = timeline.load_from > timeline.events_from;
+  const unmeasured = spans(gaps.flatMap(([since, until]) => [[since, true], [until, null]]), known);
   // A target far above the load would flatten it.
   const near = meant.map(([, value]) => (value <= 2 * peak ? value : 0));
   const legend = [
     ["load", load.step > 1 ? `mean and peak per ${span(load.step)}` : "load"],
     queued && ["queued", "waiting for a pod"],
     highest(near) > 0 && ["meant", "ready pods × target"],
-    gaps.length > 0 && ["gap", "not measured"],
+    unmeasured.length > 0 && ["gap", "not measured"],
+    known.unrecorded.length > 0 && ["unrecorded", "no record"],
   ];
   const draw = (x, y) => [
     unread && band(x, timeline.events_from, timeline.load_from, height, "unknown", "not read"),
-    gaps.map(([since, until]) => band(x, since, until, height, "gap")),
-    s("path.area.peak", { d: stepPath(steps(load.peak), end, x, y, true) }),
-    s("path.area.load", { d: stepPath(steps(load.mean), end, x, y, true) }),
-    s("path.line.load", { d: stepPath(steps(load.mean), end, x, y) }),
-    queued && s("path.area.queued", { d: stepPath(steps(load.queued), end, x, y, true) }),
-    s("path.line.meant", { d: stepPath(meant, end, x, y) }),
+    unmeasured.map(([since, until]) => band(x, since, until, height, "gap")),
+    s("path.area.peak", { d: stepPath(steps(load.peak), known, x, y, true) }),
+    s("path.area.load", { d: stepPath(steps(load.mean), known, x, y, true) }),
+    s("path.line.load", { d: stepPath(steps(load.mean), known, x, y) }),
+    queued && s("path.area.queued", { d: stepPath(steps(load.queued), known, x, y, true) }),
+    s("path.line.meant", { d: stepPath(meant, known, x, y) }),
   ];
   const read = (at) => {
     const index = Math.floor((at - load.start) / load.step), mean = load.mean[index];
@@ -86,13 +90,13 @@ function loadRows(timeline, end) {
   ];
 }
 
-function podRows({ desired, ready, start }, end, whatif) {
+function podRows({ desired, ready, start }, known, whatif) {
   const tried = whatif ? [...whatif.candidate.pods.map(([at, ordered]) => [at, ordered]), [whatif.until, null]] : [];
-  const shown = spans(desired, end).concat(spans(ready, end), spans(tried, end)).filter(([, until]) => until >= start);
+  const shown = spans(desired, known).concat(spans(ready, known), spans(tried, known)).filter(([, until]) => until >= start);
   const draw = (x, y) => [
-    s("path.area.ready", { d: stepPath(ready, end, x, y, true) }),
-    s("path.line.desired", { d: stepPath(desired, end, x, y) }),
-    whatif && s("path.line.whatif", { d: stepPath(tried, end, x, y) }),
+    s("path.area.ready", { d: stepPath(ready, known, x, y, true) }),
+    s("path.line.desired", { d: stepPath(desired, known, x, y) }),
+    whatif && s("path.line.whatif", { d: stepPath(tried, known, x, y) }),
   ];
   const read = (at) =>
     [["Ordered", desired, "desired"], ["Ready", ready, "ready"], ["What if", tried, "whatif"]].map(
@@ -105,20 +109,19 @@ function podRows({ desired, ready, start }, end, whatif) {
 }
 
 function explanation(found) {
-  const figure = (name, value) => h("div", h("b", value == null ? "–" : number(value)), name);
-  const until = (at) => `${clock(at)} (in ${span(at - found.at)})`;
+  const until = (at) => `${exact(at)} (in ${span(at - found.at)})`;
   const blockers = found.keeps_from_zero.map((each) => each.text + (each.until ? ` Until ${until(each.until)}.` : ""));
   if (found.zero_at) blockers.push(`If no more load comes, it reaches zero at ${until(found.zero_at)} at the earliest.`);
   const departures = Object.entries(found.departures).map(([name, text]) => h("li", h("code", name), `: ${text}`));
   return [
-    h("div.bar.start", badge(found.phase, found.phase), found.panic && badge("panic", "In panic"), h("span.quiet", `mode ${found.mode}`)),
-    h("p.summary", found.summary),
+    h("p.summary", { "aria-live": "polite" }, found.summary),
+    found.phase in PHASES && h("p.state", badge(found.phase, found.phase), PHASES[found.phase]),
+    found.panic && h("p.state", badge("panic", "In panic"), "load has surged, so it adds pods fast and removes none"),
     callouts("watch", found.notes),
-    h("div.figures", figure("stable load", found.observed_stable), figure("panic load", found.observed_panic), figure("target per pod", found.target)),
     section("Why this count", found.why_this_count),
     section("Why no change", found.why_no_change),
     section("What keeps it from zero", blockers),
     section("Last change", found.last_change ? [found.last_change] : []),
-    departures.length > 0 && h("details", h("summary", `Where ${found.policy} departs from Knative`), h("ul", departures)),
+    departures.length > 0 && h("details", h("summary", `Where the policy ${found.policy} departs from Knative`), h("ul", departures)),
   ];
 }
