@@ -76,7 +76,7 @@ def _check_size(data: bytes) -> None:
                 f"or {MAX_CHARACTERS // 2**20} MiB of text. Settings that all workloads share can go under `defaults:`"
             )
         if problem:
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            raise BadInput(f"line {event.start_mark.line + 1 if event.start_mark else 1}: {problem}.")
 
 
 @contextmanager

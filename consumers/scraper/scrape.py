@@ -7,6 +7,8 @@ from functools import partial
 from random import Random
 from typing import Literal
 
+from msgspec.structs import replace
+
 from tidebook.consumers.role import cancel, together
 from tidebook.domain.autoscaler.sampling import Stat, sample_size
 from tidebook.infra.platform import MetricSource, Pod, Workload
@@ -34,6 +36,7 @@ class WorkloadScraper:
     def __init__(self, client: ScrapeClient, random: Random) -> None:
         self._client, self._random = client, random
         self._addressable = True
+        self._has_read_zero = False
         self._counters: Counters = {}
 
     async def scrape(
@@ -107,9 +110,15 @@ class WorkloadScraper:
     async def _ask(self, source: MetricSource, pod: Pod) -> Stat | PodFailure:
         try:
             separate_port = pod.metrics_address != pod.address
-            return await self._client.ask_pod(source, pod.metrics_address, self._counters, keep=separate_port)
+            stat = await self._client.ask_pod(source, pod.metrics_address, self._counters, keep=separate_port)
         except PodFailure as failure:
             return failure
+        if source.counts_scrape and stat.concurrency is not None:
+            # A gauge that counted the scrape could never be below 1. What it counted then was work of the pod's own.
+            self._has_read_zero |= stat.concurrency < 1
+            if not self._has_read_zero:
+                return replace(stat, concurrency=stat.concurrency - 1)
+        return stat
 
     async def _through_service(self, workload: Workload, source: MetricSource) -> Scrape:
         if source.service is None:

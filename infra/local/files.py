@@ -1,37 +1,47 @@
 """The folder through which Tidebook's processes on one machine share targets and pods.
 
 It plays the part of Kubernetes' API server, and so outlives both the log and any one process.
+A file that its disk will not take is kept in shared memory until it does, so that a full disk stops no pod from
+starting. Like the pods, that copy outlives a Tidebook that is killed and is lost when the machine restarts.
 """
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from msgspec import DecodeError, Struct, json
 
-from tidebook.domain.pool.observations import Load
+from tidebook.domain.pool.observations import Load, RetireCause
 from tidebook.domain.target import Target
 from tidebook.infra.locks import try_lock
 from tidebook.infra.outage import Unavailable
+from tidebook.infra.traffic import PodTraffic
 
-PodState = Literal["starting", "ready", "draining", "stopping"]
+SHARED_MEMORY = Path("/dev/shm")
+# More than the few blocks that replacing a file sets free.
+_PROBE_BYTES = 64 * 1024
+
+PodState = Literal["starting", "ready", "unready", "suspect", "draining", "stopping"]
 
 
-class PodRecord(Struct):
+class PodRecord(Struct, kw_only=True):
     name: str
     pid: int
-    # With the pid, it tells the process from a later one that got the same number.
     started_at: float
+    # With the pid, it tells the process from a later one that got the same number.
+    identity: str = ""
     port: int
     metrics_port: int
     # Of the command and environment that it was started with.
     spec_digest: str
     drain_timeout: float
     state: PodState
-    since: float
+    # Whether its gauges read 1 before it had any caller.
+    counts_scrape: bool = False
 
 
 class PodSet(Struct):
@@ -45,82 +55,150 @@ class Given(Struct, omit_defaults=True):
     loads: tuple[Load, ...] = ()
     retired: bool = False
     deleted: bool = False
+    retired_for: RetireCause = ""
 
 
 class PoolMarks(Struct):
     keeper: str = ""
     pods: dict[str, Given] = {}
+    # When Tidebook stopped each of the pods that it stopped as it shut down.
+    stopped: dict[str, float] = {}
 
 
-def _read(path: Path, kind: Any) -> Any:
-    try:
-        return json.decode(path.read_bytes(), type=kind)
-    except (FileNotFoundError, DecodeError):
-        # Only a power cut leaves half a file, and then no pod is left either.
-        return {}
-
-
-def _write(path: Path, value: object) -> None:
+def _replace(path: Path, data: bytes) -> None:
     draft = path.with_suffix(f".{os.getpid()}.draft")
-    draft.write_bytes(json.encode(value))
-    draft.replace(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
 
 
 class Files:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._gateways = folder / "gateways"
-        self._gateways.mkdir(parents=True, exist_ok=True)
-        self._own = self._gateways / f"{os.getpid()}-{id(self)}.json"
+        folder.mkdir(parents=True, exist_ok=True)
+        self._spill = SHARED_MEMORY / f"tidebook-{os.getuid()}-{sha256(bytes(folder.resolve())).hexdigest()[:16]}"
+        self._own = f"gateway-{os.getpid()}-{id(self)}"
         self._gateway_lock: BinaryIO | None = None
 
     def close(self) -> None:
         if self._gateway_lock:
             self._gateway_lock.close()
+            self._forget_gateway(self._own)
+        with suppress(OSError):
+            self._spill.rmdir()
+
+    def why_unwritable(self) -> str:
+        """Empty if the folder takes writes. One that was deleted is made again."""
+        probe = self.folder / f"{os.getpid()}.probe"
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            probe.write_bytes(bytes(_PROBE_BYTES))
+        except OSError as error:
+            return f"cannot write in {self.folder}: {error.strerror}"
+        finally:
+            with suppress(OSError):
+                probe.unlink()
+        return ""
+
+    def is_in_place(self, name: str) -> bool:
+        """False if the file should be written again: it is in shared memory, or has been deleted."""
+        return [place for place in self._places() if (place / f"{name}.json").exists()] == [self.folder]
 
     def targets(self) -> dict[str, Target]:
-        return dict(_read(self.folder / "targets.json", dict[str, Target]))
+        return dict(self._read("targets", dict[str, Target]))
 
     def editing_targets(self) -> AbstractAsyncContextManager[dict[str, Target]]:
         return self._editing("targets", dict[str, Target])
 
     def pool_marks(self) -> dict[str, PoolMarks]:
-        return dict(_read(self.folder / "pools.json", dict[str, PoolMarks]))
+        return dict(self._read("pools", dict[str, PoolMarks]))
 
     def editing_pool_marks(self) -> AbstractAsyncContextManager[dict[str, PoolMarks]]:
         return self._editing("pools", dict[str, PoolMarks])
 
+    async def move_back(self) -> None:
+        """Returns the files that any process edits from shared memory to the folder."""
+        for name in "targets", "pools":
+            if (self._spill / f"{name}.json").exists():
+                async with self._locked(name):
+                    self._write(name, self._read(name, Any))
+
+    def pod_sets(self) -> dict[str, PodSet]:
+        return dict(self._read("pods", dict[str, PodSet]))
+
+    def write_pod_sets(self, pod_sets: Mapping[str, PodSet]) -> None:
+        self._write("pods", pod_sets)
+
+    def write_traffic(self, traffic: Mapping[str, PodTraffic]) -> None:
+        self._gateway_lock = self._gateway_lock or try_lock(self.folder / f"{self._own}.lock")
+        self._write(self._own, traffic)
+
+    def others_traffic(self) -> list[dict[str, PodTraffic]]:
+        """From each other gateway that is alive."""
+        found = []
+        names = {path.stem for place in self._places() for path in place.glob("gateway-*.json")}
+        for name in names - {self._own}:
+            if lock := try_lock(self.folder / f"{name}.lock"):
+                with lock:
+                    self._forget_gateway(name)
+            else:
+                found.append(self._read(name, dict[str, PodTraffic]))
+        return found
+
+    def _forget_gateway(self, name: str) -> None:
+        for path in *(place / f"{name}.json" for place in self._places()), self.folder / f"{name}.lock":
+            with suppress(OSError):
+                path.unlink()
+
     @asynccontextmanager
     async def _editing(self, name: str, kind: Any) -> AsyncIterator[Any]:
+        async with self._locked(name):
+            content = self._read(name, kind)
+            before = json.encode(content)
+            yield content
+            if json.encode(content) != before:
+                self._write(name, content)
+
+    @asynccontextmanager
+    async def _locked(self, name: str) -> AsyncIterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
         for _ in range(500):
             if lock := try_lock(self.folder / f"{name}.lock"):
                 with lock:
-                    before = json.encode(content := _read(self.folder / f"{name}.json", kind))
-                    yield content
-                    if json.encode(content) != before:
-                        _write(self.folder / f"{name}.json", content)
+                    yield
                     return
             await asyncio.sleep(0.004)
         raise Unavailable(str(self.folder), f"another process keeps {name}.lock")
 
-    def pod_sets(self) -> dict[str, PodSet]:
-        return dict(_read(self.folder / "pods.json", dict[str, PodSet]))
+    def _places(self) -> list[Path]:
+        """Where a file may be, the newer copy first. A folder that another user has made is not trusted."""
+        with suppress(OSError):
+            found = self._spill.lstat()
+            if found.st_uid == os.getuid() and not found.st_mode & 0o077:
+                return [self._spill, self.folder]
+        return [self.folder]
 
-    def write_pod_sets(self, pod_sets: Mapping[str, PodSet]) -> None:
-        _write(self.folder / "pods.json", pod_sets)
+    def _read(self, name: str, kind: Any) -> Any:
+        for place in self._places():
+            # Only a power cut leaves half a file, and then no pod is left either.
+            with suppress(FileNotFoundError, DecodeError):
+                return json.decode((place / f"{name}.json").read_bytes(), type=kind)
+        return {}
 
-    def write_in_flight(self, in_flight: Mapping[str, int]) -> None:
-        self._gateway_lock = self._gateway_lock or try_lock(self._own.with_suffix(".lock"))
-        _write(self._own, in_flight)
-
-    def others_in_flight(self) -> list[dict[str, int]]:
-        """From each other gateway that is alive."""
-        found = []
-        for path in set(self._gateways.glob("*.json")) - {self._own}:
-            if lock := try_lock(path.with_suffix(".lock")):
-                with lock:
-                    path.unlink(missing_ok=True)
-                    path.with_suffix(".lock").unlink(missing_ok=True)
-            else:
-                found.append(_read(path, dict[str, int]))
-        return found
+    def _write(self, name: str, value: object) -> None:
+        data, file = json.encode(value), f"{name}.json"
+        try:
+            _replace(self.folder / file, data)
+        except OSError as error:
+            with suppress(OSError):
+                self._spill.mkdir(mode=0o700, exist_ok=True)
+                if self._spill in self._places():
+                    _replace(self._spill / file, data)
+                    return
+            raise OSError(error.errno, error.strerror, str(self.folder / file)) from None
+        if self._spill in self._places():
+            (self._spill / file).unlink(missing_ok=True)

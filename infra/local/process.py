@@ -1,6 +1,5 @@
 """One pod as an operating-system process, whether this Tidebook started it or an earlier one did."""
 
-import asyncio
 import os
 import random
 import re
@@ -9,11 +8,11 @@ import socket
 import subprocess
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
+from typing import BinaryIO
 
-import aiohttp
 import psutil
 from msgspec import Struct, json
 
@@ -50,29 +49,54 @@ def free_port(taken: Collection[int] = ()) -> int:
     raise OSError(f"no free port between {_PORTS.start} and {_PORTS.stop}")
 
 
+def is_bound(port: int) -> bool:
+    """Whether something listens there. Unlike a connection, asking this takes no place in its listen queue."""
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError:
+        return True
+    return False
+
+
+@cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _identity(pid: int) -> str:
+    """The boot and the tick since then at which it began, which no step of the clock changes. Empty without /proc."""
+    try:
+        # The fields that follow the command's name, which may itself hold spaces and brackets (proc(5), starttime).
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return f"{_boot_id()}+{int(fields[19])}"
+    except OSError:
+        return ""
+
+
 class Process:
     def __init__(self, process: psutil.Process, child: "subprocess.Popen[bytes] | None" = None) -> None:
         self._process, self._child = process, child
         self.pid, self.started_at = process.pid, process.create_time()
+        self.identity = _identity(self.pid)
+        self._family = [process]
 
     @classmethod
-    def prepare(cls, program: Program, name: str, port: int, metrics_port: int, log: Path) -> "Process":
+    def prepare(cls, program: Program, name: str, port: int, metrics_port: int, output: BinaryIO) -> "Process":
         """A process that waits for `release`."""
         given = {"PORT": str(port), "METRICS_PORT": str(metrics_port), "POD_NAME": name}
         fill = partial(_VARIABLE.sub, lambda found: given[found[2]])
         command, env = map(fill, program.command), {key: fill(value) for key, value in program.env.items()}
         # Tidebook's own variables can hold the database's and Kafka's passwords.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("TIDEBOOK_")}
-        with log.open("ab") as output:
-            child = subprocess.Popen(
-                ["/bin/sh", "-c", _GATE, name, *command],
-                cwd=program.directory,
-                env=inherited | env | given,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        child = subprocess.Popen(
+            ["/bin/sh", "-c", _GATE, name, *command],
+            cwd=program.directory,
+            env=inherited | env | given,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
         return cls(psutil.Process(child.pid), child)
 
     def release(self) -> None:
@@ -81,10 +105,12 @@ class Process:
                 gate.write(b"\n")
 
     @classmethod
-    def find(cls, pid: int, started_at: float) -> "Process | None":
+    def find(cls, pid: int, started_at: float, identity: str = "") -> "Process | None":
+        """The process with that number, unless it is a later one that got the same."""
         with suppress(psutil.Error):
-            # Start times are worked out from the boot time, which wobbles as the clock is adjusted.
-            if abs((found := cls(psutil.Process(pid))).started_at - started_at) < 2:
+            found = cls(psutil.Process(pid))
+            # Start times are worked out from the boot time, which moves when the clock is set, so they come second.
+            if found.identity == identity if identity else abs(found.started_at - started_at) < 2:
                 return found
         return None
 
@@ -99,24 +125,33 @@ class Process:
                 return None
         return "exited"
 
+    def find_children(self) -> None:
+        with suppress(psutil.Error):
+            self._family = [self._process, *self._process.children(recursive=True)]
+
+    def is_stopped(self, port: int) -> bool:
+        """Whether every one of its processes that has the port is stopped. Workers serve on under a stopped master."""
+        if not any(map(_is_stopped, self._family)):
+            return False
+        self.find_children()
+        serving = [each for each in self._family if _has_port(each, port)]
+        return all(map(_is_stopped, serving or self._family))
+
     def signal(self, number: signal.Signals) -> None:
         """Reaches its children too."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
 
 
-async def why_not_ready(session: aiohttp.ClientSession, port: int, path: str | None) -> str | None:
+def _is_stopped(process: psutil.Process) -> bool:
     try:
-        async with asyncio.timeout(2):
-            if path is None:
-                _, writer = await asyncio.open_connection(HOST, port)
-                writer.close()
-                return None
-            async with session.get(f"http://{HOST}:{port}{path}", allow_redirects=False) as response:
-                return None if response.status < 400 else f"{path} answers {response.status}"
-    except TimeoutError:
-        return "it does not answer the readiness check"
-    except (ConnectionRefusedError, aiohttp.ClientConnectorError):
-        return "nothing listens on its $PORT"
-    except (OSError, aiohttp.ClientError):
-        return "it drops the readiness check"
+        return process.status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
+
+
+def _has_port(process: psutil.Process, port: int) -> bool:
+    try:
+        return any(each.laddr and each.laddr.port == port for each in process.net_connections("tcp"))
+    except psutil.Error:
+        return False

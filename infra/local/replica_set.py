@@ -1,191 +1,309 @@
-"""Keeps one workload's processes at its count: start, readiness, restart and drain."""
+"""Keeps one workload's processes at its count: start, readiness, replacement and drain.
+
+A pod goes from starting to ready, and at the end through draining to stopping. One that fails its monitor is unready,
+and gets no requests. If that lasts it is suspect: another is started beside it. A hung pod looks just like a busy one
+with one worker, so a suspect is ended only once no caller is on it, or its processes are seen to be stopped.
+"""
 
 import asyncio
-import os
 import secrets
 import signal
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
 
-import aiohttp
 import structlog
 
+from tidebook.domain.observations import printable
+from tidebook.infra.local.crashes import Crashes
 from tidebook.infra.local.files import PodRecord, PodSet, PodState
-from tidebook.infra.local.process import Process, Program, free_port, why_not_ready
+from tidebook.infra.local.logs import Logs
+from tidebook.infra.local.monitor import Monitor
+from tidebook.infra.local.process import HOST, Process, Program, free_port
+from tidebook.infra.platform import MetricSource
+from tidebook.infra.scraping import PodFailure, ScrapeClient
+from tidebook.infra.traffic import PodTraffic
 
 # A flood of requests must not become a flood of processes.
 MAX_PODS = 100
 STOP_GRACE_S = 10
-# A pod that takes longer than this to start is listed as a problem.
-SLOW_START_S = 3
-MAX_RESTART_DELAY_S = 30
-KEPT_LOGS, MAX_LOG_BYTES = 20, 10 * 2**20
+# A start that takes longer than the first is mentioned in the output, and one longer than the second is a problem.
+MENTION_START_S, SLOW_START_S = 3, 60
+# An unready pod becomes suspect after this long.
+REPLACE_AFTER_S = 10
+# A suspect with no caller waits this long for its replacement, which may need its GPU or its lock to start.
+AWAIT_REPLACEMENT_S = 20
+# A longer text would make the whole report a dead letter.
+MAX_PROBLEM_LENGTH = 1000
+_LIVE = ("starting", "ready", "unready")
 
 log = structlog.get_logger()
+
+
+class Template(NamedTuple):
+    """What a workload's or a pool's pods are started from."""
+
+    program: Program
+    drain_timeout: float = 0
+    # The shortest timeout that a start must beat.
+    start_timeout: float = float("inf")
+    metrics: MetricSource | None = None
+
+
+@dataclass(eq=False)
+class _Pod:
+    record: PodRecord
+    process: Process
+    # Monotonic: when it was started or adopted, and when it entered its state.
+    born: float
+    since: float
+    monitor: Monitor
+    mentioned: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def state(self) -> PodState:
+        return self.record.state
+
+    @property
+    def waited(self) -> float:
+        return monotonic() - self.since
+
+    @property
+    def requests(self) -> int:
+        return max(self.monitor.traffic.callers, self.monitor.traffic.unanswered)
+
+    def move(self, state: PodState) -> None:
+        self.record.state, self.since = state, monotonic()
 
 
 class ReplicaSet:
     def __init__(
         self,
         name: str,
+        template: Template | None,
         record: PodSet,
         logs: Path,
-        clock: Callable[[], float],
-        session: aiohttp.ClientSession,
         save: Callable[[], None],
+        changed: Callable[[], None],
     ) -> None:
-        self.name, self.record = name, record
-        self._logs, self._clock, self._session, self._save = logs, clock, session, save
-        found = {pod.name: Process.find(pod.pid, pod.started_at) for pod in record.pods}
-        self._processes = {pod: process for pod, process in found.items() if process}
-        record.pods = [pod for pod in record.pods if pod.name in self._processes]
-        record.problems = {}
-        self._checks: dict[str, asyncio.Task[None]] = {}
-        self._crash: dict[str, str] = {}
-        self._unready: dict[str, str] = {}
-        self._crashes, self._start_after = 0, 0.0
+        """Adopts the record's pods. A workload that has left the file has no template."""
+        self.name, self.record, self._template = name, record, template
+        self._logs, self._save, self._changed = Logs(logs), save, changed
+        self._digest = template.program.digest if template else ""
+        self._crashes = Crashes()
+        self._pods: list[_Pod] = []
+        recorded, record.pods, record.problems = record.pods, [], {}
+        for pod in recorded:
+            if process := Process.find(pod.pid, pod.started_at, pod.identity):
+                self._add(pod, process)
 
-    def reconcile(
-        self,
-        program: Program | None,
-        count: int,
-        drain_timeout: float,
-        busy: Mapping[str, int],
-        taken: Mapping[str, bool],
-    ) -> None:
-        """`busy` has the requests in flight for every pod that a gateway may still use.
+    def reconcile(self, count: int, traffic: Mapping[str, PodTraffic], taken: Mapping[str, bool]) -> None:
+        """`traffic` has every pod that a gateway may still use.
 
-        `taken` has the pods that have left a pool, and whether each is to stay.
+        `taken` has the pods that have left a pool, and whether each is to stay. The pool decides when they end.
         """
-        self._reap(taken)
-        members = [pod for pod in self.record.pods if pod.name not in taken]
-        wanted = min(count, MAX_PODS) if program else 0
-        digest = program.digest if program else ""
-        current = [pod for pod in members if pod.spec_digest == digest]
-        live = [pod for pod in current if pod.state in ("starting", "ready")]
-        # A pod that is still draining is quicker to take back than a new one is to start.
-        for pod in current:
-            if pod.state == "draining" and len(live) < wanted:
-                live.append(self._move(pod, "starting"))
-        while program and len(live) < wanted and self._clock() >= self._start_after:
-            live += self._start(program, drain_timeout)
-        # The busiest and oldest are kept. Pods of an earlier command serve until new ones are ready.
-        live.sort(key=lambda pod: (pod.state != "ready", -busy.get(pod.name, 0), pod.started_at))
-        outdated = [pod for pod in members if pod not in current and pod.state == "ready"]
-        kept = live[:wanted] + outdated[: max(0, wanted - sum(pod.state == "ready" for pod in live))]
-        kept += [pod for pod in self.record.pods if taken.get(pod.name) and pod.state in ("starting", "ready")]
-        for pod in self.record.pods:
-            if pod not in kept:
-                self._retire(pod, in_use=pod.name in busy)
-            elif program and pod.spec_digest == digest and pod.name not in self._checks:
-                self._checks[pod.name] = asyncio.create_task(self._check(pod, program.ready_path))
+        wanted = min(count, MAX_PODS) if self._template else 0
+        for pod in list(self._pods):
+            pod.monitor.traffic = traffic.get(pod.name, PodTraffic())
+            self._reap(pod, taken)
+        members = [pod for pod in self._pods if pod.name not in taken]
+        for pod in self._pods:
+            self._follow_monitor(pod, members, wanted)
+        kept = self._choose(members, wanted)
+        kept += [pod for pod in self._pods if taken.get(pod.name) and pod.state in _LIVE]
+        all_ready = sum(pod.state == "ready" for pod in members) >= wanted
+        for pod in self._pods:
+            if pod.state == "suspect" and wanted and pod.name not in taken:
+                self._end_suspect(pod, all_ready, known_to_gateway=pod.name in traffic)
+            elif pod not in kept:
+                self._retire(pod, in_use=pod.name in traffic)
         if not wanted:
-            self._crash, self._crashes, self._start_after = {}, 0, 0.0
-        limit = {"limit": f"at most {MAX_PODS} local pods run for one workload"} if count > MAX_PODS else {}
-        self.record.problems = dict(list((limit | self._crash | self._unready).items())[:16])
+            self._crashes = Crashes()
+        problems = {"limit": f"at most {MAX_PODS} local pods run for one workload"} if count > MAX_PODS else {}
+        problems |= self._crashes.problems(all_ready, monotonic())
+        problems |= {pod.name: problem for pod in self._pods if (problem := self._problem(pod))}
+        self.record.problems = {name: printable(text, MAX_PROBLEM_LENGTH) for name, text in list(problems.items())[:16]}
+
+    def trim_logs(self) -> None:
+        for pod in self._pods:
+            self._logs.trim(pod.name)
 
     def close(self) -> None:
-        for check in self._checks.values():
-            check.cancel()
+        for pod in self._pods:
+            pod.monitor.close()
 
-    def _move(self, pod: PodRecord, state: PodState) -> PodRecord:
-        pod.state, pod.since = state, self._clock()
-        return pod
+    def _reap(self, pod: _Pod, taken: Mapping[str, bool]) -> None:
+        how = pod.process.ended()
+        if not how:
+            if pod.monitor.stays_stopped and not taken.get(pod.name):
+                # Its callers can get no answer from it. The gateway repeats the requests that are safe to repeat.
+                pod.process.signal(signal.SIGKILL)
+            return
+        if pod.monitor.stays_stopped:
+            how = "was stopped, as by SIGSTOP, and has been killed"
+        self._remove(pod)
+        if pod.state not in ("draining", "stopping") and pod.name not in taken:
+            self._crashed(pod.name, f"{how}; its output is in {self._logs.path(pod.name)}", pod.born)
 
-    def _start(self, program: Program, drain_timeout: float) -> list[PodRecord]:
-        name = f"{self.name.partition('/')[2][:50]}-{secrets.token_hex(3)}"
-        try:
-            taken = [port for pod in self.record.pods for port in (pod.port, pod.metrics_port)]
-            port = free_port(taken)
-            metrics_port = free_port([*taken, port]) if program.separate_metrics_port else port
-            self._prune_logs()
-            process = Process.prepare(program, name, port, metrics_port, self._log(name))
-        except OSError as error:
-            self._crashed(name, f"could not be started: {error.strerror or error}")
-            return []
-        pod = PodRecord(
-            name,
-            process.pid,
-            process.started_at,
-            port,
-            metrics_port,
-            program.digest,
-            drain_timeout,
-            "starting",
-            self._clock(),
+    def _follow_monitor(self, pod: _Pod, members: list[_Pod], wanted: int) -> None:
+        problem = pod.monitor.problem
+        if pod.state in ("starting", "unready") and not problem:
+            pod.move("ready")
+        elif pod.state == "starting" and pod.waited > MENTION_START_S and not pod.mentioned:
+            pod.mentioned = True
+            log.info("A pod is not ready yet", workload=self.name, pod=pod.name, cause=problem)
+        elif pod.state == "ready" and problem:
+            log.warning("A pod is no longer ready", workload=self.name, pod=pod.name, cause=problem)
+            pod.move("unready")
+        elif pod.state == "unready" and pod.waited >= REPLACE_AFTER_S and pod in members:
+            log.warning("A pod is being replaced", workload=self.name, pod=pod.name, cause=problem)
+            pod.move("suspect")
+        elif pod.state == "suspect" and not pod.monitor.is_doubtful():
+            # It was only busy. It comes back unless a pod with requests would have to drain to make room.
+            busy = sum(other.state == "ready" and other.requests > 0 for other in members)
+            if busy < wanted or not pod.requests:
+                pod.move("ready")
+
+    def _choose(self, members: list[_Pod], wanted: int) -> list[_Pod]:
+        """The pods to keep, after starting those that are missing."""
+        current = [pod for pod in members if pod.record.spec_digest == self._digest]
+        live = [pod for pod in current if pod.state in _LIVE]
+        # A pod that is still draining is quicker to take back than a new one is to start.
+        for pod in current:
+            if pod.state == "draining" and len(live) < wanted and not pod.monitor.is_doubtful():
+                pod.move("ready")
+                live.append(pod)
+        # If each replacement is soon as busy as the pod before it, the count must not run away. It may double,
+        # and grow again only when a suspect has held its caller for a whole drain-timeout.
+        suspects = sum(
+            pod.state == "suspect" and pod.waited < max(pod.record.drain_timeout, SLOW_START_S) for pod in members
         )
-        self._processes[name] = process
-        self.record.pods.append(pod)
+        room = min(wanted, 2 * wanted - suspects, MAX_PODS - sum(pod.state == "suspect" for pod in members))
+        while self._template and len(live) < room and monotonic() >= self._crashes.start_after:
+            live += self._start(self._template)
+        if len(live) > wanted > 0:
+            self._rank(live, wanted)
+        # Pods of an earlier command serve until new ones are ready.
+        outdated = [pod for pod in members if pod not in current and pod.state == "ready"]
+        return live[:wanted] + outdated[: max(0, wanted - sum(pod.state == "ready" for pod in live))]
+
+    def _rank(self, live: list[_Pod], wanted: int) -> None:
+        """Broken pods go first, then those that are starting. Of the others, the busiest and oldest are kept."""
+        doubtful = [pod for pod in live if pod.state != "starting" and pod.monitor.is_doubtful()]
+        live.sort(key=lambda pod: (pod in doubtful, pod.state != "ready", -pod.requests, pod.born))
+        for pod in live[wanted:]:
+            # It may be only busy, and would then have been kept. So it is not held to the drain-timeout.
+            if pod in doubtful and pod.requests:
+                pod.move("suspect")
+
+    def _start(self, template: Template) -> list[_Pod]:
+        name, program = f"{self.name.partition('/')[2][:50]}-{secrets.token_hex(3)}", template.program
+        pod = None
         try:
+            used = [port for each in self.record.pods for port in (each.port, each.metrics_port)]
+            port = free_port(used)
+            metrics_port = free_port([*used, port]) if program.separate_metrics_port else port
+            self._logs.prune({each.name for each in self._pods})
+            with self._logs.open(name) as output:
+                process = Process.prepare(program, name, port, metrics_port, output)
+            record = PodRecord(
+                name=name,
+                pid=process.pid,
+                started_at=process.started_at,
+                identity=process.identity,
+                port=port,
+                metrics_port=metrics_port,
+                spec_digest=self._digest,
+                drain_timeout=template.drain_timeout,
+                state="starting",
+            )
+            pod = self._add(record, process)
             self._save()
-        except BaseException:
-            process.signal(signal.SIGKILL)
-            raise
+        except OSError as error:
+            if pod:
+                self._remove(pod)
+            place = f": {error.filename}" if error.filename else ""
+            self._crashed(name, f"could not be started: {error.strerror or error}{place}", monotonic())
+            return []
         process.release()
         return [pod]
 
-    def _retire(self, pod: PodRecord, in_use: bool) -> None:
-        self._stop_checking(pod)
-        if pod.state in ("starting", "ready"):
+    def _add(self, record: PodRecord, process: Process) -> _Pod:
+        # A pod of an earlier command need not have today's ready-path.
+        template = self._template if record.spec_digest == self._digest else None
+        monitor = Monitor(
+            process,
+            record.port,
+            template.program.ready_path if template else None,
+            record.drain_timeout,
+            ready=record.state == "ready",
+            on_first_pass=partial(_note_idle_gauge, record, template.metrics if template else None),
+            changed=self._changed,
+        )
+        pod = _Pod(record, process, monotonic(), monotonic(), monitor)
+        self._pods.append(pod)
+        self.record.pods.append(record)
+        return pod
+
+    def _remove(self, pod: _Pod) -> None:
+        # Its own children would be left as orphans.
+        pod.process.signal(signal.SIGKILL)
+        pod.monitor.close()
+        self._pods.remove(pod)
+        self.record.pods.remove(pod.record)
+
+    def _end_suspect(self, pod: _Pod, all_ready: bool, known_to_gateway: bool) -> None:
+        # A gateway that lists it with no request has not yet seen that it is not ready, and may still send it one.
+        has_caller = pod.monitor.traffic.callers or (known_to_gateway and not pod.requests)
+        if not has_caller and (all_ready or pod.waited >= AWAIT_REPLACEMENT_S):
+            self._crashes.start_after = 0
+            self._stop(pod)
+
+    def _retire(self, pod: _Pod, in_use: bool) -> None:
+        if pod.state == "draining":
+            if not in_use or pod.waited >= pod.record.drain_timeout:
+                self._stop(pod)
+        elif pod.state == "stopping":
+            if pod.waited >= STOP_GRACE_S:
+                pod.process.signal(signal.SIGKILL)
+        else:
             # Saved first, so that the gateways stop choosing it before anyone asks whether it is in use.
-            self._move(pod, "draining")
-        elif pod.state == "draining" and (not in_use or self._clock() - pod.since >= pod.drain_timeout):
-            self._processes[self._move(pod, "stopping").name].signal(signal.SIGTERM)
-        elif pod.state == "stopping" and self._clock() - pod.since >= STOP_GRACE_S:
-            self._processes[pod.name].signal(signal.SIGKILL)
+            pod.move("draining")
 
-    def _reap(self, taken: Mapping[str, bool]) -> None:
-        for pod in list(self.record.pods):
-            if how := self._processes[pod.name].ended():
-                # Its own children would be left as orphans.
-                self._processes.pop(pod.name).signal(signal.SIGKILL)
-                self._stop_checking(pod)
-                self.record.pods.remove(pod)
-                if pod.state in ("starting", "ready") and pod.name not in taken:
-                    if self._clock() - pod.started_at > 2 * MAX_RESTART_DELAY_S:
-                        self._crashes = 0
-                    self._crashed(pod.name, f"{how}; its output is in {self._log(pod.name)}")
+    def _stop(self, pod: _Pod) -> None:
+        pod.move("stopping")
+        pod.monitor.close()
+        pod.process.signal(signal.SIGTERM)
+        # A stopped process handles no signal until it is continued.
+        pod.process.signal(signal.SIGCONT)
 
-    def _crashed(self, pod: str, cause: str) -> None:
+    def _crashed(self, pod: str, cause: str, started: float) -> None:
         log.warning("A pod failed", workload=self.name, pod=pod, cause=cause)
-        self._crash = {pod: cause}
-        self._start_after = self._clock() + min(0.1 * 2**self._crashes, MAX_RESTART_DELAY_S)
-        self._crashes = min(self._crashes + 1, 10)
+        self._crashes.add(pod, cause, started, monotonic())
 
-    def _stop_checking(self, pod: PodRecord) -> None:
-        self._unready.pop(pod.name, None)
-        if check := self._checks.pop(pod.name, None):
-            check.cancel()
+    def _problem(self, pod: _Pod) -> str:
+        if pod.state in ("ready", "draining", "stopping") or not (cause := pod.monitor.problem):
+            return ""
+        # The cause must be on record by the time that the start times out, so it is given a second earlier.
+        normal_start_s = min(SLOW_START_S, self._template.start_timeout - 1) if self._template else SLOW_START_S
+        if pod.state == "starting" and pod.waited < normal_start_s:
+            return ""
+        what = "being replaced" if pod.state == "suspect" else "not ready"
+        return f"{what}: {cause}; its output is in {self._logs.path(pod.name)}"
 
-    async def _check(self, pod: PodRecord, path: str | None) -> None:
-        failures = 0
-        while True:
-            cause = await why_not_ready(self._session, pod.port, path)
-            failures = failures + 1 if cause else 0
-            waited = self._clock() - pod.since
-            if pod.state == "starting" and not cause:
-                self._move(pod, "ready")
-                self._crash = {}
-                self._unready.pop(pod.name, None)
-                with suppress(OSError):
-                    self._save()
-            elif pod.state == "ready" and failures >= 3:
-                self._unready[self._move(pod, "starting").name] = f"not ready: {cause}"
-            elif pod.state == "starting" and waited > SLOW_START_S:
-                if pod.name not in self._unready:
-                    log.warning("A pod is not ready yet", workload=self.name, pod=pod.name, cause=cause)
-                self._unready[pod.name] = f"not ready: {cause}"
-            with suppress(OSError):
-                if self._log(pod.name).stat().st_size > MAX_LOG_BYTES:
-                    os.truncate(self._log(pod.name), 0)
-            await asyncio.sleep(1 if pod.state == "ready" else 0.02 if waited < SLOW_START_S else 0.2)
 
-    def _log(self, pod: str) -> Path:
-        return self._logs / f"{pod}.log"
-
-    def _prune_logs(self) -> None:
-        self._logs.mkdir(parents=True, exist_ok=True)
-        old = [file for file in self._logs.iterdir() if file.stem not in self._processes]
-        for file in sorted(old, key=lambda file: file.stat().st_mtime)[:-KEPT_LOGS]:
-            file.unlink()
+async def _note_idle_gauge(pod: PodRecord, metrics: MetricSource | None) -> None:
+    """No caller can have reached a pod that has never been ready, so a gauge of 1 is the scrape itself."""
+    if metrics and metrics.concurrency and pod.metrics_port == pod.port and pod.state == "starting":
+        with suppress(PodFailure, TimeoutError):
+            async with aclosing(ScrapeClient(monotonic)) as client, asyncio.timeout(1):
+                stat = await client.ask_pod(metrics, f"{HOST}:{pod.port}", {})
+                pod.counts_scrape = stat.concurrency == 1

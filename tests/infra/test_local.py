@@ -1,59 +1,22 @@
 """Local processes as pods, and the contract that every platform keeps."""
 
 import asyncio
+import errno
 import sys
 import time
-from contextlib import AsyncExitStack
 
+import psutil
 import pytest
+from structlog.testing import capture_logs
 
 from tests.domain.test_fencing import command
 from tests.support.live import POD, eventually, get, processes_in
+from tests.support.local import local_fixture, port_of, problems, ready, scale  # noqa: F401
 from tests.support.roles import NAME, MemoryPlatform
-from tidebook.consumers.role import cancel
-from tidebook.domain.autoscaler.setting_keys import parse
-from tidebook.infra.local import replica_set
-from tidebook.infra.local.platform import LocalPlatform
+from tidebook.infra.local import files, replica_set
 from tidebook.infra.local.process import Process, Program
-from tidebook.infra.platform import Workload
-
-AT_ZERO = {"initial-scale": "0", "allow-zero-initial-scale": "true"}
-
-
-@pytest.fixture
-async def local(tmp_path):
-    async with AsyncExitStack() as stack:
-
-        async def start(settings=(), command=POD, name=NAME, **program):
-            workload = Workload(name=name, settings=parse(AT_ZERO | dict(settings)))
-            programs = {name: Program(tuple(command), str(tmp_path), **program)}
-            platform = LocalPlatform(tmp_path / "state", [workload], programs, time.time, supervise=True)
-            await platform.open()
-            task = asyncio.create_task(platform.run(lambda: None))
-
-            async def stop(stop_pods=True):
-                if not task.done():
-                    await cancel(task)
-                    await platform.close(stop_pods)
-
-            platform.stop = stop
-            stack.push_async_callback(stop)
-            return platform
-
-        yield start
-    assert processes_in(tmp_path) == []
-
-
-def ready(platform):
-    return {pod.name: pod for pod in platform.workloads[NAME].ready}
-
-
-async def scale(platform, replicas, wait=True):
-    target = platform.workloads[NAME].target
-    await platform.apply(command(1, target.fence.version + 1, replicas, uid=target.uid))
-    await eventually(lambda: platform.workloads[NAME].target.fence != target.fence)
-    if wait:
-        await eventually(lambda: len(ready(platform)) == replicas)
+from tidebook.infra.outage import Unavailable
+from tidebook.infra.traffic import PodTraffic
 
 
 @pytest.mark.parametrize("kind", ["memory", "local"])
@@ -99,7 +62,7 @@ async def test_a_pod_is_ready_only_once_its_path_answers(local, tmp_path, monkey
     server = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "${PORT}"]
     await scale(platform := await local(command=server, ready_path="/loaded"), 1, wait=False)
 
-    await eventually(lambda: "not ready: /loaded answers 404" in platform.workloads[NAME].problems.values())
+    await eventually(lambda: "not ready: /loaded answers 404; its output is in" in str(problems(platform)))
     (tmp_path / "loaded").touch()
 
     await eventually(lambda: ready(platform) and not platform.workloads[NAME].problems)
@@ -109,8 +72,8 @@ async def test_idle_pods_go_first_and_a_busy_one_drains_also_for_a_gateway_elsew
     supervisor, elsewhere = await local(), await local()
     await scale(supervisor, 3)
     youngest = max(ready(supervisor).values(), key=lambda pod: pod.started_at).name
-    in_flight = {youngest: 1}
-    elsewhere.in_flight = in_flight.copy
+    in_flight = {youngest: PodTraffic(callers=1)}
+    elsewhere.traffic = in_flight.copy
     await asyncio.sleep(0.2)
 
     await scale(supervisor, 1)
@@ -131,7 +94,7 @@ async def test_a_drain_has_a_limit_and_a_pod_that_ignores_sigterm_is_killed_with
     monkeypatch.setattr(replica_set, "STOP_GRACE_S", 0.2)
     stubborn = ["sh", "-c", 'trap "" TERM; sleep 600 & exec "$@"', "sh", *POD]
     await scale(platform := await local({"drain-timeout": "200ms"}, stubborn), 1)
-    platform.in_flight = dict.fromkeys(ready(platform), 1).copy
+    platform.traffic = dict.fromkeys(ready(platform), PodTraffic(callers=1)).copy
     assert len(processes_in(tmp_path)) == 2
 
     await scale(platform, 0)
@@ -171,9 +134,8 @@ async def test_pods_of_an_earlier_command_are_replaced_and_those_of_a_dropped_wo
 async def test_a_command_never_runs_if_tidebook_dies_before_its_pid_is_on_record(tmp_path, monkeypatch):
     monkeypatch.setenv("TIDEBOOK_KAFKA_PASSWORD", "secret")
     program = Program(("sh", "-c", "env > $POD_NAME"), str(tmp_path))
-    recorded, unrecorded = (
-        Process.prepare(program, name, 1, 1, tmp_path / "log") for name in ("recorded", "unrecorded")
-    )
+    with (tmp_path / "log").open("wb") as log:
+        recorded, unrecorded = (Process.prepare(program, name, 1, 1, log) for name in ("recorded", "unrecorded"))
 
     recorded.release()
     unrecorded._child.stdin.close()  # as the kernel does when its parent dies
@@ -182,3 +144,48 @@ async def test_a_command_never_runs_if_tidebook_dies_before_its_pid_is_on_record
     assert not (tmp_path / "unrecorded").exists()
     assert "PORT=1" in (environment := (tmp_path / "recorded").read_text())
     assert "secret" not in environment
+
+
+async def test_pods_are_adopted_after_the_clock_has_been_set(local, tmp_path, monkeypatch):
+    await scale(first := await local(), 1)
+    await first.stop(stop_pods=False)
+    # The kernel gives the time of the boot as the present less the uptime, so a step of the clock moves it.
+    boot_time = psutil.boot_time()
+    monkeypatch.setattr(psutil._psplatform, "boot_time", lambda: boot_time + 5)
+
+    assert ready(await local()) == ready(first)
+
+
+def test_a_process_that_only_has_a_pods_number_is_not_adopted():
+    own = Process(psutil.Process())
+    boot, _, tick = own.identity.partition("+")
+
+    assert Process.find(own.pid, 0, own.identity)
+    assert not Process.find(own.pid, own.started_at, f"{boot}+{int(tick) - 1}")
+    assert not Process.find(own.pid, own.started_at, f"an-earlier-boot+{tick}")
+
+
+async def test_a_state_directory_that_is_deleted_is_written_again_with_the_same_count_and_pods(local, tmp_path):
+    await scale(platform := await local(), 2)
+    before = platform.workloads[NAME]
+
+    (tmp_path / "state").rename(tmp_path / "deleted")
+
+    await eventually((tmp_path / "state/pods.json").exists)
+    await eventually(lambda: platform.workloads[NAME] == before)
+
+
+async def test_if_nothing_can_be_written_anywhere_the_cause_is_named_and_the_pods_still_stop(local, monkeypatch):
+    def refuse(path, data):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    await scale(platform := await local(), 1)
+    (name,) = ready(platform)
+    await platform.apply(command(1, 9, 2, uid=platform.workloads[NAME].target.uid))
+    monkeypatch.setattr(files.Path, "write_bytes", refuse)
+
+    with capture_logs() as logged, pytest.raises(Unavailable, match="state: No space left on device"):
+        await platform.check_disk(lambda: None)
+
+    assert {each["cause"].rpartition(":")[0] for each in logged} == {"could not be started: No space left on device"}
+    assert (list(ready(platform)), list(problems(platform))) == ([name], ["disk"])

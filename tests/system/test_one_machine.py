@@ -143,7 +143,9 @@ def test_f10_the_pod_never_comes(cluster):
 
     refused = until(lambda: len(found := cluster.events(e.RequestsRefused)) == 2 and found)
     assert [each.timed_out for each in refused] == [1, 1]
-    assert list(refused[1].problems.values()) == ["not ready: nothing listens on its $PORT"]
+    assert [cause.partition(";")[0] for cause in refused[1].problems.values()] == [
+        "not ready: nothing listens on its $PORT"
+    ]
     until(lambda: cluster.events(e.LoadAssessed)[-1].desired == 0)
     assert "nothing listens on its $PORT" in cluster.cli("explain", NAME).stdout
 

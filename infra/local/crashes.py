@@ -1,0 +1,38 @@
+"""One workload's crashes: how long to wait before the next start, and for how long they are a problem."""
+
+from dataclasses import dataclass
+
+FIRST_DELAY_S, MAX_DELAY_S = 0.1, 30
+# A crash is forgotten once no other has followed for this long: twice the crashed pod's life, within these bounds.
+MIN_MEMORY_S, MAX_MEMORY_S = 60, 600
+
+
+@dataclass
+class Crashes:
+    """Times are monotonic."""
+
+    start_after: float = 0.0
+    _in_a_row: int = 0
+    _latest_at: float = 0.0
+    _forget_at: float = 0.0
+    _pod: str = ""
+    _cause: str = ""
+
+    def add(self, pod: str, cause: str, started: float, now: float) -> None:
+        if now >= self._forget_at:
+            self._in_a_row = 1
+        elif started >= self._latest_at:
+            # Pods that die together are one crash. It is a loop when their replacements die too.
+            self._in_a_row += 1
+        self._pod, self._cause, self._latest_at = pod, cause, now
+        self._forget_at = now + min(max(2 * (now - started), MIN_MEMORY_S), MAX_MEMORY_S)
+        self.start_after = now + min(FIRST_DELAY_S * 2 ** min(self._in_a_row - 1, 10), MAX_DELAY_S)
+
+    def problems(self, all_ready: bool, now: float) -> dict[str, str]:
+        """One crash is a problem until its pod is replaced. A loop is one also while the latest process is up."""
+        if all_ready and (self._in_a_row < 2 or now >= self._forget_at):
+            self._cause = ""
+        if not self._cause:
+            return {}
+        loop = f"crash loop: {self._in_a_row} in a row; the last " if self._in_a_row > 1 else ""
+        return {self._pod: loop + self._cause}

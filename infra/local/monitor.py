@@ -1,0 +1,159 @@
+"""Judges whether one pod works, from its readiness check, its processes and what the gateways see of it.
+
+Time is counted in ticks of the monitor's own, so a pause of Tidebook or of the machine is not held against the pod.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from tidebook.infra.local.process import HOST, Process, is_bound
+from tidebook.infra.polling import Poller, TooLong, Unreachable
+from tidebook.infra.traffic import PodTraffic
+
+TICK_S = 1.0
+# A ready pod gets no more requests after this many failed checks, or this many ticks stopped or silent.
+FAILED_CHECKS, STOPPED_TICKS, SILENT_TICKS = 3, 3, 10
+# A pod without a ready-path is sent a request of ours only once a caller has waited this long.
+ASK_AFTER_TICKS = 5
+# Checks may pass while every real request hangs. That is told from slowness by callers who give up.
+STALLED_TICKS, GIVEN_UP = 20, 2
+KILL_STOPPED_TICKS = 10
+# A check that is given up stays in the listen queue of a busy one-worker server, which may hold only five,
+# and callers need those places. So there is one at a time, and each is waited for longer than the last.
+_PATIENCE_TICKS = (4, 16, 64)
+_MAX_ANSWER_BYTES = 2**20
+
+SILENT = "it does not answer the readiness check"
+STOPPED = "its process is stopped, as by SIGSTOP"
+_NOT_LISTENING = "nothing listens on its $PORT"
+
+
+class Monitor:
+    def __init__(
+        self,
+        process: Process,
+        port: int,
+        ready_path: str | None,
+        drain_timeout: float,
+        ready: bool,
+        on_first_pass: Callable[[], Awaitable[None]],
+        changed: Callable[[], None],
+    ) -> None:
+        """`ready` is for a pod that an earlier Tidebook found ready. Others get `on_first_pass` before they are."""
+        self.traffic = PodTraffic()
+        self._process, self._port, self._path, self._drain_timeout = process, port, ready_path, drain_timeout
+        self._started, self._on_first_pass, self._changed = ready, on_first_pass, changed
+        self._http = Poller()
+        self._failure, self._failures, self._checking = SILENT, 0, False
+        self._answers = 0
+        # Ticks for which it has been stopped, has left a check unanswered, and has left all its requests unanswered.
+        self._stopped = self._silent = self._stalled = 0
+        self._longest_stall, self._ask_at_stall = 0, ASK_AFTER_TICKS
+        self._tasks = asyncio.create_task(self._keep_checking()), asyncio.create_task(self._keep_time())
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    @property
+    def problem(self) -> str:
+        """Why it should get no requests; empty if it should."""
+        if self._stopped >= STOPPED_TICKS:
+            return STOPPED
+        if self._silent >= SILENT_TICKS:
+            return SILENT if self._path else "it answers no request"
+        if self._failures >= FAILED_CHECKS or not self._started:
+            return self._failure
+        if self._is_stalled():
+            return "it passes its checks, but answers no caller"
+        return ""
+
+    @property
+    def stays_stopped(self) -> bool:
+        return self._stopped >= KILL_STOPPED_TICKS
+
+    def is_doubtful(self) -> bool:
+        """Whether there is any sign of trouble, even one too young to act on."""
+        return bool(self.problem or self._failures or self._silent > 1) or self._process.is_stopped(self._port)
+
+    def _is_stalled(self) -> bool:
+        # A server that has taken long before, as for a long poll, may take as long again.
+        patience = max(STALLED_TICKS, self._longest_stall + ASK_AFTER_TICKS)
+        if self.traffic.given_up >= GIVEN_UP:
+            return self._stalled >= patience
+        # One caller that left proves little, but its request may hold the pod's only slot.
+        return self.traffic.given_up > 0 and self._stalled >= max(patience, self._drain_timeout / TICK_S)
+
+    async def _keep_time(self) -> None:
+        known_ready = False
+        while True:
+            await asyncio.sleep(TICK_S)
+            if self.traffic.answers != self._answers:
+                self._answers, self._longest_stall = self.traffic.answers, max(self._longest_stall, self._stalled)
+                self._silent, self._stalled, self._ask_at_stall = 0, 0, ASK_AFTER_TICKS
+            else:
+                self._silent += self._checking
+                self._stalled += self.traffic.unanswered > 0
+            # Finding them means reading every process of the machine, so it is not done on each tick.
+            if known_ready != self._started or self._silent % ASK_AFTER_TICKS == 2:
+                known_ready = self._started
+                self._process.find_children()
+            self._stopped = self._stopped + 1 if self._process.is_stopped(self._port) else 0
+
+    async def _keep_checking(self) -> None:
+        for count in itertools.count():
+            self._checking = True
+            failure = await self._check_patiently()
+            self._checking, self._silent = False, 0
+            self._failure, self._failures = failure or self._failure, self._failures + 1 if failure else 0
+            if not (failure or self._started):
+                await self._on_first_pass()
+                self._started = True
+                self._changed()
+            # A caller may be waiting for the start, so its first three seconds are watched closely.
+            await asyncio.sleep(TICK_S if self._started else 0.02 if count < 150 else 0.2)
+
+    async def _check_patiently(self) -> str:
+        patience = iter(_PATIENCE_TICKS)
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(next(patience, _PATIENCE_TICKS[-1]) * TICK_S):
+                    return await self._check()
+
+    async def _check(self) -> str:
+        """Why it fails; empty if it passes."""
+        waited_for = self._stalled >= self._ask_at_stall
+        try:
+            if self._path:
+                answer = await self._http.get(f"{HOST}:{self._port}", self._path, {}, _MAX_ANSWER_BYTES, keep=False)
+                return "" if answer.status < 400 else f"{self._path} answers {answer.status}"
+            if self._started and (waited_for or self._silent):
+                await self._ask_server()
+                self._ask_at_stall = self._stalled + ASK_AFTER_TICKS
+            elif not (self._started and is_bound(self._port)):
+                _, writer = await asyncio.open_connection(HOST, self._port)
+                writer.close()
+        except (Unreachable, ConnectionRefusedError):
+            return _NOT_LISTENING
+        except TooLong:
+            return f"{self._path} answers with more than {_MAX_ANSWER_BYTES} bytes"
+        except OSError:
+            return "it drops the readiness check"
+        return ""
+
+    async def _ask_server(self) -> None:
+        """`OPTIONS *` is HTTP's ping (RFC 9110, 9.3.7). It names no resource, and any reaction shows a free worker."""
+        reader, writer = await asyncio.open_connection(HOST, self._port)
+        try:
+            writer.write(f"OPTIONS * HTTP/1.1\r\nHost: {HOST}:{self._port}\r\nConnection: close\r\n\r\n".encode())
+            with suppress(ConnectionError):
+                await reader.read(1)
+                # Closing on an answer half written would leave a traceback in the server's log.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(TICK_S):
+                        while await reader.read(65536):
+                            pass
+        finally:
+            writer.close()
