@@ -82,12 +82,13 @@ def demo(
 @app.command()
 def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """Show every workload's and pool's phase and pods."""
+    from tidebook.audit import gaps
     from tidebook.audit.attention import Attention
     from tidebook.audit.freshness import freshness
 
     with open_log(db) as reader:
         statuses, letters, heads = reader.statuses(), reader.count_dead_letters(), reader.heads()
-        notices = [notice for notice in reader.notices(10) if time.time() - notice.at < 7 * 86400]
+        notices = gaps.notices(reader, time.time() - 7 * 86400)
         pools, fresh = list(_pools_now(reader, statuses)), freshness(heads, statuses, time.time())
         attention = Attention(reader, heads.values(), fresh.known_until)
         concerns = {each.workload: attention.concerns(each) for each in statuses}

@@ -9,7 +9,6 @@ import resource
 import signal
 import socket
 import sys
-import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -33,7 +32,7 @@ from tidebook.consumers.pools.server import ExecutorServer
 from tidebook.consumers.prober import Prober
 from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Role, cancel, log
+from tidebook.consumers.role import Clock, Role, cancel, log
 from tidebook.consumers.scraper.scraper import Scraper
 from tidebook.consumers.stats import StatsServer
 from tidebook.consumers.watcher import Watcher
@@ -42,6 +41,7 @@ from tidebook.infra import telemetry
 from tidebook.infra.bus.base import Bus
 from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
 from tidebook.infra.bus.memory import MemoryBus
+from tidebook.infra.clock import SteadyClock
 from tidebook.infra.fission.signing import Signer
 from tidebook.infra.kubernetes.api import ROUTES, STATUSES
 from tidebook.infra.kubernetes.plan import ClusterSettings
@@ -57,6 +57,8 @@ from tidebook.infra.store.writer import Writer
 
 Drain = Callable[[], Awaitable[None]]
 BOOK_ROLES = ("decider", "relay", "compactor")
+# How long a database that has frozen is waited for, while running and while stopping.
+PATIENCE_S, STOPPING_PATIENCE_S = 30, 3
 DEFAULT_ADMIN = Address("127.0.0.1", 9091)
 
 
@@ -94,8 +96,13 @@ def configure_logging(as_json: bool) -> None:
     )
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *renderer],
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+        logger_factory=lambda *_: logging.getLogger("tidebook"),
     )
+    # A line that cannot be written, as on a full disk, is dropped. It must not fail the work that it tells of.
+    logging.raiseExceptions = False
+    own = logging.getLogger("tidebook")
+    own.handlers, own.propagate = [logging.StreamHandler(sys.stderr)], False
+    own.setLevel(logging.DEBUG)
     # These log each retry and each caller that hangs up. The roles say once what matters.
     for name in ("aiokafka", "aiohttp", "psycopg", "sqlalchemy"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -115,9 +122,9 @@ async def run(options: Options) -> None:
     for number in signal.SIGTERM, signal.SIGINT, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     async with AsyncExitStack() as stack:
-        health, listener = Health(time.time), stack.enter_context(_listen_for_admin(options.admin))
-        await stack.enter_async_context((admin := Admin(health, time.time, _log_to_show(options))).serving(listener))
-        stopping, wiring = asyncio.create_task(signals.get()), asyncio.create_task(_wire(options, stack, admin))
+        clock, health, listener = SteadyClock(), Health(), stack.enter_context(_listen_for_admin(options.admin))
+        await stack.enter_async_context((admin := Admin(health, clock, _log_to_show(options))).serving(listener))
+        stopping, wiring = asyncio.create_task(signals.get()), asyncio.create_task(_wire(options, stack, admin, clock))
         await _first(stopping, wiring)
         if not wiring.done():
             return await cancel(wiring)
@@ -134,8 +141,10 @@ async def run(options: Options) -> None:
         )
         tasks = [asyncio.create_task(health.keep_running(name, role)) for name, role in roles.items()]
         stack.push_async_callback(cancel, *tasks)
+        stack.callback(options.database.limit_waits, STOPPING_PATIENCE_S)
         await _first(stopping, *tasks)
         log.info("Stopping")
+        health.stopping = True
         # The other roles go on meanwhile: a waiting request may still need its pod started.
         await _first(asyncio.create_task(signals.get()), asyncio.create_task(_drain(drains)))
     log.info("Stopped")
@@ -161,14 +170,17 @@ async def _first(*tasks: "asyncio.Task[object]") -> None:
         task.result()
 
 
-async def _wire(options: Options, stack: AsyncExitStack, admin: Admin) -> tuple[dict[str, Role], list[Drain]]:
-    clock, database, wanted = time.time, options.database, options.roles
+async def _wire(
+    options: Options, stack: AsyncExitStack, admin: Admin, clock: Clock
+) -> tuple[dict[str, Role], list[Drain]]:
+    database, wanted = options.database, options.roles
+    database.limit_waits(PATIENCE_S)
     stack.callback(database.close)
     # Without Kafka only one process writes to a log, so any lasting name will do.
     instance = options.instance or (
         _claim_instance_name(options.kafka.prefix, wanted, stack) if options.kafka else "gateway"
     )
-    bus: Bus = KafkaBus(options.kafka, instance, clock) if options.kafka else await _memory_bus(database)
+    bus: Bus = KafkaBus(options.kafka, instance, clock) if options.kafka else await _memory_bus(database, clock)
     stack.push_async_callback(bus.aclose)
     outbox, read = Outbox(database), partial(reading, database)
     roles: dict[str, Role] = {
@@ -181,7 +193,7 @@ async def _wire(options: Options, stack: AsyncExitStack, admin: Admin) -> tuple[
         return {name: roles[name] for name in wanted}, []
 
     listeners = {name: stack.enter_context(listen(name, *getattr(options, name))) for name in TRAFFIC if name in wanted}
-    platform, background = await _open_platform(options.platform, wanted, stack)
+    platform, background = await _open_platform(options.platform, wanted, stack, clock)
     admin.take_overrides(platform)
     reporter, keeper = Reporter(bus), None
     drains: list[Drain] = []
@@ -206,38 +218,40 @@ async def _wire(options: Options, stack: AsyncExitStack, admin: Admin) -> tuple[
         drains.append(server.drain)
     if "gateway" in wanted:
         roles["gateway"] = (gateway := Gateway(platform, reporter, clock, instance, listeners["gateway"], keeper)).run
-        drains.insert(0, gateway.drain)
+        # Until no Service leads here any more, callers go on arriving.
+        drains[:0] = partial(platform.wait_until_unrouted, listeners["gateway"]), gateway.drain
         REGISTRY.register(telemetry.InFlight(gateway.in_flight))
+        REGISTRY.register(telemetry.Traffic(lambda: platform.traffic() if platform.traffic else {}))
     if "stats" in wanted:
         roles["stats"] = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to).run
     return background | {"reports": reporter.run} | {name: roles[name] for name in wanted}, drains
 
 
 async def _open_platform(
-    chosen: Config | ClusterSettings, roles: Collection[str], stack: AsyncExitStack
+    chosen: Config | ClusterSettings, roles: Collection[str], stack: AsyncExitStack, clock: Clock
 ) -> tuple[Platform, dict[str, Role]]:
     """The platform, and the roles that it needs itself."""
     if isinstance(chosen, Config):
         supervise = "gateway" in roles or "executor" in roles
         pools = list(chosen.pools.values())
         local = LocalPlatform(
-            chosen.state_folder, chosen.workloads, chosen.programs, time.time, supervise, pools, chosen.code
+            chosen.state_folder, chosen.workloads, chosen.programs, clock, supervise, pools, chosen.code
         )
         await local.open()
         stack.push_async_callback(local.close)
         return local, {"pods": local.run}
     # Gateways keep the endpoints right too, so that traffic needs no other process.
     cluster = KubernetesPlatform(
-        chosen, time.time, STATUSES if "executor" in roles else ROUTES if "gateway" in roles else None
+        chosen, clock, STATUSES if "executor" in roles else ROUTES if "gateway" in roles else None
     )
     stack.push_async_callback(cluster.close)
     await cluster.open()
     return cluster, {"pods": cluster.run, "cluster": cluster.check_connection}
 
 
-async def _memory_bus(database: Database) -> MemoryBus:
+async def _memory_bus(database: Database, clock: Clock) -> MemoryBus:
     """It has as many partitions as the log, which may have been begun on Kafka."""
-    bus = MemoryBus(time.time)
+    bus = MemoryBus(clock)
     with suppress(Unavailable):
         database.check(create=True)
         # Before any pod is touched: a second copy of the service must leave the first one's alone.

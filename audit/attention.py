@@ -6,12 +6,13 @@ from typing import Literal
 
 from msgspec import DecodeError, Struct
 
+from tidebook.audit.pools.words import failed_start
 from tidebook.audit.units import pods, span
-from tidebook.domain.autoscaler.events import Adopted, Drifted, PodsChanged, RequestsRefused, ScaleDecided
+from tidebook.domain.autoscaler.events import Adopted, Drifted, PhaseChanged, PodsChanged, RequestsRefused, ScaleDecided
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.chain import Entry
 from tidebook.domain.events import Event
-from tidebook.domain.pool.events import ClaimEnded
+from tidebook.domain.pool.events import PodTroubled, PoolChanged
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Head, Status
 
@@ -20,9 +21,9 @@ LEVELS: tuple[Level, ...] = ("trouble", "watch", "note")
 RECENT_S = 600
 # Pods that take longer than this to be ready are more than a cold start.
 SLOW_START_S = 60
-# These bound the work: how many of a partition's last events are searched, and how many shortages are looked into.
-_LOOK_BACK, _MOST_SHORTAGES = 5000, 300
-_MISHAPS = "RequestsRefused", "Drifted", "ClaimEnded"
+# These bound the work: how many of a partition's last events are searched, and how many troubles are looked into.
+_LOOK_BACK, _MOST_LOOKS = 5000, 300
+_MISHAPS = "RequestsRefused", "Drifted", "ClaimEnded", "LoadChanged"
 _OVERRIDES = {"pin": "Pinned by an operator", "pause": "Paused by an operator", "schedule": "On a scheduled minimum"}
 
 
@@ -34,7 +35,7 @@ class Concern(Struct):
 
 class Attention:
     def __init__(self, reader: Reader, heads: Iterable[Head], now: float) -> None:
-        self._reader, self._now, self._shortages = reader, now, 0
+        self._reader, self._now, self._looks = reader, now, 0
         self._mishaps: dict[str, list[Event | None]] = defaultdict(list)
         self._damaged: set[str] = set()
         for head in heads:
@@ -44,7 +45,11 @@ class Attention:
 
     def concerns(self, status: Status) -> list[Concern]:
         """The gravest first."""
-        found = [] if status.phase == "Removed" else [*self._recent(status), *self._short(status), *_standing(status)]
+        found: list[Concern] = []
+        if status.phase != "Removed":
+            found += self._recent(status)
+            found += self._of_pool(status) if status.policy == "pool" else self._of_pods(status)
+            found += _standing(status)
         if status.workload in self._damaged:
             found.append(Concern("trouble", "damaged", "An event of it cannot be read; `tidebook replay` names it"))
         return sorted(found, key=lambda concern: LEVELS.index(concern.level))
@@ -63,30 +68,50 @@ class Attention:
         lately = f"in the last {span(RECENT_S)}"
         if refused := sum(each.timed_out + each.overflowed for each in mishaps if isinstance(each, RequestsRefused)):
             yield Concern("trouble", "refused", f"{refused:,} request{'s' * (refused != 1)} failed {lately}")
-        if failed := sum(isinstance(each, ClaimEnded) and each.outcome in ("failed", "timed_out") for each in mishaps):
-            text = f"{failed:,} start{'s' * (failed != 1)} of a function failed {lately}"
-            yield Concern("trouble", "failed_starts", text)
+        if causes := list(filter(None, map(failed_start, mishaps))):
+            text = f"{len(causes):,} start{'s' * (len(causes) != 1)} of a function failed {lately}"
+            yield Concern("trouble", "failed_starts", f"{text}: {causes[-1]}")
         if any(isinstance(each, Drifted) for each in mishaps):
             yield Concern("watch", "drift", f"Something else changed the count {lately}")
 
-    def _short(self, status: Status) -> Iterator[Concern]:
-        if status.ready >= status.desired or status.executor == "shadow":
-            return
-        if status.policy == "pool":
-            yield from [Concern("watch", "empty", "No pod is warm")] * (not status.ready)
-            return
-        self._shortages += 1
-        since, problem = self._shortage(status) if self._shortages <= _MOST_SHORTAGES else (status.updated_at, "")
-        if problem or self._now - since > SLOW_START_S:
-            text = f"{status.ready} of {pods(status.desired)} ready, after {span(self._now - since)}"
-            level: Level = "watch" if status.ready else "trouble"
-            yield Concern(level, "short", f"{text}: {problem[:100]}" if problem else text)
+    def _latest(self, status: Status, count: int, *kinds: str) -> list[Entry]:
+        self._looks += 1
+        return self._reader.latest_entries(status.workload, count, kind=kinds) if self._looks <= _MOST_LOOKS else []
 
-    def _shortage(self, status: Status) -> tuple[float, str]:
-        """Since when it has had too few ready pods, and what is wrong with one of them."""
+    def _of_pool(self, status: Status) -> Iterator[Concern]:
+        if status.phase_reason == "Troubled":
+            of_pool: dict[str, str] = {}
+            of_pods: dict[str, str] = {}
+            for entry in *self._latest(status, 1, "PoolChanged"), *self._latest(status, 20, "PodTroubled"):
+                match event := self._read(entry):
+                    case PoolChanged():
+                        of_pool = event.problems
+                    case PodTroubled():
+                        of_pods = {event.pod: event.problem} | {k: v for k, v in of_pods.items() if k != event.pod}
+            yield Concern("trouble", "troubled", _because("The pool or its pods are in trouble", of_pool or of_pods))
+        if status.desired and not status.ready:
+            yield Concern("watch", "empty", "No pod is warm")
+
+    def _of_pods(self, status: Status) -> Iterator[Concern]:
+        if status.phase_reason == "TimedOut":
+            timeouts = map(self._read, self._latest(status, 1, "PhaseChanged"))
+            problems = next((each.problems for each in timeouts if isinstance(each, PhaseChanged)), {})
+            yield Concern("trouble", "timed_out", _because("Its pods did not become ready in time", problems))
+        short = status.ready < status.desired
+        if not (short or status.troubled) or status.executor == "shadow":
+            return
+        since, problems = self._shortage(status)
+        level: Level = "watch" if status.ready else "trouble"
+        if not short:
+            yield Concern("watch", "troubled", _because("Its pods are ready, but not well", problems))
+        elif problems or self._now - since > SLOW_START_S:
+            text = f"{status.ready} of {pods(status.desired)} ready, after {span(self._now - since)}"
+            yield Concern(level, "short", _because(text, problems))
+
+    def _shortage(self, status: Status) -> tuple[float, dict[str, str]]:
+        """Since when it has had too few ready pods, and what is wrong with them."""
         since, problems, ready, ordered = None, dict[str, str](), 0, None
-        kinds = "PodsChanged", "ScaleDecided", "Adopted"
-        for entry in self._reader.latest_entries(status.workload, 50, kind=kinds):
+        for entry in self._latest(status, 50, "PodsChanged", "ScaleDecided", "Adopted"):
             match event := self._read(entry):
                 case PodsChanged():
                     problems, ready = event.problems, event.ready
@@ -94,16 +119,21 @@ class Attention:
                 case ScaleDecided() | Adopted():
                     ordered = event.replicas
             since = (since or entry.at) if ready < (ordered or 0) else None
-        return since or status.updated_at, next(iter(problems.values()), "")
+        return since or status.updated_at, problems
+
+
+def _because(text: str, problems: dict[str, str]) -> str:
+    cause = next(filter(None, problems.values()), None)
+    return f"{text}: {cause}" if cause else text
 
 
 def _standing(status: Status) -> Iterator[Concern]:
     if status.phase == "Faulted":
         yield Concern("trouble", "faulted", "Its state was dropped, and it is not being scaled")
-    if status.phase_reason == "TimedOut":
-        yield Concern("trouble", "timed_out", "Its pods did not become ready in time")
-    if status.phase_reason == "Troubled":
-        yield Concern("trouble", "troubled", "The pool or its pods are in trouble")
+    if status.hold == "silent_source":
+        yield Concern("trouble", status.hold, "Its source of load is silent, so no load can wake it")
+    if status.stuck_gauge:
+        yield Concern("watch", "stuck_gauge", "Its pods' gauge has long stood still above zero, and may be stuck")
     if status.capped:
         yield Concern("watch", "capped", "The load wants more pods than max-scale")
     if status.hold in ("no_data", "partial_data", "behind"):

@@ -23,11 +23,9 @@ def freshness(heads: Mapping[int, Head], statuses: Iterable[Status], now: float)
     if not ends:
         return Freshness(now, None)
     if ends > now + SILENT_S:
-        return Freshness(ends, f"This log ends at {moment(ends)[:19]}Z, which is ahead of this machine's clock.")
+        return Freshness(ends, f"This log ends at {moment(ends)}, which is ahead of this machine's clock.")
     if not any(head.owner for head in heads.values()):
-        return Freshness(
-            ends, f"Nothing is writing to this log. It ends at {moment(ends)[:19]}Z, {span(now - ends)} ago."
-        )
+        return Freshness(ends, f"Nothing is writing to this log. It ends at {moment(ends)}, {span(now - ends)} ago.")
     heard = min((heads[each.partition].clock for each in statuses if each.phase != "Removed"), default=now)
     if now - heard > SILENT_S:
         whose = "" if now - ends > SILENT_S else " for some workloads"

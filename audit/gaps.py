@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tidebook.audit.units import moment, span
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Gap, GapCause
+from tidebook.infra.store.rows import Gap, GapCause, Notice
 
 CAUSES: dict[GapCause, str] = {
     "stopped": "Tidebook was stopped",
@@ -17,6 +17,14 @@ CAUSES: dict[GapCause, str] = {
 def describe(gap: Gap) -> str:
     length = span(gap.ended_at - gap.started_at)
     return f"Nothing is known from {moment(gap.started_at)} to {moment(gap.ended_at)} ({length}): {CAUSES[gap.cause]}."
+
+
+def notices(reader: Reader, since: float) -> list[Notice]:
+    """The latest notices and gaps, oldest first. A clean stop was somebody's wish, so it is left out."""
+    found = [notice for notice in reader.notices(10) if notice.at > since]
+    for gap in merged(gap for gap in reader.gaps(since=since) if gap.cause != "stopped")[-5:]:
+        found.append(Notice(gap.ended_at, gap.partition, "gap", describe(gap)))
+    return sorted(found)
 
 
 def gap_at(reader: Reader, workload: str, at: float) -> Gap | None:

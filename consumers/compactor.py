@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from tidebook.consumers.role import Beat, Clock, cancel, log
 from tidebook.infra.store.database import Database
-from tidebook.infra.store.reader import reading
+from tidebook.infra.store.reader import Reader, reading
 from tidebook.infra.store.retention import Expiry, Tally, expire
 
 # Batches are gathered for this long, as a chunk needs some hundreds of samples to pay for its row.
@@ -42,10 +42,10 @@ def compact(
     database: Database, ages: Ages, now: float, patience: float = 0, pause: Callable[[], None] = lambda: None
 ) -> Tally:
     """One pass. With `patience`, in seconds, work that is too small to be worth doing is left for a later one."""
-    expiry = Expiry(max(0.0, now - min(ages)), max(0.0, now - ages.events))
     repacked = 0
     with reading(database) as reader:
         unpacked_from = reader.oldest_batches()
+        expiry = Expiry(*(_recorded_before(reader, age, now, bool(patience)) for age in (min(ages), ages.events)))
     for partition, oldest in sorted(unpacked_from.items()):
         # Where several compactors run, the first does the work.
         if not patience or now - oldest >= patience * 0.9:
@@ -54,6 +54,22 @@ def compact(
 
             repacked += repack(database, partition, now, expiry.samples, pause)
     return replace(expire(database, expiry, patience * SLACK_S / PERIOD_S, now, pause), repacked_inputs=repacked)
+
+
+def _recorded_before(reader: Reader, age: float, now: float, unattended: bool) -> float:
+    """The moment since which every partition has that much on record.
+
+    A gap may be a clock that has jumped, so it adds nothing to an age. Nor does the time since the log's end, unless
+    Tidebook is stopped and a person asks.
+    """
+    heads, gaps, moments = reader.heads(), reader.gaps(), [now - age]
+    for number in {status.partition for status in reader.statuses()}:
+        moment = (min(now, heads[number].clock) if heads[number].owner or unattended else now) - age
+        for gap in reversed(gaps):
+            if gap.partition == number and gap.ended_at > moment:
+                moment -= gap.ended_at - gap.started_at
+        moments.append(moment)
+    return max(0.0, min(moments))
 
 
 class Compactor:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 
 from tidebook.consumers.role import Beat, wait
 from tidebook.domain.observations import Sample
@@ -43,7 +44,7 @@ class Reporter:
             self._any.clear()
             self._urgent.clear()
 
-    async def flush(self, beat: Beat = lambda: None) -> None:
+    async def flush(self, beat: Callable[[], None] = lambda: None) -> None:
         partitions = await self._bus.connect()
         while self._sending or self._others or self._samples:
             # A batch that failed is kept and sent again. The decider knows a repeat when it sees one.

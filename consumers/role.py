@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import structlog
 
@@ -11,9 +11,15 @@ from tidebook.domain.commands import Command
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import COMMANDS, CONTROL, Bus, partition_of
 
+# Unix time. It can be set, so a duration is taken from the event loop's clock.
 Clock = Callable[[], float]
-# A role calls it every few seconds for as long as it works.
-Beat = Callable[[], None]
+
+
+class Beat(Protocol):
+    def __call__(self, problem: str = "", /) -> None:
+        """A role calls it every few seconds for as long as it runs, with what keeps it from doing its job."""
+
+
 # Runs until it is cancelled. If it raises, it is run again from the start.
 Role = Callable[[Beat], Awaitable[None]]
 

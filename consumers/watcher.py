@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock, Share, work_on_share
-from tidebook.domain.observations import Declaration, OverridesReport, PodsReport, Removal, RollCall
+from tidebook.domain.observations import MAX_SKEW_S, Declaration, OverridesReport, PodsReport, Removal, RollCall
 from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolPodReport, PoolReport, PoolRollCall
 from tidebook.domain.target import Target
 from tidebook.infra import schedules
@@ -43,7 +43,8 @@ class Watcher:
 
     def _send(self, message: Message) -> None:
         # The decider orders reports by their time, so no two may share one.
-        self._at = max(self._clock(), self._at + 1e-6)
+        now = self._clock()
+        self._at = self._at + 1e-6 if now <= self._at < now + MAX_SKEW_S else now
         self._reporter.report(replace(message, at=self._at))
 
     def _tell(self, share: Share, told: dict[str, dict[Hashable, Message]], name: str) -> None:

@@ -19,7 +19,13 @@ Seconds = Annotated[float, Meta(ge=0, le=1e15, description="Unix time, in second
 Text = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
 Problems = Annotated[dict[Text, Text], Meta(max_length=16, description="The cause, by pod name")]
 
-LoadSource = Literal["gateway", "pods"]
+# A time that is further ahead of the decider's clock comes from a clock that is wrong.
+MAX_SKEW_S = 10
+# The source of the samples that Tidebook reads from the pods.
+SCRAPER = "scraper"
+
+# `external` is a producer on the topic.
+LoadSource = Literal["gateway", "pods", "external"]
 # Who carries out the decisions: Tidebook on this machine or in a cluster, another system, or nobody.
 Executor = Literal["local", "cluster", "external", "shadow"]
 RouteState = Literal["missing", "pending", "ready"]
@@ -155,11 +161,20 @@ class Reset(Observed, kw_only=True, tag="reset"):
     """The decider could not rebuild the workload's state, and starts it afresh."""
 
     cause: str
+    # The count that was last ordered.
+    replicas: Count | None = None
+
+
+class Skip(Observed, kw_only=True, tag="skip"):
+    """The log's time went from `at` to the time of this input, with nothing decided in between."""
+
+    # The clock had been wrong, so no time that the state holds can be used.
+    afresh: bool = False
 
 
 Message = Sample | PodsReport | ScrapeReport | ProbeReport | CommandResult | Declaration | Removal | OverridesReport
-# Lag and Reset come from the decider itself, never from a topic.
-Observation = Message | Lag | Reset
+# The others come from the decider itself, never from a topic.
+Observation = Message | Lag | Reset | Skip
 
 
 def rounded(load: float) -> float:

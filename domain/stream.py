@@ -14,19 +14,18 @@ from tidebook.domain.autoscaler.state import Autoscaler, policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, Event, Faulted
 from tidebook.domain.machine import Rules, State
-from tidebook.domain.observations import Declaration, Observation, Removal, Reset, Sample
+from tidebook.domain.observations import MAX_SKEW_S, Declaration, Lag, Observation, Removal, Reset, Sample, Skip
 from tidebook.domain.pool import decide as pool
 from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
 from tidebook.domain.pool.state import Pool
 
 CHECKPOINT_S = 600
-# A sample from further ahead would push the true ones out of the window.
-MAX_AHEAD_S = 10
 MAX_SOURCES = 256
 # Sample times kept per source, to know a repeat by. A sample older than all of them is dropped.
 REMEMBERED = 64
 FORGET_SOURCE_S = 600
 _MAX_ROUNDS = 50
+CLOCK_WAS_WRONG = "the clock was wrong, and has been set"
 
 Seen = Observation | PoolMessage
 _encode = msgpack.Encoder().encode
@@ -79,6 +78,8 @@ class Stream(Struct):
     sampled_at: dict[str, list[float]] = {}
     # The newest sample of any source that has been forgotten.
     forgotten_at: float = 0.0
+    # What was ordered when the state was dropped. An outside executor has no other way to tell the next one.
+    last_count: int | None = None
 
     @classmethod
     def restore(cls, snapshot: bytes) -> "Stream":
@@ -116,7 +117,7 @@ class Stream(Struct):
 
     def admits(self, seen: Seen, now: float) -> bool:
         """Whether an input is new. Raises BadInput for one that cannot be used."""
-        if seen.at > now + MAX_AHEAD_S:
+        if seen.at > now + MAX_SKEW_S:
             raise FromTheFuture(
                 f"its time is {seen.at - now:.0f} s in the future; "
                 "`at` must be Unix seconds, from a clock that agrees with the decider's"
@@ -132,7 +133,8 @@ class Stream(Struct):
 
     def step(self, seen: Seen, now: float) -> list[Fact]:
         """Takes an admitted input."""
-        facts = self.advance(now)
+        # A timer that fell due while nobody decided fires now: nothing was done at its deadline.
+        facts = self.advance(seen.at if type(seen) is Skip else now)
         # Time asleep does not count towards the next checkpoint. A pool's inputs come in bursts, and each is dear
         # to work through again, so they count by number.
         quiet_s = now - self.input_at
@@ -144,10 +146,23 @@ class Stream(Struct):
         if type(seen) is Reset:
             self.inputs_digest, self.active_s, self.sampled_at, self.forgotten_at = b"", 0.0, {}, 0.0
             self._fault(seen.cause, facts)
+            self.last_count = seen.replicas
+        elif type(seen) is Skip:
+            self._skip(seen, facts)
         else:
             self._react(seen, facts)
         self._seal_if_due(facts)
         return facts
+
+    def _skip(self, skip: Skip, facts: list[Fact]) -> None:
+        if skip.afresh:
+            # A checkpoint follows at once, so that no later question has to start from the misdated inputs.
+            self.active_s, self.sampled_at, self.forgotten_at = CHECKPOINT_S, {}, 0.0
+            self._fault(CLOCK_WAS_WRONG, facts)
+            return
+        if self.autoscaler:
+            self.autoscaler.tick_at = None
+        self._react(Lag(workload=self.name, at=self.now, behind=True), facts)
 
     def _seal_if_due(self, facts: list[Fact]) -> None:
         if self.active_s >= CHECKPOINT_S:
@@ -165,7 +180,9 @@ class Stream(Struct):
                 self._emit(config := _RULES[kind].configured(seen), facts)
                 state = self.state = kind.start(config, now)
                 state.observe(seen, now)
-                seen = None
+                if self.autoscaler:
+                    self.autoscaler.last_count = self.last_count
+                seen = self.last_count = None
             elif state is None or not state.observe(seen, now):
                 return
             rules = _RULES[type(state)]
@@ -190,6 +207,8 @@ class Stream(Struct):
 
     def _fault(self, cause: str, facts: list[Fact]) -> None:
         self._emit(Faulted(cause), facts)
+        if (state := self.autoscaler) and state.config.logic >= 2:
+            self.last_count = state.replicas
         self.state = None
 
     def _is_new_sample(self, sample: Sample) -> bool:

@@ -6,9 +6,13 @@ from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from tidebook.infra.traffic import PodTraffic
+
 _SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30)
 
-LAG = Gauge("tidebook_lag_seconds", "Time since the decider last had read all of its inputs", ["partition"])
+LAG = Gauge("tidebook_lag_seconds", "How long the decider's oldest unread input may have waited", ["partition"])
+ROLE_WORKING = Gauge("tidebook_role_working", "1 while the role does its job, and otherwise 0", ["role"])
+LOAD_IN_DOUBT = Gauge("tidebook_load_in_doubt", "1 while a workload's load is not known", ["workload", "cause"])
 DECISION_TIME = Histogram(
     "tidebook_decision_seconds", "From a batch's oldest message to the commit of its events", buckets=_SECONDS
 )
@@ -37,3 +41,21 @@ class InFlight(Collector):
             if count:
                 gauge.add_metric([pod], count)
         yield gauge
+
+
+# An executor reads these too, to tell a pod that is broken from one that is busy.
+CALLERS, ANSWERS = "tidebook_gateway_callers", "tidebook_gateway_answers"
+
+
+class Traffic(Collector):
+    def __init__(self, by_pod: Callable[[], Mapping[str, PodTraffic]]) -> None:
+        self._by_pod = by_pod
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        callers = GaugeMetricFamily(CALLERS, "Callers that still wait for each busy pod", labels=["pod"])
+        answers = GaugeMetricFamily(ANSWERS, "Answers that each busy pod has begun", labels=["pod"])
+        for pod, traffic in self._by_pod().items():
+            if traffic.callers or traffic.unanswered:
+                callers.add_metric([pod], traffic.callers)
+                answers.add_metric([pod], traffic.answers)
+        yield from (callers, answers)

@@ -76,6 +76,8 @@ def _cold_starts(d: Postgres) -> str:
     ready_until_then = f"""CASE WHEN f.at IS NULL OR e.type = 'Adopted' THEN {_holding(ready, "PodsChanged", "e", "e")}
         ELSE {_holding(ready, "PodsChanged", "e", "f")} END"""
     asked_at, outcome = d.real("e.", "asked_at"), d.code("e.", "outcome")
+    # The log may hear of a claim that got no pod long after it has ended.
+    ended_at = f"(CASE WHEN {d.code('e.', 'pod')} IS NULL THEN {asked_at} + {d.real('e.', 'queued_s')} ELSE e.at END)"
     return f"""
         SELECT e.workload, e.version, {d.time("e.at")} AS at, {d.time("f.at")} AS ended_at,
             {d.span("coalesce(f.at, p.clock) - e.at")} AS seconds,
@@ -92,9 +94,9 @@ def _cold_starts(d: Postgres) -> str:
                 AND coalesce({_holding(replicas, "ScaleDecided", "e", "e")}, 0) = 0 END
             AND coalesce({ready_until_then}, 0) = 0
         UNION ALL
-        SELECT e.workload, e.version, {d.time(asked_at)}, {d.time("e.at")}, {d.span(f"e.at - {asked_at}")},
-            CASE {outcome} WHEN 'served' THEN 'ready' WHEN 'failed' THEN 'failed' WHEN 'timed_out' THEN 'timed_out'
-                ELSE 'abandoned' END,
+        SELECT e.workload, e.version, {d.time(asked_at)}, {d.time(ended_at)}, {d.span(f"{ended_at} - {asked_at}")},
+            CASE WHEN {outcome} = 'served' THEN 'ready'
+                WHEN {outcome} IN ('failed', 'timed_out', 'started_directly') THEN {outcome} ELSE 'abandoned' END,
             CASE WHEN {d.integer("e.", "warm")} > 0 THEN 'warm_pool' ELSE 'empty_pool' END,
             {d.code("e.", "function")}, {d.code("e.", "pod")},
             {d.real("e.", "queued_s")}, {d.real("e.", "load_s")}
@@ -108,7 +110,8 @@ def _pod_seconds(d: Postgres) -> str:
         FROM {_with_standing("'PodsChanged', 'Removed', 'Faulted'")} e"""
     moves = f"""
         SELECT workload, version, at, {pod} AS pod, {stage} AS stage,
-            lead(at) OVER (PARTITION BY workload, {pod} ORDER BY version) AS until
+            lead(coalesce({d.real("e.", "stopped_at")}, at))
+                OVER (PARTITION BY workload, {pod} ORDER BY version) AS until
         FROM {_with_standing("'PodMoved'")} e"""
     began = f"{d.greatest}(e.at, coalesce(c.events_from, 0))"
 
@@ -173,12 +176,16 @@ def _stuck(d: Postgres) -> str:
     refusal = f"nullif({_last(d.text('l.', 'detail'), 'CommandFinished', 'w')}, '')"
     scaled, none = "w.policy <> 'pool' AND w.executor <> 'shadow'", "CAST(NULL AS text)"
     ordered_at = f"coalesce({_holding('l.at', 'ScaleDecided', 'w')}, w.phase_since)"
+    held_at = _holding("l.at", "HoldChanged", "w")
     # The problem, who has it, since when, what is known of its cause, and for how long it is no cause for worry.
     problems = (
         ("'activating'", f"{scaled} AND w.phase = 'Activating'", "w.phase_since", pods, 60),
         ("'activation_timed_out'", "w.phase_reason = 'TimedOut'", "w.phase_since", pods, 0),
         ("'pods_not_ready'", f"{scaled} AND w.phase = 'Active' AND w.ready < w.desired", ordered_at, pods, 60),
-        ("w.hold", "w.hold NOT IN ('', 'adopted')", _holding("l.at", "HoldChanged", "w"), scrapes, 60),
+        ("'pods_troubled'", "w.troubled AND w.ready >= w.desired", _holding("l.at", "PodsChanged", "w"), pods, 0),
+        ("w.hold", "w.hold NOT IN ('', 'adopted', 'silent_source')", held_at, scrapes, 60),
+        ("w.hold", "w.hold = 'silent_source'", held_at, none, 0),
+        ("'stuck_gauge'", "w.stuck_gauge", _holding("l.at", "GaugeJudged", "w"), none, 0),
         ("'command_not_applied'", f"{scaled} AND w.phase <> 'Faulted'", unapplied, refusal, 60),
         ("'faulted'", "w.phase = 'Faulted'", "w.updated_at", _last(d.text("l.", "cause"), "Faulted", "w"), 0),
         ("'pool_troubled'", "w.phase_reason = 'Troubled'", "w.updated_at", f"coalesce({pool}, {pod})", 0),
@@ -240,6 +247,9 @@ def _pool_pods(d: Postgres) -> str:
             max(queued_s) OVER life AS queued_s, max(load_s) OVER life AS load_s, max(failure) OVER life AS failure
         FROM (SELECT *, min(at) OVER (PARTITION BY workload, pod) AS created FROM ({steps}) s) s
         WINDOW life AS (PARTITION BY workload, pod)"""
+    # Of a pod that went while nobody watched, the time is not known.
+    gone = f"""CASE WHEN stage = 'gone' AND {d.code("e.", "reason")} <> 'Missing'
+        THEN coalesce({d.real("e.", "stopped_at")}, at) END"""
     # A pool whose state was dropped tells only of the pods that it finds again.
     lost = f"stage <> 'gone' AND {_next('n.at', 'Faulted', 'e')} IS NOT NULL"
     return f"""
@@ -248,7 +258,7 @@ def _pool_pods(d: Postgres) -> str:
             CASE WHEN {lost} THEN 'unknown' ELSE stage END AS stage, {d.code("e.", "reason")} AS reason,
             {d.time("at")} AS since, {d.time("created")} AS created_at, {d.time("warm")} AS warm_at,
             {d.time("claimed")} AS claimed_at, {d.time("serving")} AS serving_at, {d.time("retired")} AS retired_at,
-            {d.time("CASE WHEN stage = 'gone' THEN at END")} AS gone_at, why AS retired_reason,
+            {d.time(gone)} AS gone_at, why AS retired_reason,
             queued_s AS queued_seconds, nullif(load_s, 0) AS load_seconds, failure
         FROM ({lives}) e WHERE version = latest"""
 

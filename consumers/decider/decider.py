@@ -4,23 +4,24 @@ It keeps nothing that the log does not have. After any failure it starts again f
 """
 
 import asyncio
+import math
 import secrets
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 
+from tidebook.consumers.decider import gauges
 from tidebook.consumers.decider.partition import Origin, Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.role import Beat, Clock, log
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import RollCall
-from tidebook.domain.stream import MAX_AHEAD_S
+from tidebook.domain.observations import MAX_SKEW_S, RollCall
 from tidebook.infra import telemetry
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import INPUT_TOPICS, Bus, Member, Record, partition_of
 from tidebook.infra.outage import Unavailable
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Changes, Notice
+from tidebook.infra.store.rows import Notice
 from tidebook.infra.store.writer import Writer
 
 COMMIT_S = 0.1
@@ -33,6 +34,10 @@ OWNERSHIP_CHECK_S = 2
 SIGN_OF_LIFE_S = 10
 # A writer that lost its partition may be one that the group has dropped. This is time to find out.
 RECLAIM_AFTER_S = 2
+# Further behind than this, it is not doing its job.
+UNFIT_S = 10
+# Every process that watches workloads sends something each minute, so a wrong clock shows again within this long.
+SKEW_STANDS_S = 65
 
 
 class Decider:
@@ -50,27 +55,43 @@ class Decider:
         self._owner = f"{instance}/{secrets.token_hex(4)}"
         self._partitions: dict[int, Partition] = {}
         self._as_of: dict[int, float] = {}
+        # The same, but while a backlog is read it goes by the times of the records.
+        self._read_until: dict[int, float] = {}
         self._lost_at: dict[int, float] = {}
-        self._started_at = clock()
         self._homes = 0
-        self._committed_at = self._checked_at = self._clock_noticed = 0.0
+        self._turned_at = self._committed_at = self._checked_at = self._jumped_at = 0.0
+        # How far another process's clock was last seen to be from this one's, and when.
+        self._skew_s, self._skew_at = 0.0, -math.inf
         self._oldest_uncommitted: float | None = None
 
     async def run(self, beat: Beat) -> None:
         database = self._writer.database
         await asyncio.to_thread(database.check, create=True)
         with ExitStack() as stack:
-            await asyncio.to_thread(stack.enter_context, database.deciding(alone=not self._bus.shared))
+            if await asyncio.to_thread(stack.enter_context, database.deciding(alone=not self._bus.shared)):
+                detail = "the log's file was deleted or replaced while it was in use, and what it held is lost"
+                await asyncio.to_thread(self._writer.note, Notice(self._clock(), 0, "log_replaced", detail))
             await self._open(await self._bus.connect())
             async with self._bus.join("decider", INPUT_TOPICS) as member:
                 try:
                     while True:
                         await self._turn(member)
-                        if not self._unclaimed(member):
+                        if problem := self._problem():
+                            beat(problem)
+                        elif not self._unclaimed(member):
                             beat()
                 finally:
                     for number in list(self._partitions):
                         self._drop(number)
+
+    def _problem(self) -> str:
+        now = self._clock()
+        if 0 <= now - self._skew_at < SKEW_STANDS_S:
+            side = "ahead of" if self._skew_s > 0 else "behind"
+            return f"the clock of a process that sends it reports is {abs(self._skew_s):,.0f} s {side} its own"
+        if any(now - self._read_until[number] > UNFIT_S for number in self._partitions):
+            return f"it is more than {UNFIT_S} s behind its inputs"
+        return ""
 
     async def _open(self, count: int) -> None:
         self._homes, before = await asyncio.to_thread(self._writer.open_partitions, count)
@@ -91,11 +112,20 @@ class Decider:
         except asyncio.CancelledError:
             # A clean stop leaves snapshots, so the next owner has nothing to work through.
             with suppress(Unavailable):
+                for partition in self._partitions.values():
+                    partition.progress.time.stopped = True
                 await self._commit(member, snapshot=True)
                 await asyncio.to_thread(self._writer.release, self._owner)
             raise
         now = self._clock()
+        if abs(now - self._turned_at) > MAX_SKEW_S:
+            self._jumped_at, self._skew_at = now, -math.inf
+        self._turned_at = now
+        if any(partition.dirty and partition.goes_back(now) for partition in self._partitions.values()):
+            # The times in one commit never go back.
+            await self._commit(member)
         for number, partition in self._partitions.items():
+            partition.keep_time(now)
             # Before the clock moves: no timer may take the unread inputs for silence.
             if not partition.behind and now - self._as_of[number] > BEHIND_S:
                 partition.set_behind(True)
@@ -105,6 +135,8 @@ class Decider:
             self._as_of[number] = member.current_as_of(number)
             if partition.behind and now - self._as_of[number] < BEHIND_S / 2:
                 partition.set_behind(False)
+            if not partition.behind:
+                self._read_until[number] = self._as_of[number]
         due = now - self._committed_at >= COMMIT_S or now < self._committed_at
         if any(partition.urgent or (partition.dirty and due) for partition in self._partitions.values()):
             await self._commit(member)
@@ -120,24 +152,26 @@ class Decider:
         return max(0.001, min(wake_at) - self._clock())
 
     def _unclaimed(self, member: Member) -> list[int]:
-        rested = self._clock() - RECLAIM_AFTER_S
-        return sorted(
-            each for each in member.partitions - self._partitions.keys() if self._lost_at.get(each, 0) <= rested
-        )
+        now, wanted = self._clock(), member.partitions - self._partitions.keys()
+        return sorted(each for each in wanted if not 0 <= now - self._lost_at.get(each, -math.inf) < RECLAIM_AFTER_S)
 
     async def _follow_assignment(self, member: Member) -> None:
         for number in self._partitions.keys() - member.partitions:
             self._drop(number)
+        for number in set(range(self._homes)) - member.partitions if member.partitions else ():
+            telemetry.LAG.remove(number)
         for number in member.unstarted():
             if partition := self._partitions.get(number):
                 await member.start(number, partition.progress.offsets)
         # One in each turn, so that those which are ready decide while the others are recovered.
         for number in self._unclaimed(member)[:1]:
             partition = self._partitions[number] = await asyncio.to_thread(self._claim, number)
-            await member.start(number, partition.progress.offsets)
-            _show_replicas(partition, list(partition.streams))
             # The time that nobody decided counts as time behind.
-            self._as_of[number] = min(member.current_as_of(number), partition.now or self._clock())
+            self._as_of[number] = self._read_until[number] = partition.now if partition.streams else self._clock()
+            await member.start(number, partition.progress.offsets)
+            self._as_of[number] = min(member.current_as_of(number), self._as_of[number])
+            gauges.show_workloads(partition, partition.streams)
+            gauges.show_lag(number, self._clock, self._read_until)
 
     def _claim(self, number: int) -> Partition:
         head = self._writer.claim(number, self._owner)
@@ -146,9 +180,12 @@ class Decider:
 
     async def _take(self, member: Member, records: list[Record]) -> None:
         misplaced: list[wire.Message] = []
+        last_sent: dict[int, dict[str, float]] = defaultdict(dict)
         records = [record for record in records if record.partition in self._partitions]
         for record in sorted(records, key=lambda record: INPUT_TOPICS.index(record.topic)):
             partition, origin = self._partitions[record.partition], Origin(record.topic, record.offset)
+            self._compare_clocks(record, partition)
+            last_sent[record.partition][record.topic] = record.sent_at
             unreadable = [wire.Refusal("undecodable", record.unreadable, b"")] if record.unreadable else None
             for message in unreadable or wire.unpack(record.topic, record.value):
                 if isinstance(message, wire.Refusal):
@@ -160,6 +197,7 @@ class Decider:
                     partition.take(message, origin)
                 else:
                     misplaced.append(message)
+        self._read_until.update((number, min(times.values())) for number, times in last_sent.items())
         gaps = [gap for gap in member.gaps() if gap.partition in self._partitions]
         for gap in gaps:
             log.warning("Inputs may have been lost", detail=gap.detail)
@@ -172,6 +210,15 @@ class Decider:
             # Before the offsets are committed, so that a crash repeats them rather than loses them.
             await self._bus.send(list(wire.pack(misplaced, self._homes)))
 
+    def _compare_clocks(self, record: Record, partition: Partition) -> None:
+        """Only Tidebook's own messages count, which are arrays. An outside producer's clock harms only its own."""
+        off_s = record.sent_at - partition.now
+        late = record.sent_at < self._as_of[record.partition] - MAX_SKEW_S and not partition.behind
+        # Clocks that are set together are not followed in the same instant.
+        settled = partition.now - self._jumped_at > MAX_SKEW_S
+        if (off_s > MAX_SKEW_S or late) and settled and record.value.startswith(b"["):
+            self._skew_s, self._skew_at = off_s, self._clock()
+
     async def _commit(self, member: Member, snapshot: bool = False) -> None:
         dirty = {number: partition for number, partition in self._partitions.items() if partition.dirty or snapshot}
         commits = {number: partition.prepare_commit(snapshot) for number, partition in dirty.items()}
@@ -181,7 +228,7 @@ class Decider:
             if number in heads:
                 partition.head = heads[number]
                 member.commit(number)
-                _measure(partition, commits[number].changes)
+                gauges.show_commit(partition, commits[number].changes)
             else:
                 self._lose(number)
         if any(commits[number].changes.entries for number in heads):
@@ -198,19 +245,8 @@ class Decider:
         heads = [partition.head for partition in self._partitions.values()]
         for number in await asyncio.to_thread(self._writer.lost, heads):
             self._lose(number)
-        for number, partition in self._partitions.items():
+        for partition in self._partitions.values():
             partition.dirty |= bool(partition.streams) and now - partition.head.clock > SIGN_OF_LIFE_S
-            self._check_clock(partition, now)
-            telemetry.LAG.labels(number).set(max(0.0, now - max(self._as_of[number], self._started_at)))
-
-    def _check_clock(self, partition: Partition, now: float) -> None:
-        if partition.now > now + MAX_AHEAD_S and partition.now != self._clock_noticed:
-            self._clock_noticed, partition.dirty = partition.now, True
-            detail = (
-                f"the clock is {partition.now - now:.0f} s behind the log's; samples look stale until it catches up"
-            )
-            partition.changes.notices.append(Notice(now, partition.head.partition, "clock_went_back", detail))
-            log.warning("The clock went back", detail=detail)
 
     def _lose(self, number: int) -> None:
         log.warning("Another writer has moved this partition on; its state here is dropped", partition=number)
@@ -218,26 +254,6 @@ class Decider:
         self._drop(number)
 
     def _drop(self, number: int) -> None:
-        # Whoever has the partition next reports on it.
-        telemetry.LAG.remove(number)
-        for name in self._partitions.pop(number).streams:
-            for state in ("ordered", "ready"):
-                telemetry.REPLICAS.remove(name, state)
-
-
-def _measure(partition: Partition, changes: Changes) -> None:
-    telemetry.INPUTS.labels("recorded").inc(partition.recorded)
-    telemetry.INPUTS.labels("no_news").inc(partition.passed_over)
-    partition.recorded = partition.passed_over = 0
-    _show_replicas(partition, [status.workload for status in changes.statuses])
-    for reason, count in Counter(letter.reason for letter in changes.dead_letters).items():
-        telemetry.DEAD_LETTERS.inc(count)
-        detail = next(letter.detail for letter in changes.dead_letters if letter.reason == reason)
-        log.warning("Kept as dead letters", count=count, reason=reason, detail=detail)
-
-
-def _show_replicas(partition: Partition, names: list[str]) -> None:
-    for name in names:
-        if state := partition.streams[name].stream.state:
-            telemetry.REPLICAS.labels(name, "ordered").set(state.replicas)
-            telemetry.REPLICAS.labels(name, "ready").set(state.ready)
+        # Whoever has the partition next reports on its workloads.
+        gauges.hide_workloads(self._partitions.pop(number).streams)
+        del self._as_of[number]

@@ -4,26 +4,42 @@ import heapq
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
 from tidebook.consumers.decider.recovery import Chained
+from tidebook.consumers.decider.timekeeping import SET_BACK_S, SetBack, Timekeeping
 from tidebook.consumers.role import log
+from tidebook.domain.autoscaler.events import Adopted
 from tidebook.domain.commands import ORDERS
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import LOGIC_VERSION, Faulted
-from tidebook.domain.observations import Declaration, Lag, Message, Removal, Reset, RollCall, printable
+from tidebook.domain.observations import Declaration, Lag, Message, Removal, Reset, RollCall, Skip, printable
 from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
-from tidebook.domain.stream import Fact, FromTheFuture, Input, Seen, Stream, Undeclared
+from tidebook.domain.restating import restate
+from tidebook.domain.stream import CLOCK_WAS_WRONG, Fact, FromTheFuture, Input, Seen, Stream, Undeclared
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Offset
 from tidebook.infra.store.packing import compress
-from tidebook.infra.store.rows import Changes, Checkpoint, Commit, DeadLetter, Head, Snapshot, Status
+from tidebook.infra.store.rows import (
+    Changes,
+    Checkpoint,
+    ClockChange,
+    Commit,
+    DeadLetter,
+    Gap,
+    Head,
+    Notice,
+    Snapshot,
+    Status,
+)
 
 SNAPSHOT_S = 30
 MAX_STREAMS = 50_000
 # Topics are not in step with each other, so a report may come before its workload's declaration.
 STRAY_S, MAX_STRAYS = 5, 1000
+# Every workload is reported within a minute, so by now a restore has shown.
+RESTORE_SHOWS_S = 120
 
 
 class Origin(NamedTuple):
@@ -43,13 +59,14 @@ class Progress(Struct):
     bus: str = ""
     offsets: dict[str, Offset] = {}
     strays: list[Stray] = []
+    time: Timekeeping = field(default_factory=Timekeeping)
 
 
 class Partition:
     def __init__(self, head: Head, streams: dict[str, Chained], moved: set[str], bus: str) -> None:
         self.head, self.streams, self.now = head, streams, head.clock
         stored = msgpack.decode(head.progress, type=Progress) if head.progress else Progress()
-        self.progress = Progress(bus, stored.offsets if stored.bus == bus else {}, stored.strays)
+        self.progress = replace(stored, bus=bus, offsets=stored.offsets if stored.bus == bus else {})
         self.changes = Changes()
         # Whether there is anything to commit, and whether it holds a command.
         self.dirty = self.urgent = False
@@ -58,17 +75,62 @@ class Partition:
         self._moved, self._snapshot_at = moved, head.clock
         self._timers: list[tuple[float, str]] = []
         self._armed: dict[str, float] = {}
+        # The time before this owner began, however short. It may yet turn out to have been lost in a restore.
+        self._handover: Gap | None = None
         for name, found in streams.items():
             if found.fault:
-                self._step(found, Reset(workload=name, at=self.now, cause=printable(found.fault)))
+                reset = Reset(workload=name, at=self.now, cause=printable(found.fault), replicas=found.last_count)
+                self._step(found, reset)
             self._arm(found.stream)
 
     @property
     def next_timer(self) -> float | None:
         return self._timers[0][0] if self._timers else None
 
+    def goes_back(self, now: float) -> bool:
+        return now < self.now - SET_BACK_S
+
+    def keep_time(self, now: float) -> None:
+        """Accounts for the time since the last turn, if it was long or the clock was set. Call it before `advance`."""
+        now, time, number = round(now, 3), self.progress.time, self.head.partition
+        cause, time.stopped = time.gap_cause(self.now, now), False
+        self._handover = self._handover or Gap(number, self.now, now, "restored")
+        if self.goes_back(now):
+            time.set_back = SetBack(self.now, now)
+            self._set_clock(now, since=now, undone=False)
+        elif undone := time.undone_by(self.now, now):
+            time.set_back = None
+            self._set_clock(now, since=undone.to, undone=True)
+            self.changes.gaps.append(Gap(number, undone.was, now, "clock"))
+        elif cause and self.streams:
+            self.changes.gaps.append(Gap(number, self.now, now, cause))
+            self._skip_to(now)
+
+    def _skip_to(self, now: float) -> None:
+        last, self.now, self.behind, self.dirty = self.now, now, True, True
+        for found in self.streams.values():
+            if found.stream.deadline is not None:
+                self._step(found, Skip(workload=found.stream.name, at=last))
+        self.set_behind(True)
+
+    def _set_clock(self, now: float, since: float, undone: bool) -> None:
+        """Each workload with a record from `since` on starts afresh, and is told again what it knew."""
+        last, self.now, self._snapshot_at, self.dirty = self.now, now, 0.0, True
+        misdated = [found for found in self.streams.values() if found.stream.now >= since]
+        self.changes.clock_change = ClockChange(since, undone, {each.stream.name: each.stream.seq for each in misdated})
+        detail = f"the clock was set {'ahead again' if undone else 'back'} by {abs(now - last):,.0f} s"
+        log.warning("The clock was set; workloads start afresh from their live counts", detail=detail)
+        self.changes.notices.append(Notice(now, self.head.partition, "clock_set", detail))
+        for stray in self.progress.strays:
+            stray.until = now
+        for found in misdated:
+            name, state = found.stream.name, found.stream.state
+            self._step(found, Skip(workload=name, at=last, afresh=True))
+            for report in restate(name, state, now) if state else ():
+                self.take(report, Origin("", 0))
+
     def advance(self, now: float) -> None:
-        """Moves the partition's clock, which never runs backwards, and fires what is due."""
+        """Moves the partition's clock on, and fires what is due."""
         self.now = max(self.now, round(now, 3))
         while self._timers and self._timers[0][0] <= self.now:
             due, name = heapq.heappop(self._timers)
@@ -182,8 +244,17 @@ class Partition:
             self.urgent |= isinstance(fact.event, ORDERS)
             if fact.snapshot:
                 self.changes.checkpoints.append(Checkpoint(name, fact.version, fact.at, fact.snapshot))
-            if isinstance(fact.event, Faulted):
+            if isinstance(fact.event, Faulted) and fact.event.cause != CLOCK_WAS_WRONG:
                 log.error("A workload's state was dropped", workload=name, cause=fact.event.cause)
+            if isinstance(fact.event, Adopted) and fact.event.reason == "fence_ahead" and not self.behind:
+                self._note_restore()
+
+    def _note_restore(self) -> None:
+        if (gap := self._handover) and gap.started_at and 0 <= self.now - gap.ended_at < RESTORE_SHOWS_S:
+            log.warning("The workloads show orders that the log does not have; it was restored from a backup")
+            self.changes.gaps.append(gap)
+            # Once is enough.
+            self._handover = gap._replace(started_at=0.0)
 
     def _arm(self, stream: Stream) -> None:
         # A timer that has moved later is found when the earlier one fires.

@@ -20,8 +20,9 @@ class Chained:
 
     stream: Stream
     hash: str = ""
-    # Why it could not be rebuilt.
+    # Why it could not be rebuilt, and the count that it had last ordered.
     fault: str | None = None
+    last_count: int | None = None
 
     def chain(self, facts: list[Fact]) -> list[Entry]:
         entries = []
@@ -73,5 +74,5 @@ def recover(reader: Reader, head: Head) -> tuple[dict[str, Chained], set[str]]:
             # The chain goes on from the stored events, with a blank state.
             blank = Stream(status.workload, seq=found.stream.seq, version=status.version, now=head.clock)
             fault = found.fault or damage or "its recent inputs do not give the events on record"
-            streams[status.workload] = Chained(blank, status.hash, fault)
+            streams[status.workload] = Chained(blank, status.hash, fault, status.desired)
     return streams, moved

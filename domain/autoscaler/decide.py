@@ -38,6 +38,11 @@ def decide(state: Autoscaler, seen: Observation | None, now: float) -> list[Even
         return [e.MinimumChanged(0, now)]
     if (hold := state.hold_at(now)) != state.hold:
         return [e.HoldChanged(hold)]
+    if intake.has_lost_history(state):
+        # Nothing is ordered until the live count is known.
+        return intake.record(state, state.report, now) if state.report else []
+    if (screening := state.screening) and (verdict := screening.verdict(state.settings)) != state.gauge:
+        return [e.GaugeJudged(verdict, screening.reading)]
     if state.has_new_advice(now):
         return _assess(state)
     if not state.epoch:
@@ -93,7 +98,7 @@ def _facts(state: Autoscaler, now: float) -> scaler.Facts:
 
 
 def next_review(state: Autoscaler, now: float) -> float | None:
-    if state.removed:
+    if state.removed or intake.has_lost_history(state):
         return None
     times = [ending.until for ending in (state.override, state.minimum) if ending]
     times += [state.held_until] if state.held_until > now else []
@@ -108,6 +113,9 @@ def next_review(state: Autoscaler, now: float) -> float | None:
 
 def _assume_initial_scale(state: Autoscaler) -> list[Event]:
     settings = state.settings
+    if (count := state.last_count) is not None:
+        adopted = e.Adopted("first_seen", count, "", 1, "", count > 0)
+        return [adopted, e.Initialized()] if count else [adopted, e.PhaseChanged(Phase.INACTIVE, "NoTraffic")]
     return [e.Adopted("first_seen", max(settings.initial_scale, settings.min_scale), "", 1, "", False)]
 
 

@@ -11,7 +11,8 @@ from tidebook.domain.observations import Executor, LoadSource, RouteState
 from tidebook.domain.overrides import Override
 
 Mode = Literal["Proxy", "Serve"]
-Hold = Literal["no_data", "partial_data", "new_pods", "behind", "adopted"]
+Hold = Literal["no_data", "partial_data", "new_pods", "behind", "adopted", "silent_source"]
+GaugeVerdict = Literal["sound", "stuck", "ignored"]
 
 
 class Configured(Event, frozen=True):
@@ -45,6 +46,16 @@ class ScrapesChanged(Event, frozen=True):
     error: str
     problems: dict[str, str]
     route: str
+
+
+class GaugeJudged(Event, frozen=True):
+    """The pods' reading stands still while no gateway has a request, or moves again.
+
+    It is `ignored` if the pods can have no other requests, and otherwise counts although it may be `stuck`.
+    """
+
+    verdict: GaugeVerdict
+    reading: float
 
 
 class RequestsRefused(Event, frozen=True):
@@ -164,6 +175,7 @@ ALL: tuple[type[Event], ...] = (
     Adopted,
     PodsChanged,
     ScrapesChanged,
+    GaugeJudged,
     RequestsRefused,
     LoadAssessed,
     HoldChanged,

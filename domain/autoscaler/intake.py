@@ -23,6 +23,9 @@ def record(state: Autoscaler, seen: Observation, now: float) -> list[Event]:
         case Sample() if seen.timed_out or seen.overflowed:
             problems = state.pods.problems if state.pods else {}
             return [e.RequestsRefused(seen.timed_out, seen.overflowed, state.ready, problems)]
+        case PodsReport() if has_lost_history(state) and state.behind:
+            # The backlog tells of counts that are long past. Only the last is adopted.
+            return []
         case PodsReport():
             pods = e.PodsChanged(seen.replicas, seen.ready, seen.problems, seen.route, seen.proxying)
             return [*([pods] if pods != state.pods else []), *_compare_with_target(state, seen)]
@@ -39,6 +42,13 @@ def record(state: Autoscaler, seen: Observation, now: float) -> list[Event]:
     return []
 
 
+def has_lost_history(state: Autoscaler) -> bool:
+    """Whether the target shows an order that this log does not have, as after a restore."""
+    if state.config.logic < 2 or state.config.executor == "shadow" or not (state.report and state.epoch):
+        return False
+    return state.report.fence > state.fence and state.report.fence.epoch >= state.epoch
+
+
 def _compare_with_target(state: Autoscaler, target: PodsReport) -> list[Event]:
     def adopt(reason: Any, replicas: int, epoch: int, held: bool = True) -> list[Event]:
         return [e.Adopted(reason, replicas, target.uid, epoch, target.mark or state.mark, held)]
@@ -53,6 +63,8 @@ def _compare_with_target(state: Autoscaler, target: PodsReport) -> list[Event]:
         return adopt("recreated", target.replicas, new_epoch)
     if state.config.executor == "shadow":
         return []
+    if has_lost_history(state):
+        return [*adopt("fence_ahead", target.replicas, new_epoch), *_at_rest(state, target.replicas)]
     if target.fence > state.fence:
         return adopt("fence_ahead", target.replicas, new_epoch)
     if target.mark not in ("", state.mark):
@@ -60,11 +72,19 @@ def _compare_with_target(state: Autoscaler, target: PodsReport) -> list[Event]:
     if state.override and state.override.action == "pause" and target.replicas != state.replicas:
         return adopt("paused", target.replicas, state.epoch, held=False)
     # After a restore, the backlog tells of counts that the lost part of the log had ordered.
-    not_ours = target.fence.epoch < state.epoch or (target.fence == state.fence and state.at_least)
+    of_lost_log = state.config.logic < 2 and target.fence.epoch < state.epoch
+    not_ours = of_lost_log or (target.fence == state.fence and state.at_least)
     if state.behind and not_ours and target.replicas > state.replicas:
         return adopt("fence_ahead", target.replicas, state.epoch)
     drifted = state.unfenced or (target.fence == state.fence and target.replicas != state.replicas)
     return [e.Drifted(target.replicas, state.replicas)] if drifted and state.resend_reason != "drift" else []
+
+
+def _at_rest(state: Autoscaler, replicas: int) -> list[Event]:
+    """A workload that is found at zero must not be started only to go through the steps to zero."""
+    if replicas or state.config.logic < 2 or state.phase == Phase.INACTIVE:
+        return []
+    return [e.PhaseChanged(Phase.INACTIVE, "NoTraffic")]
 
 
 def _finish(state: Autoscaler, result: CommandResult) -> list[Event]:
@@ -72,8 +92,10 @@ def _finish(state: Autoscaler, result: CommandResult) -> list[Event]:
     events: list[Event] = []
     if result.fence <= state.fence:
         events.append(CommandFinished(result.fence, result.outcome, result.detail))
-    if state.epoch and result.found > state.fence:
+    # One from the backlog may be long out of date. The order goes out again on catching up, and gets a fresh one.
+    if state.epoch and result.found > state.fence and not (state.behind and state.config.logic >= 2):
         events.append(e.Adopted("fence_ahead", result.replicas, state.uid, result.found.epoch + 1, state.mark, True))
+        events += _at_rest(state, result.replicas)
     # An outside executor need not report pods. Its word that a count is applied then stands for them.
     applied = result.outcome == "applied" and result.fence == state.fence
     if applied and state.config.executor == "external" and state.report is None and state.ready != state.replicas:
@@ -83,6 +105,7 @@ def _finish(state: Autoscaler, result: CommandResult) -> list[Event]:
 
 def _override(state: Autoscaler, report: OverridesReport, now: float) -> list[Event]:
     new = sorted((each for each in report.overrides if each.at > state.overridden_at), key=lambda each: each.at)
+    new = [each for each in new if each.at not in state.misdated_overrides]
     events: list[Event] = [*map(e.Overridden, new)]
     replaced = any(each.action in ("pin", "pause", "resume") for each in new)
     if state.override and state.override not in report.overrides and not replaced:

@@ -12,11 +12,13 @@ from tidebook.domain.autoscaler.kpa import Kpa, excess_burst
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.policy import TICK_S, Advice, Policy
 from tidebook.domain.autoscaler.scaler import MIN_ACTIVATORS, UNKNOWN
+from tidebook.domain.autoscaler.screening import Screening
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, MAX_COUNT, Settings
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.events import CommandFinished, Event, Removed
 from tidebook.domain.machine import resend, usual_start, with_start
 from tidebook.domain.observations import (
+    MAX_SKEW_S,
     NO_FENCE,
     CommandResult,
     Declaration,
@@ -74,11 +76,14 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     start_times: list[float] = []
     proxy_since: float | None = None
     scrapes: e.ScrapesChanged | None = None
+    gauge: e.GaugeVerdict = "sound"
     desired: int = UNKNOWN
     panic: bool = False
     excess_burst: int = 0
     override: Override | None = None
     overridden_at: float = 0.0
+    # The times of overrides that a wrong clock has dated ahead. They must not hide those that follow.
+    misdated_overrides: list[float] = []
     minimum: e.MinimumChanged | None = None
     drifts: list[float] = []
     timed_out: e.PhaseChanged | None = None
@@ -100,6 +105,9 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     # Evidence, worked out again from the inputs on demand.
     policy: Any = None
     advice: Advice | None = None
+    # None under logic version 1, which took each sample as it came.
+    screening: Screening | None = None
+    last_count: int | None = None
     measured_at: float | None = None
     partial_at: float | None = None
     behind: bool = False
@@ -123,6 +131,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         state = cls(config=config, settings=settings, created_at=now, phase_since=now)
         state.excess_burst = excess_burst(settings, settings.initial_scale, 0.0)
         state._restart_policy(now)
+        state._start_screening()
         return state
 
     @property
@@ -132,6 +141,12 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     @property
     def lets_go(self) -> bool:
         return self.advice is not None and self.advice.at_once
+
+    @property
+    def _waits_for_source(self) -> bool:
+        """Whether it sleeps until an outside source reports load."""
+        outside = "external" in (self.config.load_from, self.config.executor)
+        return outside and not self.replicas and self.config.logic >= 2
 
     def is_news(self, seen: Observation) -> bool:
         match seen:
@@ -203,8 +218,13 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return "behind"
         if now < self.held_until:
             return "adopted"
-        if not (self.replicas and self.settings.needs_evidence) or self._is_fresh(self.measured_at, now):
+        if not self.replicas:
+            silent = self._waits_for_source and not self._is_fresh(self.measured_at or self.created_at, now)
+            return "silent_source" if silent else None
+        if not self.settings.needs_evidence:
             return None
+        if self._is_fresh(self.measured_at, now):
+            return "partial_data" if self.screening and self._is_fresh(self.screening.late_at, now) else None
         if self._is_fresh(self.partial_at, now):
             return "partial_data"
         return "new_pods" if self._is_fresh(self.first_ready_at, now) else "no_data"
@@ -231,9 +251,12 @@ class Autoscaler(Struct, kw_only=True, tag=True):
                 self.partial_at = max(self.partial_at or 0.0, at)
             elif self.measured_at is None or at > self.measured_at:
                 self.measured_at = at
-        if self.policy.record(sample, self, now):
+        screening = self.screening
+        if self.policy.record(screening.screen(sample, self.settings, now) if screening else sample, self, now):
             self.advice = self._advise(now)
         if sample.timed_out or sample.overflowed or self.has_new_advice(now):
+            return True
+        if screening and (screening.late_at == now or screening.verdict(self.settings) != self.gauge):
             return True
         return self.hold is not None and self.hold != self.hold_at(now)
 
@@ -242,6 +265,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         # A workload with nothing left to average, or asleep, costs no ticks.
         idle = advice.settled and self.desired == 0 if advice else True
         asleep = idle and not (self.replicas and self._is_fresh(self.measured_at, now))
+        if asleep and self._waits_for_source:
+            asleep = self.hold == "silent_source"
         self.tick_at = None if asleep else self._next_tick(now)
         if advice and advice.next_at and now < (asked := round(advice.next_at, 3)) < (self.tick_at or math.inf):
             self.tick_at = asked
@@ -262,6 +287,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def _restart_policy(self, now: float) -> None:
         self.policy = policy_named(self.settings.policy).start(self, now)
 
+    def _start_screening(self) -> None:
+        if self.config.logic >= 2 and not self.screening:
+            self.screening = Screening(bypassed=self.config.executor != "local")
+
     def evolve(self, event: Event, version: int, now: float) -> None:
         match event:
             case e.LoadAssessed():
@@ -273,7 +302,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
                 if event.fence == self.fence and event.outcome == "applied" and self.resend_reason == "unconfirmed":
                     self.resend_at, self.resends = None, 0
             case e.PodsChanged():
-                if event.ready and not self.ready and self.config.load_from == "pods":
+                if event.ready and not self.ready and self.config.load_from != "gateway":
                     # That no pod was ready says nothing of the load that they now have.
                     self.first_ready_at, self.measured_at = now, None
                 if self.starting and event.ready >= self.starting[1]:
@@ -281,6 +310,11 @@ class Autoscaler(Struct, kw_only=True, tag=True):
                     self.starting = None
                 self.pods, self.ready = event, event.ready
                 self.proxy_since = (self.proxy_since or now) if event.proxying else None
+                if self.screening and self.config.executor == "cluster":
+                    # A connection that was made straight to a pod outlasts the gateway's return to the path.
+                    self.screening.bypassed = event.ready > 0 and (self.screening.bypassed or not event.proxying)
+            case e.GaugeJudged():
+                self.gauge = event.verdict
             case e.PhaseChanged():
                 self.phase, self.phase_reason, self.phase_since = event.phase, event.reason, now
                 self.probe = "none"
@@ -300,7 +334,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             case e.ScrapesChanged():
                 self.scrapes = event
             case e.Overridden(override):
-                self.overridden_at = override.at
+                if self.config.logic >= 2 and override.at > now + MAX_SKEW_S:
+                    self.misdated_overrides = [*self.misdated_overrides, override.at]
+                else:
+                    self.overridden_at = override.at
                 if override.action in ("pin", "pause", "resume"):
                     self.override = None if override.action == "resume" else override
             case e.OverrideEnded():
@@ -331,8 +368,13 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             self.resend_at = None
 
     def _adopt(self, event: e.Adopted, now: float) -> None:
+        restored = event.reason == "fence_ahead" and event.epoch > self.epoch
         self.epoch, self.uid, self.mark, self.replicas = event.epoch, event.uid, event.mark, event.replicas
         self.resend_at, self.resend_reason = now, "adopted"
+        if restored and self.config.logic >= 2:
+            # What the restored state had asked for is as old as the backup.
+            self.desired, self.advice, self.panic = event.replicas, None, False
+            self._restart_policy(now)
         if event.held:
             self.desired = max(self.desired, event.replicas)
             self.held_until = round(now + self.settings.stable_window, 3)
@@ -342,6 +384,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def _configure(self, config: e.Configured, now: float) -> None:
         kind = policy_named(config.settings.policy)
         self.config, self.settings = config, config.settings
+        self._start_screening()
         if {kind, type(self.policy)} == {Kpa, Adaptive}:
             # They share their windows, so a change from one to the other forgets no load.
             self.policy = kind(*(getattr(self.policy, name) for name in Kpa.__struct_fields__))

@@ -1,10 +1,12 @@
 """The bus on Apache Kafka: its topics, and sending."""
 
 import asyncio
+import secrets
 import ssl
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, errors
@@ -14,7 +16,7 @@ from aiokafka.helpers import create_ssl_context
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import DEAD_LETTERS, DEFAULT_PARTITIONS, INPUT_TOPICS, SCRAPES, TOPICS, Outgoing
-from tidebook.infra.bus.kafka_member import FAILURES, TIMEOUT_S, KafkaMember
+from tidebook.infra.bus.kafka_member import FAILURES, TIMEOUT_S, KafkaMember, Unassigned
 from tidebook.infra.outage import Unavailable
 
 # Samples are in the log within a second. The topic need only bridge an outage.
@@ -68,6 +70,7 @@ class KafkaBus:
         # Partitions by topic. Emptied by any failure, so that the topics are checked again.
         self._counts: dict[str, int] = {}
         self._producer: Any = None
+        self._aliases: dict[str, str] = {}
 
     @property
     def _client(self) -> dict[str, Any]:
@@ -161,10 +164,11 @@ class KafkaBus:
 
     async def send(self, messages: Sequence[Outgoing]) -> None:
         counts, producer = await self._connected(), self._producer
+        sent_at = int(self._clock() * 1000)
         async with self._failing():
             acks = [
                 await producer.send(
-                    self._topic(topic), value, key and key.encode(), partition % counts[topic], headers=list(headers)
+                    self._topic(topic), value, key and key.encode(), partition % counts[topic], sent_at, list(headers)
                 )
                 for topic, partition, key, value, headers in messages
             ]
@@ -175,25 +179,33 @@ class KafkaBus:
         count = (await self._connected())[topics[0]]
         # A static member that comes back gets its old partitions with no rebalance, so new ones would go
         # unread. With the count in its name, it is a new member when the count changes.
-        identity = {"group_id": self._topic(group), "group_instance_id": f"{self._instance}-of-{count}"}
-        member = KafkaMember(self._client | identity, {self._topic(name): name for name in topics}, count, self._clock)
+        name = f"{self._instance}-of-{count}{self._aliases.get(group, '')}"
+        client = self._client | {"group_id": self._topic(group), "group_instance_id": name}
+        names = {self._topic(topic): topic for topic in topics}
+        member = KafkaMember(client, names, count, self._clock, partial(self._count_members, group))
         try:
             await member.open()
             yield member
         except Unavailable as error:
             if error.service == "Kafka":
                 self._counts = {}
+            if isinstance(error, Unassigned):
+                # The same goes for a share that was given while a topic was missing.
+                self._aliases[group] = f"-{secrets.token_hex(3)}"
             raise
         finally:
             await member.close()
 
     async def has_members(self, group: str) -> bool:
+        return await self._count_members(group) > 0
+
+    async def _count_members(self, group: str) -> int:
         await self._connected()
         async with self._failing(), self._admin() as admin:
             if self._topic(group) not in [found[0] for found in await admin.list_consumer_groups()]:
-                return False
+                return 0
             (answer,) = await admin.describe_consumer_groups([self._topic(group)])
-            return any(found["members"] for found in answer.to_object()["groups"])
+            return sum(len(found["members"]) for found in answer.to_object()["groups"])
 
     async def aclose(self) -> None:
         producer, self._producer, self._counts = self._producer, None, {}

@@ -1,8 +1,9 @@
 """Reading from Kafka as a member of a consumer group, with the offsets kept by the caller."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
@@ -27,12 +28,24 @@ def _digest(message: Any) -> str:
     return blake2b(b"%d:%b" % (message.timestamp, message.value or b""), digest_size=8).hexdigest()
 
 
+class Unassigned(Unavailable):
+    """The group is stable, but it shared the partitions out while a topic was missing."""
+
+    def __init__(self) -> None:
+        super().__init__("Kafka", "a consumer group has lost its partitions, as when a topic is deleted")
+
+
 class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
-        self, client: dict[str, Any], topics: Mapping[str, str], count: int, clock: Callable[[], float]
+        self,
+        client: dict[str, Any],
+        topics: Mapping[str, str],
+        count: int,
+        clock: Callable[[], float],
+        count_members: Callable[[], Awaitable[int]],
     ) -> None:
         """`topics` has our own name for each of Kafka's."""
-        self._topics, self._count, self._clock = topics, count, clock
+        self._topics, self._count, self._clock, self._count_members = topics, count, clock, count_members
         self._consumer = AIOKafkaConsumer(
             **client,
             partition_assignment_strategy=(RangePartitionAssignor,),
@@ -59,7 +72,8 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._ends: deque[tuple[float, dict[TopicPartition, int]]] = deque(maxlen=8)
         self._as_of: dict[int, float] = {}
         self._look_now = asyncio.Event()
-        self._progress_at, self._careful_until = clock(), 0.0
+        self._progress_at, self._careful_until = time.monotonic(), 0.0
+        self._assigned: set[TopicPartition] | None = None
         self._watch: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -93,6 +107,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         for place in assigned:
             self._consumer.seek(place, 0)
         self.partitions = frozenset(place.partition for place in assigned)
+        self._assigned = set(assigned)
         self._started.clear()
         self._to_commit.clear()
 
@@ -131,7 +146,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
     async def poll(self, timeout: float) -> list[Record]:
         if self._watch and self._watch.done():
             self._watch.result()
-        if self._clock() < self._careful_until:
+        if time.monotonic() < self._careful_until:
             return await self._poll_one_by_one()
         fetched = {}
         try:
@@ -140,12 +155,12 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 async with asyncio.timeout(timeout + 0.25):
                     fetched = await self._consumer.getmany(timeout_ms=timeout * 1000)
             except TimeoutError:
-                self._progress_at = self._clock()
+                self._progress_at = time.monotonic()
             except errors.OffsetOutOfRangeError as error:
                 await self._return_to_range(error.args[0])
             except _UNREADABLE:
                 # The client does not say which record it was, and has dropped others that it had read.
-                self._careful_until = self._clock() + 1
+                self._careful_until = time.monotonic() + 1
                 for place in self._started_places():
                     self._seek(place, self._offsets[place])
             records = [record for place, messages in fetched.items() for record in self._accept(place, messages)]
@@ -166,7 +181,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 offset, cause = self._offsets[place].next, f"the Kafka record cannot be read: {error!r}"
                 records.append(Record(self._topics[place.topic], place.partition, offset, self._clock(), b"", cause))
                 self._seek(place, Offset(offset + 1))
-                self._careful_until = self._clock() + 1
+                self._careful_until = time.monotonic() + 1
             except FAILURES as error:
                 raise Unavailable("Kafka", error) from None
         return records
@@ -230,8 +245,8 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                     break
                 waiting = True
         if fetched or not waiting:
-            self._progress_at = self._clock()
-        elif self._clock() - self._progress_at > STALL_S:
+            self._progress_at = time.monotonic()
+        elif time.monotonic() - self._progress_at > STALL_S:
             raise Unavailable("Kafka", "it has messages that it does not deliver")
 
     def offsets(self, partition: int) -> dict[str, Offset]:
@@ -252,6 +267,15 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 async with asyncio.timeout(1):
                     await self._consumer.commit(offsets)
 
+    async def _check_share(self) -> None:
+        """A share has the same partitions of each topic, and is empty only if there are members to spare."""
+        if (assigned := self._assigned) is None:
+            return
+        if len(assigned) != len(self.partitions) * len(self._topics):
+            raise Unassigned
+        if not assigned and 0 < await self._count_members() <= self._count and self._assigned is assigned:
+            raise Unassigned
+
     async def _keep_watch(self) -> None:
         """aiokafka retries for ever and says nothing, so the broker is asked for its end offsets each second."""
         while True:
@@ -271,6 +295,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             for topic in self._topics:
                 if (count := len(self._consumer.partitions_for_topic(topic) or ())) > self._count:
                     raise Unavailable("Kafka", f"{topic} has gone from {self._count} to {count} partitions")
+            await self._check_share()
             await self._flush_commits()
             with suppress(TimeoutError):
                 # A member that reads nothing has no lag to measure.

@@ -1,9 +1,11 @@
 """Opening a database: its URL, its transactions, its schema version and its outages."""
 
+import math
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,6 +18,7 @@ from tidebook.domain.chain import NewerRelease
 from tidebook.domain.errors import BadInput
 from tidebook.infra.locks import try_lock
 from tidebook.infra.outage import Unavailable
+from tidebook.infra.store.log_file import LogFile
 
 # Postgres advisory locks, in a range of our own.
 _MIGRATING, _WRITING, _COMPACTING = 0x71DEB001, 0x71DEB002, 0x71DEB003
@@ -91,6 +94,16 @@ class Database:
             raise BadInput(f"The database URL is malformed: {error}") from None
         event.listen(self._engine, "connect", self._prepare)
         self._turn = threading.Lock()
+        self._patience_s = math.inf
+        self._file = LogFile(Path(self.name)) if self.embedded else None
+
+    def limit_waits(self, seconds: float) -> None:
+        """From now on Postgres is unavailable if it takes longer to answer, also for calls that already wait."""
+        if self._patience_s == math.inf and not self.embedded:
+            from tidebook.infra.store.impatient import connect_within
+
+            event.listen(self._engine, "do_connect", partial(connect_within, lambda: self._patience_s))
+        self._patience_s = seconds
 
     def driver_arguments(self) -> dict[str, Any]:
         """For a connection of one's own. The URL would not do: libpq reads its escapes differently."""
@@ -105,14 +118,25 @@ class Database:
             # A long read makes the write-ahead file grow, and it would keep that size.
             connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
         else:
-            connection.execute(_SET_SESSION, [json.encode(_SESSION).decode(), list(_SESSION)])
+            session = dict(_SESSION)
+            if self._patience_s < math.inf:
+                # The server must give up too, or each new attempt would leave one more session waiting for a lock.
+                session["statement_timeout"] = f"{self._patience_s}s"
+            connection.execute(_SET_SESSION, [json.encode(session).decode(), list(session)])
             connection.commit()
 
     def close(self) -> None:
         self._engine.dispose()
 
+    def refuse_if_replaced(self) -> None:
+        if self._file and self._file.replaced:
+            raise Unavailable(f"SQLite ({self.name})", "the file was deleted or replaced while it was in use")
+
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
+        if self._file and self._file.was_replaced():
+            self._engine.dispose()
+            self.refuse_if_replaced()
         try:
             with self._engine.connect() as connection:
                 yield connection
@@ -239,17 +263,20 @@ class Database:
         return found
 
     @contextmanager
-    def deciding(self, alone: bool) -> Iterator[None]:
-        """Keeps out a decider that does not share the partitions with this one."""
+    def deciding(self, alone: bool) -> Iterator[bool]:
+        """Keeps out a decider that does not share the partitions with this one.
+
+        Yields whether the file has been replaced since the last time.
+        """
         in_use = BadInput(
             f"Another Tidebook is already writing to {self.name}. "
             "Stop it, choose another --db, or run both on Postgres with --kafka."
         )
-        if self.embedded:
-            if (lock := try_lock(Path(self.name + ".lock"))) is None:
+        if self._file:
+            if (lock := try_lock(self._file.beside(".lock"))) is None:
                 raise in_use
             with lock:
-                yield
+                yield self._file.hold()
             return
         with self._connect() as connection:
             function = "pg_try_advisory_lock" if alone else "pg_try_advisory_lock_shared"
@@ -257,6 +284,6 @@ class Database:
                 raise in_use
             connection.commit()
             try:
-                yield
+                yield False
             finally:
                 connection.invalidate()

@@ -18,6 +18,11 @@ from tidebook.infra.store.standing import still_standing
 STEP_CHECKPOINTS = 30
 
 _events, _workloads, _cuts, _chunks = schema.events.c, schema.workloads.c, schema.cuts.c, schema.chunks.c
+_DATED = schema.dated(schema.events)
+# A gap matters for as long as any workload has an event from before it.
+_OLDEST = select(
+    func.min(select(func.min(_events.at)).where(_events.workload == _workloads.workload).scalar_subquery())
+)
 
 
 class Expiry(NamedTuple):
@@ -65,13 +70,16 @@ def expire(database: Database, expiry: Expiry, slack_s: float, now: float, pause
         letters, notices = schema.dead_letters, schema.notices
         tally.dropped_dead_letters = connection.execute(delete(letters).where(letters.c.at < expiry.samples)).rowcount
         tally.dropped_notices = connection.execute(delete(notices).where(notices.c.at < expiry.events)).rowcount
+        connection.execute(
+            delete(schema.gaps).where(schema.gaps.c.ended_at < _OLDEST.select_from(schema.workloads).scalar_subquery())
+        )
     return tally
 
 
 def _due(expiry: Expiry) -> Select[*tuple[Any, ...]]:
     def has_checkpoint(after: Any, until: float) -> Any:
         mine = _events.workload == _workloads.workload, _events.type == "Checkpointed"
-        return exists().where(*mine, _events.at > func.coalesce(after, 0), _events.at <= until)
+        return exists().where(*mine, _events.at > func.coalesce(after, 0), _events.at <= until, _DATED)
 
     removed = (_workloads.phase == "Removed") & (_workloads.updated_at <= expiry.events)
     # A shadow runs without a relay, and nothing of it is ever published.
@@ -96,7 +104,8 @@ def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: T
 
     def checkpoints(after: float, until: float) -> list[Any]:
         query = select(_events.version, _events.at, _events.seq, _events.position)
-        query = query.filter_by(workload=name, type="Checkpointed").where(_events.at > after, _events.at <= until)
+        query = query.filter_by(workload=name, type="Checkpointed")
+        query = query.where(_events.at > after, _events.at <= until, _DATED)
         return list(connection.execute(query.order_by(_events.at).limit(STEP_CHECKPOINTS)))
 
     expired = checkpoints(kept.samples_from, expiry.samples)
@@ -104,9 +113,9 @@ def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: T
         last = for_samples[-1]
         kept = kept._replace(samples_version=last.version, samples_from=last.at)
         # The chunk that holds the checkpoint's input stays whole, if it goes on after it.
-        earlier = _chunks.last_at <= last.at, _chunks.last_seq <= last.seq
-        tally.dropped_inputs += _count_inputs(connection, name, *earlier)
-        _drop(connection, schema.chunks, name, *earlier)
+        earlier = _chunks.last_seq <= last.seq
+        tally.dropped_inputs += _count_inputs(connection, name, earlier)
+        _drop(connection, schema.chunks, name, earlier)
         _drop(connection, schema.checkpoints, name, schema.checkpoints.c.version < last.version)
     tally.waiting_for_relay += len(for_samples) < len(expired)
     if for_events := checkpoints(kept.events_from, min(expiry.events, kept.samples_from)):
@@ -155,7 +164,7 @@ def _forget(connection: Connection, due: _Due, expired: float, tally: Tally) -> 
     tally.dropped_workloads += 1
     tally.dropped_inputs += _count_inputs(connection, name)
     tally.dropped_events += _drop(connection, schema.events, name)
-    for table in schema.chunks, schema.checkpoints, schema.snapshots, schema.standing, schema.cuts:
+    for table in schema.chunks, schema.checkpoints, schema.snapshots, schema.standing, schema.cuts, schema.misdated:
         _drop(connection, table, name)
     return True
 

@@ -43,6 +43,10 @@ class Status(NamedTuple):
     executor: str = ""
     # The load calls for more pods than max-scale allows.
     capped: bool = False
+    # The pods' reading counts, although it has long stood still.
+    stuck_gauge: bool = False
+    # Some pod has a problem, whether or not enough are ready.
+    troubled: bool = False
 
     @classmethod
     def of(cls, stream: Stream, partition: int, last: Entry) -> "Status":
@@ -72,6 +76,8 @@ class Status(NamedTuple):
             override=state.override.action if state.override else "schedule" if state.minimum else "",
             executor=state.config.executor,
             capped=0 < state.settings.max_scale < state.desired and not state.override,
+            stuck_gauge=state.gauge == "stuck",
+            troubled=state.config.logic >= 2 and bool(state.pods and state.pods.problems),
         )
 
 

@@ -122,6 +122,8 @@ workloads = _table(
     override=Text,
     executor=Text,
     capped=Boolean,
+    stuck_gauge=Boolean,
+    troubled=Boolean,
 )
 
 # The periods of which a partition has no record.

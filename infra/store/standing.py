@@ -9,7 +9,7 @@ from tidebook.domain.chain import Entry
 # Each of these holds until the next of its type.
 _STATES = {
     *("Configured", "PodsChanged", "ScrapesChanged", "LoadAssessed", "HoldChanged", "PhaseChanged", "ScaleDecided"),
-    *("Adopted", "Overridden", "OverrideEnded", "MinimumChanged"),
+    *("Adopted", "Overridden", "OverrideEnded", "MinimumChanged", "GaugeJudged"),
     *("PoolConfigured", "PoolChanged", "PoolResized"),
 }
 _OF_PODS = {"PodMoved", "LoadChanged", "ClaimEnded"}

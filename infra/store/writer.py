@@ -46,6 +46,7 @@ class Writer:
 
     def claim(self, partition: int, owner: str) -> Head:
         """From here on, the commits of whoever had the partition fail."""
+        self.database.refuse_if_replaced()
         claim = update(schema.partitions).where(_row.partition == partition)
         with self.database.write() as connection:
             connection.execute(claim.values(owner=owner, commits=_row.commits + 1))
@@ -59,6 +60,7 @@ class Writer:
 
     def lost(self, heads: Collection[Head]) -> list[int]:
         """Those of the partitions that are no longer as their writer left them."""
+        self.database.refuse_if_replaced()
         with self.database.read() as connection:
             found = {tuple(row) for row in connection.execute(select(_row.partition, _row.owner, _row.commits))}
         return [head.partition for head in heads if (head.partition, head.owner, head.commits) not in found]

@@ -29,6 +29,8 @@ def upgrade() -> None:
         sa.Column("first_seq", sa.BigInteger, nullable=False),
         sa.Column("since", sa.Double, nullable=False),
     )
+    for name in "stuck_gauge", "troubled":
+        op.add_column("workloads", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
     op.create_index("chunks_in_order", "chunks", ["workload", "last_seq", "first_at", "last_at"])
     put_views(connection := op.get_bind())
     if connection.dialect.name == "postgresql":

@@ -29,7 +29,7 @@ WEEKLY = {"days": [0], "start_minute": 0, "end_minute": 60, "zone": "UTC"}
 )
 async def test_a_count_is_neither_assumed_nor_ignored(stack, monkeypatch, body, status, expected):
     monkeypatch.setenv("TIDEBOOK_TOKEN", "secret")
-    admin, platform = Admin(Health(time.time), time.time, None), MemoryPlatform()
+    admin, platform = Admin(Health(), time.time, None), MemoryPlatform()
     admin.take_overrides(platform)
     await stack.enter_async_context(admin.serving(listener := socket.create_server(("127.0.0.1", 0))))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1/workloads/{NAME}/overrides"
@@ -47,7 +47,7 @@ async def test_a_role_whose_wait_was_cancelled_by_something_else_starts_again():
         attempts.append(waited := asyncio.Future())
         await waited
 
-    task = asyncio.create_task(Health(time.time).keep_running("relay", role))
+    task = asyncio.create_task(Health().keep_running("relay", role))
     (await eventually(lambda: attempts))[0].cancel()
     await eventually(lambda: len(attempts) == 2 or task.done())
     task.cancel()

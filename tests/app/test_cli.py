@@ -68,7 +68,7 @@ def test_a_damaged_event_is_a_concern_and_does_not_hide_the_status(tidebook, log
 
 
 def test_plain_output(tidebook, log):
-    assert tidebook("status")[1].splitlines()[1].split()[:4] == [NAME, "Active", "2027-01-15T08:00:00Z", "4/4"]
+    assert tidebook("status")[1].splitlines()[1].split()[:4] == [NAME, "Active", "2027-01-15T08:00:00.000Z", "4/4"]
     assert "Scale 1 → 2, because of the load over the panic window" in tidebook("history", NAME)[1]
     assert "What keeps it from zero" in tidebook("explain", NAME)[1]
 
@@ -93,7 +93,7 @@ def test_a_stretch_in_which_nothing_happened_is_explained(tidebook, log):
         "It had pods for all 8 s.",
         "",
         "For 8 s (100%), as at 2027-01-15T08:01:08.000Z",
-        "  The 60 s stable window still has load in it.",
+        "  It has had load within the last 60 s (the stable window).",
         "  Load was reported by scraper, typically every 1 s.",
     ]
 

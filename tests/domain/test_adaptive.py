@@ -210,7 +210,7 @@ def test_explain_says_what_it_expects_and_why(learnt):
 
     assert (sleeping.reason, sleeping.desired) == ("none_expected", 0)
     assert sleeping.observed_stable is None and "56 s before the stable window" in sleeping.why_this_count[-3]
-    assert "No pod has been wanted since 09:06:44" in sleeping.why_this_count[-2]
+    assert "No pod has been wanted since 2027-01-15T09:06:44" in sleeping.why_this_count[-2]
     assert "whose median is 8 min" in sleeping.why_this_count[-1]
     assert sleeping.wakes_at - START == learnt.changes()[-2][0]
     assert (warm.reason, warm.ready) == ("request_expected", 1)

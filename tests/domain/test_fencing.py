@@ -162,5 +162,7 @@ def test_the_backlog_after_a_restore_cannot_lower_the_live_count(world):
     for w.target in replace(live, replicas=2, fence=Fence(1, 400)), live:
         w.report_pods()
 
-    orders = w.of(e.Order, since=70)
-    assert [(order.epoch, order.replicas, order.at_least) for order in orders[-2:]] == [(2, 2, True), (2, 7, True)]
+    assert w.ordered(since=70) == []
+    w.partition.set_behind(False)
+    w.settle()
+    assert [(order.epoch, order.replicas) for order in w.of(e.Order, since=70)] == [(2, 7)]

@@ -134,7 +134,7 @@ def test_a_second_process_without_kafka_is_kept_out(database, blank_url):
     with database.deciding(alone=True), pytest.raises(BadInput, match="already writing"):
         Database(blank_url).deciding(alone=False).__enter__()
 
-    until(lambda: database.deciding(alone=True).__enter__() is None)
+    until(lambda: database.deciding(alone=True).__enter__() is False)
 
 
 @pytest.mark.filterwarnings("ignore:Skipped unsupported reflection of expression-based index")

@@ -114,8 +114,7 @@ def test_events_outlive_their_samples_and_each_is_cut_at_the_checkpoint_before_i
 def test_asking_about_a_dropped_time_says_so(small_log):
     cut(small_log, samples=310, events=130)
 
-    with pytest.raises(Dropped, match=r"dropped the samples of shop/cart from before .*T08:04:5.*still has its events"):
-        small_log.explain(200)
+    assert "dropped the samples from before 2027-01-15T08:04:5" in small_log.explain(200).notes[0]
     with pytest.raises(Dropped, match=r"dropped the events of shop/cart from before .*T08:01:5"):
         small_log.explain(100)
 

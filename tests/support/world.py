@@ -44,6 +44,18 @@ class World:
             self.partition = Partition(head, *recover(reader, head), "test")
         self._handled = 0
 
+    def jump(self, seconds):
+        """The decider's next turn finds the clock that much on, or back."""
+        self.commit()
+        self.now += seconds
+        self.partition.keep_time(self.now)
+        self.partition.advance(self.now)
+        self.settle()
+
+    def catch_up(self):
+        self.partition.set_behind(False)
+        self.settle()
+
     def commit(self):
         self.partition.head = self.writer.commit([self.partition.prepare_commit()])[0]
         self._handled = 0

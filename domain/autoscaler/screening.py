@@ -1,0 +1,81 @@
+"""Screens each sample before the policy sees it, so that it counts only for the load that it shows now."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tidebook.domain.autoscaler.events import GaugeVerdict
+from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.observations import SCRAPER, Sample
+
+# Scrapes and probes, which a pod may count as requests, come to less than this each second.
+OWN_RPS = 3
+# Where callers can reach the pods directly, a steady reading may be true, so it takes longer to be doubted.
+SUSPECT_WINDOWS = 5
+
+
+class Screening(Struct):
+    # When a sample with load last came too late to count.
+    late_at: float | None = None
+    # The pods' latest reading, and since when neither it nor a gateway has shown a request begin or end.
+    reading: float = 0.0
+    read_at: float = 0.0
+    flat_since: float = 0.0
+    # When a gateway last said that it had no request. Its silence would show nothing.
+    idle_at: float = 0.0
+    # Whether the pods may have requests that no gateway has seen.
+    bypassed: bool = True
+
+    def screen(self, sample: Sample, settings: Settings, now: float) -> Sample:
+        if now - sample.at > settings.stable_window:
+            if sample.concurrency or sample.rps:
+                self.late_at = now
+            # It is not dropped: the source's earlier load would be carried on in its place.
+            return _without_load(sample)
+        if sample.gateway:
+            if sample.concurrency or sample.rps:
+                self.flat_since = now
+            else:
+                self.idle_at = max(self.idle_at, sample.at)
+        elif sample.source == SCRAPER and sample.proxied_concurrency is None:
+            self._read(sample, settings, now)
+            if self.verdict(settings) == "ignored":
+                return _without_load(sample)
+        return _without_negative_load(sample) if sample.proxied_concurrency or sample.proxied_rps else sample
+
+    def _read(self, sample: Sample, settings: Settings, now: float) -> None:
+        reading = sample.load(settings.metric) or 0.0
+        flat = reading == self.reading if settings.metric == "concurrency" else reading < OWN_RPS * (sample.pods or 0)
+        heard_both = not sample.partial and now - min(self.idle_at, self.read_at) <= settings.stale_after
+        if not (flat and heard_both and reading and self.reading):
+            self.flat_since = now
+        self.reading, self.read_at = reading, now
+
+    def verdict(self, settings: Settings) -> GaugeVerdict:
+        if (flat_s := self.read_at - self.flat_since) <= settings.stable_window:
+            return "sound"
+        if not self.bypassed:
+            return "ignored"
+        suspect = settings.metric == "concurrency" and flat_s > SUSPECT_WINDOWS * settings.stable_window
+        return "stuck" if suspect else "sound"
+
+
+def _without_load(sample: Sample) -> Sample:
+    return replace(
+        sample,
+        concurrency=None if sample.concurrency is None else 0.0,
+        rps=None if sample.rps is None else 0.0,
+        proxied_concurrency=None,
+        proxied_rps=None,
+    )
+
+
+def _without_negative_load(sample: Sample) -> Sample:
+    """A source can give up its own load as another's to count, but no more than that."""
+    concurrency, rps = sample.concurrency or 0.0, sample.rps or 0.0
+    if (sample.proxied_concurrency or 0.0) <= concurrency and (sample.proxied_rps or 0.0) <= rps:
+        return sample
+    return replace(
+        sample,
+        proxied_concurrency=min(sample.proxied_concurrency or 0.0, concurrency),
+        proxied_rps=min(sample.proxied_rps or 0.0, rps),
+    )

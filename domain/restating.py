@@ -1,0 +1,38 @@
+"""The reports that bring a blank stream to know what another knew of its workload, with none of its times."""
+
+from msgspec.structs import asdict, replace
+
+from tidebook.domain.autoscaler.state import Autoscaler
+from tidebook.domain.observations import MAX_SKEW_S, Declaration, Message, Removal, ScrapeReport
+from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolMessage, PoolPodReport
+from tidebook.domain.pool.state import Pool
+
+
+def restate(name: str, state: Autoscaler | Pool, now: float) -> list[Message | PoolMessage]:
+    # Whatever is sent from now on must count as newer, even from a clock that is a little slow.
+    at = now - MAX_SKEW_S
+    reports = _of_pool(name, state, at) if isinstance(state, Pool) else _of_autoscaler(name, state, at)
+    return [reports[0], Removal(workload=name, at=at + 1)] if state.removed else reports
+
+
+def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[Message | PoolMessage]:
+    reports: list[Message | PoolMessage] = [Declaration(workload=name, at=at, **asdict(state.config))]
+    if state.overrides:
+        reports.append(replace(state.overrides, at=at))
+    if state.report:
+        reports.append(replace(state.report, at=at, established=state.initialized))
+    if scrapes := state.scrapes:
+        reports.append(ScrapeReport(workload=name, at=at, **asdict(scrapes)))
+    return reports
+
+
+def _of_pool(name: str, pool: Pool, at: float) -> list[Message | PoolMessage]:
+    reports: list[Message | PoolMessage] = [PoolDeclaration(workload=name, at=at, **asdict(pool.config))]
+    for key, function in pool.functions.items():
+        reports.append(FunctionReport(workload=name, at=at, name=key, function=function))
+    if pool.report:
+        reports.append(replace(pool.report, at=at))
+    for key, pod in pool.pods.items():
+        if pod.view:
+            reports.append(PoolPodReport(workload=name, at=at, pod=key, view=pod.view))
+    return reports

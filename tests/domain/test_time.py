@@ -1,0 +1,229 @@
+"""Time in which nothing was decided, a clock that was wrong, and a log that was restored."""
+
+import shutil
+
+import pytest
+
+from tests.support.logs import count, cut, rows, settle
+from tests.support.world import NAME, START
+from tidebook.audit import gaps
+from tidebook.consumers.compactor import DEFAULT_AGES, compact
+from tidebook.domain.autoscaler import events as e
+from tidebook.domain.observations import OverridesReport, PodsReport
+from tidebook.domain.overrides import Override
+from tidebook.infra.clock import SteadyClock
+from tidebook.infra.store.database import Database
+from tidebook.infra.store.reader import reading
+from tidebook.infra.store.writer import Writer
+
+DAY = 86400
+
+
+def known_gaps(w):
+    w.commit()
+    return [(row.at, row.ended_at, row.cause) for row in rows(w, "SELECT * FROM ops_gaps ORDER BY at")]
+
+
+def decisions(w):
+    return [(row.at, row.replicas) for row in rows(w, "SELECT at, replicas FROM ops_decisions ORDER BY version")]
+
+
+@pytest.mark.parametrize("jump", [DAY, -DAY, 5])
+def test_the_clock_follows_a_jump_only_once_it_has_lasted(jump):
+    uptime, off = 0, 0
+    clock, read = SteadyClock(lambda: START + uptime + off, lambda: uptime), []
+
+    for uptime in range(100):
+        off = jump if 10 <= uptime < 13 or uptime >= 50 else 0
+        read.append(clock() - START - uptime)
+
+    assert read == [0] * 80 + [jump] * 20
+
+
+def test_nothing_is_on_record_for_a_time_in_which_nobody_decided(world, blank_url):
+    w = world(url=blank_url)
+    w.run(10, 5)
+    w.executor_works = False
+    w.run(10, 40)
+
+    w.jump(7 * DAY)
+
+    assert [event for at, event in w.events if 20 < at < 20 + 7 * DAY] == []
+    assert known_gaps(w) == [(20, 20 + 7 * DAY, "down")]
+    (last,) = rows(w, "SELECT * FROM ops_pod_seconds ORDER BY version DESC LIMIT 1")
+    assert (last.pod_seconds, last.unknown_seconds) == (20, 7 * DAY)
+    assert (w.explain(3 * DAY).desired, w.replay().mismatches) == (None, 0)
+
+
+def test_after_a_clean_stop_even_a_short_gap_is_known(world):
+    w = world()
+    w.run(10, 5)
+    w.partition.progress.time.stopped = True
+    w.commit()
+    w.restart()
+
+    w.jump(5)
+    w.jump(5)
+
+    assert known_gaps(w) == [(10, 15, "stopped")]
+
+
+def ahead_and_back(w):
+    w.run(100, 20)
+    w.jump(DAY)
+    w.catch_up()
+    w.run(40, 90)
+    w.jump(-DAY)
+    w.catch_up()
+
+
+def test_scaling_goes_on_at_once_when_a_clock_that_was_ahead_is_put_right(world, blank_url):
+    w = world(url=blank_url)
+    ahead_and_back(w)
+    assert w.replicas == 9
+
+    w.run(10, 300)
+    assert w.replicas == 30
+    w.commit()
+    w.restart()
+    w.run(200, 10)
+
+    assert w.replicas == 1
+    assert known_gaps(w) == [(100, 140, "clock")]
+    assert all(at < 400 for at, _ in decisions(w))
+    assert [w.explain(at).desired for at in (90, 120, 150, 350)] == [2, None, 30, 1]
+    assert w.replay().mismatches == 0
+
+
+def test_what_was_misdated_stays_out_of_answers_when_its_time_really_comes(world):
+    w = world({"min-scale": "1"})
+    ahead_and_back(w)
+    w.run(200, 0)
+    w.wait(DAY - 300)
+    w.run(200, 0)
+
+    for _ in "in batches", "in chunks":
+        assert w.explain(DAY + 130).desired == 1
+        with reading(w.database) as reader:
+            times = [item.now for item in reader.inputs_between(reader.status(NAME))]
+        assert times == sorted(times)
+        assert w.replay().mismatches == 0
+        cut(w)
+
+
+def test_retention_cuts_through_a_wrong_clock(world):
+    w = world()
+    ahead_and_back(w)
+    w.run(700, 10)
+
+    assert cut(w, samples=800, events=800).dropped_events
+
+    assert (w.explain(830).desired, w.replay().mismatches) == (1, 0)
+
+
+def test_history_comes_back_when_it_was_the_setting_back_that_was_wrong(world, blank_url):
+    w = world(url=blank_url)
+    w.run(50, 20)
+    w.jump(100)
+    w.catch_up()
+    w.run(50, 20)
+    w.jump(-365 * DAY)
+    w.run(40, 90)
+
+    w.jump(365 * DAY)
+    w.run(10, 300)
+
+    assert known_gaps(w) == [(50, 150, "down"), (200, 240, "clock")]
+    assert [w.explain(at).desired for at in (40, 190, 220, 250)] == [2, 2, None, 30]
+    assert all(at > 0 for at, _ in decisions(w))
+    assert w.replay().mismatches == 0
+
+
+def test_an_outside_executor_keeps_its_count_through_a_wrong_clock(world):
+    w = world(executor="external")
+
+    ahead_and_back(w)
+
+    assert w.ordered()[-1] == w.replicas == 9
+
+
+def test_an_override_from_a_clock_that_was_ahead_does_not_hide_the_next(world):
+    w = world()
+    w.jump(DAY)
+    w.tell(OverridesReport, overrides=(Override("pin", "ann", "test", w.now, w.now + 600, 3),))
+    w.jump(-DAY)
+    w.catch_up()
+
+    w.tell(OverridesReport, overrides=(Override("pin", "ann", "test", w.now, w.now + 600, 5),))
+    w.run(10, 0)
+
+    assert w.replicas == 5
+
+
+@pytest.mark.parametrize("seen_by_decider", [True, False])
+def test_nothing_is_dropped_on_the_word_of_a_clock_that_has_jumped(world, seen_by_decider):
+    w = world()
+    w.run(700, 20)
+    if seen_by_decider:
+        w.jump(365 * DAY)
+        w.run(45, 20)
+    settle(w)
+    before = count(w, "events")
+
+    done = compact(w.database, DEFAULT_AGES, START + 365 * DAY + 745, patience=600)
+
+    assert (done.dropped_inputs, count(w, "events")) == (0, before)
+
+
+def restored(w, tmp_path, loads):
+    """Backs the log up, runs through the loads, puts the backup in its place, and returns the pods' reports since."""
+    w.commit()
+    w.database.close()
+    shutil.copy(w.database.name, backup := tmp_path / "backup.db")
+    targets = []
+    for seconds, load in loads:
+        w.run(seconds, load)
+        targets.append(w.target)
+    w.database.close()
+    w.writer = Writer(Database(str(backup)))
+    w.database = w.writer.database
+    w.restart()
+    w.events.clear()
+    w.jump(0)
+    return targets
+
+
+def read_backlog(w, targets):
+    for target in targets:
+        w.tell(PodsReport, replicas=target.replicas, ready=target.replicas, uid=target.uid, fence=target.fence)
+    w.catch_up()
+
+
+def test_after_a_restore_the_live_count_is_adopted_and_none_from_the_backlog(world, tmp_path):
+    w = world({"window": "6s", "scale-to-zero-grace-period": "1s"})
+    w.run(20, 5)
+    targets = restored(w, tmp_path, [(20, 60), (60, 0)])
+    assert [target.replicas for target in targets] == [6, 0]
+
+    for second in range(20):
+        w.scrape(60, at=START + 21 + second)
+    read_backlog(w, targets)
+    w.wait(60)
+
+    assert set(w.ordered()) == {0}
+    assert [event.replicas for event in w.of(e.PodsChanged)] == [0] * len(w.of(e.PodsChanged))
+    assert w.replay().mismatches == 0
+
+
+def test_what_a_restore_has_lost_is_told_as_lost(world, tmp_path):
+    w = world({"min-scale": "2"})
+    w.run(20, 0)
+
+    read_backlog(w, restored(w, tmp_path, [(70, 60), (200, 0)]))
+
+    assert known_gaps(w) == [(20, 290, "restored")]
+    assert (w.explain(80).desired, w.explain(10).desired) == (None, 2)
+    with reading(w.database) as reader:
+        (notice,) = gaps.notices(reader, START)
+    assert "2027-01-15T08:00:20.000Z to 2027-01-15T08:04:50.000Z" in notice.detail
+    assert "restored from a backup" in notice.detail
