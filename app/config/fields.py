@@ -99,7 +99,8 @@ def read(path: Path) -> Any:
             f"cannot read it: {error.strerror}. Name another file with --config, or write it. {SMALLEST}"
         ) from None
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        mark = error.problem_mark
+        line = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         hint = " YAML is indented with spaces, not tabs." if re.search(rb"(?m)^ *\t", data) else ""
         if re.search("alias|anchor", str(error.context)):
             hint += " A value that begins with * or & needs quotes."
