@@ -14,6 +14,7 @@ from tidebook.domain.autoscaler.setting_syntax import seconds
 from tidebook.domain.errors import BadInput
 from tidebook.infra.traces.trace import Floats
 
+BLANKS = "", "na", "n/a", "nan", "null", "none", "-"
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _DECIMAL_COMMA = re.compile(r"-?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
@@ -85,10 +86,21 @@ def durations(column: Column, per_second: int = 1) -> Floats:
         found = seconds(text[:256].replace(" ", "").lower())
         return found and found * per_second
 
+    if per_second > 1 and not column.decimal_comma:
+        _refuse_points_for_thousands(column)
     values = numbers(column, with_unit) / per_second
-    empty = np.array([cell.lower() in ("", "na", "n/a", "nan", "null", "none", "-") for cell in column.cells])
+    empty = np.array([cell.lower() in BLANKS for cell in column.cells])
     column.require(empty | ((values >= 0) & (values <= 86400)), "a duration from 0 to 86400 seconds")
     return values
+
+
+def _refuse_points_for_thousands(column: Column) -> None:
+    """What writes 130 with no decimals does not write two and a half as 2.500."""
+    dotted = [row for row, cell in enumerate(column.cells) if "." in cell]
+    if any(map(str.isdecimal, column.cells)) and all(_THOUSANDS.fullmatch(column.cells[row]) for row in dotted):
+        for row in dotted:
+            if column.cells[row].endswith("0"):
+                raise column.refuse(row, "where the point could mark decimals or thousands. Write 2500 or 2.5")
 
 
 def times(column: Column, assumptions: list[str]) -> Floats:

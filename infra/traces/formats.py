@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import NAME_PATTERN
-from tidebook.infra.traces import cells
+from tidebook.infra.traces import cells, unused
 from tidebook.infra.traces.cells import Column
 from tidebook.infra.traces.table import Table, open_table
 from tidebook.infra.traces.trace import Floats, Load, Trace
@@ -31,10 +31,14 @@ _TOKENS = ("contexttokens", "generatedtokens"), ("inputlength", "outputlength")
 # By a column that only it has.
 _KINDS = {"hashids": "Mooncake", "contexttokens": "Azure LLM"}
 _NAMES = "workload", "app", "func"
-_USED = ("timestamp", "endtimestamp", "duration", "durationms", *_NAMES, *_TOKENS[0], *_TOKENS[1])
+# How many of each column's unit make a second.
+_DURATIONS = {"duration": 1, "durationseconds": 1, "durationms": 1000}
+# If the middle request takes longer, a `duration` that names no unit is more likely to be in milliseconds.
+_LONGEST_PLAIN_S = 60
 _EXPECTED = (
     "`timestamp` column, and is none of the other traces that can be read: "
-    "Azure Functions 2019 (HashFunction and a column for each minute) or 2021 (end_timestamp and duration)"
+    "Azure Functions 2019 (HashFunction and a column for each minute) or 2021 (end_timestamp and duration). "
+    "Access logs in plain text, Prometheus' answers and Grafana's exports are not among them"
 )
 
 
@@ -61,6 +65,15 @@ def _is_header(columns: list[str]) -> bool:
     return "timestamp" in columns or {"endtimestamp", "duration"} <= {*columns} or _has_minutes(columns)
 
 
+def _wanted(columns: list[str]) -> list[str]:
+    """The columns that are read from a trace of requests."""
+    if len(durations := [name for name in _DURATIONS if name in columns]) > 1:
+        raise BadInput("it has more than one of duration, duration_seconds and duration_ms. Keep one.")
+    tokens = next((names for names in _TOKENS if {*names} <= {*columns}), ())
+    names = ["workload"] if "workload" in columns else ["app", "func"]
+    return ["timestamp" if "timestamp" in columns else "endtimestamp", *(durations or tokens), *names]
+
+
 def _columns(table: Table, wanted: Iterable[str]) -> dict[str, Column]:
     places: list[str] = []
     found = {
@@ -79,15 +92,16 @@ def _columns(table: Table, wanted: Iterable[str]) -> dict[str, Column]:
     return {name: column._replace(decimal_comma=comma) for name, column in found.items()}
 
 
-def _unused(table: Table, used: Callable[[str], bool]) -> list[str]:
-    titles = [title for title, name in zip(table.titles, table.columns, strict=True) if name and not used(name)]
-    return [f"These columns are not used: {', '.join(titles[:12])}."] if titles else []
-
-
 def _per_request(table: Table, duration_s: float) -> Trace:
-    columns = _columns(table, _USED)
+    wanted = _wanted(table.columns)
+    table, others = unused.watching(table, wanted.__contains__)
+    columns = _columns(table, wanted)
+    filled = {name for name, column in columns.items() if any(column.cells)} - {"timestamp", "endtimestamp"}
+    left_out = unused.judge(others, has_durations=bool(filled - {*_NAMES}), has_names=bool(filled & {*_NAMES}))
     kind = next((kind for name, kind in _KINDS.items() if name in table.columns), "Timestamps")
     assumptions: list[str] = []
+    if "timestamp" in columns and "duration" in columns:
+        assumptions += _seconds_assumed(columns["duration"], unused.is_access_log(others))
     durations = _durations(columns, duration_s, assumptions)
     stamps = columns.get("timestamp") or columns["endtimestamp"]
     arrivals = cells.times(stamps, assumptions)
@@ -123,24 +137,43 @@ def _per_request(table: Table, duration_s: float) -> Trace:
     for key, name in names.items():
         order = np.array(rows[key])[np.lexsort((durations[rows[key]], arrivals[rows[key]]))]
         loads.append(Load(name, arrivals[order], durations[order]))
-    assumptions += _unused(table, lambda name: name in _USED or name in _KINDS)
+    if "workload" in columns:
+        _refuse_a_series(columns["workload"], arrivals)
+    assumptions += left_out
     return Trace(kind, float(arrivals.min()), float(arrivals.max()), loads, assumptions)
 
 
 def _workloads(columns: dict[str, Column], rows: int) -> Sequence[tuple[str, ...]]:
-    named = [columns[name] for name in (["workload"] if "workload" in columns else ["app", "func"]) if name in columns]
-    if not (named := [column for column in named if any(column.cells)]):
+    named = [columns[name] for name in _NAMES if name in columns and any(columns[name].cells)]
+    if not named:
         return [("trace",)] * rows
     named[-1].require(np.array([*map(bool, named[-1].cells)]), "a name, as it is in other rows")
     folded = {cell: normalize("NFKC", cell).casefold() for column in named for cell in {*column.cells}}
     return list(zip(*(map(folded.__getitem__, column.cells) for column in named), strict=True))
 
 
+def _refuse_a_series(workloads: Column, arrivals: Floats) -> None:
+    """A column that is called workload may be how much of it there was."""
+    steps = np.diff(np.sort(arrivals))
+    if len(steps) > 1 and 0 < steps.min() == steps.max() and np.isfinite(cells.numbers(workloads)).all():
+        raise workloads.refuse(0, f"and with a row every {steps[0]:g} s that is a load. {unused.ONLY_REQUESTS}")
+
+
+def _seconds_assumed(column: Column, in_access_log: bool) -> list[str]:
+    """`duration` is in seconds here, and in milliseconds in Envoy's logs and many others."""
+    values = cells.numbers(column)
+    if not len(plain := values[np.isfinite(values)]):
+        return []
+    middle = np.sort(plain)[len(plain) // 2]
+    if middle > _LONGEST_PLAIN_S or (in_access_log and plain.any() and (plain == np.floor(plain)).all()):
+        why = "which could be milliseconds or seconds. Call the column duration_ms or duration_seconds"
+        raise column.refuse(int(np.flatnonzero(values == middle)[0]), why)
+    return [f"{column.name} is in seconds, so the middle request takes {middle:g} s. If not, call it duration_ms."]
+
+
 def _durations(columns: dict[str, Column], default: float, assumptions: list[str]) -> Floats:
-    if "duration" in columns:
-        values = cells.durations(columns["duration"])
-    elif "durationms" in columns:
-        values = cells.durations(columns["durationms"], per_second=1000)
+    if name := next((name for name in _DURATIONS if name in columns), None):
+        values = cells.durations(columns[name], _DURATIONS[name])
     elif tokens := next((names for names in _TOKENS if columns.keys() >= {*names}), None):
         prompt, output = (cells.whole_numbers(columns[name], 10**8) for name in tokens)
         values = prompt / PROMPT_TOKENS_PER_S + output / OUTPUT_TOKENS_PER_S
@@ -157,6 +190,7 @@ def _durations(columns: dict[str, Column], default: float, assumptions: list[str
 
 
 def _per_minute(table: Table, averages: dict[tuple[str, ...], float] | None, duration_s: float) -> Trace:
+    table, others = unused.watching(table, lambda name: name.isdecimal() or name in (*_HASHES, "trigger"))
     hashes = [table.columns.index(name) for name in _HASHES if name in table.columns]
     minutes = sorted((int(name), index) for index, name in enumerate(table.columns) if name.isdecimal())
     if minutes[-1][0] * 60 > _RELATIVE_BELOW:
@@ -187,7 +221,7 @@ def _per_minute(table: Table, averages: dict[tuple[str, ...], float] | None, dur
     assumptions = [
         "Each request is placed at random within its minute, by the seed.",
         "The trace has no dates, so its minute 1 is put at 2024-01-01T00:00:00Z.",
-        *_unused(table, lambda name: name.isdecimal() or name in (*_HASHES, "trigger")),
+        *unused.judge(others, has_durations=True, has_names=True),
     ]
     missing = sum(average is None for average in found.values())
     if averages is None:

@@ -28,6 +28,11 @@ SAVED = {
     "two files joined": CLEAN.replace("1501", "timestamp,workload,duration\n1501"),
     "units": "timestamp,workload,duration\n0,a,500ms\n12.5,shop/cart,1.25 s\n1501,a,3\n",
     "duration_ms": "timestamp,workload,duration_ms\n0,a,500\n12.5,shop/cart,1250\n1501,a,3s\n",
+    "duration_seconds": CLEAN.replace("duration", "duration_seconds"),
+    "with what does not matter": (
+        ",timestamp,workload,duration,status,request_id,upstream_response_time,team,spare\n"
+        "0,0,a,0.5,200,17,0.4,red,\n1,12.5,shop/cart,1.25,200,18,1.2,red,\n2,1501,a,3,503,19,2.9,blue,\n"
+    ),
     "JSON Lines after a comment": "# exported\n\n" + "\n".join(map(json.dumps, RECORDS)),
     "JSON array": json.dumps(RECORDS, indent=2),
 }
@@ -116,6 +121,39 @@ def test_one_date_settles_the_order_of_day_and_month_for_all(read):
 def test_what_is_wrong_or_could_mean_two_things_is_refused_by_its_row(read, text, expected):
     with pytest.raises(BadInput, match=expected):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("timestamp,rps\n0,500\n60,500\n", r"'rps' \('500' in line 2\) may be a rate or a count"),
+        ("timestamp,workload,duration,Count\n0,a,1,30000\n", "'Count' .* may be a rate or a count"),
+        ("timestamp,request\n0,500\n", "'request' .* may be a rate or a count"),
+        ("HashFunction,n/a,2\nf,1200,0\n", "'n/a' .* may be a rate or a count"),
+        ("timestamp;duration_ms\n0;130\n1;2.500\n", "line 3: .* the point could mark decimals or thousands"),
+        ("timestamp,cart\n0,\n60,1.5 K\n", r"'cart' \('1.5 K' in line 3\) may be a rate, a count or a duration"),
+        ("timestamp,\n0,500\n60,510\n", "without a name .* may be a rate"),
+        ("timestamp,workload\n0,500\n60,510\n120,490\n", "with a row every 60 s that is a load"),
+        ('{"timestamp": 1, "request_time": "2.5", "host": "a.shop"}', "'request_time' .* how long.*'host' .* workload"),
+        ("timestamp,workload,latency\n0,a,250ms\n", "'latency' .* how long a request took"),
+        ("timestamp,end_timestamp\n0,2\n", "'end_timestamp' .* how long a request took"),
+        ("timestamp,input_length\n0,2000\n", "'input_length' .* how long a request took"),
+        ("timestamp,duration,tenant\n0,1,acme\n", "'tenant' .* may name the workload"),
+        ('{"timestamp": 1, "workload": "a", "request": {"duration": 2}}', "'request' .* has JSON inside it"),
+        ("timestamp,duration\n0,2500\n1,30\n2,900\n", "line 4: duration is '900', which could be milliseconds"),
+        ('{"timestamp": 1, "duration": 12, "response_code": 200}', "'12', which could be milliseconds"),
+        ("timestamp,duration,duration_ms\n0,,5\n", "more than one of"),
+    ],
+)
+def test_a_trace_of_which_a_part_would_be_lost_or_misread_is_refused(read, text, expected):
+    with pytest.raises(BadInput, match=expected):
+        read(text)
+
+
+def test_long_requests_are_read_once_their_unit_is_named_and_an_assumed_unit_is_told(read):
+    for text in "timestamp,duration_seconds\n0,900\n", "timestamp,duration\n0,15m\n":
+        assert requests(read(text)) == {"default/trace": [(0, 900)]}
+    assert "in seconds, so the middle request takes 12 s" in read("timestamp,duration\n0,12\n").assumptions[0]
 
 
 @pytest.mark.parametrize(

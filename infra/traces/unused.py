@@ -1,0 +1,100 @@
+"""Judges the columns that a trace has besides those that are read.
+
+Passing over one that holds counts, durations or names would give figures for another load. So a column is refused
+unless it is known not to matter.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+
+from tidebook.domain.errors import BadInput
+from tidebook.infra.traces.cells import BLANKS, Column
+from tidebook.infra.traces.table import Table
+
+# Each with its name in lower case, and the first of its cells that are not empty.
+Unused = list[tuple[str, Column]]
+
+# Of each such column, this many cells are looked at.
+_LOOKED_AT = 200
+ONLY_REQUESTS = "Rates and counts are read only as the minutes of Azure Functions 2019; otherwise a row is one request"
+
+# Names are in lower case, with only their letters and digits.
+_HARMLESS = re.compile(
+    r"""
+      (|request|req|xrequest|trace|span|correlation|session|user|client|row|event|record)(id|uuid)
+    | (|http|response|upstream)(status|statuscode|code|flags) | .*(bytes|bytessent|bytesreceived)
+    | (content|request|response|body)(length|size) | size
+    | (|http|request)(method|path|uri|url|protocol|scheme|version|query|referr?er|useragent|xforwardedfor) | request
+    | (|remote|client|source|downstreamremote)(ip|addr|address|port|user) | useragent | agent
+    | notes? | comments? | remarks? | description | message | msg | level | region | zone | trigger
+    | index | row | line | unnamed0 | hashids
+    """,
+    re.VERBOSE,
+)
+_DURATION = re.compile(r".*(duration|latency|elapsed|took|rtt|(request|response|service|execution|run|end)time).*")
+_TOKENS = re.compile(r".*tokens|(input|output)length")
+_AMOUNT = re.compile(r"rps|qps|rpm|.*(count|rate|total|sum|persecond|perminute)|n|value|load|hits|.*(requests?|calls)")
+# A number, a time or a date, with or without a unit; or a JSON list, which could hold any of them.
+_NO_NAME = re.compile(r"[-+]?[.,]?\d[\d\W]*([eET][\d\W]+)?[a-zA-Zµ/]{0,12}|\[.*")
+_ACCESS_LOG = re.compile(r"authority|responsecode|responseflags|bytessent|bytesreceived|upstream.*|downstream.*")
+
+
+def watching(table: Table, is_used: Callable[[str], bool]) -> tuple[Table, Unused]:
+    """The same table, and its other columns, which fill as its rows are read."""
+    others = {at: Column(table.titles[at], [], []) for at, name in enumerate(table.columns) if not is_used(name)}
+
+    def rows() -> Iterator[tuple[str, list[str]]]:
+        for place, row in table.rows:
+            for at, column in others.items():
+                if len(column.cells) < _LOOKED_AT and row[at].lower() not in BLANKS:
+                    column.cells.append(row[at])
+                    column.places.append(place)
+            yield place, row
+
+    return table._replace(rows=rows()), [(table.columns[at], column) for at, column in others.items()]
+
+
+def judge(unused: Unused, has_durations: bool, has_names: bool) -> list[str]:
+    """Raises BadInput with every column that could matter. Returns the assumption that the others do not."""
+    causes = []
+    for name, column in unused:
+        if cause := _cause(name, column, has_durations, has_names):
+            title = repr(column.name) if column.name else "without a name"
+            causes.append(f"The column {title} ({column.cells[0][:40]!r} in {column.places[0]}) {cause}.")
+    if causes:
+        told = " ".join(causes[:8])
+        raise BadInput(f"part of it would be left out. {told} If a column does not matter, remove it.")
+    titles = [column.name for _, column in unused if column.name]
+    return [f"These columns are not used: {', '.join(titles[:12])}."] if titles else []
+
+
+def is_access_log(unused: Unused) -> bool:
+    """Whether it has the fields of Envoy's or Istio's, whose `duration` is in milliseconds."""
+    return any(_ACCESS_LOG.fullmatch(name) for name, _ in unused)
+
+
+def _cause(name: str, column: Column, has_durations: bool, has_names: bool) -> str | None:
+    cells, name = column.cells, name[:80]
+    if not cells or _is_row_numbers(column):
+        return None
+    if cells[0].startswith("{"):
+        return "has JSON inside it, which is not read. Make timestamp, workload and the duration keys of their own"
+    is_text = sum(bool(_NO_NAME.fullmatch(cell[:80])) for cell in cells) * 2 < len(cells)
+    if _AMOUNT.fullmatch(name) and not is_text:
+        return f"may be a rate or a count. {ONLY_REQUESTS}"
+    if _HARMLESS.fullmatch(name):
+        return None
+    if _DURATION.fullmatch(name) or _TOKENS.fullmatch(name):
+        rename = "Give each request's length as duration_seconds or duration_ms"
+        return None if has_durations else f"may say how long a request took. {rename}"
+    if is_text:
+        return None if has_names else "may name the workload. If so, call it workload"
+    if has_durations:
+        return f"may be a rate or a count. {ONLY_REQUESTS}"
+    return f"may be a rate, a count or a duration. {ONLY_REQUESTS}. Call a duration duration_seconds or duration_ms"
+
+
+def _is_row_numbers(column: Column) -> bool:
+    """As a data frame writes them, with no title."""
+    numberings = ([str(first + row) for row in range(len(column.cells))] for first in (0, 1))
+    return not column.name and column.cells in numberings
