@@ -3,18 +3,32 @@
     python runtime.py                 waits for POST /v2/specialize, as Fission's environments do
     python runtime.py FILE ENTRY      loads that function as it starts, as an ordinary server would
 
-A function takes the request's path and body, and returns text or bytes.
+A function takes the request's path and body, and returns text or bytes. Each call has a thread of its own.
 """
 
+import asyncio
 import importlib.util
 import json
 import os
 import sys
 import traceback
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+try:
+    from aiohttp import web
+except ImportError:
+    # Tidebook names its own Python, which has aiohttp. Its packages are then the ones that a function can import.
+    if not (python := os.environ.pop("TIDEBOOK_PYTHON", "")):
+        raise
+    print(f"{sys.executable} has no aiohttp, so this runs on {python}.", file=sys.stderr, flush=True)
+    os.execv(python, [python, *sys.argv])
+
+# As long a request line or header as Tidebook's gateway passes on.
+MAX_LINE_BYTES = 2**16
+# Threads are made only as calls overlap. It is for `requests-per-pod` to bound those.
+threads = ThreadPoolExecutor(max_workers=10_000)
 functions: list[Callable[[str, bytes], str | bytes]] = []
 
 
@@ -30,33 +44,24 @@ def load(location: str, entry: str) -> None:
     functions[:] = [getattr(module, name)]
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+def call(path: str, body: bytes) -> web.Response:
+    try:
+        if path == "/v2/specialize":
+            request = json.loads(body)
+            load(request["filepath"], request["functionName"])
+            return web.Response()
+        if not functions:
+            return web.Response(status=500, text="No function is loaded.\n")
+        answer = functions[0](path, body)
+        return web.Response(text=answer) if isinstance(answer, str) else web.Response(body=memoryview(answer))
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        return web.Response(status=500, text=f"{type(error).__name__}: {error}\n")
 
-    def do_GET(self) -> None:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        try:
-            if self.path == "/v2/specialize":
-                request = json.loads(body)
-                load(request["filepath"], request["functionName"])
-                self.answer(200, "")
-            elif functions:
-                self.answer(200, functions[0](self.path, body))
-            else:
-                self.answer(500, "No function is loaded.\n")
-        except Exception as error:
-            traceback.print_exc()
-            self.answer(500, f"{type(error).__name__}: {error}\n")
 
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
-
-    def answer(self, status: int, content: str | bytes) -> None:
-        data = content.encode() if isinstance(content, str) else content
-        self.send_response_only(status)
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
+async def handle(request: web.Request) -> web.Response:
+    body = await request.read()
+    return await asyncio.get_running_loop().run_in_executor(threads, call, request.raw_path, body)
 
 
 if __name__ == "__main__":
@@ -64,5 +69,9 @@ if __name__ == "__main__":
     sys.dont_write_bytecode = True
     if sys.argv[1:]:
         load(sys.argv[1], sys.argv[2])
-    ThreadingHTTPServer.request_queue_size = 128
-    ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+    # A function gets the body as it was sent, whatever its size and encoding.
+    options = {"auto_decompress": False, "max_line_size": MAX_LINE_BYTES, "max_field_size": MAX_LINE_BYTES}
+    app = web.Application(client_max_size=sys.maxsize, handler_args=options)
+    app.router.add_route("*", "/{path:(?s:.*)}", handle)
+    # A pod is drained before it gets SIGTERM, so that may end it at once, even with a call that hangs.
+    web.run_app(app, host="127.0.0.1", port=int(os.environ["PORT"]), handle_signals=False, print=None)

@@ -28,7 +28,7 @@ def edit(cluster, code):
 
 
 def configure(cluster, **function):
-    pool = {"command": [sys.executable, "-S", str(ROOT / "examples/pool/runtime.py")], "min-size": 2}
+    pool = {"command": [sys.executable, str(ROOT / "examples/pool/runtime.py")], "min-size": 2}
     function = {"pool": "python", "code": "hello.py"} | function
     config = {"listen": cluster.port, "pools": {"python": pool}, "functions": {"hello": function}}
     (cluster.folder / "tidebook.yaml").write_text(yaml.safe_dump(config))
