@@ -2,102 +2,145 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
-
-from tidebook.audit import words
+from tidebook.audit import gaps, words
 from tidebook.audit.freshness import ends_before
+from tidebook.audit.pools import from_events
+from tidebook.audit.pools.explain_pod import standing
+from tidebook.audit.pools.explanation import PodStanding
+from tidebook.audit.pools.explanation import PoolExplanation as PoolExplanation
 from tidebook.audit.pools.subjects import Subject
-from tidebook.audit.pools.words import REASONS, burst, failure
+from tidebook.audit.pools.words import burst, failed_start, why_moved
 from tidebook.audit.rewind import rewind
-from tidebook.audit.units import clock_time, moment, pods, problems, span
+from tidebook.audit.units import moment, pods, problems, span
 from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput
-from tidebook.domain.pool import lives
-from tidebook.domain.pool.decide import cap, pods_against_cap, wanted_size
-from tidebook.domain.pool.events import ClaimEnded, PodMoved
+from tidebook.domain.pool.decide import pods_against_cap, wanted_size
+from tidebook.domain.pool.events import ClaimEnded, LoadChanged, PodMoved
 from tidebook.domain.pool.stages import Stage
-from tidebook.domain.pool.state import Pool, PoolPod
+from tidebook.domain.pool.state import Pool
+from tidebook.domain.pool.target import cap
 from tidebook.infra.store.reader import Reader
+from tidebook.infra.store.rows import Gap
 
 _LISTED = 20
-
-
-class PodStanding(Struct):
-    pod: str
-    phase: str
-    stage: str
-    since: float
-    functions: list[str]
-    # Why it is still there.
-    why: str
-
-
-class PoolExplanation(Struct, kw_only=True):
-    # The pool's stream, and what was asked about.
-    workload: str
-    subject: str
-    at: float
-    phase: str
-    # Of a pool: its size. Of a function: the pods that it has or has asked for.
-    desired: int
-    reason: str
-    summary: str
-    # Lines of text, by their heading.
-    sections: dict[str, list[str]]
-    functions: list[str]
-    pods: list[PodStanding]
-    notes: list[str] = []
-    # A pool averages no load.
-    observed_stable: None = None
-    observed_panic: None = None
+_ONLY_EVENTS = (
+    "This is what the events say: retention has dropped the reports from before {}. Without them, the requests in "
+    "each pod, the starts that were waiting, and when a pod was due to go are no longer known."
+)
+_WHY_SIZE = {
+    "min_size": "that is its minimum",
+    "max_size": "that is its maximum, though recent starts called for more",
+    "claims": "recent starts took that many pods in the time that a new one needs to start",
+    "new_runtime": "a pod of an earlier runtime waits for a warm one to replace it",
+}
 
 
 def explain(reader: Reader, subject: Subject, at: float) -> PoolExplanation:
     stream, head = subject.status.workload, reader.heads()[subject.status.partition]
-    if (pool := rewind(reader, subject.status, now := min(at, head.clock)).pool) is None:
-        raise BadInput(f"The log has nothing of {subject} at {moment(at)}.")
+    now, samples_from = min(at, head.clock), reader.kept(stream).samples_from
+    if gap := gaps.gap_at(reader, stream, now):
+        return _not_known(reader, subject, now, gap)
     found = PoolExplanation(
         workload=stream,
         subject=str(subject),
         at=now,
+        basis="samples" if now >= samples_from else "events",
         phase="Removed",
         desired=0,
         reason="removed",
         summary=f"The {subject.kind} does not exist at this time.",
-        sections={},
-        functions=[name for name in sorted(pool.functions) if subject.kind == "pool" or name == subject.name],
-        pods=[
-            _standing(pool, name, pod, now)
-            for name, pod in pool.pods.items()
-            if subject.kind == "pool" or subject.name in (name, *pod.loads)
-        ],
-        notes=list(_notes(pool)),
     )
+    if found.basis == "events":
+        _from_events(found, subject, from_events.recorded(reader, stream, now))
+        found.notes.append(_ONLY_EVENTS.format(moment(samples_from)))
+    elif pool := rewind(reader, subject.status, now).pool:
+        _from_state(found, subject, pool)
+    else:
+        raise BadInput(f"The log has nothing of {subject} at {moment(at)}.")
     if subject.kind == "pod":
-        _of_pod(found, subject.entries(reader, 100, until=now))
+        _add_life(found, subject.entries(reader, 100, until=now))
     elif subject.kind == "function":
-        _of_function(found, pool, subject.name)
-        ended = reader.latest_entries(stream, 100, 0, now, "ClaimEnded", ("function", subject.name))
-        found.sections |= _starts(ended)
-    elif not pool.removed:
-        _of_pool(found, pool, now)
+        _add_starts(found, reader, subject.name)
+    elif found.phase != "Removed":
         found.sections["Last resizes"] = _told(reader.latest_entries(stream, 3, until=now, kind="PoolResized"))
     found.notes[:0] = ends_before(head, at)
     return found
+
+
+def _not_known(reader: Reader, subject: Subject, now: float, gap: Gap) -> PoolExplanation:
+    stream = subject.status.workload
+    gone = [
+        event
+        for _, event in from_events.gone_in(reader, stream, gap)
+        if subject.kind == "pool" or subject.name in (event.pod, event.function)
+    ]
+    stops = [event.stopped_at for event in gone if event.stopped_at and event.stopped_at <= now]
+    summary = f"Nothing was recorded of it at this moment: {gaps.CAUSES[gap.cause]}."
+    if stops:
+        what = "it" if subject.kind == "pod" else f"its {pods(len(stops))}"
+        summary = f"Tidebook stopped {what} at {moment(max(stops))}, as it shut down. Nothing more was recorded."
+    return PoolExplanation(
+        workload=stream,
+        subject=str(subject),
+        at=now,
+        basis="nothing",
+        phase="Unknown",
+        desired=None,
+        reason="not_recorded",
+        summary=summary,
+        sections={"Pods that went in this period": _some([f"{each.pod}: {why_moved(each)}." for each in gone])},
+        notes=[gaps.describe(gap), "The first and the last of those moments can be explained."],
+    )
+
+
+def _select(found: PoolExplanation, subject: Subject, functions: list[str], standings: list[PodStanding]) -> None:
+    whole = subject.kind == "pool"
+    found.functions = [name for name in functions if whole or name == subject.name]
+    found.pods = [each for each in standings if whole or subject.name in (each.pod, *each.functions)]
+
+
+def _from_state(found: PoolExplanation, subject: Subject, pool: Pool) -> None:
+    standings = [standing(pool, name, pod, found.at) for name, pod in pool.pods.items()]
+    _select(found, subject, sorted(pool.functions), standings)
+    found.notes += _notes(pool)
+    if subject.kind == "function":
+        _of_function(found, pool, subject.name)
+    elif subject.kind == "pool" and not pool.removed:
+        _of_pool(found, pool, found.at)
+
+
+def _from_events(found: PoolExplanation, subject: Subject, pool: from_events.Recorded) -> None:
+    _select(found, subject, pool.functions, pool.pods)
+    stages = [each.stage for each in found.pods]
+    serving = stages.count(Stage.SERVING)
+    if subject.kind == "pool" and pool.exists:
+        warm = pool.size if pool.shared and serving else stages.count(Stage.WARM)
+        found.phase = "Active" if warm else "Activating" if pool.size else "Inactive"
+        found.desired, found.reason = pool.size, pool.reason
+        because = f", because {_WHY_SIZE[pool.reason]}" if pool.reason in _WHY_SIZE else ""
+        found.summary = f"It keeps {pods(pool.size)} warm{because}. It has {warm} warm and {serving} serving."
+    elif subject.kind == "function" and found.functions:
+        loading = stages.count(Stage.CLAIMED) + stages.count(Stage.SPECIALIZING)
+        _count_pods(found, serving, loading, 0)
+    if subject.kind != "pod":
+        found.sections["Its pods"] = _listed(found.pods)
 
 
 def _told(entries: list[Entry]) -> list[str]:
     return [f"{moment(entry.at)}: {words.tell(entry)}." for entry in entries]
 
 
+def _some(lines: list[str]) -> list[str]:
+    return lines[:_LISTED] + [f"And {len(lines) - _LISTED} more."] * (len(lines) > _LISTED)
+
+
 def _listed(standings: list[PodStanding]) -> list[str]:
-    more = [f"And {len(standings) - _LISTED} more."] * (len(standings) > _LISTED)
-    return [f"{each.pod} ({each.stage}): {each.why}" for each in standings[:_LISTED]] + more
+    return _some([f"{each.pod} ({each.stage}): {each.why}" for each in standings])
 
 
 def _notes(pool: Pool) -> Iterator[str]:
     if pool.behind:
-        yield "The decider is behind its inputs, so no pod is reaped for idleness and the pool does not shrink."
+        yield "Tidebook is behind with its inputs, so no pod goes for being idle and the pool does not shrink."
     if pool.problems:
         yield f"The pool is in trouble: {problems(pool.problems)}."
     if pool.result and (pool.resends or any(pod.resends for pod in pool.pods.values())):
@@ -107,22 +150,38 @@ def _notes(pool: Pool) -> Iterator[str]:
 def _of_pool(found: PoolExplanation, pool: Pool, now: float) -> None:
     settings, demand, (until, claims) = pool.settings, pool.demand, pool.demand.peak(now)
     found.phase, found.desired, found.reason = pool.phase, pool.replicas, wanted_size(pool, now)[1]
-    found.summary = f"{pods(pool.ready)} warm of {pool.replicas}, and {len(pool.waiting)} claims waiting."
     if settings.min_size == settings.max_size:
-        why = [f"Its size is fixed at {settings.min_size}."]
+        because, why = "its size is fixed", [f"Its min-size and max-size are both {settings.min_size}."]
     else:
         how = f"the median of its last {len(demand.starts)} starts" if demand.starts else "assumed, as none was seen"
+        because = _WHY_SIZE[found.reason]
         why = [
-            f"It keeps as many pods as are claimed in one refill time, from {settings.min_size} to "
-            f"{settings.max_size}. The refill time is {span(demand.refill_s)}: {how}.",
             f"The largest burst of the last {span(settings.size_window)} was {burst(claims, demand.refill_s)}. "
-            f"That counts until {clock_time(until)}."
+            f"That counts until {moment(until)}."
             if until
-            else f"There has been no claim in the last {span(settings.size_window)}.",
+            else f"No function has asked for a pod in the last {span(settings.size_window)}.",
+            f"A claim is a function's request for one more pod. The pool keeps as many as are claimed while a new "
+            f"one starts, from {settings.min_size} to {settings.max_size}. That takes {span(demand.refill_s)}: {how}.",
         ]
-        if now < pool.held_until:
-            why.append(f"The size that it was found with is kept until {clock_time(pool.held_until)}.")
+        if pool.replicas > max(claims, settings.min_size) and (pool.behind or now < pool.held_until):
+            because = "it may not shrink yet"
+            if now < pool.held_until:
+                why.insert(0, f"The size that it was found with is kept until {moment(pool.held_until)}.")
+    waiting = f", and {pods(len(pool.waiting))} asked for and not yet given" if pool.waiting else ""
+    found.summary = f"It keeps {pods(pool.replicas)} warm, because {because}. It has {pool.ready} warm{waiting}."
+    if pool.problems and pool.ready < pool.replicas:
+        pod, cause = next(iter(pool.problems.items()))
+        found.summary = f"Only {pool.ready} of its {pods(pool.replicas)} warm{waiting}, because of {pod}: {cause}."
     found.sections = {"Why this size": why, "Its pods": _listed(found.pods)}
+
+
+def _count_pods(found: PoolExplanation, serving: int, loading: int, waiting: int) -> None:
+    found.desired = serving + loading + waiting
+    found.phase = "Specialized" if serving else "Activating" if found.desired else "Inactive"
+    found.reason = "serving" if serving else "starting" if found.desired else "idle"
+    found.summary = f"{pods(serving)} serving and {loading} loading, from {found.workload}."
+    if not found.desired:
+        found.summary = f"It has no pod. Its next request takes a warm one from {found.workload}."
 
 
 def _of_function(found: PoolExplanation, pool: Pool, name: str) -> None:
@@ -131,82 +190,42 @@ def _of_function(found: PoolExplanation, pool: Pool, name: str) -> None:
         serving = sum(
             pod.awake and name in pod.loads and pod.loads[name].state == "serving" for pod in pool.pods.values()
         )
-        found.desired = has + waiting
-        found.phase = "Specialized" if serving else "Activating" if found.desired else "Inactive"
-        found.reason = "serving" if serving else "starting" if found.desired else "idle"
-        found.summary = f"{pods(serving)} serving and {has - serving} loading, from {found.workload}."
+        _count_pods(found, serving, has - serving, waiting)
         if waiting:
-            found.reason = "max_pods" if has >= cap(pool, function) else "pool_empty"
+            found.reason = "max_pods" if has >= cap(pool.settings, function) else "pool_empty"
             empty = "no pod of the pool's present runtime is warm" if pool.ready else "no pod is warm"
             cause = "it has all the pods that it may" if found.reason == "max_pods" else empty
-            found.summary += f" {waiting} more must wait, as {cause}."
+            found.summary = f"It waits for {pods(waiting)}, because {cause}. {found.summary}"
     found.sections["Its pods"] = _listed(found.pods)
 
 
-def _starts(ended: list[Entry]) -> dict[str, list[str]]:
+def _add_starts(found: PoolExplanation, reader: Reader, function: str) -> None:
+    def latest(limit: int, *kinds: str) -> list[Entry]:
+        return reader.latest_entries(found.workload, limit, 0, found.at, kinds, ("function", function))
+
     def took(entry: Entry) -> float:
-        return entry.at - event.asked_at if isinstance(event := entry.event(), ClaimEnded) else 0.0
+        event = entry.event()
+        if not isinstance(event, ClaimEnded):
+            return 0.0
+        return entry.at - event.asked_at if event.pod else event.queued_s
 
-    slowest = [max(ended, key=took)] if len(ended) > 5 else []
-    return {"Its last starts": _told(ended[-5:]), f"The slowest of its last {len(ended)}": _told(slowest)}
+    ended = latest(100, "ClaimEnded", "StartedDirectly")
+    found.sections["Its last starts"] = _told(ended[-5:])
+    found.sections[f"The slowest of its last {len(ended)}"] = _told([max(ended, key=took)] if len(ended) > 5 else [])
+    if found.reason != "idle":
+        return
+    for entry in reversed(latest(_LISTED, "ClaimEnded", "LoadChanged", "FunctionConfigured")):
+        event = entry.event()
+        if cause := failed_start(event):
+            found.summary = f"It has no pod, and its last start failed, at {moment(entry.at)}: {cause}."
+        # New code, or a load that went well, is the end of an earlier failure.
+        if cause or isinstance(event, LoadChanged) or entry.type == "FunctionConfigured":
+            return
 
 
-def _of_pod(found: PoolExplanation, life: list[Entry]) -> None:
+def _add_life(found: PoolExplanation, life: list[Entry]) -> None:
     for last in [event for entry in life if isinstance(event := entry.event(), PodMoved)][-1:]:
         found.phase, found.reason = last.phase, last.reason
-        found.summary = found.pods[0].why if found.pods else f"It has gone: {REASONS[last.reason]}."
+        found.summary = found.pods[0].why if found.pods else f"It has gone: {why_moved(last)}."
     found.desired, found.functions = len(found.pods), [name for each in found.pods for name in each.functions]
     found.sections["Its life"] = _told(life)
-
-
-def _standing(pool: Pool, name: str, pod: PoolPod, now: float) -> PodStanding:
-    stage = pod.stage or Stage.STARTING
-    why = " ".join(_why_there(pool, name, pod, now))
-    return PodStanding(name, stage.phase, stage, pod.since, list(pod.loads), why)
-
-
-def _why_there(pool: Pool, name: str, pod: PoolPod, now: float) -> Iterator[str]:
-    function = pool.functions.get(pool.function_of(pod))
-    held = sum(use.held for _, use in pod.uses.values() if use.busy_until > now)
-    requests = f"{held} request{'s' * (held != 1)}"
-    if not pod.awake:
-        causes = [failure(load.failure) for load in pod.loads.values() if load.failure]
-        yield f"It takes no requests, as {': '.join([REASONS[pod.reason], *causes])}."
-        at, why = lives.deletion(pool, name)
-        if pod.dismissed == "delete":
-            yield "It has been ordered to go."
-        elif pod.stage == Stage.QUARANTINED:
-            yield f"It is kept to be looked into until {clock_time(at)}."
-        elif held:
-            yield f"It goes when its {requests} end, and by {clock_time(at)}."
-        elif why == "drained":
-            yield f"Its keeper says that it has no requests. It goes at {clock_time(at)}, unless another tells of one."
-        else:
-            yield f"It goes once its keeper says that it has no requests, and by {clock_time(at)}."
-    elif pod.stage == Stage.STARTING:
-        yield f"It has been starting for {span(now - pod.since)}{pod.problem and ': ' + pod.problem}."
-    elif pod.stage == Stage.WARM:
-        yield "It is warm, and waits for a claim."
-    elif pool.settings.shared:
-        yield "It is shared by the pool's functions, and is never reaped."
-    elif pod.stage != Stage.SERVING:
-        yield from (
-            f"It is loading {loaded}, and has until {clock_time(it.until)}." for loaded, it in pod.loads.items()
-        )
-    elif function is None:
-        yield f"Its function is not known. It goes at {clock_time(pod.judged_from)} if that stays so."
-    elif held:
-        yield f"It is serving {requests} of {function.name}."
-    elif name in lives.retained(pool):
-        yield f"It is idle, but {function.name} retains {pods(function.retain_pods)}."
-    elif pod.busy_until > max(now, pod.last_used + function.idle_timeout):
-        yield f"A new keeper cannot know its requests, so it stays for one lease, until {clock_time(pod.busy_until)}."
-    elif (idle_at := pod.idle_at(function)) > now:
-        since = f"since {clock_time(max(pod.last_used, pod.since))}"
-        yield f"It has been idle {since}, and is reaped at {clock_time(idle_at)} if {function.name} sends it nothing."
-    else:
-        yield f"Its idle timeout ended at {clock_time(idle_at)}, but no keeper has said since that it is idle."
-    if pod.awake and pod.view and pod.view.runtime != pool.settings.runtime:
-        yield "It has an earlier runtime, and goes when a warm pod has the new one."
-    if pod.resends and (pod.dismissed or pod.stage != Stage.SERVING):
-        yield f"Its last command has gone out {pod.resends + 1} times."

@@ -1,26 +1,36 @@
 """Each pod's life in a pool, and the pool's size, over a stretch of time."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 
 from msgspec import Struct, structs
 
+from tidebook.audit.gaps import CAUSES
+from tidebook.audit.pools.from_events import gone_in
 from tidebook.audit.pools.words import REASONS
 from tidebook.audit.rewind import Dropped, checkpoint_before
 from tidebook.audit.stretch import Frame, Mark, Steps, stretch
+from tidebook.domain.chain import Entry
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool.stages import Stage
 from tidebook.domain.stream import Stream
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Status
+from tidebook.infra.store.rows import Gap, Status
 
 MAX_PODS = 300
-_KINDS = "PoolConfigured", "PoolResized", "PoolChanged", "PodMoved", "PodTroubled", "ClaimEnded", "Removed", "Faulted"
+UNKNOWN = "unknown"
+_KINDS = (
+    *("PoolConfigured", "PoolResized", "PoolChanged", "Removed", "Faulted"),
+    *("PodMoved", "PodTroubled", "ClaimEnded", "StartedDirectly"),
+)
 
 
 class Turn(Struct):
     at: float
-    stage: Stage
+    # One of a pod's stages, or `unknown` where the log has a gap.
+    stage: str
     function: str
     why: str
 
@@ -45,19 +55,7 @@ def pool_timeline(
     found = stretch(reader, status, _KINDS, since, until, now)
     frame, marked = found.frame, []
     size: Steps[int] = []
-    warm: Steps[int] = []
-    serving: Steps[int] = []
     turns: dict[str, list[Turn]] = {}
-    counts: Counter[Stage] = Counter()
-
-    def move(pod: str, turn: Turn, at: float) -> None:
-        life = turns.setdefault(pod, [])
-        counts.subtract(each.stage for each in life[-1:])
-        counts[turn.stage] += 1
-        life[:] = [turn] if turn.at <= frame.events_from else [*life, turn]
-        warm.append((at, counts[Stage.WARM]))
-        serving.append((at, counts[Stage.SERVING]))
-
     before = Stream(status.workload)
     # Without a checkpoint, the events tell the same, though there may be many.
     with suppress(Dropped):
@@ -67,16 +65,16 @@ def pool_timeline(
         size.append((before.now, None if pool.removed else pool.replicas))
         for name, pod in pool.pods.items():
             turn = Turn(pod.since, pod.stage or Stage.STARTING, pool.function_of(pod), REASONS.get(pod.reason, ""))
-            move(name, turn, before.now)
+            turns[name] = [turn]
     for entry in earlier + found.entries:
         match event := entry.event():
             case e.PodMoved():
-                move(event.pod, Turn(entry.at, event.stage, event.function, REASONS[event.reason]), entry.at)
+                turns.setdefault(event.pod, []).append(_turn(entry, event))
             case e.PoolResized():
                 size.append((entry.at, event.replicas))
             case e.PoolConfigured():
                 marked.append((entry, False))
-            case e.ClaimEnded(outcome="served" | "not_needed") | e.PodTroubled(problem=""):
+            case e.ClaimEnded(outcome="served" | "not_needed" | "started_directly") | e.PodTroubled(problem=""):
                 pass
             case e.PoolChanged() if not event.problems:
                 pass
@@ -84,6 +82,11 @@ def pool_timeline(
                 marked.append((entry, entry.type != "Removed"))
                 size += [(entry.at, None)] * (entry.type in ("Removed", "Faulted"))
 
+    gaps = reader.gaps(status.workload, frame.events_from, frame.end)
+    for gap in gaps:
+        _break_lives(turns, gap, gone_in(reader, status.workload, gap), frame.end)
+    turns = {pod: _since(life, frame.events_from) for pod, life in turns.items()}
+    warm, serving = (_count(turns, stage) for stage in (Stage.WARM, Stage.SERVING))
     pods = [Life(pod, life) for pod, life in turns.items() if life[0].stage != Stage.GONE]
     if len(pods) > MAX_PODS:
         frame.notes.append(f"Of {len(pods):,} pods, the {MAX_PODS} that were there last are drawn. Zoom in for others.")
@@ -92,9 +95,54 @@ def pool_timeline(
         pods = sorted(pods[-MAX_PODS:], key=lambda life: order[life.pod])
     return PoolTimeline(
         **structs.asdict(frame),
-        size=found.thinned(size, points),
-        warm=found.thinned(warm, points),
-        serving=found.thinned(serving, points),
+        size=found.thinned(_broken(size, gaps, frame.end), points),
+        warm=found.thinned(_broken(warm, gaps, frame.end), points),
+        serving=found.thinned(_broken(serving, gaps, frame.end), points),
         pods=pods,
         marks=found.marks(marked, points),
     )
+
+
+def _turn(entry: Entry, event: e.PodMoved) -> Turn:
+    return Turn(min(event.stopped_at or entry.at, entry.at), event.stage, event.function, REASONS[event.reason])
+
+
+def _break_lives(turns: Mapping[str, list[Turn]], gap: Gap, gone: list[tuple[Entry, e.PodMoved]], end: float) -> None:
+    """No pod is shown in its last stage through a gap. Those that are found again afterwards go on in it."""
+    endings = {event.pod: _turn(entry, event) for entry, event in gone}
+    for pod, life in turns.items():
+        before = [turn for turn in life if turn.at <= gap.started_at]
+        if not before or before[-1].stage == Stage.GONE:
+            continue
+        last, after = before[-1], life[len(before) :]
+        unknown = Turn(gap.started_at, UNKNOWN, last.function, CAUSES[gap.cause])
+        # The event of its end may lie past the range, as the log learns of that end only after the gap.
+        following = endings.get(pod) or structs.replace(last, at=gap.ended_at)
+        if following.at <= end and following not in after:
+            after = sorted([following, *after], key=lambda turn: turn.at)
+        life[:] = [*before, unknown, *after]
+
+
+def _since(life: list[Turn], start: float) -> list[Turn]:
+    earlier = [turn for turn in life if turn.at <= start]
+    return earlier[-1:] + life[len(earlier) :]
+
+
+def _count(turns: Mapping[str, list[Turn]], stage: Stage) -> Steps[int]:
+    changes: defaultdict[float, int] = defaultdict(int)
+    for life in turns.values():
+        was_in = False
+        for turn in life:
+            changes[turn.at] += (turn.stage == stage) - was_in
+            was_in = turn.stage == stage
+    times = sorted(changes)
+    return list(zip(times, accumulate(changes[at] for at in times), strict=True))
+
+
+def _broken(steps: Steps[int], gaps: Sequence[Gap], end: float) -> Steps[int]:
+    """With no value in the gaps."""
+    for gap in gaps:
+        before = [step for step in steps if step[0] < gap.started_at]
+        resumed = [(gap.ended_at, value) for at, value in steps if at <= gap.ended_at <= end][-1:]
+        steps = [*before, (gap.started_at, None), *resumed, *(step for step in steps if step[0] > gap.ended_at)]
+    return steps

@@ -16,7 +16,7 @@ REASONS = {
     "LoadFailed": "its code did not load",
     "Broken": "it restarted or stopped being ready, and may have lost its code",
     "RequestTimedOut": "a request in it got no answer within its function's timeout",
-    "LeaseExpired": "a slot in it was held for its function's whole timeout, so a request hung or its router was lost",
+    "LeaseExpired": "a slot in it was held for its function's whole timeout, so a request hung or its release was lost",
     "OverCap": "with a pod that was started directly, its function would have passed its cap on pods",
     "StayedUnready": "it stopped being ready, and did not recover",
     "FoundRetired": "it was found retired",
@@ -40,7 +40,7 @@ _UNSERVED = {
     "left": "its callers left",
     "timed_out": "it timed out",
     "not_needed": "it was no longer needed",
-    "expired": "its keeper stopped asking",
+    "expired": "the process that asked for the pod was no longer heard from",
     "failed": "the code did not load",
 }
 
@@ -101,7 +101,7 @@ def describe(event: Event, at: float) -> str | None:
                 "min_size": "its minimum",
                 "new_runtime": "so that pods of an earlier runtime can be replaced",
                 "adopted": "starting from the size that was found",
-                "woken": "which its keeper had already set, as a request waited and no order came",
+                "woken": "as it had been raised directly, when a request waited and no order came",
                 "drift": "as something else changed it",
                 "unconfirmed": "as the last command does not show yet",
             }
@@ -119,7 +119,7 @@ def describe(event: Event, at: float) -> str | None:
             return f"{event.pod} is {'again ' * event.again}ordered to load {event.function}"
         case e.StartedDirectly():
             return (
-                f"{event.pod} was taken for {event.function} at {moment(event.started_at)} by its keeper, "
+                f"{event.pod} was taken directly for {event.function} at {moment(event.started_at)}, "
                 "as a request waited and no order came"
             )
         case e.LoadChanged():

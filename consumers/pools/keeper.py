@@ -1,21 +1,23 @@
 """Hands out slots. Each pool has one keeper, which is named on the platform; other processes pass requests to it.
 
 While the keeper cannot be reached, each process keeps slots of its own. A pod may then get more requests than
-it should, but no call fails, and the decider still holds the cap on pods.
+it should, but no call fails, and the cap on pods still holds.
 """
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from random import Random
 
+from tidebook.consumers.pools.direct import DirectStarts
+from tidebook.consumers.pools.orders import PodOrders
 from tidebook.consumers.pools.slots import Slots
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock, Share, cancel, log, wait, work_on_share
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.observations import printable
-from tidebook.domain.pool import target
 from tidebook.domain.pool.observations import PREFIX, Function, Load
 from tidebook.infra.bus.base import Bus
 from tidebook.infra.fission import executor_api as api
@@ -26,10 +28,15 @@ from tidebook.infra.platform import Platform
 # A caller may know of a function a moment before our watch does.
 CATCH_UP_S = 2.0
 PATIENCE_S, AVOID_S = 2.0, 5.0
+_CHECKS_PER_S = 4
 
 
 # Posts a body to a path of another keeper. Gives the status and the text, or None if it cannot be reached.
 Post = Callable[[str, str, bytes], Awaitable[tuple[int, str] | None]]
+
+
+def _monotonic() -> float:
+    return asyncio.get_running_loop().time()
 
 
 class Keeper:
@@ -39,6 +46,8 @@ class Keeper:
         self._platform, self._reporter, self._clock, self._random = platform, reporter, clock, random
         self._address, self._post = address, post
         self._slots: dict[str, Slots] = {}
+        self._orders = PodOrders(platform, reporter, clock)
+        self._direct: dict[str, DirectStarts] = {}
         self._avoided: dict[str, float] = {}
         self._checked_at: dict[str, float] = {}
         self._changed = asyncio.Event()
@@ -46,11 +55,17 @@ class Keeper:
     async def run(self, beat: Beat) -> None:
         with self._platform.watch(self._follow):
             self._platform.on_loaded = self._loaded
-            while True:
-                beat()
-                await asyncio.sleep(1)
-                for slots in self._slots.values():
-                    slots.tick()
+            try:
+                for turn in itertools.count(1):
+                    beat()
+                    await asyncio.sleep(1 / _CHECKS_PER_S)
+                    for direct in self._direct.values():
+                        direct.check(_monotonic())
+                    for slots in self._slots.values() if turn % _CHECKS_PER_S == 0 else ():
+                        slots.tick()
+                        self._retire_given_up(slots)
+            finally:
+                await self._orders.aclose()
 
     async def take_share(self, bus: Bus, beat: Beat) -> None:
         """A role of its own: while Kafka is away, the last keeper goes on."""
@@ -69,9 +84,11 @@ class Keeper:
         if pool := self._platform.pools.get(name):
             if name not in self._slots:
                 token = f"{self._random.getrandbits(32):08x}"
-                self._slots[name] = Slots(pool, self._address, token, self._reporter.report, self._clock)
+                self._slots[name] = Slots(pool, self._address, token, self._reporter.report, self._clock, _monotonic)
+                self._direct[name] = DirectStarts(self._slots[name], self._orders, self._clock)
             self._slots[name].update(pool)
         elif slots := self._slots.pop(name, None):
+            del self._direct[name]
             slots.close()
         self._changed.set()
         self._changed = asyncio.Event()
@@ -80,12 +97,18 @@ class Keeper:
         if slots := self._slots.get(pool):
             slots.loaded(pod, load)
 
+    def _retire_given_up(self, slots: Slots) -> None:
+        for pod, cause in slots.to_retire().items():
+            self._orders.retire(slots.pool.name, pod, cause)
+
     async def answer(self, path: str, query: Mapping[str, str], body: bytes) -> tuple[int, str]:
         """The status and the text for a call to the executor API."""
         address = ""
         try:
             if path == api.RELEASE:
                 await self.release(*api.read_release(body), api.PASSED_ON in query)
+            elif path == api.TIMED_OUT:
+                await self.timed_out(*api.read_release(body), api.PASSED_ON in query)
             elif path == api.TAP:
                 taps = api.read_taps(body)
                 if unknown := [tap[1] for tap in taps if not await self.tap(*tap, api.PASSED_ON in query)]:
@@ -120,21 +143,25 @@ class Keeper:
             if not slots.release(address, function) and not passed_on and (keeper := self._elsewhere(slots)):
                 await self._tell(keeper, *api.release(function, address))
 
-    async def timed_out(self, function: str, address: str) -> None:
-        """Retires the pod in which a request has outlasted its function's timeout, as it may never answer again."""
+    async def timed_out(self, function: str, address: str, passed_on: bool = False) -> None:
+        """Retires the pod in which a request has outlasted its function's timeout, as it may never answer again.
+
+        It comes before the release, so that the slot is not given to the next caller.
+        """
         for slots in self._of(function, address):
-            for name in [name for name, pod in slots.pool.pods.items() if pod.address == address]:
-                with suppress(Unavailable, BadInput):
-                    await self._platform.pool_pods.edit(slots.pool, name, target.retire)
+            slots.timed_out(address)
+            self._retire_given_up(slots)
+            if not passed_on and (keeper := self._elsewhere(slots)):
+                await self._tell(keeper, *api.timed_out(function, address))
 
     async def tap(self, function: str, address: str, passed_on: bool = False) -> bool:
         """Whether the address is known."""
         for slots in self._of(function, address):
-            if slots.renew(address):
-                return True
-            if not passed_on and (keeper := self._elsewhere(slots)):
-                return await self._tell(keeper, *api.tap(function, address))
-            return slots.touch(address)
+            if passed_on or not (keeper := self._elsewhere(slots)):
+                return slots.tap(address, function)
+            # The pod may have slots both from here and from the keeper.
+            renewed = slots.is_leased(address) and slots.tap(address, function)
+            return await self._tell(keeper, *api.tap(function, address)) or renewed
         return False
 
     def _of(self, function: str, address: str) -> list[Slots]:
@@ -143,11 +170,11 @@ class Keeper:
         return known or [slots for slots in self._slots.values() if function in slots.pool.functions]
 
     async def _find(self, ask: api.Ask) -> tuple[Slots, Function]:
-        deadline = self._clock() + CATCH_UP_S
+        deadline = _monotonic() + CATCH_UP_S
         while True:
             slots = self._slots.get(ask.pool)
             function = slots.pool.functions.get(ask.function) if slots else None
-            late = self._clock() >= deadline
+            late = _monotonic() >= deadline
             if slots and function and (late or not ask.is_newer_than(function)):
                 return slots, function
             if late and slots:
@@ -157,18 +184,18 @@ class Keeper:
                 environment = ask.pool.removeprefix(PREFIX)
                 hint = did_you_mean(environment, (name.removeprefix(PREFIX) for name in self._slots))
                 raise Refusal(500, f"There is no environment {environment!a}, which {ask.function!a} names.{hint}")
-            await wait(self._changed, deadline - self._clock())
+            await wait(self._changed, deadline - _monotonic())
 
     def _elsewhere(self, slots: Slots) -> str:
         keeper = slots.pool.keeper
-        return "" if slots.keeping or self._clock() < self._avoided.get(keeper, 0) else keeper
+        return "" if slots.keeping or _monotonic() < self._avoided.get(keeper, 0) else keeper
 
     async def _check(self, keeper: str) -> None:
         """A start can take long, so only another call can tell a keeper that hangs from one that is at work."""
-        if not 0 <= self._clock() - self._checked_at.get(keeper, 0) < PATIENCE_S:
+        if keeper not in self._checked_at or _monotonic() - self._checked_at[keeper] >= PATIENCE_S:
             keepers = {slots.pool.keeper for slots in self._slots.values()}
             self._checked_at = {each: at for each, at in self._checked_at.items() if each in keepers}
-            self._checked_at[keeper] = self._clock()
+            self._checked_at[keeper] = _monotonic()
             await self._tell(keeper, api.TAP, b"[]")
 
     async def _tell(self, keeper: str, path: str, body: bytes) -> bool:
@@ -189,5 +216,5 @@ class Keeper:
     def _avoid(self, keeper: str) -> None:
         if keeper not in self._avoided:
             log.warning("A pool's keeper cannot be reached, so its slots are kept here meanwhile", keeper=keeper)
-        recent = {other: until for other, until in self._avoided.items() if until > self._clock() - 60}
-        self._avoided = recent | {keeper: self._clock() + AVOID_S}
+        recent = {other: until for other, until in self._avoided.items() if until > _monotonic() - 60}
+        self._avoided = recent | {keeper: _monotonic() + AVOID_S}

@@ -5,12 +5,19 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from msgspec.structs import replace
 
 from tidebook.consumers.role import Clock
-from tidebook.domain.pool.observations import CLAIM_LEASE_S, Claim, Function, Load, PoolMessage, Withdrawal
+from tidebook.domain.pool.observations import (
+    CLAIM_LEASE_S,
+    Claim,
+    Function,
+    Load,
+    PoolMessage,
+    Withdrawal,
+    WithdrawalReason,
+)
 from tidebook.infra.fission.executor_api import Refusal
 
 MAX_WAITING, MAX_CLAIMS = 10_000, 500
@@ -30,7 +37,7 @@ class Line:
     def __init__(self, pool: str, names: Iterator[str], report: Callable[[PoolMessage], None], clock: Clock) -> None:
         self._pool, self._names, self._report, self._clock = pool, names, report, clock
         self.waiters: dict[Waiter, None] = {}
-        self.leaving: Literal["left", "timed_out", "not_needed"] = "not_needed"
+        self.leaving: WithdrawalReason = "not_needed"
         self._claims: dict[str, Claim] = {}
 
     def join(self, waiter: Waiter, function: Function, room: int, per_pod: int, patient: bool) -> None:
@@ -57,9 +64,11 @@ class Line:
         # A claim whose pod is loading stays on, in case that pod is lost.
         spare = [name for name in reversed(self._claims) if name not in states or not self.waiters]
         for name in spare[: max(0, len(self._claims) - max(0, wanted))]:
+            if any(load.direct_at >= self._claims[name].asked_at for load in loads):
+                self.leaving = "started_directly"
             self._withdraw(name)
         for name, claim in self._claims.items():
-            if now - claim.at >= CLAIM_LEASE_S / 3:
+            if abs(now - claim.at) >= CLAIM_LEASE_S / 3:
                 self._send(name, replace(claim, at=now))
         while len(self._claims) < wanted:
             first = itertools.islice(self.waiters, len(self._claims) * per_pod, None)

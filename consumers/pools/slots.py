@@ -4,53 +4,42 @@ import asyncio
 import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tidebook.consumers.pools.leases import Leases, lease_s
 from tidebook.consumers.pools.line import Line, Waiter
 from tidebook.consumers.role import Clock
-from tidebook.domain.pool.observations import Function, Load, PoolMessage, Usage, Use
+from tidebook.domain.pool.observations import Function, Load, PoolMessage, RetireCause, Usage
 from tidebook.infra.fission.executor_api import Refusal
 from tidebook.infra.pools import Pool
 
 # Use is reported each second if it has changed. It is also said again this often, as evidence of idleness.
 SWEEP_S = 5
 _PODS_PER_REPORT = 500
-# A renewal is reported this much later at most, and its lease must not seem to have ended meanwhile.
-_REPORT_DELAY_S = 2
-
-
-@dataclass
-class _Held:
-    """The slots that are taken in one pod."""
-
-    # When each ends, soonest first.
-    leases: list[float] = field(default_factory=list)
-    address: str = ""
-    lease_s: float = 0.0
-    last_used: float = 0.0
-    # Until then it may have requests that are not counted here, such as an earlier keeper's.
-    unsure_until: float = 0.0
-    # Until then a release may be for a lease that is not among these, and so proves nothing.
-    stray_until: float = 0.0
-    # A load that has ended, though the pod may not show that yet.
-    loaded: Load | None = None
-    told: Use | None = None
+# A smaller difference between the two clocks is only that they were not read at the same moment.
+_CLOCK_STEP_S = 0.25
 
 
 class Slots:
     def __init__(
-        self, pool: Pool, address: str, token: str, report: Callable[[PoolMessage], None], clock: Clock
+        self,
+        pool: Pool,
+        address: str,
+        token: str,
+        report: Callable[[PoolMessage], None],
+        clock: Clock,
+        monotonic: Clock,
     ) -> None:
         """The token is new for each run, and begins the name of each claim that is made here."""
         self.pool, self._address, self._report, self._clock = pool, address, report, clock
         self._token, self._names = token, (f"{token}-{number}" for number in itertools.count(1))
-        self._held: defaultdict[str, _Held] = defaultdict(_Held)
+        self._monotonic, self._to_wall = monotonic, clock() - monotonic()
+        self._held: defaultdict[str, Leases] = defaultdict(Leases)
         self._lines: dict[str, Line] = {}
         self._loads: dict[str, dict[str, Load]] = {}
         self._failures: set[tuple[str, str]] = set()
-        self.keeping, self._swept_at = False, 0.0
+        self.keeping, self._sweep_at = False, 0.0
         self.update(pool)
 
     def update(self, pool: Pool) -> None:
@@ -62,13 +51,13 @@ class Slots:
             for load in view.loads:
                 function = pool.functions.get(load.function)
                 if self.keeping and not was_keeping and load.state != "failed":
-                    held, lease_s = self._held[name], function.timeout if function else 60
-                    held.unsure_until, held.stray_until = self._clock() + lease_s, self._clock() + 2 * lease_s
+                    self._held[name].inherit(lease_s(function) if function else 60, self._monotonic())
+                held = self._held.get(name)
                 if function and function.version == load.version:
                     if load.state == "failed":
                         failures[name, load.claim] = load
-                    elif view.ready and not view.retired:
-                        early = self._held[name].loaded if name in self._held else None
+                    elif view.ready and not view.retired and not (held and held.retired_for):
+                        early = held.loaded if held else None
                         self._loads[load.function][name] = early if early and early.claim == load.claim else load
         for pod, claim in sorted(failures.keys() - self._failures):
             if line := self._lines.get((load := failures[pod, claim]).function):
@@ -113,62 +102,81 @@ class Slots:
             self._serve(name)
 
     def release(self, address: str, function: str) -> bool:
-        """False if no slot is taken there. Slots have no names, so it is the oldest that is given back."""
-        if (held := self._oldest(address)) is None:
+        """False if no slot is taken there."""
+        if (pod := self._oldest(address)) is None:
             return False
-        if self._clock() < held.stray_until:
-            held.unsure_until = max(held.unsure_until, held.leases[-1])
-        del held.leases[0]
-        held.last_used = self._clock()
+        self._retire_if_overdue(pod)
+        self._held[pod].release(self._monotonic())
         self._serve(function)
         return True
 
-    def renew(self, address: str) -> bool:
-        """A sign that a request there goes on. False if no slot is taken there."""
-        if held := self._oldest(address):
-            held.last_used, held.leases = self._clock(), [*held.leases[1:], self._clock() + held.lease_s]
-        return held is not None
+    def tap(self, address: str, name: str) -> bool:
+        """A sign that the requests there go on, also those that took no slot here. False if no pod is there."""
+        pods = self._pods_at(address)
+        for pod in pods:
+            if function := self.pool.functions.get(name) or self._held[pod].function:
+                self._held[pod].renew(function, self._monotonic())
+        return bool(pods)
 
-    def touch(self, address: str) -> bool:
-        """A sign of a request that took no slot here. False if no pod has that address."""
-        names = [name for name, pod in self.pool.pods.items() if pod.address == address]
-        names += [pod for name, its in self.pool.services.items() if its == address for pod in self._serving(name)]
-        for name in names:
-            self._held[name].last_used = self._clock()
-        return bool(names)
+    def timed_out(self, address: str) -> None:
+        # A Service does not tell which of its pods had the request.
+        if len(pods := self._pods_at(address)) == 1:
+            self._retire(pods[0], "request_timeout")
 
     def has(self, address: str) -> bool:
-        return self._oldest(address) is not None or any(pod.address == address for pod in self.pool.pods.values())
+        return self.is_leased(address) or any(pod.address == address for pod in self.pool.pods.values())
+
+    def is_leased(self, address: str) -> bool:
+        return self._oldest(address) is not None
+
+    def to_retire(self) -> dict[str, RetireCause]:
+        """The pods that are offered no more, and do not yet show that."""
+        given_up = ((pod, held.retired_for) for pod, held in self._held.items() if held.retired_for)
+        return {pod: cause for pod, cause in given_up if not self.pool.pods[pod].view.retired}
+
+    def first_pods_wanted(self) -> dict[str, int]:
+        """For each function whose requests wait with no pod that has or loads it, how many pods they need to go on."""
+        wanted = {}
+        for name, line in self._lines.items():
+            function = self.pool.functions[name]
+            loads = self._usable_loads(function)
+            if function.once_only and not self._is_one_pod:
+                wanted[name] = len(line.waiters) - sum(load.state == "loading" for load in loads)
+            elif line.waiters and not loads and not self._serving(name):
+                wanted[name] = 1
+        return {name: count for name, count in wanted.items() if count > 0}
+
+    def new_name(self) -> str:
+        """For a load or a mark that this keeper writes itself."""
+        return next(self._names)
 
     def close(self) -> None:
         self.update(replace(self.pool, functions={}, pods={}))
 
     def tick(self) -> None:
         """Each second: ends the leases that have run out, renews the claims, and reports the pods' use."""
-        now, uses = self._clock(), {}
-        sweep = not 0 <= now - self._swept_at < SWEEP_S
-        self._swept_at = now if sweep else self._swept_at
+        now, wall, uses = self._monotonic(), self._clock(), {}
+        if abs(wall - now - self._to_wall) > _CLOCK_STEP_S:
+            self._to_wall = wall - now
+        sweep = now >= self._sweep_at
+        if sweep:
+            self._sweep_at = now + SWEEP_S
         # A Service may take a request to any of its pods.
         for its in ([self._held[pod] for pod in self._serving(function)] for function in self.pool.services):
             for held in its:
-                held.last_used = max(now if other.leases else other.last_used for other in its)
+                held.last_used = max(now if other.ends else other.last_used for other in its)
         for name, (view, *_) in self.pool.pods.items():
             if name in self._held or (self.keeping and any(load.state != "failed" for load in view.loads)):
+                self._retire_if_overdue(name)
                 held = self._held[name]
-                if held.leases and held.leases[0] <= now:
-                    held.leases = [until for until in held.leases if until > now]
-                    held.stray_until = now + 2 * held.lease_s
-                unsure_until = held.unsure_until if held.unsure_until > now else 0.0
-                busy_until = max([unsure_until, *(until + _REPORT_DELAY_S for until in held.leases)])
-                use = Use(
-                    len(held.leases), round(busy_until, 3), round(held.last_used, 3), self.keeping and view.retired
-                )
+                held.expire(now)
+                use = held.use(now, self._to_wall, closed=self.keeping and view.retired)
                 if use != held.told or (sweep and self.keeping):
                     uses[name] = held.told = use
         names = list(uses)
         for first in range(0, len(names), _PODS_PER_REPORT):
             some = {name: uses[name] for name in names[first : first + _PODS_PER_REPORT]}
-            self._report(Usage(workload=self.pool.name, at=now, source=self._token, pods=some))
+            self._report(Usage(workload=self.pool.name, at=wall, source=self._token, pods=some))
         for name in list(self._lines):
             self._serve(name)
 
@@ -193,22 +201,51 @@ class Slots:
         found = [(self._held[name], name) for name in self._serving(function.name)]
         if new:
             found = [(held, name) for held, name in found if not held.last_used and self._is_ours(loads[name])]
-        ranked = [(len(held.leases), held.last_used, name) for held, name in found if len(held.leases) < limit]
+        ranked = [(len(held.ends), held.last_used, name) for held, name in found if len(held.ends) < limit]
         return max(ranked)[2] if ranked else None
 
     def _is_ours(self, load: Load) -> bool:
         return load.claim.startswith(self._token)
 
-    def _lease(self, pod: str, function: Function) -> str:
-        held, now = self._held[pod], self._clock()
-        held.address = self.pool.services.get(function.name) or self.pool.pods[pod].address
-        held.last_used, held.lease_s = now, function.timeout
-        held.leases.append(now + function.timeout)
-        return held.address
+    def _usable_loads(self, function: Function) -> list[Load]:
+        # A shared pod may show for ever a load that was given up, and there the decider holds a second claim back.
+        only_ours = function.once_only or self.pool.settings.shared
+        return [load for load in self._loads.get(function.name, {}).values() if self._is_ours(load) or not only_ours]
 
-    def _oldest(self, address: str) -> _Held | None:
-        taken = (held for held in self._held.values() if held.leases and held.address == address)
-        return min(taken, key=lambda held: held.leases[0], default=None)
+    def _lease(self, pod: str, function: Function) -> str:
+        address = self.pool.services.get(function.name) or self.pool.pods[pod].address
+        self._held[pod].take(address, function, self._monotonic())
+        return address
+
+    def _oldest(self, address: str) -> str | None:
+        """The pod with the lease at that address which ends first."""
+        taken = [(held.ends[0], pod) for pod, held in self._held.items() if held.ends and held.address == address]
+        return min(taken)[1] if taken else None
+
+    def _pods_at(self, address: str) -> list[str]:
+        pods = {name for name, pod in self.pool.pods.items() if pod.address == address}
+        pods |= {name for name, held in self._held.items() if held.ends and held.address == address}
+        pods |= {pod for name, its in self.pool.services.items() if its == address for pod in self._serving(name)}
+        return sorted(pods)
+
+    def _retire_if_overdue(self, pod: str) -> None:
+        """Fission's router does not say that a request timed out. Its slot's lease ends first, which is the sign.
+
+        Only the keeper hears of every release, and a stream's lease ends when its taps are lost.
+        """
+        held, now = self._held[pod], self._monotonic()
+        if not (self.keeping and held.is_overdue(now) and held.function) or held.function.streaming:
+            return
+        if self._pods_at(held.address) == [pod]:
+            # It may be only its gateway that was held up, and the request may go on.
+            held.suspect_until(now + lease_s(held.function))
+            self._retire(pod, "lease_expired")
+
+    def _retire(self, pod: str, cause: RetireCause) -> None:
+        """Its other requests go on: the decider deletes it only once their slots are reported free."""
+        if not self._held[pod].retired_for:
+            self._held[pod].retired_for = cause
+            self.update(self.pool)
 
     def _serve(self, name: str) -> None:
         if (line := self._lines.get(name)) is None:
@@ -223,11 +260,7 @@ class Slots:
                 del line.waiters[waiter]
             elif not (waiter.new or waiter.turn.done()):
                 break
-        loads = self._loads.get(name, {}).values()
-        # A shared pod may show for ever a load that was given up, and there the decider holds a second claim back.
-        only_ours = function.once_only or self.pool.settings.shared
-        usable = [load for load in loads if self._is_ours(load) or not only_ours]
-        line.claim(function, usable, self._room(function), self._per_pod(function))
+        line.claim(function, self._usable_loads(function), self._room(function), self._per_pod(function))
         if not line.waiters:
             del self._lines[name]
 
@@ -241,7 +274,7 @@ class Slots:
         elif not self._room(function):
             cause = f"its {len(loads)} pods are all busy, and it may have no more"
         elif warm:
-            cause = f"{warm} pods are warm, but no order came from the decider, by way of the relay and the executor"
+            cause = f"{warm} pods are warm, but no order came from the decider, and none could be taken without one"
         else:
             told = "; ".join(f"{name}: {trouble}" for name, trouble in list(troubles.items())[:5])
             cause = f"{pool.filler} has no warm pod{told and f' ({told})'}"

@@ -11,6 +11,7 @@ from tidebook.domain.pool import lives
 from tidebook.domain.pool import observations as o
 from tidebook.domain.pool.stages import Stage
 from tidebook.domain.pool.state import OpenClaim, Pool
+from tidebook.domain.pool.target import cap
 
 NEW_RUNTIME_PATIENCE_S = 5
 # A claim from a backlog waits this long, as its withdrawal may be next in that backlog.
@@ -111,12 +112,6 @@ def pods_against_cap(pool: Pool) -> Counter[str]:
     return Counter(name for pod in counted for name, load in pod.loads.items() if load.state != "failed")
 
 
-def cap(pool: Pool, function: o.Function) -> float:
-    if pool.settings.shared or pool.settings.exclusive:
-        return 1
-    return float("inf") if function.once_only else function.max_pods
-
-
 def _backlog_ends(claim: OpenClaim) -> float:
     return round(claim.opened_at + BACKLOG_PATIENCE_S, 3)
 
@@ -128,7 +123,9 @@ def _serve_claims(pool: Pool, now: float) -> Iterator[Event]:
     has = pods_against_cap(pool)
     for made in (claim.made for claim in waiting):
         function = pool.functions.get(made.function)
-        if warm and function and function.version == made.version and has[made.function] < cap(pool, function):
+        if not (warm and function and function.version == made.version):
+            continue
+        if has[made.function] < cap(pool.settings, function):
             has[made.function] += 1
             pod = warm[0] if pool.settings.shared else warm.pop(0)
             yield e.PodClaimed(pod, made.function, made.version, made.claim, made.until, again=False)

@@ -11,7 +11,9 @@ ACQUIRE, ENSURE = "/v2/getServiceForFunction", "/v2/ensureCapacity"
 RELEASE, TAP = "/v2/unTapService", "/v2/tapServices"
 # Query flags that only Tidebook's own processes send.
 PASSED_ON, PATIENT = "passed-on", "patient"
-ROUTES = (ACQUIRE, ENSURE, RELEASE, TAP)
+# Not Fission's: a gateway tells the keeper of a request that has timed out. The body is that of a release.
+TIMED_OUT = "/tidebook/timedOut"
+ROUTES = (ACQUIRE, ENSURE, RELEASE, TAP, TIMED_OUT)
 POOLMGR, OTHER_TYPES = "poolmgr", ("newdeploy", "container")
 _T = TypeVar("_T")
 
@@ -127,7 +129,7 @@ def _metadata(function: str, uid: str = "", generation: int = 0) -> _Metadata:
 
 
 def acquisition(ask: Ask) -> tuple[str, bytes]:
-    """The path and the body that pass it on, as `release` and `tap` also give them."""
+    """The path and the body that pass it on, as the functions below also give them."""
     spec = _Spec(_Metadata(ask.pool.partition("/")[2]), _Invoke(_Execution(POOLMGR)))
     function = _Function(_metadata(ask.function, ask.uid, ask.generation), spec)
     path = f"{ENSURE if ask.new else ACQUIRE}?{PASSED_ON}=1" + f"&{PATIENT}=1" * ask.patient
@@ -136,6 +138,10 @@ def acquisition(ask: Ask) -> tuple[str, bytes]:
 
 def release(function: str, address: str) -> tuple[str, bytes]:
     return f"{RELEASE}?{PASSED_ON}=1", json.encode(_Tap(_metadata(function), address, POOLMGR))
+
+
+def timed_out(function: str, address: str) -> tuple[str, bytes]:
+    return f"{TIMED_OUT}?{PASSED_ON}=1", json.encode(_Tap(_metadata(function), address, POOLMGR))
 
 
 def tap(function: str, address: str) -> tuple[str, bytes]:

@@ -69,7 +69,7 @@ def test_silence_is_not_idleness(pool):
     world.wait(1000)
 
     assert world.stage(pod) == Stage.SERVING
-    assert "no keeper has said since that it is idle" in world.explain(pod).summary
+    assert "has not said since that it is idle" in world.explain(pod).summary
 
 
 def test_no_pod_is_reaped_while_any_keeper_has_a_lease_on_it_or_the_decider_is_behind(pool):
@@ -260,7 +260,7 @@ def test_a_failed_pod_is_kept_for_a_while_and_only_the_latest_one(pool):
     assert (world.stage(first), world.stage(second), outcomes(world)) == ("gone", Stage.QUARANTINED, ["failed"] * 2)
     assert world.explain(second).summary == (
         "It takes no requests, as its code did not load: the fetcher answered 500. "
-        "It is kept to be looked into until 08:05:02."
+        "It is kept to be looked into until 2027-01-15T08:05:02.200Z."
     )
 
     world.wait(2)
@@ -450,7 +450,7 @@ def test_the_pool_grows_to_what_is_claimed_in_one_refill_time_and_shrinks_after_
     assert world.target.replicas == 5
     assert [event.warm > 0 for event in world.of(e.ClaimMade)][-4:] == [True] * 4
     assert (
-        "5 claims in the 4 s that a pod takes to start (1.2 a second)" in world.explain().sections["Why this size"][1]
+        "5 claims in the 4 s that a pod takes to start (1.2 a second)" in world.explain().sections["Why this size"][0]
     )
 
     for _ in range(10):

@@ -15,7 +15,7 @@ HELLO = "shop/hello"
 
 class Desk:
     def __init__(self, pods=(), **function):
-        self.now, self.sent = 1000.0, []
+        self.now, self.jump, self.sent = 1000.0, 0.0, []
         self.function = Function(name=HELLO, version="v1", **function)
         pool = Pool(
             name="pool:shop/python",
@@ -26,7 +26,9 @@ class Desk:
             pods={name: self.pod(name, "earlier") for name in pods},
             keeper="here",
         )
-        self.slots = Slots(pool, "here", "token", self.sent.append, lambda: self.now)
+        self.slots = Slots(
+            pool, "here", "token", self.sent.append, lambda: self.now + self.jump, lambda: self.now - 900
+        )
 
     def pod(self, name, claim, state="serving"):
         return PoolPod(PodView("r", ready=True, loads=(Load(HELLO, "v1", claim, state),)), name)
@@ -85,29 +87,74 @@ async def test_a_claim_is_withdrawn_when_its_caller_leaves_or_gets_another_slot(
     ]
 
 
-async def test_a_slot_that_is_never_given_back_expires_unless_it_is_tapped():
+async def test_a_slot_that_is_never_given_back_expires_unless_it_is_tapped_and_its_pod_is_then_replaced():
     desk = Desk(["p"], max_pods=1, timeout=10)
     await desk.ask()
     desk.now += 9
-    desk.slots.renew("p")
+    desk.slots.tap("p", HELLO)
     assert desk.use("p", after=9).held == 1
     with pytest.raises(Refusal, match="cap of 1 pods"):
         await desk.slots.acquire(desk.function)
 
     (patient,) = await desk.ask(patient=True)
     desk.use("p", after=2)
-    assert (await patient, desk.of(Claim)) == ("p", [])
+    assert (patient.done(), desk.slots.to_retire(), len(desk.of(Claim))) == (False, {"p": "lease_expired"}, 1)
+    patient.cancel()
+
+
+async def test_streams_keep_their_slots_on_the_merged_and_rare_taps_of_fissions_router():
+    desk = Desk(["p"], requests_per_pod=3, max_pods=1, timeout=20, streaming=True)
+    await desk.ask(3)
+    # The first byte comes late, the first tap 35 s after it, and one batch of taps is lost.
+    for seconds in 19 + 35, 30, 60, 30:
+        assert desk.use("p", after=seconds).held == 3
+        desk.slots.tap("p", HELLO)
+
+    assert (desk.use("p", after=96).held, desk.slots.to_retire()) == (0, {})
+
+
+async def test_a_stream_that_began_under_an_earlier_keeper_keeps_its_pod_for_as_long_as_it_is_tapped():
+    desk = Desk(["p"], streaming=True)
+    for _ in range(20):
+        desk.slots.tap("p", HELLO)
+        assert desk.use("p", after=30).busy_until > desk.now + 35
+
+
+@pytest.mark.parametrize("jump", [86400, -86400])
+async def test_a_clock_that_jumps_neither_ends_a_lease_nor_lengthens_it(jump):
+    desk = Desk(["p"], timeout=10)
+    await desk.ask()
+    desk.jump = jump
+    use = desk.use("p", after=1)
+
+    assert (use.held, use.last_used, use.busy_until) == (1, 1000 + jump, 1012 + jump)
+    assert desk.use("p", after=10).held == 0
+
+
+async def test_a_quick_functions_release_does_not_end_a_slow_ones_lease_in_a_shared_pod():
+    desk = Desk(timeout=600)
+    quick = Function(name="shop/quick", version="v1", timeout=5)
+    loads = tuple(Load(name, "v1", name, "serving") for name in (HELLO, quick.name))
+    desk.change(
+        settings=replace(desk.slots.pool.settings, shared=True),
+        functions={HELLO: desk.function, quick.name: quick},
+        pods={"p": PoolPod(PodView("r", ready=True, loads=loads), "p")},
+    )
+    await desk.ask()
+    desk.slots.release(await desk.slots.acquire(quick), quick.name)
+
+    assert (desk.use("p", after=100).held, desk.slots.to_retire()) == (1, {})
 
 
 async def test_the_late_release_of_an_expired_lease_does_not_make_a_busy_pod_look_idle():
-    desk = Desk(["p"], timeout=10)
-    desk.now += 100
+    desk = Desk(["p"], timeout=10, streaming=True)
+    desk.now += 200
     await desk.ask()
-    desk.use("p", after=11)
+    desk.use("p", after=86)
     await desk.ask()
     desk.slots.release("p", HELLO)
 
-    assert desk.use("p", after=1).busy_until == desk.now + 9
+    assert desk.use("p", after=1).busy_until == desk.now + 84
 
 
 async def test_a_new_keeper_offers_the_pods_that_it_finds_but_calls_none_idle_for_one_lease():

@@ -2,7 +2,7 @@
 
 import itertools
 
-from msgspec import json
+from msgspec import UNSET, json
 from msgspec.structs import replace
 
 from tests.support.world import START, World
@@ -47,7 +47,8 @@ class PoolWorld(World):
         self.refill()
 
     def report_pods(self):
-        self.tell(o.PoolReport, uid=self.target.uid, replicas=self.target.replicas, fence=self.target.fence)
+        target = self.target
+        self.tell(o.PoolReport, uid=target.uid, replicas=target.replicas, fence=target.fence, mark=target.mark or UNSET)
 
     def function(self, name=HELLO, **fields):
         self.functions[name] = o.Function(**{"name": name, "version": "v1"} | fields)

@@ -1,0 +1,72 @@
+"""What a pool's events tell on their own: of a moment whose inputs retention has dropped, and of a gap in the log."""
+
+from typing import NamedTuple
+
+from tidebook.audit.pools.explanation import PodStanding
+from tidebook.audit.pools.words import why_moved
+from tidebook.audit.rewind import Dropped, dropped_events
+from tidebook.audit.units import moment
+from tidebook.domain.chain import Entry
+from tidebook.domain.pool import events as e
+from tidebook.domain.pool.stages import Stage
+from tidebook.infra.store.reader import Reader
+from tidebook.infra.store.rows import Gap
+
+# The first report after a gap tells which pods went in it, and comes within this long.
+FIRST_REPORT_S = 60
+_KINDS = "PoolConfigured", "PoolResized", "FunctionConfigured", "FunctionRemoved", "PodMoved", "LoadChanged"
+
+
+class Recorded(NamedTuple):
+    exists: bool
+    shared: bool
+    size: int
+    # The reason of the last resize.
+    reason: str
+    functions: list[str]
+    pods: list[PodStanding]
+
+
+def recorded(reader: Reader, name: str, at: float) -> Recorded:
+    if dropped := dropped_events(reader.kept(name), at):
+        raise Dropped(f"{dropped} Nothing is left of {moment(at)}.")
+    ended = reader.latest_entries(name, 1, until=at, kind=("Removed", "Faulted"))
+    since, after = (ended[0].at, ended[0].version) if ended else (0.0, 0)
+    config, order, functions = None, None, set()
+    pods: dict[str, PodStanding] = {}
+    for entry in reader.latest_entries(name, None, since, at, _KINDS):
+        match event := entry.event():
+            case _ if entry.version <= after:
+                pass
+            case e.PoolConfigured():
+                config = event
+            case e.PoolResized():
+                order = event
+            case e.FunctionConfigured():
+                functions.add(event.function)
+            case e.FunctionRemoved():
+                functions.discard(event.function)
+            case e.PodMoved(stage=Stage.GONE):
+                pods.pop(event.pod, None)
+            case e.PodMoved():
+                loaded = pods[event.pod].functions if event.pod in pods else []
+                why = f"It has been so since {moment(entry.at)}, when {why_moved(event)}."
+                its = [event.function] if event.function else loaded
+                pods[event.pod] = PodStanding(event.pod, event.phase, event.stage, entry.at, its, why)
+            case e.LoadChanged(state="serving") if event.pod in pods:
+                pods[event.pod].functions = sorted({*pods[event.pod].functions, event.function})
+    if config is None:
+        return Recorded(False, False, 0, "", [], [])
+    size, reason = (order.replicas, order.reason) if order else (config.settings.min_size, "min_size")
+    return Recorded(True, config.settings.shared, size, reason, sorted(functions), list(pods.values()))
+
+
+def gone_in(reader: Reader, name: str, gap: Gap) -> list[tuple[Entry, e.PodMoved]]:
+    """The pods that went in a gap. The log tells of them just after it."""
+    entries = reader.latest_entries(name, None, gap.ended_at, gap.ended_at + FIRST_REPORT_S, "PodMoved")
+    moves = [(entry, event) for entry in entries if isinstance(event := entry.event(), e.PodMoved)]
+    return [
+        (entry, event)
+        for entry, event in moves
+        if event.reason == "Missing" or (event.stopped_at and event.stopped_at <= gap.ended_at)
+    ]

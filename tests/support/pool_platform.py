@@ -1,0 +1,117 @@
+"""Keepers on a virtual clock, with a pool in memory and no decider."""
+
+import asyncio
+import itertools
+from random import Random
+from types import SimpleNamespace
+from urllib.parse import parse_qsl
+
+from msgspec.structs import replace
+
+from tests.faults.machine import START, Loop
+from tidebook.consumers.pools.keeper import Keeper
+from tidebook.consumers.role import cancel
+from tidebook.domain import target as targets
+from tidebook.domain.pool.observations import Function, PodView, PoolSettings
+from tidebook.domain.target import Target
+from tidebook.infra.fission.executor_api import Ask
+from tidebook.infra.platform import Platform
+from tidebook.infra.pools import LoadFailed, Pool, PoolPod
+
+POOL, HELLO = "pool:shop/python", "shop/hello"
+
+
+class MemoryPool(Platform):
+    """A new pod is warm at once. The first keeper is the one that is named."""
+
+    def __init__(self, size=3, settings=(), **function):
+        super().__init__()
+        self.pool_pods, self.sent, self.reports, self.broken = self, [], [], False
+        self.keepers, self.tasks, self._numbers = {}, [], itertools.count(1)
+        # While it is set, writes are not shown to the keepers.
+        self.lagging = False
+        self.pool = Pool(
+            name=POOL,
+            settings=PoolSettings(runtime="r", min_size=size, max_size=max(size, 1), **dict(settings)),
+            executor="cluster",
+            filler="the pool",
+            target=Target("uid", size),
+            functions={HELLO: Function(name=HELLO, version="v1", **function)},
+            keeper="keeper-1",
+        )
+        self.change()
+
+    @property
+    def now(self):
+        return asyncio.get_running_loop().time()
+
+    def clock(self):
+        return START + self.now
+
+    def change(self, **fields):
+        pool = replace(self.pool, **fields)
+        pods = dict(pool.pods)
+        members = [
+            pod for pod in pods.values() if not pod.view.retired and (pool.settings.shared or not pod.view.loads)
+        ]
+        for _ in range(pool.target.replicas - len(members)):
+            name = f"pod-{next(self._numbers):03}"
+            pods[name] = PoolPod(PodView("r", ready=True), name)
+        self.pool = replace(pool, pods=pods)
+        if not self.lagging:
+            self.update(POOL, self.pool)
+
+    def view(self, pod):
+        return self.pool.pods[pod].view
+
+    async def keeper(self):
+        address, reporter = f"keeper-{len(self.keepers) + 1}", SimpleNamespace(report=self.reports.append)
+        keeper = self.keepers[address] = Keeper(self, reporter, self.clock, Random(address), address, self._post)
+        self.tasks.append(asyncio.create_task(keeper.run(lambda: None)))
+        await asyncio.sleep(0)
+        return keeper
+
+    def ask(self, keeper, function=HELLO):
+        self.tasks.append(asyncio.create_task(keeper.acquire(Ask(POOL, function, patient=True))))
+        return self.tasks[-1]
+
+    async def _post(self, address, path, body):
+        route, _, query = path.partition("?")
+        return await self.keepers[address].answer(route, dict(parse_qsl(query)), body)
+
+    async def edit(self, pool, pod, change):
+        found = self.pool.pods[pod]
+        self.change(pods=self.pool.pods | {pod: found._replace(view=change(found.view))})
+        return self.view(pod)
+
+    async def read(self, pool, function):
+        return [pod.view for pod in self.pool.pods.values() if pod.view.load_of(function)]
+
+    async def load(self, pool, pod, function):
+        self.sent.append((pod, function))
+        await asyncio.sleep(0.1)
+        if self.broken:
+            raise LoadFailed("the runtime answered 500")
+
+    async def wake(self, name, mark):
+        self.change(target=targets.wake(self.pool.target, mark, self.clock()))
+
+    async def apply(self, command):
+        raise AssertionError("no keeper applies a command")
+
+    async def add_override(self, name, override):
+        raise AssertionError("no keeper writes an override")
+
+
+def run(scenario, **options):
+    """Gives the scenario a pool and its first keeper."""
+
+    async def main():
+        platform = MemoryPool(**options)
+        try:
+            await scenario(platform, await platform.keeper())
+        finally:
+            await cancel(*platform.tasks)
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        runner.run(main())
