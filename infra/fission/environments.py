@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 
+from msgspec import UNSET
+
 from tidebook.domain.autoscaler.setting_syntax import count, duration
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import printable
@@ -45,6 +47,9 @@ def _trim_function(whole: Object) -> Object:
     environment = spec.get("environment", {})
     function["pool"] = f"{PREFIX}{namespace}/{environment.get('name')}"
     if execution.get("ExecutorType") == POOLMGR and (environment.get("namespace") or namespace) == namespace:
+        # The router gives a stream no `functionTimeout`: it bounds only the wait for each byte.
+        streaming = spec.get("streaming")
+        timeout = spec.get("functionTimeout") if streaming is None else streaming.get("idleTimeoutSeconds")
         function["settings"] = Function(
             name=_name(whole),
             version=version_of(whole["metadata"]),
@@ -53,8 +58,9 @@ def _trim_function(whole: Object) -> Object:
             once_only=bool(spec.get("onceOnly")),
             retain_pods=_within(spec.get("retainPods"), 0, 0),
             idle_timeout=float(_within(spec.get("idletimeout"), 0, 120)),
-            timeout=float(_within(spec.get("functionTimeout"), 1, 60)),
+            timeout=float(_within(timeout, 1, 60)),
             start_timeout=_within(execution.get("SpecializationTimeout"), 120, 120) + 10.0,
+            streaming=UNSET if streaming is None else True,
         )
     return function
 
@@ -222,6 +228,7 @@ class Environments:
         if digest == template.digest(pod) or written >= stamp:
             return
         digest = f"{stamp}/{template.digest(pod)}"
+        plan.writes += self._accounts(made)
         if filler:
             writes = {"/spec/template": pod, "/metadata/annotations/" + TEMPLATE.replace("/", "~1"): digest}
             patch = [{"op": "add", "path": path, "value": value} for path, value in writes.items()]
@@ -234,10 +241,19 @@ class Environments:
         if made.namespace == environment["metadata"]["namespace"]:
             metadata["ownerReferences"] = [reference(environment) | {"controller": True}]
         spec = {"replicas": settings.min_size, "selector": {"matchLabels": labels}, "template": pod}
-        account = {"metadata": {"name": template.ACCOUNT}}
-        plan.writes += [
-            Write("create", ACCOUNTS, made.namespace, "", account, ROUTES, essential=True),
-            Write("create", DEPLOYMENT, made.namespace, "", {"metadata": metadata, "spec": spec}, ROUTES),
+        plan.writes.append(
+            Write("create", DEPLOYMENT, made.namespace, "", {"metadata": metadata, "spec": spec}, ROUTES)
+        )
+
+    def _accounts(self, made: Makings) -> list[Write]:
+        """Fission's chart makes them in one namespace, and leaves the others to the executor."""
+        builds_in = self._settings.build_namespace(made.environment["metadata"]["namespace"])
+        # They are tried again only while the Deployment waits for them. It must not wait for another namespace.
+        return [
+            Write(
+                "create", ACCOUNTS, where, "", {"metadata": {"name": name}}, ROUTES, essential=where == made.namespace
+            )
+            for name, where in ((template.ACCOUNT, made.namespace), (template.BUILDER_ACCOUNT, builds_in))
         ]
 
     def _services(self, made: Makings) -> dict[str, tuple[str, Object]]:

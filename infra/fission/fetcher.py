@@ -1,7 +1,7 @@
 """Specialising a pod: the call to its fetcher, and the call that the fetcher makes to the runtime."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import aiohttp
 from msgspec import json
@@ -48,16 +48,29 @@ async def post(session: aiohttp.ClientSession, url: str, body: bytes, headers: d
 
 
 async def specialize(
-    session: aiohttp.ClientSession, address: str, body: bytes, signer: Signer, clock: Callable[[], float]
-) -> None:
-    """It tries for 29 s, as Fission does: the fetcher answers 500 also while a package is still being built."""
-    pause = FIRST_PAUSE_S
-    for tries_left in reversed(range(ATTEMPTS)):
+    session: aiohttp.ClientSession, address: str, body: bytes, signers: Sequence[Signer], clock: Callable[[], float]
+) -> Signer:
+    """Returns the first of the signers that the fetcher accepts.
+
+    It tries for 29 s, as Fission does: the fetcher answers 500 also while a package is still being built.
+    """
+    pause, tries_left, (signer, *others) = FIRST_PAUSE_S, ATTEMPTS, signers
+    while True:
         headers = signer.headers("/specialize", body, clock())
         status, said = await post(session, f"http://{address}/specialize", body, headers)
         if status == 200:
-            return
+            return signer
+        if status == 401 and others:
+            signer = others.pop(0)
+            continue
+        tries_left -= 1
         if not tries_left or (400 <= status < 500 and status != 429):
-            raise LoadFailed(f"the fetcher answered {status}" if status else "the fetcher did not answer", said)
+            raise LoadFailed(_failure(status), said)
         await asyncio.sleep(pause)
         pause = min(2 * pause, MAX_PAUSE_S)
+
+
+def _failure(status: int) -> str:
+    if status == 401:
+        return "the fetcher answered 401: its key does not come from Tidebook's FISSION_INTERNAL_AUTH_SECRET"
+    return f"the fetcher answered {status}" if status else "the fetcher did not answer"

@@ -62,16 +62,8 @@ def _trim(whole: Object) -> Object:
     ]
     pod["waits_for"] = ", ".join(f"{name} is {state}" for name, state in states) or "no container has been started"
     ending = "deletionTimestamp" in metadata
-    own_key = annotations.get("fission.io/auth-key-scheme") == "namespace"
-    return (
-        pod
-        | {"view": view, "given": annotations.get(LOADS), "restarts": restarts}
-        | {
-            "ending": ending,
-            "own_key": own_key,
-            "ours": is_ours(whole),
-        }
-    )
+    given_text = annotations.get(LOADS)
+    return pod | {"view": view, "given": given_text, "restarts": restarts, "ending": ending, "ours": is_ours(whole)}
 
 
 PODS = Source(pods.PODS.kind, pool_of, _trim, selector=POOLED)
@@ -91,6 +83,8 @@ class ClusterPods:
     def __init__(self, api: Api, settings: FissionSettings, clock: Callable[[], float]) -> None:
         self._api, self._settings, self._clock = api, settings, clock
         self.makings: dict[str, Makings] = {}
+        # For each namespace, the keys to sign with. The one that was last accepted there comes first.
+        self._signers: dict[str, list[Signer]] = {}
         connector, timeout = aiohttp.TCPConnector(force_close=True, limit=0), aiohttp.ClientTimeout(sock_connect=5)
         self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
 
@@ -146,8 +140,20 @@ class ClusterPods:
         # In a mesh a pod can be reached only through a Service.
         host = pool.services[function].rpartition(":")[0] if pool.settings.exclusive else found["ip"]
         body = fetcher.specialize_request(made.functions[function], made.environment, pool.settings.shared)
-        signer = Signer(self._settings.secrets, f"fetcher:{made.namespace}" if found["own_key"] else "fetcher")
-        await fetcher.specialize(self._session, pods.address(host, FETCHER_PORT), body, signer, self._clock)
+        signers = self._signers_for(made.namespace)
+        address = pods.address(host, FETCHER_PORT)
+        accepted = await fetcher.specialize(self._session, address, body, signers, self._clock)
+        signers.sort(key=lambda signer: signer is not accepted)
+
+    def _signers_for(self, namespace: str) -> list[Signer]:
+        """A fetcher takes only its namespace's key if it found one as it started, and else only the shared one.
+
+        Tidebook may read no Secret, so only the fetcher's answer tells which it is.
+        """
+        if namespace not in self._signers:
+            services = f"fetcher:{namespace}", "fetcher"
+            self._signers[namespace] = [Signer(self._settings.secrets, service) for service in services]
+        return self._signers[namespace]
 
     async def delete(self, pool: Pool, pod: str) -> None:
         made = self.makings[pool.name]

@@ -24,6 +24,8 @@ class FissionSettings:
     runtime_pull_policy: str = "IfNotPresent"
     # Where the pods of the namespace `default` run.
     function_namespace: str = "default"
+    # Where its builders run.
+    builder_namespace: str = "default"
     istio: bool = False
     function_services: bool = False
     pod_spec_patch: Object = field(default_factory=dict)
@@ -34,6 +36,9 @@ class FissionSettings:
 
     def pool_namespace(self, namespace: str) -> str:
         return self.function_namespace if namespace == "default" else namespace
+
+    def build_namespace(self, namespace: str) -> str:
+        return self.builder_namespace if namespace == "default" else namespace
 
 
 def read(environment: Mapping[str, str], patch: Path = POD_SPEC_PATCH) -> FissionSettings:
@@ -62,6 +67,7 @@ def read(environment: Mapping[str, str], patch: Path = POD_SPEC_PATCH) -> Fissio
         },
         runtime_pull_policy=pull_policy("RUNTIME_IMAGE_PULL_POLICY"),
         function_namespace=environment.get("FISSION_FUNCTION_NAMESPACE") or "default",
+        builder_namespace=environment.get("FISSION_BUILDER_NAMESPACE") or "default",
         istio=switch("ENABLE_ISTIO"),
         function_services=switch("TIDEBOOK_FUNCTION_SERVICES"),
         pod_spec_patch=spec,

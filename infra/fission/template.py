@@ -9,6 +9,7 @@ from tidebook.infra.fission.settings import INSECURE_REGISTRIES, OLD_SECRET, SEC
 from tidebook.infra.kubernetes.api import Object
 
 FETCHER, ACCOUNT, CODE = "fetcher", "fission-fetcher", "/userfunc"
+BUILDER_ACCOUNT = "fission-builder"
 FETCHER_PORT, RUNTIME_PORT = 8000, 8888
 RUNTIME = "fission.io/env-runtime-hash"
 # The same for every Tidebook, so that each adopts what another made. Fission's own executor deletes what has it.
@@ -79,6 +80,9 @@ def pod_template(environment: Object, settings: FissionSettings) -> Object:
     spec = merge.pod_spec(spec, settings.pod_spec_patch)
     spec = merge.pod_spec(spec, {"imagePullSecrets": secrets, "containers": [_fetcher(settings)]})
     spec = merge.confined(merge.pod_spec(spec, given["runtime"].get("podspec") or {}), _TOKEN, FETCHER)
+    # Fission probes only the fetcher, so a runtime that has stopped listening would be offered for good.
+    listens = {"tcpSocket": {"port": RUNTIME_PORT}, "periodSeconds": 1, "failureThreshold": 30}
+    spec["containers"][0].setdefault("readinessProbe", listens)
     # Answers that are still being sent get time to end, and SIGTERM gets the rest.
     if sleep := min(spec["terminationGracePeriodSeconds"] // 2, MAX_SLEEP_S):
         for index, each in enumerate(spec["containers"]):

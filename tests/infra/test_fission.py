@@ -8,10 +8,10 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.kubernetes.fission_rig import environment
+from tests.kubernetes.fission_rig import environment, function
 from tidebook.domain.errors import BadInput
 from tidebook.domain.pool.observations import Load
-from tidebook.infra.fission import fetcher, pods, settings, template
+from tidebook.infra.fission import environments, fetcher, pods, settings, template
 from tidebook.infra.fission.signing import Signer
 from tidebook.infra.kubernetes.pods import address
 from tidebook.infra.pools import LoadFailed
@@ -175,6 +175,25 @@ def test_a_pod_is_not_ready_without_container_statuses_or_after_a_restart_with_c
     assert view([1], loaded).loads == (Load("a/b", "1", "c", "serving"),)
 
 
+def test_a_runtime_is_ready_only_while_it_listens_unless_it_has_a_probe_of_its_own():
+    own = {"httpGet": {"path": "/healthz", "port": 8888}}
+    usual, given = (made(container=each)["spec"]["containers"][0] for each in (None, {"readinessProbe": own}))
+
+    assert (usual["readinessProbe"]["tcpSocket"], given["readinessProbe"]) == ({"port": 8888}, own)
+
+
+@pytest.mark.parametrize(
+    ("streaming", "timeout", "streams"), [(None, 5, False), ({}, 60, True), ({"idleTimeoutSeconds": 600}, 600, True)]
+)
+def test_a_stream_is_bounded_by_its_idle_timeout_as_in_fissions_router(streaming, timeout, streams):
+    given = function("hello", functionTimeout=5, streaming=streaming)
+    given["metadata"] |= {"namespace": "shop", "uid": "u"}
+
+    found = environments.FUNCTIONS.trim(given)["settings"]
+
+    assert (found.timeout, bool(found.streaming)) == (timeout, streams)
+
+
 def test_a_signature_is_fissions_own_and_an_old_secret_is_still_accepted():
     headers = Signer([b"old"], "executor").headers("/v2/unTapService?a=b", b"{}", 1_800_000_075)
 
@@ -204,7 +223,7 @@ async def test_the_fetcher_is_tried_again_as_fission_does_also_over_ipv6(stack, 
     stack.push_async_callback(runner.cleanup)
     await web.SockSite(runner, listener).start()
     session = await stack.enter_async_context(aiohttp.ClientSession())
-    calling = fetcher.specialize(session, address(*listener.getsockname()[:2]), b"{}", Signer([], ""), time.time)
+    calling = fetcher.specialize(session, address(*listener.getsockname()[:2]), b"{}", [Signer([], "")], time.time)
 
     if failure:
         with pytest.raises(LoadFailed, match=failure):

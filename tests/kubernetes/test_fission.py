@@ -289,6 +289,21 @@ def test_the_newer_process_has_its_way_with_the_template_and_an_orphan_is_confir
     assert ("get", "environments", 404) in rig.requests()
 
 
+def test_a_tenants_function_starts_with_the_book_away_and_its_namespace_gets_both_accounts(full_fission):
+    tenants = environment(1)
+    tenants["spec"]["runtime"]["container"]["env"].append({"name": "TENANT", "value": f":{full_fission.namespace}"})
+    rig = full_fission.begin(tenants, function("hello", concurrency=1))
+    assert {"fission-fetcher", "fission-builder"} <= {each["metadata"]["name"] for each in rig.list("serviceaccounts")}
+
+    rig.book.send_signal(signal.SIGSTOP)
+    pod = rig.invoke("hello")["pod"]
+    rig.book.send_signal(signal.SIGCONT)
+
+    assert [event.pod for event in until(lambda: rig.events(e.StartedDirectly))] == [pod]
+    until(lambda: list(rig.pod_labels(managed="false")) == [pod] == list(rig.pods_in("serving")))
+    rig.assert_replays()
+
+
 def test_a_shared_pod_takes_many_functions_and_outlives_one_that_fails(fission):
     shared = environment(5, allowedFunctionsPerContainer="infinite")
     rig = fission.begin(shared, function("a"), function("b"), function("broken", "status=400"), ENABLE_ISTIO="true")

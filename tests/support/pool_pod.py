@@ -28,7 +28,9 @@ def wait_for(file):
 
 
 def fetch(path, headers, body):
-    if headers.get("x-fission-auth-signature") != sign("fetcher", path, body, int(headers["x-fission-auth-timestamp"])):
+    # With a tenant's key, Fission's fetcher takes no other.
+    service = "fetcher" + os.environ.get("TENANT", "")
+    if headers.get("x-fission-auth-signature") != sign(service, path, body, int(headers["x-fission-auth-timestamp"])):
         return 401, ""
     sent.append(request := json.loads(body))
     how = dict(part.split("=") for part in request["LoadReq"]["functionName"].split(",") if "=" in part)
