@@ -88,9 +88,9 @@ class Line:
     def failed(self, pod: str, load: Load, others_serve: bool) -> None:
         """Code that has loaded nowhere would only use up more pods, so all who wait for it are told."""
         self._claims.pop(load.claim, None)
-        cause = (
-            "it took too long" if load.failure == "timed_out" else ": ".join(filter(None, (load.failure, load.said)))
-        )
+        # What follows a semicolon is for the operator, such as a path on this machine.
+        failure = "it took too long" if load.failure == "timed_out" else load.failure.partition(";")[0]
+        cause = ": ".join(filter(None, (failure, load.said)))
         self._refuse(1 if others_serve else None, Refusal(500, f"{load.function} did not load in {pod}: {cause}"))
 
     def close(self, refusal: Refusal) -> None:

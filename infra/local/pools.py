@@ -11,10 +11,12 @@ import aiohttp
 from msgspec import json
 from msgspec.structs import replace
 
+from tidebook.domain.observations import printable
 from tidebook.domain.pool.observations import Function, PodView
 from tidebook.domain.target import Target
 from tidebook.infra.fission import fetcher
 from tidebook.infra.local.files import Files, Given, PodRecord, PodSet, PoolMarks
+from tidebook.infra.local.logs import Logs
 from tidebook.infra.local.process import HOST
 from tidebook.infra.outage import Unavailable
 from tidebook.infra.pools import LoadFailed, Pool, PoolPod
@@ -75,7 +77,7 @@ class LocalPools:
             }
             problems = {name: cause for name, cause in pod_set.problems.items() if name not in pods}
             live = {"target": targets[pool.name], "functions": self._functions[pool.name], "keeper": marks.keeper}
-            pools.append(replace(pool, pods=pods, problems=problems, **live))
+            pools.append(replace(pool, pods=pods, problems=problems, stopped=marks.stopped, **live))
         return pools
 
     def taken(self) -> dict[str, dict[str, bool]]:
@@ -96,7 +98,7 @@ class LocalPools:
             marks.pods = {name: given for name, given in marks.pods.items() if name in records}
             view = _view(records[pod], marks, {}) if pod in records else None
             if view and view != (view := change(view)):
-                marks.pods[pod] = Given(view.loads, view.retired)
+                marks.pods[pod] = Given(view.loads, view.retired, retired_for=view.retired_for)
         self._changed()
         return view
 
@@ -125,7 +127,10 @@ class LocalPools:
         body = json.encode(fetcher.load_request(str(code.path), code.entry, {"name": name, "namespace": namespace}))
         status, said = await fetcher.post(self._session, f"http://{HOST}:{record.port}/v2/specialize", body, {})
         if not 200 <= status < 300:
-            raise LoadFailed(f"the runtime answered {status}" if status else "the runtime did not answer", said)
+            failure = f"the runtime answered {status}" if status else "the runtime did not answer"
+            # What it said can hold secrets, so the log is only told where to find that.
+            output = Logs(self._files.folder / "logs" / pool.name).path(pod)
+            raise LoadFailed(printable(f"{failure}; its output is in {output}", 1000), said)
 
     async def delete(self, pool: Pool, pod: str) -> None:
         async with self._files.editing_pool_marks() as all_marks:
@@ -145,4 +150,5 @@ def _view(pod: PodRecord, marks: PoolMarks, problems: Mapping[str, str]) -> PodV
     given = marks.pods.get(pod.name, Given())
     if given.deleted or pod.state in ("draining", "stopping"):
         return None
-    return PodView(pod.spec_digest, pod.state == "ready", problems.get(pod.name, ""), given.loads, given.retired)
+    ready, problem = pod.state == "ready", problems.get(pod.name, "")
+    return PodView(pod.spec_digest, ready, problem, given.loads, given.retired, given.retired_for)

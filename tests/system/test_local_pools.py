@@ -3,7 +3,9 @@
 import json
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -82,8 +84,16 @@ def test_a_function_outlives_an_edit_a_dead_pod_and_a_kill_and_is_then_reaped(cl
     edit(cluster, "def main(:")
     status, text = until(lambda: (answer := get(cluster.port))[0] != 200 and answer)
     assert (status, "the runtime answered 500: SyntaxError" in text) == (500, True)
+    (failed,) = until(lambda: [event for event in cluster.events(e.LoadChanged) if event.failure])
+    assert "SyntaxError" in Path(failed.failure.partition("its output is in ")[2]).read_text()
+
+    stopping = time.time()
     cluster.stop(tidebook)
+    stopped = time.time()
     assert cluster.pods() == []
+    cluster.start()
+    ends = until(lambda: [event.stopped_at for event in cluster.events(e.PodMoved) if event.reason == "Stopped"])
+    assert all(stopping < at < stopped for at in ends)
     cluster.assert_replays()
 
 
@@ -95,7 +105,7 @@ def test_two_gateways_share_one_set_of_slots_and_one_serves_alone_when_the_keepe
         "import pathlib, time\ndef main(path, body):\n    file = pathlib.Path('in')\n"
         "    if file.exists(): return 'both'\n    file.touch(); time.sleep(2); file.unlink(); return 'one'\n",
     )
-    configure(on_kafka, **{"max-pods": 1, "timeout": "1s"})
+    configure(on_kafka, **{"max-pods": 1})
     config = on_kafka.folder / "tidebook.yaml"
     ports = {on_kafka.port: on_kafka.start("decider,relay,executor,watcher", "gateway")[1]}
     config.write_text(config.read_text().replace(str(on_kafka.port), str(second := free_port())))
@@ -119,3 +129,7 @@ def test_two_gateways_share_one_set_of_slots_and_one_serves_alone_when_the_keepe
         else:
             survivor = port
     assert get(survivor)[0] == 200
+
+    # New code has no pod, and no order can come.
+    edit(on_kafka, CODE.format("new"))
+    until(lambda: get(survivor)[1].startswith("new"))
