@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from yarl import URL
 
@@ -26,8 +27,15 @@ MAX_TEXT_BYTES = 4 * 2**20
 _ERROR_PAGE_BYTES = 16 * 1024
 SILENT = "no answer in time"
 
-# Each pod's request count and when it was read, by its address, to make a rate of.
-Counters = dict[str, tuple[float, float]]
+
+@dataclass
+class Remembered:
+    """What one scrape of a pod leaves for the next."""
+
+    # Its request count and when that was read, to make a rate of.
+    counter: tuple[float, float] | None = None
+    # A path that redirected, and where to. Asking there at once halves the requests, which the pod may count as load.
+    moved: tuple[str, str] | None = None
 
 
 class PodFailure(Exception):
@@ -52,19 +60,22 @@ class ScrapeClient:
         await asyncio.gather(*self._asking.values(), return_exceptions=True)
         self._http.close()
 
-    async def ask_pod(self, source: MetricSource, address: str, counters: Counters, keep: bool = False) -> Stat:
-        """`keep` is for a port that serves only metrics.
+    async def ask_pod(
+        self, source: MetricSource, address: str, memory: dict[str, Remembered], keep: bool = False
+    ) -> Stat:
+        """`memory` is by address. `keep` is for a port that serves only metrics.
 
         On the callers' port a kept connection would take a worker, perhaps the only one. There each request has
         a connection of its own, and scrapes that overlap share one request.
         """
+        known = memory.get(address) or memory.setdefault(address, Remembered())
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 if keep:
-                    return await self._ask(source, address, counters, keep)
+                    return await self._ask(source, address, known, keep)
                 key = address, source
                 if key not in self._asking:
-                    self._asking[key] = asyncio.create_task(self._ask_patiently(source, address, counters))
+                    self._asking[key] = asyncio.create_task(self._ask_patiently(source, address, known))
                 outcome = await asyncio.shield(self._asking[key])
         except TimeoutError:
             raise PodFailure(SILENT) from None
@@ -76,31 +87,35 @@ class ScrapeClient:
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 # A new connection each time, or the Service would keep choosing the same pod.
-                return self._read(source, await self._get(source, address, {}, keep=False), address, {})
+                known = Remembered()
+                return self._read(source, await self._get(source, address, {}, known, keep=False), known)
         except TimeoutError:
             raise PodFailure(SILENT) from None
 
-    async def _ask_patiently(self, source: MetricSource, address: str, counters: Counters) -> Stat | PodFailure:
+    async def _ask_patiently(self, source: MetricSource, address: str, known: Remembered) -> Stat | PodFailure:
         try:
             for factor in _PATIENCE:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(factor * TIMEOUT_S):
-                        return await self._ask(source, address, counters, keep=False)
+                        return await self._ask(source, address, known, keep=False)
             return PodFailure(SILENT)
         except PodFailure as failure:
             return failure
         finally:
             del self._asking[address, source]
 
-    async def _ask(self, source: MetricSource, address: str, counters: Counters, keep: bool) -> Stat:
+    async def _ask(self, source: MetricSource, address: str, known: Remembered, keep: bool) -> Stat:
         headers = {"Host": source.service_host, "Knative-Direct-Lb": "true"} if source.passthrough else {}
-        return self._read(source, await self._get(source, address, headers, keep), address, counters)
+        return self._read(source, await self._get(source, address, headers, known, keep), known)
 
-    async def _get(self, source: MetricSource, address: str, headers: dict[str, str], keep: bool) -> bytes:
+    async def _get(
+        self, source: MetricSource, address: str, headers: dict[str, str], known: Remembered, keep: bool
+    ) -> bytes:
         protobuf = source.format == "knative"
         limit = stats.MAX_STAT_BYTES if protobuf else MAX_TEXT_BYTES
         headers["Accept"] = stats.CONTENT_TYPE if protobuf else "text/plain;version=0.0.4"
-        path = source.path
+        path = known.moved[1] if known.moved and known.moved[0] == source.path else source.path
+        known.moved = None
         try:
             for _ in range(1 + MAX_REDIRECTS):
                 if self._tunnel:
@@ -128,6 +143,8 @@ class ScrapeClient:
             raise PodFailure(f"its Content-Type is not {stats.CONTENT_TYPE}")
         if len(answer.body) > limit:
             raise PodFailure(f"its answer is longer than {limit} bytes")
+        if path != source.path:
+            known.moved = source.path, path
         return answer.body
 
     def _redirected(self, answer: Answer, host: str, path: str) -> str:
@@ -144,7 +161,7 @@ class ScrapeClient:
                 return target.raw_path_qs
         raise PodFailure(f"it answers {answer.status}, and a redirect is followed only to the same pod and port")
 
-    def _read(self, source: MetricSource, body: bytes, pod: str, counters: Counters) -> Stat:
+    def _read(self, source: MetricSource, body: bytes, known: Remembered) -> Stat:
         try:
             if source.format == "knative":
                 stat = stats.decode_stat(body)
@@ -154,8 +171,8 @@ class ScrapeClient:
                     stat.concurrency = prometheus.total(body, source.concurrency, source.path)
                 if source.requests:
                     count, now = prometheus.total(body, source.requests, source.path), self._clock()
-                    before, then = counters.get(pod, (count, now))
-                    counters[pod] = count, now
+                    before, then = known.counter or (count, now)
+                    known.counter = count, now
                     # The first reading gives no rate, and neither does one after the counter was reset.
                     stat.rps = (count - before) / (now - then) if now > then and count >= before else None
         except ValueError as error:

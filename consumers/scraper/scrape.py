@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tidebook.consumers.role import cancel, together
 from tidebook.domain.autoscaler.sampling import Stat, sample_size
 from tidebook.infra.platform import MetricSource, Pod, Workload
-from tidebook.infra.scraping import SILENT, Counters, PodFailure, ScrapeClient
+from tidebook.infra.scraping import SILENT, PodFailure, Remembered, ScrapeClient
 
 # How long a slow pod is waited for before another is asked, where partial scrapes are in use.
 PATIENCE_S = 0.25
@@ -37,7 +37,7 @@ class WorkloadScraper:
         self._client, self._random = client, random
         self._addressable = True
         self._has_read_zero = False
-        self._counters: Counters = {}
+        self._memory: dict[str, Remembered] = {}
 
     async def scrape(
         self, workload: Workload, source: MetricSource, now: float, on_slow: Callable[[Scrape], None] | None = None
@@ -64,8 +64,8 @@ class WorkloadScraper:
         self, workload: Workload, source: MetricSource, now: float, on_slow: Callable[[Scrape], None] | None
     ) -> Scrape:
         unused, needed = self._in_order(workload, now), sample_size(len(workload.ready))
-        for gone in self._counters.keys() - {pod.metrics_address for pod in unused}:
-            del self._counters[gone]
+        for gone in self._memory.keys() - {pod.metrics_address for pod in unused}:
+            del self._memory[gone]
         scrape, only_mesh_errors = Scrape("direct"), True
         asking: dict[asyncio.Task[Stat | PodFailure], Pod] = {}
 
@@ -110,7 +110,7 @@ class WorkloadScraper:
     async def _ask(self, source: MetricSource, pod: Pod) -> Stat | PodFailure:
         try:
             separate_port = pod.metrics_address != pod.address
-            stat = await self._client.ask_pod(source, pod.metrics_address, self._counters, keep=separate_port)
+            stat = await self._client.ask_pod(source, pod.metrics_address, self._memory, keep=separate_port)
         except PodFailure as failure:
             return failure
         if source.counts_scrape and stat.concurrency is not None:

@@ -12,7 +12,7 @@ from tidebook.consumers.role import Beat, Clock, Share, work_on_share
 from tidebook.consumers.scraper.scrape import Scrape, WorkloadScraper
 from tidebook.domain.autoscaler.sampling import Stat, extrapolate
 from tidebook.domain.autoscaler.settings import PARTIAL_SCRAPES
-from tidebook.domain.observations import Message, Sample, ScrapeReport, printable, rounded
+from tidebook.domain.observations import SCRAPER, Message, Sample, ScrapeReport, printable, rounded
 from tidebook.infra import telemetry
 from tidebook.infra.bus.base import Bus, partition_of
 from tidebook.infra.platform import MetricSource, Platform, Workload
@@ -26,8 +26,6 @@ PERIOD_S, GROUPS = 1.0, 10
 AT_ONCE = 200
 # A pod that fails now and then must not fill the log.
 HEALTH_REPORT_S = 5
-# The same in every process, so that a workload's load is not counted twice when it changes hands.
-SOURCE = "scraper"
 
 
 class Scraper:
@@ -102,7 +100,7 @@ class ScrapeLoop:
             # Not silence: that no pod is there to have load is evidence too.
             if workload.settings.needs_evidence:
                 at = round(started, 3)
-                self._report(Sample(workload=workload.name, at=at, source=SOURCE, concurrency=0.0, rps=0.0, pods=0))
+                self._report(Sample(workload=workload.name, at=at, source=SCRAPER, concurrency=0.0, rps=0.0, pods=0))
             return
         use_partial, handed_in = PARTIAL_SCRAPES in workload.settings.departures, False
 
@@ -130,7 +128,7 @@ class ScrapeLoop:
         sample = Sample(
             workload=workload.name,
             at=round(at, 3),
-            source=SOURCE,
+            source=SCRAPER,
             concurrency=loads[0],
             proxied_concurrency=loads[1],
             rps=loads[2],

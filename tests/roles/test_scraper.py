@@ -261,11 +261,11 @@ def redirect(location):
 
 
 @pytest.mark.parametrize("location", ["/metrics/", "metrics/", "http://{}/metrics/"])
-async def test_a_redirect_on_the_same_pod_is_followed(rig, location):
-    await rig.pod(redirect(location)(rig), stat(3))
+async def test_a_redirect_on_the_same_pod_is_followed_and_remembered(rig, location):
+    await rig.pod(redirect(location)(rig), stat(3), stat(3))
 
-    assert [sample.concurrency for sample in await rig.scrape()] == [3]
-    assert [request.path for _, request in rig.asked] == ["/metrics", "/metrics/"]
+    for paths in ["/metrics", "/metrics/"], ["/metrics/"]:
+        assert ([s.concurrency for s in await rig.scrape()], [r.path for _, r in rig.asked]) == ([3], paths)
 
 
 @pytest.mark.parametrize("location", ["http://OTHER/metrics", "//OTHER/", "http://{}@OTHER/", "https://{}/", "//["])
