@@ -14,10 +14,14 @@ from tidebook.app.web.children import Answer, refusal
 from tidebook.app.web.server import Server
 from tidebook.consumers.role import Clock, log
 from tidebook.domain.errors import BadInput, did_you_mean
+from tidebook.domain.observations import printable
 from tidebook.domain.overrides import Override, in_force
 from tidebook.infra.outage import Unavailable
 from tidebook.infra.platform import Platform, Workload
 from tidebook.infra.schedules import zone_named
+
+# An override that is further ahead than this was made before the clock was set back.
+AHEAD_S = 10
 
 
 class Admin:
@@ -49,7 +53,8 @@ class Admin:
         if workload.executor == "shadow":
             raise BadInput("A shadow changes nothing, so it takes no overrides.")
         # Overrides are told apart by their time, which is therefore ours to give.
-        at = max([round(self._clock(), 3), *(each.at + 0.001 for each in workload.overrides)])
+        now = round(self._clock(), 3)
+        at = max([now, *(each.at + 0.001 for each in workload.overrides if each.at <= now + AHEAD_S)])
         if (override.until > at) != (override.action in ("pin", "pause", "schedule")):
             raise BadInput("A pin, pause or schedule needs an `until` in the future, and the others take none.")
         if bool(override.weekly) != (override.action == "schedule"):
@@ -68,6 +73,9 @@ def _read(body: bytes) -> Override:
     override, given = json.decode(body, type=Override), json.decode(body, type=dict[str, Raw])
     for name in sorted(given.keys() - Override.__struct_fields__):
         raise BadInput(f"{name!r} is not a field of an override.{did_you_mean(name, Override.__struct_fields__)}")
+    for name, text in ("who", override.who), ("why", override.why):
+        if not printable(text).strip():
+            raise BadInput(f"`{name}` is blank. The log keeps who made an override, and why.")
     counted = {"pin": "replicas" in given, "schedule": override.replicas > 0}
     if not counted.get(override.action, not override.replicas):
         raise BadInput("A pin needs `replicas`, a schedule needs 1 or more, and the others take none.")

@@ -1,54 +1,95 @@
-"""An HTTP server in the path of traffic. Its socket outlives a role that fails, so callers queue there meanwhile."""
+"""An aiohttp server on a port that drops stalled callers and keeps to its share of the open files."""
 
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
 
-from tidebook.consumers.role import Clock, log
+from tidebook.infra.http.port import Accepted, Port
+
+
+class _Connection(Accepted):
+    """Stands between the transport and aiohttp's protocol, to tell the port what the caller owes."""
+
+    def __init__(self, port: Port, protocol: asyncio.Protocol) -> None:
+        self._port, self._protocol = port, protocol
+        self.request: web.BaseRequest | None = None
+        self.requests = self._received = 0
+
+    @property
+    def busy(self) -> bool:
+        return self.request is not None
+
+    def awaited(self) -> object:
+        if self.request is None:
+            # A head must come whole in time, so a trickle is no progress.
+            return self.requests
+        if self.request.content.is_eof() or not self.transport.is_reading():
+            return None
+        return self.requests, self._received
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._protocol.connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        self._protocol.data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._port.forget(self)
+        self._protocol.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
 
 
 class Listener:
     def __init__(
-        self, listening: socket.socket, answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], clock: Clock
+        self,
+        listening: socket.socket,
+        answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        clock: object = None,
+        *,
+        share: float = 1 / 8,
+        crowded_stall_s: float = 2.0,
     ) -> None:
-        self._socket, self._answer, self._clock = listening, answer, clock
-        self._server: asyncio.Server | None = None
-        self._requests = 0
+        """The last two are `Port`'s."""
+        self._port, self._answer = Port(listening, share, crowded_stall_s), answer
 
     @asynccontextmanager
-    async def serving(self, **limits: Any) -> AsyncIterator[None]:
+    async def serving(self, **options: Any) -> AsyncIterator[None]:
+        """The options are those of aiohttp's low-level server."""
         # Cancelling the handler is how a caller that hangs up leaves its queue.
-        handler = web.Server(self._handle, handler_cancellation=True, auto_decompress=False, access_log=None, **limits)
-        self._server = await asyncio.get_running_loop().create_server(handler, sock=self._socket.dup(), backlog=4096)
-        try:
-            yield
-        finally:
-            self._server.close()
-            handler.pre_shutdown()
-            await handler.shutdown(0.1)
+        server = web.Server(self._handle, handler_cancellation=True, auto_decompress=False, access_log=None, **options)
+        async with self._port.serving(lambda: _Connection(self._port, server())):
+            try:
+                yield
+            finally:
+                self._port.stop_accepting()
+                server.pre_shutdown()
+                await server.shutdown(0.1)
 
     async def drain(self, patience_s: float) -> None:
         """Takes no more connections, and waits for the requests that it has."""
-        if self._server:
-            self._server.close()
-        self._socket.close()
-        deadline = self._clock() + patience_s
-        if self._requests:
-            log.info("Waiting for requests to end; signal again to stop at once", requests=self._requests)
-        while self._requests and self._clock() < deadline:
-            await asyncio.sleep(0.05)
+        await self._port.drain(patience_s)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        self._requests += 1
+        connection = request.transport and request.transport.get_protocol()
+        if not isinstance(connection, _Connection):
+            raise ConnectionResetError("The caller has gone.")
+        connection.request = request
         try:
             response = await self._answer(request)
         finally:
-            self._requests -= 1
-        # A caller that keeps its connection would go on coming here after this process has gone.
-        if not (self._server and self._server.is_serving()):
+            connection.request = None
+            connection.requests += 1
+        if not self._port.keeps_connections:
             response.force_close()
         return response

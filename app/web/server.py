@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -15,9 +16,12 @@ from msgspec import json
 from tidebook.app.web import routes
 from tidebook.app.web.access import Guard
 from tidebook.app.web.children import HEAVY_S, QUICK_S, Answer, Children, Question, refusal
+from tidebook.consumers.listener import Listener
 from tidebook.domain.errors import BadInput
 
 MAX_STREAMS, POLL_S, HEARTBEAT_S, SEND_S = 16, 0.25, 15, 30
+# Of the limit on open files. A health check must get past any number of idle connections, so in a crowd they go fast.
+FILES_SHARE, CROWDED_STALL_S = 1 / 16, 0.06
 STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
@@ -66,13 +70,18 @@ class Server:
         app.router.add_get("/", partial(_static, STATIC / "index.html"))
         app.add_routes(web.get(f"/static/{path.name}", partial(_static, path)) for path in STATIC.iterdir())
         app.add_routes(unguarded)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, handler_cancellation=True)
+        runner = web.AppRunner(app, shutdown_timeout=0.5)
         await runner.setup()
-        await web.SockSite(runner, listener).start()
+        site = cast(web.Server, runner.server)
+        port = Listener(listener, site.request_handler, share=FILES_SHARE, crowded_stall_s=CROWDED_STALL_S)
         try:
-            yield
+            async with port.serving(request_factory=site.request_factory):
+                try:
+                    yield
+                finally:
+                    self._closing = True
         finally:
-            self._closing = True
+            listener.close()
             await runner.cleanup()
             await asyncio.gather(self._quick.close(), self._heavy.close())
 

@@ -1,12 +1,13 @@
 """One workload's requests in the gateway: which pod each goes to, who waits, and how many there are."""
 
 import asyncio
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
 
 from tidebook.consumers.gateway.meter import Meter
 from tidebook.consumers.role import Clock
 from tidebook.infra.platform import Pod, Workload
+from tidebook.infra.traffic import PodTraffic
 
 # A pod that refused a connection is left alone this long. By then its end has usually been noticed.
 AVOID_S = 0.5
@@ -26,6 +27,8 @@ class Lane:
         self.workload, self.meter = workload, Meter(clock)
         # Also for pods that are no longer ready, until their last request ends.
         self.in_flight: Counter[str] = Counter()
+        # Kept for as long as a pod is ready or has a request.
+        self.traffic: defaultdict[str, PodTraffic] = defaultdict(PodTraffic)
         self._on_stranded = on_stranded
         # Least recently chosen first.
         self._pods = {pod.name: pod for pod in workload.ready}
@@ -43,6 +46,8 @@ class Lane:
     def update(self, workload: Workload) -> None:
         was_stranded = self.stranded
         self.workload, self._pods = workload, {pod.name: pod for pod in workload.ready}
+        for name in self.traffic.keys() - self._pods.keys() - self.in_flight.keys():
+            del self.traffic[name]
         self._serve_waiting()
         if self.stranded and not was_stranded:
             self._on_stranded(self)
@@ -77,6 +82,8 @@ class Lane:
         self.in_flight[pod.name] -= 1
         if not self.in_flight[pod.name]:
             del self.in_flight[pod.name]
+            if pod.name not in self._pods:
+                self.traffic.pop(pod.name, None)
         self.meter.change(forwarded=-1)
         self._serve_waiting()
 

@@ -14,6 +14,7 @@ from tidebook.consumers.rescuer import Rescuer
 from tidebook.consumers.role import Beat, Clock
 from tidebook.domain.autoscaler.settings import CARRY_MISSING
 from tidebook.infra.platform import Platform
+from tidebook.infra.traffic import PodTraffic
 
 REPORT_S = 1.0
 
@@ -31,7 +32,7 @@ class Router:
 
     async def run(self, beat: Beat) -> None:
         time = asyncio.get_running_loop().time
-        self._platform.in_flight = self.in_flight
+        self._platform.in_flight, self._platform.traffic = self.in_flight, self.traffic
         try:
             with self._platform.watch(self._follow):
                 due = time()
@@ -54,6 +55,11 @@ class Router:
         for lane in self._awake:
             counts.update({pod.name: 0 for pod in lane.workload.ready} | lane.in_flight)
         return dict(counts)
+
+    def traffic(self) -> dict[str, PodTraffic]:
+        """Copies, for the same pods as `in_flight`."""
+        unused = {name: PodTraffic() for name in self.in_flight()}
+        return unused | {name: replace(seen) for lane in self._awake for name, seen in lane.traffic.items()}
 
     def drain_timeout(self) -> float:
         """The longest that any request which is here now may be waited for."""

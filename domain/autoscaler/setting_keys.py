@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec import UNSET
+
 from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, between, count, duration, number, one_of
 from tidebook.domain.autoscaler.settings import COLD_START_COST_S, DEPARTURES, MAX_COUNT, Settings
 from tidebook.domain.errors import BadInput, did_you_mean
@@ -21,6 +23,7 @@ _RATE = number("above 1", lambda value: value > 1)
 _BURST = number("of 0 or more, or -1 to always proxy", lambda value: value >= 0 or value == -1)
 _WINDOW = duration("in whole seconds from 6s to 1h", lambda s: 6 <= s <= 3600 and s.is_integer())
 _POSITIVE = duration("above 0", lambda s: s > 0)
+_TIMEOUT = duration("or 0 for no limit", lambda s: s >= 0)
 
 CONFIG: dict[str, tuple[str, Form]] = {
     "container-concurrency-target-default": ("100", number("above 0", lambda value: value > 0)),
@@ -64,14 +67,18 @@ ANNOTATIONS: dict[str, Form] = {
 
 OWN: dict[str, tuple[str | None, Form]] = {
     "policy": ("standard", Form(str, bool, "the name of a policy")),
-    "container-concurrency": ("0", count(0, 1000)),
+    "container-concurrency": ("0", count()),
     "progress-deadline": ("600s", duration("in whole seconds above 0", lambda s: s > 0 and s.is_integer())),
     "stale-after": ("5s", duration("from 2s to 1h", lambda s: 2 <= s <= 3600)),
     "queue-timeout": ("300s", _POSITIVE),
     "queue-depth": ("10000", count(1, 1_000_000)),
     "drain-timeout": ("300s", duration("of 0 or more", lambda s: s >= 0)),
+    "response-start-timeout": (None, _TIMEOUT),
+    "response-idle-timeout": (None, _TIMEOUT),
+    "request-timeout": (None, _TIMEOUT),
     "cold-start-cost": (f"{COLD_START_COST_S}s", duration("from 1s to 24h", lambda s: 1 <= s <= 86400)),
     "allow-for-start-time": ("false", BOOLEAN),
+    "trust-idle-gateway": (None, BOOLEAN),
     # Unset, a departure follows the policy.
     **dict.fromkeys(DEPARTURES, (None, BOOLEAN)),
 }
@@ -178,8 +185,12 @@ def resolve(config: Mapping[str, Any], annotations: Mapping[str, str], ours: Map
         queue_timeout=values["queue-timeout"],
         queue_depth=values["queue-depth"],
         drain_timeout=values["drain-timeout"],
+        response_start_timeout=values.get("response-start-timeout", UNSET),
+        response_idle_timeout=values.get("response-idle-timeout", UNSET),
+        request_timeout=values.get("request-timeout", UNSET),
         cold_start_cost=values["cold-start-cost"],
         allow_for_start_time=values["allow-for-start-time"],
+        trust_idle_gateway=values.get("trust-idle-gateway", UNSET),
         given=dict(sorted({**ours, **annotations}.items())),
     )
 

@@ -2,10 +2,12 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 MAX_COUNT = 2**31 - 1
 COLD_START_COST_S = 120.0
+# Knative's default. Its limit on a whole request is not taken over, since that would cut a healthy stream.
+RESPONSE_START_TIMEOUT_S = 300.0
 
 _Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 _Window = Annotated[int, Meta(ge=1, le=3600)]
@@ -55,6 +57,12 @@ class Settings(Struct, kw_only=True, frozen=True):
     drain_timeout: _Seconds
     cold_start_cost: _Seconds = COLD_START_COST_S
     allow_for_start_time: bool = False
+    # Unset unless they were given. Read them from `timeouts`.
+    response_start_timeout: _Seconds | UnsetType = UNSET
+    response_idle_timeout: _Seconds | UnsetType = UNSET
+    request_timeout: _Seconds | UnsetType = UNSET
+    # Unset, it is true.
+    trust_idle_gateway: bool | UnsetType = UNSET
     # Whether any route leads to the workload. If not, nothing keeps its pods.
     reachable: bool = True
     # As they were written, so that a what-if can change one and resolve them again.
@@ -64,6 +72,12 @@ class Settings(Struct, kw_only=True, frozen=True):
     def needs_evidence(self) -> bool:
         """Whether lowering the count takes fresh samples. Knative reads silence its own way."""
         return self.policy != "knative"
+
+    @property
+    def timeouts(self) -> tuple[float, float, float]:
+        """The time that a pod has to begin its answer, to go on with it, and for all of it. 0 is no limit."""
+        start = RESPONSE_START_TIMEOUT_S if self.response_start_timeout is UNSET else self.response_start_timeout
+        return start, self.response_idle_timeout or 0.0, self.request_timeout or 0.0
 
     @property
     def scraped(self) -> bool:

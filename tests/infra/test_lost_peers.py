@@ -5,15 +5,16 @@ import ctypes
 import socket
 import struct
 import time
-from contextlib import suppress
 
 import pytest
 from aiohttp import web
 
+from tests.support.gateway import Rig, head
 from tests.support.live import eventually
 from tests.support.roles import MemoryPlatform, Reports, start
 from tidebook.consumers import stats
-from tidebook.infra import keepalive, proxy
+from tidebook.infra import keepalive
+from tidebook.infra.http import pods, port
 
 _SO_ATTACH_FILTER = 26
 
@@ -34,10 +35,8 @@ def _impatient(monkeypatch):
 
 
 async def test_a_request_ends_when_its_pod_is_lost_and_a_stream_when_its_caller_is(serve, stack, monkeypatch):
-    monkeypatch.setattr(proxy, "POD_PROBE_S", 1)
-    monkeypatch.setattr(proxy, "CALLER_PROBE_S", 1)
-    stack.push_async_callback((passer := proxy.Proxy()).close)
-    ended = {"/lost": asyncio.Event(), "/stream": asyncio.Event()}
+    monkeypatch.setattr(pods, "PROBE_S", 1)
+    monkeypatch.setattr(port, "PROBE_S", 1)
 
     async def pod(request):
         if request.path == "/lost":
@@ -46,26 +45,16 @@ async def test_a_request_ends_when_its_pod_is_lost_and_a_stream_when_its_caller_
             await web.StreamResponse().prepare(request)
         await asyncio.Future()
 
-    async def gateway(request):
-        try:
-            with suppress(proxy.PodBroke):
-                return await passer.exchange(request).send(pod_address)
-            return web.Response(status=502)
-        finally:
-            ended[request.path].set()
-
     async def call(path):
-        reader, writer = await asyncio.open_connection(*address.split(":"))
-        stack.callback(writer.transport.abort)
-        writer.write(f"GET {path} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+        reader, writer = await rig.call(head(line=f"POST {path} HTTP/1.1"))
         status = (await reader.readline()).split()[1]
         vanish(writer.transport)
-        await ended[path].wait()
         return status
 
-    pod_address, address = await serve(pod), await serve(gateway)
+    await (rig := Rig(stack, serve)).start(handler=pod)
     async with asyncio.timeout(30):
         assert await asyncio.gather(call("/lost"), call("/stream")) == [b"502", b"200"]
+        await eventually(lambda: not rig.lane.in_flight)
 
 
 async def test_stats_are_passed_on_anew_if_knatives_autoscaler_takes_the_connection_and_says_nothing(

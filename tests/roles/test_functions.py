@@ -1,39 +1,115 @@
-"""A slot is given back however its request ends."""
+"""A function's slot is held while its pod works, and is given back however its request ends."""
 
 import asyncio
-from types import SimpleNamespace
+import socket
+import time
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import make_mocked_request
+from msgspec.structs import replace
 
 from tests.roles.test_slots import HELLO, Desk
-from tidebook.consumers.gateway import functions
+from tests.support.gateway import CHUNKED, CLOSE, END, OK, call, head, post, serve_raw
+from tests.support.live import eventually
+from tests.support.roles import MemoryPlatform, Reports, start
+from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.domain.pool.observations import Claim
 from tidebook.infra.fission.executor_api import Refusal
 
 
-async def test_a_caller_that_hangs_up_as_its_answer_ends_leaves_no_slot_taken():
-    desk, released = Desk(["p"]), asyncio.Event()
+class Keeper(list):
+    """It has one pod, and lists what it is told."""
 
-    async def send(address):
-        asyncio.get_running_loop().call_soon(calling.cancel)
-        return web.Response()
+    async def acquire(self, ask):
+        self.append("acquire")
+        return self.address
 
-    async def release(function, address):
-        desk.slots.release(address, function)
-        released.set()
+    async def tap(self, function, address):
+        pass
 
-    keeper = SimpleNamespace(acquire=lambda ask: desk.slots.acquire(desk.function), release=release)
-    proxy = SimpleNamespace(exchange=lambda request: SimpleNamespace(send=send))
-    calling = asyncio.create_task(
-        functions.call(keeper, desk.slots.pool, HELLO, make_mocked_request("GET", "/"), proxy)
-    )
+    async def timed_out(self, function, address):
+        await asyncio.sleep(0.01)
+        self.append("timed out")
 
-    with pytest.raises(asyncio.CancelledError):
-        await calling
-    await asyncio.wait_for(released.wait(), 5)
-    assert desk.use("p", after=1).held == 0
+    async def release(self, function, address):
+        self.append("release")
+
+
+@pytest.fixture
+def function(stack):
+    """Starts a gateway for one function, whose pod runs that script. Gives the keeper and the gateway's port."""
+
+    async def begin(script, **settings):
+        platform, keeper, pool = MemoryPlatform(), Keeper(), Desk(**settings).slots.pool
+        platform.update(pool.name, replace(pool, hosts={"cart.example": HELLO}))
+        keeper.address = await serve_raw(stack, script)
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener, keeper).run)
+        return keeper, listener.getsockname()[1]
+
+    return begin
+
+
+async def test_a_caller_that_hangs_up_keeps_its_slot_until_the_function_answers(function, stack):
+    told, finish = asyncio.Event(), asyncio.Event()
+
+    async def works_on(reader, writer):
+        await reader.read()
+        told.set()
+        await finish.wait()
+        writer.write(OK)
+
+    keeper, port = await function(works_on)
+    _, writer = await call(stack, port, head())
+    await eventually(lambda: keeper)
+    writer.close()
+    await told.wait()
+    await asyncio.sleep(0.05)
+    assert keeper == ["acquire"]
+
+    finish.set()
+    await eventually(lambda: keeper == ["acquire", "release"])
+
+
+@pytest.mark.parametrize("stays", [True, False])
+async def test_a_function_that_never_returns_loses_its_pod_before_its_slot_is_free(function, stack, stays):
+    keeper, port = await function(lambda *_: asyncio.Future(), timeout=0.25)
+
+    reader, writer = await call(stack, port, head(CLOSE))
+    if stays:
+        answer = await reader.read()
+        assert answer.startswith(b"HTTP/1.1 504 ")
+        assert answer.endswith(b"did not begin an answer within 0.25 s, which is the function's timeout.\n")
+    await eventually(lambda: keeper)
+    writer.close()
+
+    await eventually(lambda: "release" in keeper)
+    assert keeper == ["acquire", "timed out", "release"]
+
+
+@pytest.mark.slow
+async def test_neither_a_slow_upload_nor_a_long_stream_is_held_against_a_function(function, stack):
+    async def streams(reader, writer):
+        await reader.readuntil(b"0" + END)
+        writer.write(CHUNKED)
+        await asyncio.sleep(0.7)
+        writer.write(b"2\r\nok\r\n0" + END)
+
+    keeper, port = await function(streams, timeout=0.5)
+    reader, writer = await call(stack, port, post(CLOSE, "Transfer-Encoding: chunked"))
+    await asyncio.sleep(0.7)
+    writer.write(b"0" + END)
+
+    assert (await reader.read()).endswith(b"ok\r\n0" + END)
+    await eventually(lambda: keeper == ["acquire", "release"])
+
+
+@pytest.mark.parametrize("target", ["/specialize?a", "/a/../v2/%73pecialize/", "http://cart.example/specialize#a"])
+async def test_no_caller_reaches_the_path_that_loads_code(function, stack, target):
+    keeper, port = await function(None)
+
+    reader, _ = await call(stack, port, head(CLOSE, line=f"POST {target} HTTP/1.1"))
+
+    assert ((await reader.read())[:12], keeper) == (b"HTTP/1.1 404", [])
 
 
 async def test_a_slot_that_comes_just_as_the_start_times_out_is_given_back():

@@ -3,78 +3,20 @@
 import asyncio
 import gc
 import gzip
-import socket
-import time
 
 import aiohttp
 import pytest
 from aiohttp import WSMsgType, web
 
+from tests.support.gateway import Rig
 from tests.support.live import eventually
 from tests.support.ports import free_port
-from tests.support.roles import NAME, MemoryPlatform, Reports, start
+from tests.support.roles import NAME, MemoryPlatform
 from tidebook.consumers import rescuer
 from tidebook.consumers.gateway import meter, router
-from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.gateway.meter import Meter
-from tidebook.infra.platform import MetricSource, Pod
-
-
-class Rig:
-    def __init__(self, stack, serve):
-        self.stack, self.serve, self.reports = stack, serve, Reports()
-        # The requests that are now in the pods, and what lets them finish.
-        self.inside, self.finish = [], asyncio.Event()
-
-    async def start(self, settings=(), pods=1, handler=None, **fields):
-        self.platform = MemoryPlatform(settings, replicas=pods, hosts=("cart.example",), **fields)
-        listener = socket.create_server(("127.0.0.1", 0))
-        self.port = listener.getsockname()[1]
-        self.gateway = Gateway(self.platform, self.reports, time.time, "gateway", listener)
-        await start(self.stack, self.gateway.run)
-        self.client = await self.stack.enter_async_context(
-            aiohttp.ClientSession(
-                f"http://127.0.0.1:{self.port}",
-                headers={"Host": "Cart.Example:8080"},
-                connector=aiohttp.TCPConnector(limit=0),
-                auto_decompress=False,
-            )
-        )
-        for _ in range(pods):
-            await self.add_pod(handler)
-
-    async def add_pod(self, handler=None, address=None):
-        ready = self.platform.workloads[NAME].ready
-        name = f"pod-{len(ready)}"
-
-        async def usual(request):
-            self.inside.append(name)
-            try:
-                if request.path == "/hold":
-                    await self.finish.wait()
-            finally:
-                self.inside.remove(name)
-            return web.Response(text=name)
-
-        address = address or await self.serve(handler or usual)
-        self.platform.change(ready=(*ready, Pod(name, address, address, 0)))
-
-    async def get(self, path="/", method="GET", **options):
-        async with self.client.request(method, path, **options) as answer:
-            return answer.status, await answer.text()
-
-    def send(self, count, path="/hold"):
-        return [asyncio.create_task(self.get(path)) for _ in range(count)]
-
-    @property
-    def lane(self):
-        return self.gateway.router.lanes[NAME]
-
-    async def next_sample(self):
-        """The first whose whole period lies ahead."""
-        count = len(self.reports)
-        await eventually(lambda: len(self.reports) >= count + 2)
-        return self.reports[count + 1]
+from tidebook.infra.http.caller import Request
+from tidebook.infra.platform import MetricSource
 
 
 @pytest.fixture
@@ -201,7 +143,7 @@ async def test_a_request_past_its_deadline_gets_504_and_stops_counting(rig):
     await eventually(lambda: rig.reports[-1].concurrency == 0 and sum(s.timed_out for s in rig.reports) == 1)
 
 
-async def test_f4_load_ends_at_exactly_zero_whatever_became_of_the_requests(rig):
+async def test_load_ends_at_exactly_zero_whatever_became_of_the_requests(rig):
     async def unreliable(request):
         await asyncio.sleep(0.05)
         if request.path == "/break":
@@ -222,17 +164,20 @@ async def test_f4_load_ends_at_exactly_zero_whatever_became_of_the_requests(rig)
     results = await asyncio.gather(*burst, return_exceptions=True)
 
     assert [result[0] for result in results[:21]] == [200] * 10 + [500] * 10 + [502]
+    await eventually(lambda: (rig.lane.waiting, rig.lane.in_flight) == (0, {}))
     assert (await rig.next_sample()).concurrency == 0
-    assert (rig.lane.waiting, rig.lane.in_flight) == (0, {})
 
 
-async def test_f9_under_lasting_overload_the_queue_is_bounded_and_those_who_left_are_forgotten(rig):
+async def test_under_lasting_overload_the_queue_is_bounded_and_those_who_left_are_forgotten(rig):
     def kept():
         gc.collect()
-        return sum(isinstance(item, web.BaseRequest) for item in gc.get_objects())
+        return sum(type(item) is Request for item in gc.get_objects())
 
     await rig.start({"container-concurrency": "2", "queue-depth": "30"})
-    before, patient, refused = kept(), rig.send(2), 0
+    # Frozen objects are neither walked nor counted.
+    gc.freeze()
+    rig.stack.callback(gc.unfreeze)
+    patient, refused = rig.send(2), 0
     await eventually(lambda: len(rig.inside) == 2)
 
     for _ in range(6):
@@ -245,10 +190,10 @@ async def test_f9_under_lasting_overload_the_queue_is_bounded_and_those_who_left
             task.cancel()
         await asyncio.gather(*wave, return_exceptions=True)
         await eventually(lambda: rig.lane.waiting == 0)
+        # Only the two in the pod, though the callers who were refused still have their connections.
+        assert kept() == 2
 
     assert (refused, len(rig.inside)) == (420, 2)
-    # The last wave may linger, in open connections and in handlers that have yet to end. In all, 180 have left.
-    assert kept() - before < 150
     await eventually(lambda: sum(sample.overflowed for sample in rig.reports) == 420)
     rig.finish.set()
     assert await asyncio.gather(*patient) == [(200, "pod-0")] * 2

@@ -1,0 +1,145 @@
+"""The gateway's connections to pods, which are used again where that is safe."""
+
+import asyncio
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tidebook.infra.http.connection import Connection, reset
+from tidebook.infra.keepalive import keep_alive
+
+CONNECT_S = 5
+# Shorter than any common server's own limit, so that it never closes a connection as we use it.
+IDLE_S = 1.5
+# A server with a worker for each connection serves a new one only when an old one closes. So while a new connection
+# has had no answer, one that is idle is closed this often, and none stays idle for longer.
+GIVE_WAY_S = 0.05
+# A stream has no time limit, so one whose pod's machine is lost would count as load for hours.
+PROBE_S = 5
+
+
+class PodUnreachable(Exception):
+    """No connection was made, so the pod saw nothing of the request."""
+
+
+class PodConnection(Connection):
+    def __init__(self, pods: "Pods", address: str) -> None:
+        super().__init__()
+        self.address, self._pods = address, pods
+        # Set while it is idle.
+        self.expiry: asyncio.TimerHandle | None = None
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.expiry:
+            # It answers no request, and must not be taken for the answer to the next.
+            self._pods.close(self)
+
+    def eof_received(self) -> bool:
+        if self.expiry:
+            self._pods.close(self)
+        return super().eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc:
+            # A pod that refuses an upload answers and closes. Our next write fails with that answer still unread.
+            with suppress(OSError, ValueError):
+                connection = self.transport.get_extra_info("socket")
+                while connection and (data := os.read(connection.fileno(), 65536)):
+                    self.buffer += data
+        super().connection_lost(exc)
+        self._pods.close(self)
+
+
+@dataclass
+class _Pod:
+    open: set[PodConnection] = field(default_factory=set)
+    # The most recently used last.
+    idle: dict[PodConnection, None] = field(default_factory=dict)
+    never_answered: set[PodConnection] = field(default_factory=set)
+    gave_way_at: float = 0.0
+
+
+class Pods:
+    def __init__(self, most: int) -> None:
+        """At `most` connections, a new one takes the place of one that is idle, or else of one whose caller left."""
+        self._most, self._count = most, 0
+        self._pods: dict[str, _Pod] = {}
+        # Both have the oldest first.
+        self._idle: dict[PodConnection, None] = {}
+        self._abandoned: dict[PodConnection, None] = {}
+        self._loop = asyncio.get_running_loop()
+
+    async def connect(self, address: str) -> PodConnection:
+        """Give it back with `keep` or `close`. Raises PodUnreachable."""
+        pod = self._pods.get(address)
+        if pod and pod.idle:
+            connection = next(reversed(pod.idle))
+            self._end_idling(pod, connection)
+            return connection
+        if self._count >= self._most and (unwanted := self._idle or self._abandoned):
+            self.close(next(iter(unwanted)))
+        host, _, port = address.rpartition(":")
+        connection = PodConnection(self, address)
+        self._count += 1
+        try:
+            async with asyncio.timeout(CONNECT_S):
+                await self._loop.create_connection(lambda: connection, host.strip("[]"), int(port))
+        except OSError:
+            raise PodUnreachable from None
+        finally:
+            self._count -= 1
+        keep_alive(connection.transport, PROBE_S)
+        pod = self._pods.setdefault(address, _Pod())
+        pod.open.add(connection)
+        pod.never_answered.add(connection)
+        self._count += 1
+        return connection
+
+    def answered(self, connection: PodConnection) -> None:
+        if pod := self._pods.get(connection.address):
+            pod.never_answered.discard(connection)
+
+    def abandon(self, connection: PodConnection) -> None:
+        self._abandoned[connection] = None
+
+    def keep(self, connection: PodConnection) -> None:
+        """For one whose request and answer are both complete."""
+        pod, now = self._pods.get(connection.address), self._loop.time()
+        if pod is None or connection.buffer or connection.ended or not connection.writable:
+            self.close(connection)
+        elif pod.never_answered and now - pod.gave_way_at >= GIVE_WAY_S:
+            pod.gave_way_at = now
+            self.close(connection)
+        else:
+            pod.idle[connection] = self._idle[connection] = None
+            idle_s = GIVE_WAY_S if pod.never_answered else IDLE_S
+            connection.expiry = self._loop.call_later(idle_s, self.close, connection)
+
+    def close(self, connection: PodConnection, broken: bool = False) -> None:
+        """With `broken`, the pod's next read or write fails."""
+        self._abandoned.pop(connection, None)
+        pod = self._pods.get(connection.address)
+        if pod is None or connection not in pod.open:
+            return
+        self._end_idling(pod, connection)
+        pod.open.remove(connection)
+        pod.never_answered.discard(connection)
+        self._count -= 1
+        if not pod.open:
+            del self._pods[connection.address]
+        if broken:
+            reset(connection.transport)
+        else:
+            connection.writable = False
+            connection.transport.abort()
+
+    def close_all(self) -> None:
+        for connection in [connection for pod in self._pods.values() for connection in pod.open]:
+            self.close(connection)
+
+    def _end_idling(self, pod: _Pod, connection: PodConnection) -> None:
+        if connection.expiry:
+            connection.expiry.cancel()
+            connection.expiry = None
+            del pod.idle[connection], self._idle[connection]

@@ -1,0 +1,242 @@
+"""A listening port. It drops callers that make no progress, and keeps to its share of the process's open files.
+
+The socket outlives a role that fails, so callers queue there meanwhile.
+"""
+
+import asyncio
+import errno
+import fcntl
+import os
+import resource
+import socket
+import struct
+import termios
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import structlog
+
+from tidebook.infra.http.connection import reset
+from tidebook.infra.keepalive import keep_alive
+
+# Longer than the 60 s for which common load balancers keep an idle connection, so that it is they who close it.
+STALL_S = 75.0
+SWEEP_S = 1.0
+# A stream has no time limit, so one whose caller's machine is lost would count as load for hours.
+PROBE_S = 15
+BACKLOG = 4096
+# A connection this new may have a request on its way, which a drain waits for.
+_NEW_S = 0.25
+_SPARE_FILES = 4
+_WARN_EVERY_S = 60
+_OUT_OF_FILES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+log = structlog.get_logger()
+
+
+def share_of_files(share: float) -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(1, int(share * (2**20 if limit == resource.RLIM_INFINITY else limit)))
+
+
+class Accepted(asyncio.Protocol, ABC):
+    """A caller's connection, as its port sees it. It must tell the port to `forget` it when it is lost."""
+
+    transport: asyncio.Transport
+
+    @property
+    @abstractmethod
+    def busy(self) -> bool:
+        """Whether it has a request that is not yet answered in full."""
+
+    @abstractmethod
+    def awaited(self) -> object:
+        """None unless the caller owes something. Otherwise a value that changes whenever the caller makes progress."""
+
+    async def serve(self) -> None:
+        """Runs in a task of its own once the connection is made, and is cancelled when the port closes."""
+
+    def drop(self) -> None:
+        """Ends it because what is awaited did not come."""
+        self.transport.close()
+
+
+@dataclass
+class _Watch:
+    socket: socket.socket
+    accepted_at: float
+    connected: bool = False
+    progress: object = None
+    stalled_s: float = 0.0
+
+
+class Port:
+    def __init__(self, listening: socket.socket, share: float, crowded_stall_s: float = 2.0) -> None:
+        """`share` is the part of the limit on open files that its callers may take.
+
+        Further callers wait in the backlog. While any does, those that stall for `crowded_stall_s` are dropped.
+        """
+        self._socket, self._share, self._crowded_stall_s = listening, share, crowded_stall_s
+        self._open: dict[Accepted, _Watch] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        # Given up one by one when something else has taken every file, so that the port still answers.
+        self._spare_files: list[int] = []
+        self._serving = self._accepting = self._crowded = False
+        self._warned_at: float | None = None
+
+    @property
+    def keeps_connections(self) -> bool:
+        """If not, an answer should close its connection: this process is stopping, or others wait for the place."""
+        return self._serving and not self._crowded
+
+    @asynccontextmanager
+    async def serving(self, connect: Callable[[], Accepted]) -> AsyncIterator[None]:
+        self._loop, self._connect = asyncio.get_running_loop(), connect
+        self._most = share_of_files(self._share)
+        # A role can fail and start again while it drains, and then has no socket.
+        if self._socket.fileno() >= 0:
+            self._socket.setblocking(False)
+            self._socket.listen(BACKLOG)
+            self._serving = True
+        self._sweep(0)
+        try:
+            yield
+        finally:
+            self.stop_accepting()
+            self._timer.cancel()
+            while self._spare_files:
+                os.close(self._spare_files.pop())
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            for connection, watch in list(self._open.items()):
+                if watch.connected:
+                    connection.transport.abort()
+                else:
+                    watch.socket.close()
+            self._open.clear()
+
+    def stop_accepting(self) -> None:
+        self._pause()
+        self._serving = False
+
+    async def drain(self, patience_s: float) -> None:
+        """Takes no more connections, and waits for the requests that it has."""
+        if self._serving:
+            # Closing the socket resets whoever is in its backlog.
+            self._accept()
+        self.stop_accepting()
+        self._socket.close()
+        if requests := sum(connection.busy for connection in self._open):
+            log.info("Waiting for requests to end; signal again to stop at once", requests=requests)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                while any(self._has_work(*each) for each in self._open.items()):
+                    await asyncio.sleep(0.05)
+
+    def forget(self, connection: Accepted) -> None:
+        self._open.pop(connection, None)
+        if self._crowded or len(self._spare_files) < _SPARE_FILES:
+            # Its file is closed only after this call.
+            self._loop.call_soon(self._resume)
+
+    def _has_work(self, connection: Accepted, watch: _Watch) -> bool:
+        if not watch.connected or self._loop.time() - watch.accepted_at < _NEW_S:
+            return True
+        return connection.busy or connection.transport.get_write_buffer_size() > 0
+
+    def _resume(self) -> None:
+        with suppress(OSError):
+            while self._serving and len(self._spare_files) < _SPARE_FILES:
+                self._spare_files.append(os.open(os.devnull, os.O_RDONLY))
+        if self._serving and not self._accepting:
+            self._accepting = True
+            self._loop.add_reader(self._socket.fileno(), self._caller_waits)
+
+    def _pause(self) -> None:
+        if self._accepting:
+            self._accepting = False
+            self._loop.remove_reader(self._socket.fileno())
+
+    def _caller_waits(self) -> None:
+        if self._accept():
+            return
+        self._pause()
+        if not self._crowded:
+            self._crowded = True
+            self._timer.cancel()
+            self._sweep_later()
+        if self._warned_at is None or self._loop.time() - self._warned_at >= _WARN_EVERY_S:
+            self._warned_at = self._loop.time()
+            log.warning(
+                "Open files are short, so new callers wait and stalled ones are dropped early; raise `ulimit -n`",
+                port=self._socket.getsockname()[1],
+                connections=len(self._open),
+            )
+
+    def _accept(self) -> bool:
+        """Takes the callers that wait. False if there was room for none."""
+        before = len(self._open)
+        while len(self._open) < self._most:
+            try:
+                accepted = self._socket.accept()[0]
+            except OSError as error:
+                if error.errno not in _OUT_OF_FILES:
+                    return True
+                # Linux reports the lack of a file even when nobody waits, so a spare is only for the first caller.
+                if len(self._open) > before or not self._spare_files:
+                    break
+                os.close(self._spare_files.pop())
+                continue
+            connection = self._connect()
+            self._open[connection] = watch = _Watch(accepted, self._loop.time())
+            task = self._loop.create_task(self._serve(connection, watch))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return len(self._open) > before
+
+    async def _serve(self, connection: Accepted, watch: _Watch) -> None:
+        try:
+            watch.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            keep_alive(watch.socket, PROBE_S)
+            await self._loop.connect_accepted_socket(lambda: connection, watch.socket)
+        except OSError:
+            watch.socket.close()
+            self.forget(connection)
+            return
+        watch.connected = True
+        await connection.serve()
+
+    def _sweep_later(self) -> None:
+        # A sweep takes some 2 µs for each connection, so even in a crowd it has at most a tenth of the time.
+        delay = 0.02 + len(self._open) / 50_000 if self._crowded else SWEEP_S
+        self._timer = self._loop.call_later(delay, self._sweep, delay)
+
+    def _sweep(self, elapsed_s: float) -> None:
+        """`elapsed_s` is the time that was asked for, so a pause of this process is not held against its callers."""
+        self._crowded = self._crowded and self._serving and not self._accepting
+        self._sweep_later()
+        limit_s = min(self._crowded_stall_s, STALL_S) if self._crowded else STALL_S
+        for connection, watch in list(self._open.items()):
+            if not watch.connected:
+                continue
+            unsent = connection.transport.get_write_buffer_size()
+            progress = ("unsent", unsent, _unacknowledged(watch.socket)) if unsent else connection.awaited()
+            stalled = progress is not None and progress == watch.progress
+            watch.progress, watch.stalled_s = progress, watch.stalled_s + elapsed_s if stalled else 0.0
+            if watch.stalled_s >= limit_s and unsent:
+                reset(connection.transport)
+            elif watch.stalled_s >= limit_s:
+                connection.drop()
+        self._resume()
+
+
+def _unacknowledged(connection: socket.socket) -> int:
+    """What the kernel has yet to deliver. It holds megabytes, so a slow reader's progress shows here long before."""
+    try:
+        count: int = struct.unpack("i", fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)))[0]
+    except (OSError, ValueError):
+        return 0
+    return count
