@@ -9,7 +9,15 @@ from msgspec import Struct
 from tidebook.audit.explain import explain_events, explain_state
 from tidebook.audit.explanation import Explanation
 from tidebook.audit.missing import gaps_in, known_parts, left_out, missing_seconds
-from tidebook.audit.rewind import after_event, dropped_events, dropped_samples, from_events, inputs_after, rewind
+from tidebook.audit.rewind import (
+    after_event,
+    dropped_events,
+    dropped_samples,
+    from_events,
+    inputs_after,
+    rewind,
+    timers_until,
+)
 from tidebook.audit.units import moment, pods, span
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
@@ -130,7 +138,7 @@ def _steps(reader: Reader, status: Status, stream: Stream, until: float) -> Iter
             yield due, None
 
     for item in inputs_after(reader, status, stream, until):
-        yield from timers(item.now)
+        yield from timers(timers_until(item))
         stream.step(item.seen, item.now)
         yield item.now, item.seen
     yield from timers(until)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tidebook.audit import units, words
 from tidebook.audit.explain import SHADOW_BLIND_SPOT, explain_state
 from tidebook.audit.missing import gaps_in, known_parts, left_out, missing_seconds
-from tidebook.audit.rewind import Dropped, checkpoint_before, dropped_samples, inputs_after
+from tidebook.audit.rewind import Dropped, checkpoint_before, dropped_samples, inputs_after, timers_until
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
@@ -128,7 +128,7 @@ def _moments(reader: Reader, status: Status, start: float) -> Iterator[_Moment]:
     if state := twin.autoscaler:
         state.evolve(replace(state.config, settings=_as_knative(state.settings)), twin.version, twin.now)
     for item in inputs_after(reader, status, ours):
-        yield from _timers(ours, twin, item.now)
+        yield from _timers(ours, twin, timers_until(item))
         ours.step(seen := item.seen, item.now)
         twin.step(replace(seen, settings=_as_knative(seen.settings)) if type(seen) is Declaration else seen, item.now)
         yield _moment(ours, twin, item.now)

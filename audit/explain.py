@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from tidebook.audit import gaps, units, words
 from tidebook.audit.explain_change import keeps_from_zero, why_no_change
 from tidebook.audit.explain_count import cause, deciding_code, is_plug_in, load_text, overruling, why_this_count
-from tidebook.audit.explanation import Basis
-from tidebook.audit.explanation import Explanation as Explanation
+from tidebook.audit.explanation import Basis, Explanation
 from tidebook.audit.foresight import wakes_at
 from tidebook.audit.freshness import ends_before
 from tidebook.audit.rewind import from_events, rewind
@@ -57,7 +56,7 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
 def explain_state(name: str, state: Autoscaler, now: float) -> Explanation:
     found, outlook = _outline(name, state, now, "samples"), state.policy.outlook(state, now)
     advice = state.advice
-    if state.lets_go and not state.replicas and advice and advice.observed_stable:
+    if state.hold == "silent_source" or (state.lets_go and not state.replicas and advice and advice.observed_stable):
         # No samples come while it sleeps, so the windows still hold what they did when the pod went.
         advice = None
     if advice:
@@ -147,6 +146,8 @@ def _notes(state: Autoscaler, now: float) -> Iterator[str]:
         yield f"This is a shadow: nothing is applied, and the live count is {live}. {SHADOW_BLIND_SPOT}"
     if state.timed_out:
         yield words.describe(state.timed_out) + "."
+    if state.replicas and state.gauge != "sound":
+        yield words.GAUGES[state.gauge] + "."
     if state.is_contested(now):
         yield "Something else keeps changing the count: a GitOps tool, perhaps."
     if state.pods and state.pods.problems:

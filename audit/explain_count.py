@@ -29,6 +29,8 @@ def deciding_code(state: Autoscaler, scaling: Scaling) -> str:
     if not state.replicas:
         if state.phase_reason == "TimedOut":
             return "activation_timeout"
+        if state.hold == "silent_source":
+            return state.hold
         return advice.reason if advice and advice.at_once else "idle"
     if scaling.reason in _BOUNDS:
         return scaling.reason
@@ -81,9 +83,9 @@ def why_this_count(state: Autoscaler, code: str, advice: Advice | None, outlook:
         lines += [_learnt(code, state.settings), *expected]
         expected = []
     if advice is None:
-        lines += [] if code in _LEARNT else [_no_sample(state)]
+        lines += [] if code in (*_LEARNT, "silent_source") else [_no_sample(state)]
     elif code not in _LEARNT or advice.observed_stable:
-        if overruled and code != "idle":
+        if overruled:
             lines.append(f"By its load alone it would have {pods(advice.desired)}.")
         lines += _from_load(state, advice, outlook)
         lines += _route(state, advice)
@@ -113,7 +115,8 @@ def overruling(state: Autoscaler, code: str) -> str | None:
         "retention_period": f"{unwanted} scale-to-zero-pod-retention-period keeps its last pod for a while.",
         "no_route": "No route leads to it yet, so its count is left as it is.",
         "no_data": f"Its load is not known, as no recent sample has come. It keeps {count}: silence is not idleness.",
-        "partial_data": f"Some of its pods do not say what load they have, so it keeps {count}.",
+        "partial_data": f"Some of its pods do not say what load they have, or say it too late, so it keeps {count}.",
+        "silent_source": "Its load is not known: the source that reports it is silent, and nothing else can wake it.",
         "new_pods": f"Its first ready pods have not been measured yet, so it keeps {count}.",
         "behind": f"Tidebook is behind with its samples, and keeps {count} until it has caught up.",
         "adopted": f"Tidebook has just found it with {count}, and keeps them while it measures the load.",

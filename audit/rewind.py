@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tidebook.audit.gaps import gap_at
 from tidebook.audit.units import moment
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.policy import Advice
@@ -9,6 +10,7 @@ from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, Faulted, Removed
+from tidebook.domain.observations import Skip
 from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import Input, Stream, digest
 from tidebook.infra.store.packing import Damaged
@@ -36,6 +38,9 @@ def dropped_events(kept: Kept, since: float) -> str | None:
 def rewind(reader: Reader, status: Status, at: float) -> Stream:
     """`at` must not lie past the partition's clock: beyond it are decisions that were never made."""
     name = status.workload
+    if gap := gap_at(reader, name, at):
+        # No timer fired in a gap, so the state is as it was when that began.
+        at = gap.started_at
     try:
         stream = checkpoint_before(reader, status, at)
         for item in inputs_after(reader, status, stream, at):
@@ -119,9 +124,16 @@ def inputs_after(reader: Reader, status: Status, stream: Stream, until: float = 
     seq = taken = stream.seq
     for item in reader.inputs_between(status, stream.now, until):
         if item.seq > taken:
-            if item.seq != (seq := seq + 1):
+            # What a wrong clock had dated is left out, and the state starts afresh after it.
+            if item.seq != seq + 1 and not (type(item.seen) is Skip and item.seen.afresh):
                 raise _misleading(status.workload, item.now)
+            seq = item.seq
             yield item
+
+
+def timers_until(item: Input) -> float:
+    """Up to when timers fired before that input."""
+    return min(item.seen.at, item.now) if type(item.seen) is Skip else item.now
 
 
 def _misleading(name: str, at: float) -> BadInput:

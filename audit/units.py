@@ -17,10 +17,6 @@ def moment(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def clock_time(at: float) -> str:
-    return moment(at)
-
-
 def span(seconds: float) -> str:
     for unit, size in ("d", 86400), ("h", 3600), ("min", 60):
         if seconds >= 2 * size:

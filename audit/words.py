@@ -7,6 +7,7 @@ from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.chain import Entry
 from tidebook.domain.events import Checkpointed, CommandFinished, Event, Faulted, Removed
 from tidebook.domain.overrides import Override
+from tidebook.domain.stream import CLOCK_WAS_WRONG
 
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _ADOPTIONS = {
@@ -15,6 +16,11 @@ _ADOPTIONS = {
     "fence_ahead": "ahead of this log, which was restored or lost",
     "woken_by_gateway": "woken by a gateway, as no order came",
     "paused": "scaled by hand while paused",
+}
+GAUGES = {
+    "ignored": "The pods report a load that stands still while the gateway has no request, so it counts as none",
+    "stuck": "The pods report a load that has long stood still. It counts, as callers can reach them, but may be stuck",
+    "sound": "The load that the pods report moves again",
 }
 _PHASES = {
     "Queued": "pods are wanted and too few are ready",
@@ -62,6 +68,10 @@ def describe(event: Event) -> str:
             load = f"stable {number(event.observed_stable)}, panic {number(event.observed_panic)}"
             numbers = f"{load}, target {number(event.target)} a pod{', in panic' * event.panic}"
             return f"Load calls for {pods(event.desired)}, by {reason(event.reason)} ({numbers})"
+        case e.GaugeJudged():
+            return f"{GAUGES[event.verdict]} (they read {number(event.reading)})"
+        case e.HoldChanged(hold="silent_source"):
+            return "Its source of load is silent, so no load can wake it"
         case e.HoldChanged():
             return f"Not lowering the count, because of {reason(event.hold)}" if event.hold else "The hold is over"
         case e.PhaseChanged():
@@ -87,6 +97,8 @@ def describe(event: Event) -> str:
             return f"Command {event.fence.version}: {event.outcome}{event.detail and ': ' + event.detail}"
         case e.ProbeAnswered():
             return "The gateway is in the path" if event.ok else f"The probe failed: {event.detail}"
+        case Faulted() if event.cause == CLOCK_WAS_WRONG:
+            return "The clock was wrong and has been set, so it starts afresh from its live count"
         case Faulted():
             return f"State dropped, until the workload is next declared: {event.cause}"
     return {

@@ -72,6 +72,9 @@ class _Source:
         second = np.roll(first, 1) & (gap <= stale_after) & ~first
         period[first] = np.minimum(gap[first], _INSTANT_S)
         rps, concurrency, queued = np.nan_to_num(rps), np.nan_to_num(concurrency), np.nan_to_num(queued)
+        # No source can cancel another's load. A gateway may pass on requests that arrived in an earlier period.
+        proxied = np.minimum(proxied, concurrency)
+        proxied_rps = proxied_rps if gateway else np.minimum(proxied_rps, rps)
         concurrency = np.where(second, np.where(concurrency > 0, concurrency + 1, queued), concurrency)
         # That sample's period began with the request only if the workload was asleep at the sample before.
         awake = np.roll((counts_at(counts, at)[0] > 0) | (concurrency > 0), 2) & (np.roll(gap, 1) < 1.5)

@@ -17,7 +17,7 @@ from tidebook.audit.rewind import dropped_samples, rewind
 from tidebook.audit.simulation.counted import Counted
 from tidebook.audit.simulation.demand import Demand, Readings, TooManyRequests, rebuild
 from tidebook.audit.simulation.loop import POD_START_S, Change, Count, declare
-from tidebook.domain.autoscaler.events import PodsChanged
+from tidebook.domain.autoscaler.events import GaugeJudged, PodsChanged
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Declaration, Lag, OverridesReport, PodsReport, Sample
@@ -168,7 +168,7 @@ def _read(
         assumptions.append("This is a shadow's log: the recorded pods are those of the live scaler.")
     if not reports_pods:
         assumptions.append("Nothing reports its pods, so the recorded ones are the counts that were applied.")
-    by_pods = state.config.load_from == "pods" and state.settings.scraped
+    by_pods = state.config.load_from != "gateway" and state.settings.scraped
     heard = [row[0] for (_, gateway), rows in readings.rows.items() if not (gateway and by_pods) for row in rows]
     past = Recording(
         workload=name,
@@ -186,7 +186,11 @@ def _read(
         assumptions=assumptions,
         doubts=[],
     )
-    return past._replace(doubts=list(_doubts(past, _silence(past, heard))))
+    doubts = list(_doubts(past, _silence(past, heard)))
+    judged = [entry.event() for entry in reader.latest_entries(name, None, start, until, kind="GaugeJudged")]
+    if state.gauge != "sound" or any(isinstance(each, GaugeJudged) and each.verdict != "sound" for each in judged):
+        doubts.append(Doubt("For a time the pods' gauge seemed stuck. The model takes its reading for load.", False))
+    return past._replace(doubts=doubts)
 
 
 def _outside(gaps: Sequence[Gap], requests: Requests) -> Requests:

@@ -4,8 +4,9 @@ import pytest
 
 from tests.support.logs import cut
 from tests.support.world import START
+from tidebook.audit.words import describe
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import OverridesReport
+from tidebook.domain.observations import OverridesReport, PodsReport
 from tidebook.domain.overrides import Override
 
 
@@ -83,6 +84,30 @@ def test_pods_that_nothing_reports_are_not_told_as_none_ready(world):
 
     assert (found.desired, found.ready) == (4, None)
     assert found.summary == "4 pods ordered, because of the load of the last 60 s."
+
+
+def test_a_sleeping_workload_whose_source_is_silent_is_not_said_to_have_no_load(world):
+    w = world(load_from="external")
+    w.run(200, 0)
+    asleep = w.explain()
+    w.wait(30)
+
+    found = w.explain()
+
+    assert (asleep.reason, asleep.observed_stable) == ("idle", 0)
+    assert (found.desired, found.reason, found.observed_stable) == (0, "silent_source", None)
+    assert found.why_this_count[0].startswith("Its load is not known")
+
+
+def test_a_gauge_that_seems_stuck_is_noted_and_every_event_has_its_words(world):
+    w = world({"window": "6s"}, executor="cluster")
+    w.tell(PodsReport, replicas=1, ready=1, uid=w.target.uid, fence=w.target.fence, proxying=False)
+    for _ in range(40):
+        w.run(1, 2, pods=1)
+        w.gateway(0)
+
+    assert "may be stuck" in " ".join(w.explain().notes)
+    assert "may be stuck (they read 2)" in " ".join(describe(event) for _, event in w.events)
 
 
 def test_past_the_samples_the_events_give_the_same_counts_and_say_what_is_gone(world):

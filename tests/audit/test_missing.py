@@ -9,13 +9,14 @@ from tidebook.audit.compare import compare
 from tidebook.audit.tune import tune
 from tidebook.audit.whatif import whatif
 from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import OverridesReport
+from tidebook.domain.overrides import Override
 from tidebook.infra.store.reader import reading
-from tidebook.infra.store.rows import Gap
 
 
-def lose(w, seconds, cause="restored"):
-    w.partition.changes.gaps.append(Gap(0, w.now, w.now + seconds, cause))
-    w.wait(seconds)
+def lose(w, seconds):
+    w.jump(seconds)
+    w.catch_up()
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_a_moment_in_a_gap_has_no_count_and_no_load(interrupted):
 
     assert (found.basis, found.phase, found.reason) == ("nothing", "Unknown", "not_recorded")
     assert {found.desired, found.ready, found.observed_stable, found.observed_panic, found.last_change} == {None}
-    assert "restored from a backup" in found.summary and found.why_this_count == []
+    assert "was not running" in found.summary and found.why_this_count == []
     assert "from 2027-01-15T08:03:20.000Z to 2027-01-15T08:20:00.000Z" in found.notes[0]
     assert (w.explain(200).desired, w.explain(1200).desired) == (4, 4)
 
@@ -60,14 +61,14 @@ def test_a_gap_is_not_compared(interrupted):
         (inside,) = compare(reader, None, START + 300, START + 400, 0, 5).workloads
 
     assert (whole.seconds, whole.seconds_missing, whole.live_pod_seconds) == (300, 1000, 1200)
-    assert "restored from a backup" in whole.missing[1]
+    assert "was not running" in whole.missing[1]
     assert (inside.seconds, inside.seconds_missing) == (0, 100) and "nothing was compared" in inside.mostly_blind
 
 
 def test_a_whatif_reads_a_gap_neither_as_pod_seconds_nor_as_idle_time(interrupted):
     with reading(interrupted().database) as reader:
         found = whatif(reader, NAME, {"window": "30s"})
-        with pytest.raises(BadInput, match=r"restored from a backup.* the whole range"):
+        with pytest.raises(BadInput, match=r"was not running.* the whole range"):
             whatif(reader, NAME, {"window": "30s"}, START + 300, START + 400)
 
     assert (found.seconds_missing, found.recorded.pod_seconds) == (1000, 4 * 300)
@@ -97,3 +98,38 @@ def test_tuning_splits_and_counts_only_the_time_on_record(interrupted):
     assert (found.seconds_missing, found.split) == (1000, round(START + 1050 + 250 * 2 / 3, 3))
     assert found.present.earlier.pod_seconds + found.present.later.pod_seconds == pytest.approx(4 * 250)
     assert "no record of 17 min" in " ".join(found.warnings)
+
+
+def test_a_range_may_begin_in_a_gap_in_which_timers_fell_due(world):
+    w = world()
+    w.run(100, 5, rps=10)
+    w.tell(OverridesReport, overrides=(Override("pin", "ann", "a sale", w.now, w.now + 100, 3),))
+    lose(w, 5000)
+    w.run(100, 5, rps=10)
+    w.commit()
+
+    with reading(w.database) as reader:
+        stretch = awake(reader, reader.status(NAME), START + 5000, w.now)
+        found = whatif(reader, NAME, {"window": "30s"}, since=START + 5000)
+
+    assert (stretch.seconds, stretch.seconds_missing, found.seconds_missing) == (100, 100, 100)
+    assert "pin" not in {cause.code for cause in stretch.causes}
+    assert found.recorded.pods[0] == (START + 5000, None, None)
+
+
+def test_a_range_may_span_a_time_in_which_the_clock_was_wrong(world):
+    w = world(replicas=4, executor="shadow")
+    w.run(100, 35, rps=10)
+    for seconds, samples in (86400, 3), (-86400, 100):
+        w.jump(seconds)
+        w.catch_up()
+        w.run(samples, 35, rps=10)
+    w.commit()
+
+    with reading(w.database) as reader:
+        stretch = awake(reader, reader.status(NAME), 0, 1e12)
+        (compared,) = compare(reader, None, 0, 1e12, 0, 5).workloads
+        found = whatif(reader, NAME, {"window": "30s"})
+
+    assert (stretch.seconds, compared.seconds, found.recorded.pod_seconds) == (200, 200, 4 * 200)
+    assert stretch.seconds_missing == compared.seconds_missing == found.seconds_missing == 3

@@ -136,6 +136,15 @@ def test_without_a_queue_on_record_waiting_and_refusals_are_not_told_as_none(wor
     assert "waiting_s" in through_an_activator.estimated and through_an_activator.recorded.refused is None
 
 
+def test_one_source_cannot_cancel_the_requests_of_another(world):
+    w = world()
+    for _ in range(30):
+        w.run(1, 5, rps=10)
+        w.scrape(0, source="other", proxied_concurrency=20, rps=0, proxied_rps=20)
+
+    assert ask(w, {"window": "30s"}).requests == 300
+
+
 def test_long_requests_keep_their_length(tmp_path):
     with logged(tmp_path / "log.db", requests([0.2] * 5, 100), BASE) as reader:
         rebuilt = read(reader, NAME).demand.requests
