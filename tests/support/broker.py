@@ -76,3 +76,7 @@ def lag(kafka, group, topic):
         return sum(consumer.get_watermark_offsets(p, 30)[1] - max(p.offset, 0) for p in consumer.committed(places, 30))
     finally:
         consumer.close()
+
+
+def delete_topic(kafka, topic):
+    _administer(kafka, "delete_topics", [topic])
