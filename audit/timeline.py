@@ -15,6 +15,7 @@ from tidebook.audit.stretch import Frame, Mark, Steps, stretch
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.events import CommandFinished, Event, Faulted, Removed
 from tidebook.domain.overrides import MAX_SCHEDULES
+from tidebook.domain.stream import CLOCK_WAS_WRONG
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
 
@@ -74,7 +75,7 @@ def timeline(
     frame.notes += filter(None, [dropped_samples(kept, frame.events_from)])
     if settings and (first := max(load_from, frame.begins)) < (last := min(frame.end, frame.known_until)):
         config: Any = steps["config"][-1][1]
-        of_pods = config.load_from == "pods" and settings.scraped
+        of_pods = config.load_from != "gateway" and settings.scraped
         share = max(1, round(points * (last - first) / (frame.end - frame.start)))
         load, read_from, measured = recorded_load(reader, status, settings, of_pods, first, last, share)
         gaps = _joined(_gaps(steps["ready"], measured, read_from, last, settings.stale_after), load.step)
@@ -124,6 +125,8 @@ def _changes(event: Event) -> dict[str, Any]:
 def _is_trouble(event: Event) -> bool | None:
     """None for an event that gets no mark."""
     match event:
+        case Faulted() if event.cause == CLOCK_WAS_WRONG:
+            return False
         case e.RequestsRefused() | e.Drifted() | Faulted():
             return True
         case e.PhaseChanged(reason="TimedOut") | CommandFinished(outcome="failed"):

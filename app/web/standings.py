@@ -9,7 +9,7 @@ from tidebook.app.web import queries as q
 from tidebook.app.web.events import told
 from tidebook.app.web.gaps import Unrecorded, unrecorded
 from tidebook.app.web.utilization import Utilization, Utilizations
-from tidebook.audit import units
+from tidebook.audit import gaps, units
 from tidebook.audit.attention import LEVELS, Attention, Concern
 from tidebook.audit.freshness import freshness, freshness_of
 from tidebook.domain.pool.observations import PREFIX
@@ -17,6 +17,7 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
 
 _TREND_S, _TREND_STEPS = 3600, 120
+_NOTICES_S = 86400
 # A list looks for waiting callers in its own page, and in this many others that cannot get the pods they need.
 _MOST_SUSPECTS = 200
 
@@ -102,7 +103,11 @@ def listing(reader: Reader, query: q.Listing, now: float, of_pools: bool) -> tup
         if query.show in groups:
             ranked.append(((level, -status.desired, status.workload), status, concerns))
     page = sorted(ranked)[query.offset : query.offset + query.limit]
-    notices = [f"{units.moment(each.at)}: {each.detail}" for each in reader.notices(5) if known_until - each.at < 86400]
+    # A gap's words have its times already.
+    notices = [
+        each.detail if each.kind == "gap" else f"{units.moment(each.at)}: {each.detail}"
+        for each in gaps.notices(reader, known_until - _NOTICES_S)
+    ]
     if letters := reader.count_dead_letters():
         notices.append(f"Messages that were refused: {letters:,}. `tidebook dead-letters` lists them.")
     standings = [

@@ -6,8 +6,8 @@ import { link } from "./view.js";
 const PAGE = 30;
 const MAIN = [
   "Configured", "Removed", "Faulted", "Adopted", "ScaleDecided", "PhaseChanged", "HoldChanged", "ScrapesChanged",
-  "RequestsRefused", "Overridden", "OverrideEnded", "MinimumChanged", "Drifted",
-  "PoolConfigured", "PoolResized", "FunctionConfigured", "FunctionRemoved", "ClaimEnded", "PodTroubled",
+  "RequestsRefused", "Overridden", "OverrideEnded", "MinimumChanged", "Drifted", "GaugeJudged",
+  "PoolConfigured", "PoolResized", "FunctionConfigured", "FunctionRemoved", "ClaimEnded", "PodTroubled", "StartedDirectly",
 ];
 const isTrouble = ({ type, data }) =>
   ["Faulted", "RequestsRefused", "Drifted"].includes(type) || ["failed", "timed_out"].includes(data.outcome) ||

@@ -44,8 +44,7 @@ export function whatIfPanel(page) {
 
 function compared(found) {
   const { recorded, model, candidate } = found;
-  const estimated = (key) => found.estimated?.includes(key);
-  const asRecorded = (key) => (recorded[key] == null ? h("span.quiet", "unknown") : `${estimated(key) ? "about " : ""}${number(recorded[key])}`);
+  const asRecorded = (key) => (recorded[key] == null ? h("span.quiet", "unknown") : `${found.estimated.includes(key) ? "about " : ""}${number(recorded[key])}`);
   const rows = Object.entries(FIGURES)
     .filter(([key], index) => index < 3 || recorded[key] || model[key] || candidate[key])
     .map(([key, title]) =>

@@ -12,6 +12,7 @@ const HOLDS = {
   new_pods: "new pods not measured yet",
   behind: "the decider is behind",
   adopted: "count just adopted",
+  silent_source: "its source of load is silent",
 };
 const PHASES = { Active: "it has enough ready pods to serve", Activating: "it is waiting for pods to be ready", Inactive: "it is at zero, or on its way there" };
 
@@ -39,7 +40,7 @@ function rows(timeline, whatif) {
     SPACE,
     strip("Phase", timeline.phase, known, (phase) => [phase, phase]),
     strip("Panic", timeline.panic, known, () => ["panic", "in panic"]),
-    has(hold) && strip("Held", hold, known, (code) => [/data|behind/.test(code) ? "watch" : "note", HOLDS[code] ?? code]),
+    has(hold) && strip("Held", hold, known, (code) => [/data|behind|silent/.test(code) ? "watch" : "note", HOLDS[code] ?? code]),
     has(override) && strip("Operator", override, known, (action) => ["note", action]),
     has(minimum) && strip("Schedule", minimum, known, (pods) => ["note", `at least ${pods}`]),
     marks.length > 0 && marksRow(marks),
