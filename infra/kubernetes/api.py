@@ -4,23 +4,26 @@ import asyncio
 import heapq
 import itertools
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.request import getproxies
 
 import aiohttp
 from msgspec import DecodeError, json
 
 from tidebook.domain.errors import BadInput
+from tidebook.infra.kubernetes.http_proxy import proxy_for
 from tidebook.infra.outage import Unavailable
 
 Object = dict[str, Any]
 SERVICE = "The Kubernetes API"
 TIMEOUT_S = 15
-# Who goes first when the rate limit is reached.
+# Who goes first when a limit is reached.
 URGENT, ROUTES, ORDERS, STATUSES = range(4)
+# A request waits while this many are in flight. Each needs a connection, and so a TLS handshake: without a bound, a
+# server that slows down is sent ever more of them, until all time out. The steps keep room for the more urgent.
+MAX_IN_FLIGHT = {URGENT: 64, ROUTES: 32, ORDERS: 24, STATUSES: 16}
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -54,23 +57,47 @@ class RateLimit:
         self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
+        self._in_flight = 0
+        # Turns that have been given, to tasks that have yet to wake up and begin their request.
+        self._given: set[asyncio.Future[None]] = set()
 
     async def turn(self, priority: int) -> None:
-        turn = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        turn = loop.create_future()
         heapq.heappush(self._queue, (priority, next(self._order), turn))
         self._release()
-        await turn
+        try:
+            await turn
+        finally:
+            self._given.discard(turn)
+            # By then its request is in flight, or it has turned out to need none.
+            loop.call_soon(self._release)
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+            self._release()
+
+    def _has_room(self) -> bool:
+        """Whether the first in the queue waits for nothing but a token."""
+        return bool(self._queue) and self._in_flight + len(self._given) < MAX_IN_FLIGHT[self._queue[0][0]]
 
     def _release(self) -> None:
         now = self._clock()
         self._tokens, self._at = min(self._rate, self._tokens + max(0, now - self._at) * self._rate), now
-        while self._queue and self._tokens >= 1:
-            if not (turn := heapq.heappop(self._queue)[2]).cancelled():
+        while self._has_room() and self._tokens >= 1:
+            _, _, turn = heapq.heappop(self._queue)
+            if not turn.cancelled():
                 self._tokens -= 1
+                self._given.add(turn)
                 turn.set_result(None)
         if self._timer:
             self._timer.cancel()
-        if self._queue:
+        if self._has_room():
             self._timer = asyncio.get_running_loop().call_later((1 - self._tokens) / self._rate, self._release)
 
 
@@ -84,13 +111,13 @@ class Api:
         from kubernetes_asyncio import client
 
         self._kubeconfig, self._configuration = kubeconfig, client.Configuration()
-        # Watches hold connections, and the rate limit bounds the rest.
+        # Watches hold connections, and MAX_IN_FLIGHT bounds the rest.
         self._configuration.connection_pool_maxsize = 0
         # Python 3.13 would refuse the CA of many an EKS cluster. The chain and the name are still checked.
         self._configuration.disable_strict_ssl_verification = True
         await self._load_credentials()
-        # Otherwise each request looks for a proxy again, in a thread.
-        self._configuration.trust_env = bool(getproxies().keys() & {"http", "https"})
+        self._configuration.trust_env = False
+        self._configuration.proxy = self._configuration.proxy or proxy_for(str(self._configuration.host), os.environ)
         self._client = client.ApiClient(self._configuration)
         self._client.user_agent = "tidebook"
 
@@ -125,9 +152,10 @@ class Api:
         """Without a priority it skips the rate limit. A patch is a merge patch, or as a list a JSON patch."""
         if priority is not None:
             await self.limit.turn(priority)
-        async with self.request(verb, kind, namespace, name, body, TIMEOUT_S, **query) as answer:
-            found: Object = json.decode(await answer.read())
-            return found
+        with self.limit.in_flight():
+            async with self.request(verb, kind, namespace, name, body, TIMEOUT_S, **query) as answer:
+                found: Object = json.decode(await answer.read())
+                return found
 
     @asynccontextmanager
     async def request(
