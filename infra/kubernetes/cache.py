@@ -2,27 +2,38 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import structlog
 from msgspec import json
 
 from tidebook.infra.keepalive import keep_alive
-from tidebook.infra.kubernetes.api import Api, Kind, Object, Refused
+from tidebook.infra.kubernetes.api import SERVICE, Api, Kind, Object, Refused
 from tidebook.infra.outage import Unavailable
 
 PAGE = 500
-# The server ends a watch after this long. One that outlasts it has a dead connection.
-WATCH_S = 120
+# The server ends a watch after this long, and the next replays whatever it missed. So this bounds how long a watch that
+# is open but silent can hide a change. One that outlasts its time by LATE_S is given up.
+WATCH_S, LATE_S = 20, 10
+# After so many watches without a word, the kind is listed again: at first, and at most.
+FEWEST_SILENT, MOST_SILENT = 2, 32
 # Until a lost server is noticed, no new pod is seen and every cold start waits.
 PROBE_S = 3
-MAX_RETRY_S = 5
+FIRST_RETRY_S, MAX_RETRY_S = 0.1, 5
 
 
 class NotYet(Exception):
     """A kind has not been listed yet."""
+
+
+class Unreliable(Unavailable):
+    """A watch could be opened, but did not show the truth. So opening another is no proof that all is well."""
+
+    def __init__(self, kind: Kind, fault: str) -> None:
+        super().__init__(SERVICE, f"the watch of {kind} {fault}, so they are listed again")
 
 
 class Source(NamedTuple):
@@ -39,31 +50,70 @@ class Source(NamedTuple):
 
 
 class Informer:
-    """Lists a kind once, then follows its watch. Through an outage it keeps what it has."""
+    """Lists a kind, then follows its watch. Through an outage it keeps what it has, and lists again afterwards."""
 
     def __init__(self, api: Api, source: Source, namespace: str | None, changed: Callable[[Hashable], None]) -> None:
         self._api, self._source, self._namespace, self._changed = api, source, namespace, changed
         self.objects: dict[tuple[str, str], Object] = {}
         self.index: defaultdict[Hashable, set[tuple[str, str]]] = defaultdict(set)
         self.listed = False
+        self._changes = 0
         self.error: Exception | None = None
 
     async def run(self) -> None:
-        version, delay = "", 0.1
+        loop, delay = asyncio.get_running_loop(), FIRST_RETRY_S
         while True:
+            began_at = loop.time()
             try:
-                version = version or await self._list()
-                async for reached in self._watch(version):
-                    version, delay = reached, 0.1
+                # Whatever broke the last watch may have been a restore of etcd, after which versions are used anew. The
+                # server would take our old version without a word, and pass over all changes up to it.
+                await self._list_and_watch()
             except (Refused, Unavailable) as error:
-                if isinstance(error, Refused) and error.status == 410:
-                    version = ""
-                else:
-                    # After a restore of etcd our version is ahead of the server's, and only a new list helps.
-                    version = "" if "resource version" in str(error) else version
+                if not (isinstance(error, Refused) and error.status == HTTPStatus.GONE):
                     self._set_error(error)
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, MAX_RETRY_S)
+            except Exception as error:
+                self._set_error(Unavailable(SERVICE, f"its answer about {self._source.kind} is unreadable: {error!r}"))
+            if loop.time() - began_at > WATCH_S + LATE_S:
+                delay = FIRST_RETRY_S
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, MAX_RETRY_S)
+
+    async def _list_and_watch(self) -> None:
+        version, patience = await self._list(), FEWEST_SILENT
+        while True:
+            await self._follow(version, patience)
+            changes = self._changes
+            version = await self._list()
+            if self._changes == changes:
+                # Some clusters send no bookmarks, and there silence is usual.
+                patience = min(2 * patience, MOST_SILENT)
+            else:
+                patience = FEWEST_SILENT
+                self._set_error(Unreliable(self._source.kind, "has missed changes"))
+
+    async def _follow(self, version: str, patience: int) -> None:
+        """Watches from that version on. Returns when that many watches in a row were silent as the cluster moved on."""
+        time, silent = asyncio.get_running_loop().time, 0
+        while silent < patience:
+            began_at, began_with = time(), version
+            version = await self._watch(version)
+            ran_its_time, moved = time() - began_at > 0.9 * WATCH_S, version != began_with
+            silent = 0 if moved else silent
+            # Even a quiet kind gets a bookmark before its watch ends, unless nothing in the whole cluster has changed.
+            if moved and ran_its_time:
+                continue
+            ahead_by = await self._server_ahead_by(version)
+            if ahead_by < 0:
+                raise Unreliable(self._source.kind, "is ahead of the server, as after a restore of etcd")
+            if ahead_by and not moved:
+                silent += 1
+            if not (moved or ran_its_time):
+                # A server that ends each watch at once must not be asked in a tight loop.
+                await asyncio.sleep(WATCH_S / 20)
+
+    async def _server_ahead_by(self, version: str) -> int:
+        page = await self._api.call("list", self._source.kind, self._namespace, limit=1)
+        return int(page["metadata"]["resourceVersion"]) - int(version)
 
     def _set_error(self, error: Exception | None) -> None:
         before, self.error = self.error, error
@@ -88,23 +138,33 @@ class Informer:
             self._changed(None)
         return str(page["metadata"]["resourceVersion"])
 
-    async def _watch(self, version: str) -> AsyncIterator[str]:
-        """Yields each version that it reaches."""
+    async def _watch(self, version: str) -> str:
+        """Returns the version that it has reached when the server ends it."""
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_S}
         query["labelSelector"] = self._source.selector
-        async with self._api.request(
-            "watch", self._source.kind, self._namespace, "", None, WATCH_S + 10, **query
-        ) as answer:
-            self._set_error(None)
+        request = self._api.request("watch", self._source.kind, self._namespace, "", None, WATCH_S + LATE_S, **query)
+        async with request as answer:
+            if not isinstance(self.error, Unreliable):
+                self._set_error(None)
             keep_alive(answer.connection and answer.connection.transport, PROBE_S)
-            async for line in answer.content:
-                event = json.decode(line)
-                item = event["object"]
-                if event["type"] == "ERROR":
-                    raise Refused(item.get("code", 500), item.get("message", "the watch failed"))
-                if event["type"] != "BOOKMARK":
-                    self._put(_key(item), None if event["type"] == "DELETED" else item)
-                yield item["metadata"]["resourceVersion"]
+            try:
+                async for line in answer.content:
+                    version = self._take(json.decode(line))
+                    self._set_error(None)
+            except TimeoutError:
+                raise Unreliable(self._source.kind, "has hung") from None
+        self._set_error(None)
+        return version
+
+    def _take(self, event: Object) -> str:
+        """Returns the event's version."""
+        item = event["object"]
+        if event["type"] == "ERROR":
+            raise Refused(item.get("code", 500), item.get("message", "the watch failed"))
+        version = str(item["metadata"]["resourceVersion"])
+        if event["type"] != "BOOKMARK":
+            self._put(_key(item), None if event["type"] == "DELETED" else item)
+        return version
 
     def _put(self, key: tuple[str, str], item: Object | None) -> None:
         old = self.objects.get(key)
@@ -121,6 +181,7 @@ class Informer:
             return
         if item == old:
             return
+        self._changes += 1
         if item:
             self.objects[key] = item
         else:
@@ -164,6 +225,13 @@ class Cache:
             self.informers[place] = Informer(self._api, source, place[1], changed)
             self.tasks.append(asyncio.create_task(self.informers[place].run()))
         return self.informers[place]
+
+    def check(self) -> None:
+        """Raises the cause if some of it may be out of date."""
+        for informer in self.informers.values():
+            # A kind that has been refused from the start is told on the resources that need it.
+            if informer.error and (informer.listed or not isinstance(informer.error, Refused)):
+                raise informer.error.with_traceback(None)
 
     def _place(self, source: Source) -> tuple[Kind, str | None, str]:
         return source.kind, source.namespace or self._namespace, source.selector

@@ -140,6 +140,8 @@ class Targets:
             except Unavailable as error:
                 # The first failure may be the API server's own.
                 self._kinds[key] = BadInput(f"{key[0]} does not answer: {error}") if tried else NotYet()
+            except (LookupError, TypeError, ValueError) as error:
+                self._kinds[key] = BadInput(f"Cannot read how {key[1]} of {key[0]} is scaled: {error!r}")
             tried = True
             self._cache.touch(key)
             await asyncio.sleep(0 if isinstance(self._kinds[key], Scalable) else _LOOK_AGAIN_S)
