@@ -10,6 +10,9 @@ from tidebook.domain.autoscaler.sampling import Stat
 CONTENT_TYPE = "application/protobuf"
 # Knative reads no more of an answer than this.
 MAX_STAT_BYTES = 336
+# A batch has an entry of about 100 bytes for each revision that had requests in the last second. What costs time is the
+# number of entries and of unknown fields, and either can be as short as two bytes.
+MAX_BATCH_BYTES, MAX_ENTRIES, MAX_UNKNOWN_BYTES = 2 * 2**20, 20_000, 2**18
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _STAT_FIELDS = {
@@ -27,6 +30,10 @@ class WireStat(NamedTuple):
     namespace: str
     name: str
     stat: Stat | None
+
+
+class TooLarge(ValueError):
+    pass
 
 
 def _message_classes() -> list[Any]:
@@ -49,13 +56,23 @@ _Stat, _Batch = _message_classes()
 
 def decode_stat(data: bytes) -> Stat:
     """Raises ValueError if the bytes are malformed."""
-    return _stat(_parse(_Stat, data))
+    return _stat(_strict(_parse(_Stat, data)))
 
 
 def decode_batch(data: bytes) -> list[WireStat]:
-    """Raises ValueError if the bytes are malformed."""
-    entries = map(_strict, _strict(_parse(_Batch, data)).entries)
-    return [WireStat(e.namespace, e.name, _stat(e.stat) if e.HasField("stat") else None) for e in entries]
+    """Raises ValueError if the bytes are malformed, or TooLarge."""
+    batch = _parse(_Batch, data)
+    if len(batch.entries) > MAX_ENTRIES:
+        raise TooLarge(f"it tells of {len(batch.entries)} revisions, and the most is {MAX_ENTRIES}")
+    whole_bytes = batch.ByteSize()
+    batch.DiscardUnknownFields()
+    unknown_bytes = whole_bytes - batch.ByteSize()
+    if unknown_bytes > MAX_UNKNOWN_BYTES:
+        raise TooLarge(f"it has {unknown_bytes} bytes in unknown fields, and the most is {MAX_UNKNOWN_BYTES}")
+    if unknown_bytes:
+        for entry in _strict(_parse(_Batch, data)).entries:
+            _strict(_strict(entry).stat)
+    return [WireStat(e.namespace, e.name, _stat(e.stat) if e.HasField("stat") else None) for e in batch.entries]
 
 
 def encode_stat(stat: Stat) -> bytes:
@@ -78,5 +95,4 @@ def _strict(message: Any) -> Any:
 
 
 def _stat(message: Any) -> Stat:
-    _strict(message)
     return Stat(*[getattr(message, name) for name in _STAT_FIELDS])

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+from contextlib import suppress
 
 import aiohttp
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from tests.services.activator import frame
 from tests.support.live import eventually
 from tests.support.roles import NAME, MemoryPlatform, Reports, start
-from tidebook.consumers import rescuer
+from tidebook.consumers import rescuer, stats
 from tidebook.consumers.role import cancel
 from tidebook.consumers.stats import StatsServer
 from tidebook.domain.autoscaler.sampling import Stat
@@ -64,3 +65,76 @@ async def test_if_no_order_comes_it_wakes_the_revision_itself(server, monkeypatc
         await eventually(lambda: platform.workloads[NAME].target.replicas == 1)
 
     assert platform.workloads[NAME].target.mark.startswith("stats@")
+
+
+async def send(client, *frames):
+    """Returns once the server has read them."""
+    async with client.ws_connect("/", autoping=False) as ws:
+        for data in frames:
+            await ws.send_bytes(data)
+        await ws.ping()
+        assert (await ws.receive()).type == aiohttp.WSMsgType.PONG
+
+
+@pytest.mark.parametrize(
+    ("filler", "count"),
+    [(b"\x0a\x00", 6_500_000), (b"\x0a\x00", 1_000_000), (b"\x10\x00", 1_000_000)],
+    ids=["13 MB", "a million entries", "a million unknown fields"],
+)
+async def test_a_frame_that_would_take_long_to_read_is_refused_and_others_are_still_taken(server, filler, count):
+    client, _, reports, _ = server
+    good = frame("shop", "cart", Stat("activator-1", 1))
+
+    async with client.ws_connect("/") as ws:
+        # The server need not wait for the whole of it.
+        with suppress(ConnectionError):
+            await ws.send_bytes(good + filler * count)
+        assert (await ws.receive(10)).type != aiohttp.WSMsgType.BINARY
+    assert reports == []
+
+    await send(client, good + frame("shop", "other", Stat("activator-1", 1)) * 10_000)
+    assert len(reports) == 1
+
+
+async def test_a_stat_counts_only_for_what_it_is(server, monkeypatch):
+    monkeypatch.setattr(rescuer, "PATIENCE_S", 0)
+    client, platform, reports, _ = server
+    now = int(time.time())
+    sent = [
+        Stat("cancels", 0, 20, 0, 20),
+        Stat("scraper", 0),
+        Stat("old", 5, timestamp=now - 60),
+        Stat("ahead", 5, timestamp=2**62),
+    ]
+
+    await send(client, *(frame("shop", "cart", stat) for stat in sent))
+
+    assert [each.source for each in reports] == ["cancels", "activator@127.0.0.1", "old"]
+    assert (reports[0].load("concurrency"), reports[0].load("rps"), int(reports[2].at)) == (0, 0, now - 60)
+    assert {(each.cold_starts, each.queued) for each in reports} == {(None, None)}
+    assert platform.workloads[NAME].target.replicas == 0
+
+
+async def test_of_the_frames_that_waited_through_a_stall_only_the_last_is_present_load(server, monkeypatch):
+    client, _, reports, _ = server
+    monkeypatch.setattr(stats, "STALL_S", 0.3)
+
+    async with client.ws_connect("/") as ws:
+        for load in 40, 40, 3:
+            await ws.send_bytes(frame("shop", "cart", Stat("activator-1", load)))
+        time.sleep(0.35)
+        await eventually(lambda: reports)
+
+    assert [each.concurrency for each in reports] == [3]
+
+
+async def test_samples_follow_a_clock_that_is_set_back(stack):
+    listener, reports, now = socket.create_server(("127.0.0.1", 0)), Reports(), 2e9
+    await start(stack, StatsServer(MemoryPlatform(), reports, lambda: now, "stats", listener, None).run)
+    client = await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{listener.getsockname()[1]}"))
+
+    await send(client, frame("shop", "cart", Stat("activator-1", 0)))
+    now -= 86400
+    await send(client, frame("shop", "cart", Stat("activator-1", 0)))
+
+    assert [each.at for each in reports] == [2e9, now]
