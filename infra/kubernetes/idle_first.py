@@ -1,9 +1,9 @@
-"""Before a scale-down, marks the least busy pods as the ones to go."""
+"""Before a scale-down, marks the pods that are to go: the broken ones first, and then the least busy."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import aiohttp
 import structlog
@@ -11,37 +11,54 @@ import structlog
 from tidebook.infra import prometheus, telemetry
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused
-from tidebook.infra.platform import MetricSource, Pod, Workload
+from tidebook.infra.kubernetes.probes import Probes
+from tidebook.infra.platform import Pod, Workload
 from tidebook.infra.scraping import PodFailure, ScrapeClient
 
 # A gateway that is passed over may have a request in the very pod that goes, and a scale-down is in no hurry.
 PATIENCE_S = 3
+# A pod that has no caller and leaves a probe unanswered for this long is broken.
+PROBE_S = 3
 # Below the default of 0, so that only the pods that go need a write.
 GOES_FIRST = "-1000"
 # The ReplicaSet controller has watches of its own, and must see the marks before it sees the count.
 SETTLE_S = 0.1
+# The load of a pod that could not be learnt. It may well be busy.
+_UNKNOWN = 0.5
+_SERIES = telemetry.IN_FLIGHT, telemetry.CALLERS, telemetry.ANSWERS
+
+
+class Postponed(Exception):
+    """It is not yet known which pods should go."""
+
+
+@dataclass
+class _Load:
+    requests: float = 0
+    # The requests that someone still waits for.
+    callers: float = 0
+    # How many answers the gateways have seen it begin. None if they do not say.
+    answers: float | None = None
 
 
 class IdleFirst:
     def __init__(self, api: Api, clock: Callable[[], float]) -> None:
-        self._api, self._scrapes = api, ScrapeClient(clock)
+        self._api, self._scrapes, self._probes = api, ScrapeClient(clock), Probes()
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE_S))
 
     async def aclose(self) -> None:
+        await self._probes.aclose()
         await self._scrapes.aclose()
         await self._session.close()
 
     async def mark(
         self, workload: Workload, found: Sequence[Object], keep: int, gateways: Sequence[tuple[str, int]]
     ) -> None:
-        """Pods that are not ready go first whatever their cost, so only ready ones are ranked."""
+        """Pods that are not ready go first whatever their cost, so only ready ones are ranked. Raises Postponed."""
         if len(workload.ready) <= keep:
             return
-        busy: Counter[str] = Counter()
-        asked = [self._ask_pod(workload.metrics, pod) for pod in workload.ready if workload.metrics]
-        for loads in await asyncio.gather(*asked, *(self._ask_gateway(*each, workload.ready) for each in gateways)):
-            busy.update(loads)
-        going = {pod.name for pod in sorted(workload.ready, key=lambda pod: (-busy[pod.name], pod.started_at))[keep:]}
+        going = {pod.name for pod in await self._choose(workload, keep, gateways)}
+        self._probes.forget(workload.name)
         changes = [
             (pod["metadata"], GOES_FIRST if goes else None)
             for pod in found
@@ -51,23 +68,57 @@ class IdleFirst:
         await asyncio.gather(*(self._set_cost(metadata, cost) for metadata, cost in changes))
         await asyncio.sleep(SETTLE_S if changes else 0)
 
-    async def _ask_pod(self, source: MetricSource, pod: Pod) -> dict[str, float]:
-        with suppress(PodFailure, TimeoutError):
-            async with asyncio.timeout(PATIENCE_S):
-                stat = await self._scrapes.ask_pod(source, pod.metrics_address, {})
-            return {pod.name: stat.concurrency or 0}
-        # A pod that does not answer may well be busy.
-        return {pod.name: 0.5}
+    async def _choose(self, workload: Workload, keep: int, gateways: Sequence[tuple[str, int]]) -> list[Pod]:
+        patience_s = max(workload.settings.drain_timeout, PROBE_S)
+        probes = await self._probes.send(workload.name, workload.ready, PROBE_S, patience_s)
+        loads = {pod.name: _Load() for pod in workload.ready}
+        await asyncio.gather(
+            *(self._ask_pod(workload, pod, loads[pod.name], bool(gateways)) for pod in workload.ready),
+            *(self._ask_gateway(*each, loads) for each in gateways),
+        )
+        works: dict[str, bool | None] = {}
+        for name, load in loads.items():
+            probes[name].note_answers(load.answers)
+            # Silence proves nothing while a caller is in the pod, as it may have only one worker.
+            works[name] = False if probes[name].works is None and not load.callers else probes[name].works
+        ranked = sorted(
+            workload.ready, key=lambda pod: (works[pod.name] is False, -loads[pod.name].requests, pod.started_at)
+        )
+        doubtful = [pod.name for pod in ranked[:keep] if works[pod.name] is None]
+        if doubtful and any(works[pod.name] for pod in ranked[keep:]):
+            raise Postponed(
+                f"The pod {min(doubtful)} does not answer, and may be busy or broken. No pod goes until it answers, "
+                f"its callers have left, or drain-timeout ({patience_s:g} s) has passed."
+            )
+        return ranked[keep:]
 
-    async def _ask_gateway(self, ip: str, port: int, ready: Sequence[Pod]) -> dict[str, float]:
-        loads = {}
-        with suppress(aiohttp.ClientError, OSError):
+    async def _ask_pod(self, workload: Workload, pod: Pod, load: _Load, has_gateways: bool) -> None:
+        # Whether the gateways know of every caller.
+        counted = has_gateways and workload.proxying
+        requests = 0 if counted and not workload.metrics else _UNKNOWN
+        if workload.metrics:
+            with suppress(PodFailure, TimeoutError):
+                async with asyncio.timeout(PATIENCE_S):
+                    stat = await self._scrapes.ask_pod(workload.metrics, pod.metrics_address, {})
+                requests = stat.concurrency or 0
+        load.requests += requests
+        load.callers += 0 if counted else requests
+
+    async def _ask_gateway(self, ip: str, port: int, loads: dict[str, _Load]) -> None:
+        try:
             async with self._session.get(f"http://{pods.address(ip, port)}/metrics", allow_redirects=False) as answer:
                 body = await answer.read()
-            for pod in ready:
-                with suppress(ValueError):
-                    loads[pod.name] = prometheus.total(body, [f'{telemetry.IN_FLIGHT}{{pod="{pod.name}"}}'])
-        return loads
+        except (aiohttp.ClientError, OSError):
+            for load in loads.values():
+                load.callers += _UNKNOWN
+            return
+        for name, load in loads.items():
+            requests, callers, answers = (_read(body, each, name) for each in _SERIES)
+            load.requests += requests or 0
+            # A gateway of an earlier release does not count callers apart.
+            load.callers += (requests or 0) if callers is None else callers
+            if answers is not None:
+                load.answers = (load.answers or 0) + answers
 
     async def _set_cost(self, metadata: Object, cost: str | None) -> None:
         body = {"metadata": {"annotations": {pods.DELETION_COST: cost}}}
@@ -78,3 +129,8 @@ class IdleFirst:
         except Refused as error:
             if error.status != 404:
                 structlog.get_logger().warning("Could not mark an idle pod, so a busy one may go", cause=str(error))
+
+
+def _read(metrics: bytes, series: str, pod: str) -> float | None:
+    selector = f'{series}{{pod="{pod}"}}'
+    return prometheus.total(metrics, [selector]) if selector.encode() in metrics else None
