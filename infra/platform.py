@@ -96,7 +96,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     def pods_count_proxied(self) -> bool:
         """Whether the pods' load includes the gateway's requests, with no way to tell them apart."""
         if self.metrics is None:
-            return self.load_from == "pods" and self.settings.scraped
+            return self.load_from != "gateway" and self.settings.scraped
         return self.scraped and self.metrics.format == "prometheus"
 
 

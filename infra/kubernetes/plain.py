@@ -110,7 +110,8 @@ class PlainAutoscalers:
     def __init__(self, context: Context, complain: Callable[[Object, str], None]) -> None:
         self._complain = complain
         self._context, self._cache, self._shadow = context, context.cache, context.settings.shadow
-        self.needs = [] if self._shadow else [HPAS, SERVICES, routes.SLICES, routes.gateway_source(context)]
+        routing = [SERVICES, routes.SLICES, routes.ENDPOINTS, routes.gateway_source(context)]
+        self.needs = [] if self._shadow else [HPAS, *routing]
 
     def plan(self, resource: Object, now: float) -> Plan | None:
         plan, namespace = Plan(resource), resource["metadata"]["namespace"]

@@ -1,6 +1,8 @@
 """Kubernetes as a platform: it keeps a plan for each autoscaler resource, and has the plans carried out."""
 
 import asyncio
+import socket
+import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Protocol
@@ -20,7 +22,7 @@ from tidebook.domain.target import Target, Verdict
 from tidebook.infra.fission.environments import SOURCES, Environments
 from tidebook.infra.fission.pods import ClusterPods
 from tidebook.infra.knative.autoscalers import KnativeAutoscalers
-from tidebook.infra.kubernetes import pods, routes
+from tidebook.infra.kubernetes import pods, routes, withdrawal
 from tidebook.infra.kubernetes.api import ORDERS, URGENT, Api, Kind, Object, Refused
 from tidebook.infra.kubernetes.cache import Cache, Informer, NotYet, Source
 from tidebook.infra.kubernetes.idle_first import IdleFirst
@@ -48,7 +50,7 @@ class KubernetesPlatform(Platform):
         """`writes_up_to` is the least urgent priority of the planned writes that this process makes."""
         super().__init__()
         self._settings, self._clock = settings, clock
-        self._api = Api(settings.api_rate, clock, read_only=settings.shadow)
+        self._api = Api(settings.api_rate, time.monotonic, read_only=settings.shadow)
         self._cache = Cache(self._api, settings.namespace, self._mark_stale)
         self._targets = Targets(self._api, self._cache)
         self._context = Context(settings, self._cache, self._targets)
@@ -94,8 +96,8 @@ class KubernetesPlatform(Platform):
                     log.warning(f"{error}. Waiting.")
                 waiting = True
         # The targets' kinds are listed only now. One that does not answer must not keep the others waiting.
-        give_up_at = self._clock() + PATIENCE_S
-        while (self._stale or self.pending) and self._clock() < give_up_at:
+        give_up_at = time.monotonic() + PATIENCE_S
+        while (self._stale or self.pending) and time.monotonic() < give_up_at:
             self._plan_stale()
             await asyncio.sleep(0.02)
         if self.pending:
@@ -128,16 +130,11 @@ class KubernetesPlatform(Platform):
                 async with asyncio.timeout(1):
                     await self._has_stale.wait()
 
-    async def check_connection(self, beat: Callable[[], None]) -> None:
+    async def check_connection(self, beat: Callable[[str], None]) -> None:
         """A role of its own: while the API server is away, gateways must stay ready on what they last saw."""
         while True:
-            for task in self._cache.tasks:
-                if task.done():
-                    task.result()
-            for informer in self._cache.informers.values():
-                if informer.listed and informer.error:
-                    raise informer.error.with_traceback(None)
-            beat()
+            self._cache.check()
+            beat(self._writer.problem())
             await asyncio.sleep(1)
 
     async def close(self) -> None:
@@ -220,6 +217,10 @@ class KubernetesPlatform(Platform):
         """A Service's bare name means the one in the caller's own namespace."""
         namespace = pods.namespace_at(self._cache, caller) if caller and "." not in host else None
         return f"{host}.{namespace}" if namespace else host
+
+    async def wait_until_unrouted(self, gateway: socket.socket) -> None:
+        if any(workload.hosts for workload in self.workloads.values()) and not self._settings.shadow:
+            await withdrawal.wait_until_unrouted(self._context, gateway)
 
     async def turn(self, urgent: bool) -> None:
         await self._api.limit.turn(URGENT if urgent else ORDERS)

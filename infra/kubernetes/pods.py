@@ -23,6 +23,7 @@ def _trim(pod: Object) -> Object:
         "metadata": {key: metadata.get(key, {}) for key in ("namespace", "name", "uid", "labels")},
         "ip": status.get("podIP"),
         "node": pod["spec"].get("nodeName"),
+        "ending": ending,
         "ready": ready and not ending and "podIP" in status,
         "started_at": datetime.fromisoformat(status.get("startTime") or metadata["creationTimestamp"]).timestamp(),
         "problem": None if ready or ending else next(_problems(status, conditions), None),

@@ -7,7 +7,7 @@ import structlog
 from msgspec.structs import replace
 
 from tidebook.infra.kubernetes.api import ROUTES, STATUSES, Api, Kind, Refused
-from tidebook.infra.kubernetes.plan import Plan, Write
+from tidebook.infra.kubernetes.plan import EVENTS, Plan, Write
 from tidebook.infra.kubernetes.targets import Targets
 from tidebook.infra.outage import Unavailable
 
@@ -15,6 +15,8 @@ log = structlog.get_logger()
 # A write is followed by a new plan as soon as its watch shows it. If none comes, it is made again after this.
 FIRST_RETRY_S, MAX_RETRY_S = 1, 60
 MAX_WAITING_EVENTS = 1000
+# A race is lost in an instant, and a watch that hides the outcome is replaced within this time.
+STALLED_S = 30
 
 
 class PlanWriter:
@@ -26,6 +28,18 @@ class PlanWriter:
         # Apart for each priority, so that a route never waits for a status to have its turn.
         self._workers: dict[tuple[str, int], tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._events: set[asyncio.Task[str]] = set()
+        # Since when, and why, the writes of each worker that makes no progress have failed.
+        self._failing: dict[tuple[str, int], tuple[float, str]] = {}
+
+    def problem(self) -> str:
+        """Empty unless some writes have long been getting nowhere."""
+        long_ago = asyncio.get_running_loop().time() - STALLED_S
+        stalled = {name: failure for (name, _), (since, failure) in self._failing.items() if since <= long_ago}
+        if not stalled:
+            return ""
+        name = min(stalled)
+        others = f" and {len(stalled) - 1} more" if len(stalled) > 1 else ""
+        return f"Writes make no progress for {name}{others}: {stalled[name]}"
 
     def carry_out(self, name: str, plan: Plan | None) -> None:
         if plan is None:
@@ -59,33 +73,55 @@ class PlanWriter:
         )
 
     async def _work(self, name: str, priority: int, replanned: asyncio.Event) -> None:
-        delay, said = FIRST_RETRY_S, ""
+        time = asyncio.get_running_loop().time
+        delay, tried, first_tried_at = FIRST_RETRY_S, None, 0.0
         while self._has_work(name, priority):
             await self._api.limit.turn(priority)
             replanned.clear()
             # The plan as it is now, after the wait.
-            failure = await self._write_all(self._plans[name], priority) if name in self._plans else ""
-            if failure and failure != said:
-                log.warning("A write to the cluster failed, and will be tried again", workload=name, cause=failure)
-            if said != (said := failure):
-                self._on_failure(name, failure)
+            if (plan := self._plans.get(name)) is None:
+                break
+            writes = [write for write in plan.writes if write.priority == priority]
+            # A write that has had an effect is followed by one to another object, or to a later version of it.
+            attempt = [(write.verb, write.kind, write.name, _guard(write)) for write in writes if write.kind != EVENTS]
+            if attempt != tried:
+                tried, first_tried_at = attempt, time()
+            try:
+                failure = await self._write_all(plan, writes, priority)
+            except Exception as error:
+                # Were this worker to end, nothing would be written for the workload again.
+                failure = repr(error)
+            if attempt and not failure and time() - first_tried_at >= STALLED_S:
+                verb, kind, *_ = attempt[0]
+                failure = f"To {verb} its {kind} has no effect that a watch shows. Does something else undo it?"
+            self._note(name, priority, failure, first_tried_at)
             try:
                 async with asyncio.timeout(delay):
                     await replanned.wait()
             except TimeoutError:
                 delay = min(2 * delay, MAX_RETRY_S)
         del self._workers[name, priority]
-        if said:
-            self._on_failure(name, "")
+        self._note(name, priority, "", 0)
 
-    async def _write_all(self, plan: Plan, priority: int) -> str:
+    def _note(self, name: str, priority: int, failure: str, first_tried_at: float) -> None:
+        since, before = self._failing.pop((name, priority), (first_tried_at, ""))
+        if failure:
+            self._failing[name, priority] = since, failure
+        if failure == before:
+            return
+        if failure:
+            log.warning("A write to the cluster failed, and will be tried again", workload=name, cause=failure)
+        standing = (self._failing[name, each][1] for each in self._priorities if (name, each) in self._failing)
+        self._on_failure(name, next(standing, ""))
+
+    async def _write_all(self, plan: Plan, writes: list[Write], priority: int) -> str:
         if plan.hand_back and plan.found and priority == ROUTES:
             try:
                 await self._targets.edit(plan.found, lambda target: replace(target, replicas=max(1, target.replicas)))
             except (Refused, Unavailable) as error:
                 return str(error)
         failures = ""
-        for index, write in enumerate(write for write in plan.writes if write.priority == priority):
+        for index, write in enumerate(writes):
             failures += (failure := await self._write(write, priority if index else None))
             if failure and write.essential:
                 break
@@ -114,3 +150,8 @@ class PlanWriter:
                 return False
             raise
         return metadata["uid"] == uid and "deletionTimestamp" not in metadata
+
+
+def _guard(write: Write) -> object:
+    """The version of the object that the write was planned for."""
+    return write.body.get("metadata", {}).get("resourceVersion") if isinstance(write.body, dict) else write.body

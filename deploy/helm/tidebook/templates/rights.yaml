@@ -28,7 +28,7 @@ rules:
   - {apiGroups: [tidebook.dev], resources: [podautoscalers/status], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [endpoints], verbs: [delete]}
+  - {apiGroups: [""], resources: [endpoints], verbs: [list, watch, create, patch, delete]}
   {{- end }}
   {{- end }}
   {{- if .Values.fission.enabled }}
