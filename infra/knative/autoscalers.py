@@ -8,10 +8,12 @@ from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.autoscaler.events import Standing
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.setting_keys import ANNOTATION_PREFIX, KPA_CLASS, OWN
-from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.autoscaler.setting_syntax import seconds
+from tidebook.domain.autoscaler.settings import MAX_COUNT, Settings
 from tidebook.domain.autoscaler.state import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.target import Target
+from tidebook.infra.knative.annotations import usable
 from tidebook.infra.knative.config import KnativeConfig
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ROUTES, Kind, Object
@@ -128,17 +130,30 @@ class KnativeAutoscalers:
 
     def _settings(self, resource: Object) -> Settings:
         annotations, spec = resource["metadata"].get("annotations", {}), resource["spec"]
+        marked, remarks = usable(setting_keys.knative_annotations(annotations))
         ours = {key: text for key, text in self._context.settings.defaults.items() if key in OWN}
         ours |= self._config.get("config-deployment")
         if deadline := annotations.get("serving.knative.dev/progress-deadline"):
-            ours["progress-deadline"] = deadline
-        ours |= {key: annotations[OUR_PREFIX + key] for key in OWN if OUR_PREFIX + key in annotations}
-        ours["container-concurrency"] = str(spec.get("containerConcurrency", 0))
-        marked = setting_keys.knative_annotations(annotations)
+            # Knative admits a deadline of 0.
+            ours["progress-deadline"] = "1s" if seconds(deadline) == 0 else deadline
+        for key in OWN:
+            if (text := annotations.get(OUR_PREFIX + key)) is None:
+                continue
+            try:
+                setting_keys.check_each({key: text})
+                if key == "policy":
+                    policy_named(text)
+                ours[key] = text
+            except BadInput as error:
+                # Knative's webhook does not check these, so the revision exists, and must be scaled.
+                remarks.append(f"{OUR_PREFIX}{key} is left out: {error}")
+        ours["container-concurrency"] = str(min(spec.get("containerConcurrency", 0), MAX_COUNT))
         # Knative checks these two only when an object is admitted, so older revisions can break them.
         config = self._config.get("config-autoscaler") | {"max-scale-limit": 0, "allow-zero-initial-scale": True}
         settings = setting_keys.resolve(config, marked, ours)
         policy_named(settings.policy)
+        if remarks:
+            self._complain(resource, " ".join(remarks))
         return replace(settings, reachable=spec.get("reachability") != "Unreachable")
 
     def _workload(self, plan: Plan, found: Found, router: Object | None, valid: bool) -> Workload:

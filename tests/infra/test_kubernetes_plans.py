@@ -8,10 +8,11 @@ import pytest
 from aiohttp import web
 
 from tests.kubernetes.fission_rig import environment
-from tests.kubernetes.rig import autoscaler, deployment
+from tests.kubernetes.rig import KNATIVE, autoscaler, deployment, revision
 from tests.support.live import eventually
 from tidebook.consumers.role import cancel
 from tidebook.infra.fission.settings import FissionSettings
+from tidebook.infra.kubernetes import writer
 from tidebook.infra.kubernetes.api import STATUSES
 from tidebook.infra.kubernetes.plan import ClusterSettings
 from tidebook.infra.kubernetes.platform import KubernetesPlatform
@@ -79,3 +80,53 @@ async def test_a_pool_whose_namespace_is_missing_says_so(start):
     platform, _ = await start(environment(), answer=(404, said), plain=False, fission=FissionSettings("fetcher:1"))
 
     await eventually(lambda: platform.pools["pool:n/python"].problems == {"write": said})
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [((409, "conflict"), "has no effect"), ((200, "done"), "has no effect"), ((400, "a webhook says no"), "says no")],
+)
+async def test_writes_that_get_nowhere_show_in_health(start, monkeypatch, answer, cause):
+    monkeypatch.setattr(writer, "FIRST_RETRY_S", 0.01)
+    monkeypatch.setattr(writer, "STALLED_S", 0.02)
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "cart"}
+
+    platform, writes = await start(deployment("cart"), autoscaler("cart", target=target), answer=answer)
+    problems = []
+    await eventually(lambda: len(writes) > 3)
+    checking = asyncio.create_task(platform.check_connection(problems.append))
+    await eventually(lambda: problems)
+    await cancel(checking)
+
+    assert "no progress for n/cart" in problems[0] and cause in problems[0]
+
+
+async def test_any_revision_that_knative_admits_is_scaled(start):
+    # Its annotations, and a setting that they come to.
+    admitted = {
+        "deadline": ({"serving.knative.dev/progress-deadline": "0s"}, "progress_deadline", 1),
+        "algorithm": ({KNATIVE + "metric-aggregation-algorithm": "median"}, "algorithm", "linear"),
+        "metric": ({KNATIVE + "metric": "cpu"}, "metric", "concurrency"),
+        "nan": ({KNATIVE + "panic-threshold-percentage": "NaN"}, "panic_threshold", 2),
+        "infinite": ({KNATIVE + "target": "+Inf"}, "total", 1e9),
+        "hexadecimal": ({KNATIVE + "target": "0x1p4"}, "total", 16),
+        "typo": ({"tidebook.dev/policy": "knativ"}, "policy", "standard"),
+        "wide": ({}, "container_concurrency", 5000),
+    }
+    objects = []
+    for name, (annotations, _, _) in admitted.items():
+        objects += revision(name)
+        objects[-1]["metadata"]["annotations"] |= {KNATIVE + "class": "kpa.tidebook.dev"} | annotations
+        objects[-1]["metadata"]["uid"] = name
+    objects[-1]["spec"]["containerConcurrency"] = 5000
+
+    platform, writes = await start(*objects, plain=False, knative="class")
+
+    for name, (_, setting, value) in admitted.items():
+        workload = platform.workloads[f"n/{name}"]
+        assert (name, workload.scaled, getattr(workload.settings, setting)) == (name, True, value)
+
+    def warned():
+        return {each["involvedObject"]["name"] for each in writes if "involvedObject" in each}
+
+    await eventually(lambda: warned() == {"algorithm", "metric", "nan", "typo"})
