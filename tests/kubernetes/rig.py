@@ -1,6 +1,7 @@
 """Tidebook on the test cluster, with only the rights that its rendered chart grants."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,16 @@ KNATIVE = "autoscaling.knative.dev/"
 SETTINGS = {"window": "6s", "target": 2, "target-utilization-percentage": 100, "max-scale": 10}
 SCRAPED = {"concurrency": ["in_flight"]}
 KPA = "podautoscalers.autoscaling.internal.knative.dev"
+# The kinds that tests ask about again and again, with where the API server has them. kubectl finds the others.
+_PLACES = {
+    "tpa": ("apis/tidebook.dev/v1alpha1", "podautoscalers"),
+    KPA: ("apis/autoscaling.internal.knative.dev/v1alpha1", "podautoscalers"),
+    "sks": ("apis/networking.internal.knative.dev/v1alpha1", "serverlessservices"),
+    "deployment": ("apis/apps/v1", "deployments"),
+    "endpointslice": ("apis/discovery.k8s.io/v1", "endpointslices"),
+    "function": ("apis/fission.io/v1", "functions"),
+    **{kind: ("api/v1", f"{kind}s") for kind in ("pod", "service", "event", "endpoint")},
+}
 
 
 def deployment(name, replicas=1, labels=None, **container):
@@ -57,6 +68,10 @@ def config_map(name, **data):
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
 
 
+def _is_placed(kind):
+    return kind in _PLACES or kind.removesuffix("s") in _PLACES
+
+
 class Rig(Cluster):
     """Each test has a Kubernetes namespace for both its Tidebook and its workloads."""
 
@@ -72,14 +87,20 @@ class Rig(Cluster):
             helper.kill()
             helper.wait()
         self.kube.start_if_stopped()
-        for kind in "podautoscalers.tidebook.dev", KPA:
-            self.kubectl("delete", "--raw", self._collection(kind))
-        for left in self.list("podautoscalers.tidebook.dev")[:20]:
-            self.patch("tpa", left["metadata"]["name"], {"metadata": {"finalizers": None}})
-        self.kubectl("delete", "--raw", f"/apis/apps/v1/namespaces/{self.namespace}/deployments")
+        # Only what would keep the node busy is deleted. The rest is out of every other test's sight.
+        self.request(KPA, method="DELETE")
+        for each in self.list("deployments"):
+            if each["spec"]["replicas"]:
+                self.kube.request(self._path("deployment", each["metadata"]["name"]), "DELETE")
 
-    def _collection(self, kind):
-        return f"/apis/{kind.partition('.')[2]}/v1alpha1/namespaces/{self.namespace}/podautoscalers"
+    def _path(self, kind, name):
+        root, plural = _PLACES.get(kind) or _PLACES[kind.removesuffix("s")]
+        return f"/{root}/namespaces/{self.namespace}/{plural}/{name}"
+
+    def request(self, kind, name="", method="GET", body=None, query=""):
+        status, answer = self.kube.request(self._path(kind, name) + query, method, body)
+        assert status < 300, answer
+        return json.loads(answer)
 
     def install(self, **values):
         """Applies all of the chart but its pods, whose arguments are kept for `launch`."""
@@ -95,11 +116,16 @@ class Rig(Cluster):
         self.arguments = [word for word in rendered[1:] if not word.startswith(("--admin", "--pass-stats-to"))]
         self.arguments.append(f"--namespace={self.namespace}")
         if values.get("plain", True) and not values.get("shadow"):
-            ports = [{"name": "http", "port": 8000}, {"name": "admin", "port": 9091}]
-            metadata = {"name": "gateways", "labels": {"kubernetes.io/service-name": "tidebook-gateway"}}
-            body = {"metadata": metadata, "addressType": "IPv4", "ports": ports, "endpoints": [{"addresses": [IP]}]}
-            self.apply({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice"} | body)
+            self.set_gateways(IP)
         return self
+
+    def set_gateways(self, *ips):
+        """Says which gateways are ready, as Kubernetes would of the chart's pods."""
+        ports = [{"name": "http", "port": 8000}, {"name": "admin", "port": 9091}]
+        metadata = {"name": "gateways", "labels": {"kubernetes.io/service-name": "tidebook-gateway"}}
+        body = {"metadata": metadata, "addressType": "IPv4", "ports": ports}
+        body["endpoints"] = [{"addresses": [ip]} for ip in ips]
+        self.apply({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice"} | body)
 
     def run(self, *options, roles=None):
         """The chart's edge pod; with Kafka, beside a process for the book."""
@@ -109,9 +135,14 @@ class Rig(Cluster):
         self.edge = self.launch(roles, *self.arguments, f"--admin={IP}:9091", *options)
         self.edge.ip, self.edge.admin, self.env["TIDEBOOK_URL"] = IP, 9091, f"{IP}:9091"
         for process in self.started[-2 if self.prefix else -1 :]:
-            # Taking over a thousand workloads can keep a slow machine busy for minutes.
-            self.wait_for(process, 240)
+            self.wait_for(process)
         return self.edge
+
+    def stop(self, process):
+        """Nothing here takes a stopping gateway out of its Service, so it is told not to wait for that."""
+        process.send_signal(signal.SIGTERM)
+        until(lambda: process.poll() is not None or any("no Service leads here" in line for line in self.said(process)))
+        super().stop(process)
 
     def run_activator(self, stats_url=f"ws://{IP}:8080"):
         self._helpers.append(
@@ -139,13 +170,18 @@ class Rig(Cluster):
         self.kubectl("create", "--validate=false", "--filename", "-", text="\n".join(map(json.dumps, manifests)))
 
     def patch(self, kind, name, body):
-        self.kubectl("patch", kind, name, "--type=merge", "--patch", json.dumps(body))
+        if _is_placed(kind):
+            self.request(kind, name, "PATCH", body)
+        else:
+            self.kubectl("patch", kind, name, "--type=merge", "--patch", json.dumps(body))
 
     def get(self, kind, name="cart"):
-        return json.loads(self.kubectl("get", kind, name, "--output=json").stdout)
+        if _is_placed(kind):
+            return self.request(kind, name)
+        return json.loads(self.kubectl("get", kind, *filter(None, [name]), "--output=json").stdout)
 
     def list(self, kind):
-        return json.loads(self.kubectl("get", kind, "--output=json").stdout)["items"]
+        return self.get(kind, "")["items"]
 
     def replicas(self, name="cart"):
         return self.get("deployment", name)["spec"]["replicas"]
@@ -176,7 +212,9 @@ class Rig(Cluster):
         return [
             (entry["verb"], entry.get("objectRef", {}).get("resource"), entry["responseStatus"]["code"])
             for entry in entries
-            if entry["stage"] == ("ResponseStarted" if entry["verb"] == "watch" else "ResponseComplete")
+            # A list of one asks only for the server's version.
+            if not entry["requestURI"].endswith("?limit=1")
+            and entry["stage"] == ("ResponseStarted" if entry["verb"] == "watch" else "ResponseComplete")
         ]
 
     def writes(self):

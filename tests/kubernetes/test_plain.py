@@ -4,16 +4,21 @@ import json
 import math
 import re
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from itertools import groupby
 
+import psutil
 import pytest
 
 from tests.kubernetes.rig import IP, SCRAPED, autoscaler, deployment
 from tests.support import broker
 from tests.support.live import ROOT, Load, get, until
 from tidebook.domain.autoscaler import events as e
+from tidebook.domain.events import CommandFinished
 from tidebook.domain.observations import Sample
 
 pytestmark = pytest.mark.slow
@@ -24,6 +29,37 @@ def paths(rig):
     return [
         "Proxy" if proxying else "Serve" for proxying, _ in groupby(each.proxying for each in rig.events(e.PodsChanged))
     ]
+
+
+def pod_ips(rig):
+    return {pod["status"]["podIP"] for pod in rig.list("pods") if "deletionTimestamp" not in pod["metadata"]}
+
+
+def slices(rig):
+    return rig.request("endpointslices", query="?labelSelector=kubernetes.io/service-name%3Dcart")["items"]
+
+
+def routed_to(rig):
+    endpoints = [endpoint for each in slices(rig) for endpoint in each["endpoints"] or ()]
+    return {endpoint["addresses"][0] for endpoint in endpoints if endpoint["conditions"]["ready"]}
+
+
+def monitored(rig, port):
+    """The pods that Prometheus finds behind that port of the Service, ready or not: by Endpoints, and by slices."""
+    by_endpoints = {
+        address["ip"]
+        for subset in rig.get("endpoints").get("subsets", ())
+        for address in (*subset.get("addresses", ()), *subset.get("notReadyAddresses", ()))
+        if subset["ports"] == [{"name": port, "port": 8012, "protocol": "TCP"}]
+        and address["targetRef"]["kind"] == "Pod"
+    }
+    by_slices = {
+        endpoint["addresses"][0]
+        for each in slices(rig)
+        for endpoint in each["endpoints"] or ()
+        if (each["ports"][0]["name"], each["ports"][0]["port"]) == (port, 8012) and "targetRef" in endpoint
+    }
+    return by_endpoints, by_slices
 
 
 def test_a_deployment_goes_from_zero_and_back_and_from_proxy_to_serve_and_back(full_rig):
@@ -37,6 +73,7 @@ def test_a_deployment_goes_from_zero_and_back_and_from_proxy_to_serve_and_back(f
     until(lambda: (status := rig.get("tpa")["status"])["readyReplicas"] >= 4 and status["mode"] == "Serve")
     until(lambda: rig.get("tpa")["status"]["phase"] == "Active" and load.served > 20)
     assert {each["targetRef"]["kind"] for each in rig.get("endpointslice", "cart-tidebook")["endpoints"]} == {"Pod"}
+    until(lambda: monitored(rig, "http") == (pod_ips(rig),) * 2 and routed_to(rig) == pod_ips(rig))
     assert rig.kubectl("get", "tpa").stdout.splitlines()[1].split()[:4] == ["cart", "cart", "Accepted", "Active"]
     load.set(0)
     until(lambda: rig.replicas() == 0 and not rig.list("pods"), 60)
@@ -116,6 +153,34 @@ def test_f8_the_idle_pods_go_and_the_busy_one_stays(rig, source):
     assert long_request.result() == (200, survivor["metadata"]["name"])
     # By chance alone, the right pod would be kept one time in six.
     assert rig.writes().count(("patch", "pods", 200)) == 5
+
+
+def test_a_frozen_pod_goes_first_although_it_has_a_request_but_not_under_its_caller(rig):
+    rig.install().apply(deployment("cart", 2), autoscaler("cart", {"min-scale": 2}))
+    rig.run()
+    rig.settles_at(2)
+    rig.enter()
+    frozen, healthy = (pod["metadata"]["name"] for pod in rig.list("pods"))
+    processes = psutil.Process(rig.kube.node.process.pid).children()
+    process = next(each for each in processes if each.environ().get("POD_NAME") == frozen)
+    process.suspend()
+    try:
+        with closing(HTTPConnection(rig.load.where["ip"], 80, timeout=2)) as caller:
+            # The gateway takes its pods in turn, so one of two requests is left in the frozen one.
+            with pytest.raises(TimeoutError):
+                for _ in range(3):
+                    caller.request("GET", "/", headers={"Host": f"cart.{rig.namespace}"})
+                    # `getresponse` would hang up at its timeout.
+                    caller.sock.recv(1, socket.MSG_PEEK)
+                    caller.getresponse().read()
+            rig.apply(autoscaler("cart", {"min-scale": 1, "max-scale": 1}))
+            until(lambda: any(f"{frozen} does not answer" in each.detail for each in rig.events(CommandFinished)))
+            assert rig.replicas() == 2
+        until(lambda: rig.replicas() == 1 and len(pod_ips(rig)) == 1)
+    finally:
+        process.kill()
+
+    assert rig.call() == (200, healthy)
 
 
 @pytest.mark.alone
@@ -204,32 +269,53 @@ def test_a_pause_leaves_a_count_set_by_hand_and_otherwise_drift_is_repaired_unti
     rig.assert_all_went_well()
 
 
-def test_an_api_server_restart_and_an_expired_watch_lose_no_change(rig):
-    rig.install()
-    for name in "cart", "old":
-        rig.apply(deployment(name), autoscaler(name, {"min-scale": 1}))
+def test_an_outage_of_the_api_server_and_a_restore_of_etcd_lose_no_change(rig, tmp_path):
+    rig.install().apply(deployment("cart"), autoscaler("cart", {"min-scale": 1}))
     edge = rig.run()
     rig.enter().set(1)
-    rig.settles_at(1, f"{rig.namespace}/old")
+    rig.settles_at(1)
+    rig.kube.back_up(tmp_path / "backup")
+    # The watches get far ahead of the backup, so that the restored server does not soon reach their versions.
+    for number in range(150):
+        rig.patch("tpa", "cart", {"metadata": {"labels": {"n": f"n{number}"}}})
+    rig.apply(deployment("lost", 0), autoscaler("lost"))
+    until(lambda: rig.status(f"{rig.namespace}/lost"))
 
-    # They would wait ever longer between tries, and hold up the next test's pods. The rig starts them again.
-    rig.kube.controllers.stop()
-    rig.kube.api.stop()
+    rig.kube.restore(tmp_path / "backup")
     until(lambda: any("Kubernetes API is unavailable" in line for line in rig.said(edge)))
     assert get(9091, "/readyz", ip=IP)[0] == 200
-    # It is held still while the changes are made, and the server then restarts without their history.
-    edge.send_signal(signal.SIGSTOP)
-    rig.kube.api.start()
+    rig.kube.start_if_stopped()
+    restored_at = time.monotonic()
     rig.apply(autoscaler("cart", {"min-scale": 3}))
-    rig.patch("tpa", "old", {"metadata": {"finalizers": None}})
-    rig.kubectl("delete", "tpa", "old")
-    rig.kube.api.stop()
-    rig.kube.api.start()
-    edge.send_signal(signal.SIGCONT)
 
-    until(lambda: rig.replicas() == 3 and rig.status(f"{rig.namespace}/old").phase == "Removed")
-    assert rig.requests().count(("list", "podautoscalers", 200)) > 1
+    until(lambda: rig.replicas() == 3 and rig.status(f"{rig.namespace}/lost").phase == "Removed")
+    print(f"From the restored server being ready to the new count: {time.monotonic() - restored_at:.1f} s")
+    until(lambda: rig.is_ready(edge))
     assert rig.load.failures == []
+
+
+def test_a_stopping_gateway_listens_until_no_service_leads_to_it(rig):
+    names = [f"cart-{number}" for number in range(12)]
+    rig.install().create(*(each for name in names for each in (deployment(name, 0), autoscaler(name))))
+    rig.set_gateways(IP, other := "10.0.0.4")
+    rig.run()
+
+    def leading_to(ip):
+        slices = [each for each in rig.list("endpointslices") if each["metadata"]["name"].endswith("-tidebook")]
+        return sum(endpoint["addresses"] == [ip] for each in slices for endpoint in each["endpoints"] or ())
+
+    until(lambda: leading_to(IP) == len(names))
+    rig.stop(rig.edge)
+    edge = rig.run("--api-rate=4")
+    edge.send_signal(signal.SIGTERM)
+    rig.set_gateways(other)
+
+    answered = 0
+    while leading_to(IP):
+        answered += get(8000, ip=IP, headers={"K-Network-Probe": "activator"})[0] == 200
+        time.sleep(0.05)
+    assert answered and leading_to(other) == len(names)
+    assert edge.wait(30) == 0
 
 
 def test_bad_resources_are_refused_by_name_and_stop_no_other(rig):
@@ -333,15 +419,20 @@ def test_a_service_is_taken_over_and_deleting_the_resource_hands_a_running_workl
 
     rig.apply(autoscaler("cart"))
     until(lambda: rig.get("tpa")["status"]["mode"] == "Proxy")
+    until(lambda: monitored(rig, "web") == (pod_ips(rig),) * 2)
+    assert routed_to(rig) == {IP}
     rig.load.set(0)
     until(lambda: rig.replicas() == 0)
+    until(lambda: monitored(rig, "web") == (set(), set()))
     assert rig.call()[0] == 200
+    until(lambda: monitored(rig, "web") == (pod_ips(rig),) * 2)
     until(lambda: rig.replicas() == 0)
     rig.kubectl("delete", "tpa", "cart")
     rig.stop(rig.edge)
 
     assert (rig.replicas(), rig.get("service")["spec"]["selector"]) == (1, {"app": "cart"})
     assert rig.get("service")["spec"]["ports"] == ports
+    until(lambda: rig.get("endpoints")["subsets"][0]["addresses"] and routed_to(rig) == pod_ips(rig))
     # The node follows the endpoints in its own time.
     assert (until(rig.call)[0], rig.status().phase) == (200, "Removed")
     rig.assert_all_went_well()
@@ -461,13 +552,19 @@ def test_f16_among_a_thousand_quiet_services_a_wake_goes_first_and_the_others_ca
 
     rig.stop(edge)
     edge = rig.run("--api-rate=1000")
-    until(
-        lambda: all(
-            each.get("status", {}).get("phase") == "Inactive" and each["status"].get("mode") for each in rig.list("tpa")
-        ),
-        400,
-    )
-    until(lambda: not rig.list("pods") and (before := rig.writes(), time.sleep(3), rig.writes())[2] == before)
+
+    def is_settled():
+        statuses = [each.get("status", {}) for each in rig.list("tpa")]
+        return all(each.get("phase") == "Inactive" and each.get("mode") for each in statuses) and not rig.list("pods")
+
+    def is_quiet():
+        before = len(rig.writes())
+        time.sleep(3)
+        return len(rig.writes()) == before
+
+    # Quiet comes first, as listing a thousand again and again would take the API server's time from the writes.
+    until(lambda: is_quiet() and is_settled(), 400)
+    assert [line for line in rig.said(edge) if "failed" in line or "unavailable" in line] == []
     rig.stop(edge)
     settled = len(rig.writes())
 

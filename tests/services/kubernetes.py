@@ -1,12 +1,15 @@
 """A real control plane: etcd, kube-apiserver with RBAC, and kube-controller-manager. The nodes are stand-ins."""
 
+import http.client
 import json
 import os
 import secrets
+import shutil
 import signal
-import socket
+import ssl
 import subprocess
 import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
 import yaml
@@ -52,11 +55,13 @@ class ControlPlane:
     def __init__(self, pod_network):
         """Pods get addresses in that /16, such as "127.1"."""
         self.bin, self._token, client = install.kubernetes(), secrets.token_hex(), f"http://127.0.0.1:{free_port()}"
-        peer = "http://127.0.0.1:{port}"
+        peer, self._etcd_url = "http://127.0.0.1:{port}", client
         self.etcd = Part(
             self.bin / "etcd",
             f"--data-dir=data --listen-client-urls={client} --advertise-client-urls={client} --listen-peer-urls={peer} "
-            f"--initial-advertise-peer-urls={peer} --initial-cluster=default={peer}".split(),
+            f"--initial-advertise-peer-urls={peer} --initial-cluster=default={peer} "
+            # As kubeadm sets it. A quiet watch gets its bookmarks from this.
+            "--experimental-watch-progress-notify-interval=5s".split(),
         )
         self.api = Part(self.bin / "kube-apiserver", [f"--etcd-servers={client}", *API_FLAGS.split()], self._is_ready)
         folder = self.api.folder
@@ -68,7 +73,7 @@ class ControlPlane:
         self.controllers = Part(
             self.bin / "kube-controller-manager",
             [f"--kubeconfig={self.kubeconfig}", *CONTROLLER_FLAGS.split()],
-            lambda: self.kubectl("get", "serviceaccount", "default", check=False).returncode == 0,
+            lambda: self._has("/api/v1/namespaces/default/serviceaccounts/default"),
         )
         self.node = Part(Path(sys.executable), [Path(__file__).with_name("node.py"), self.kubeconfig, pod_network])
         # So that it stops its pods first.
@@ -76,9 +81,38 @@ class ControlPlane:
         self.parts = [self.etcd, self.api, self.controllers, self.node]
 
     def _is_ready(self):
-        with socket.socket() as probe:
-            listening = probe.connect_ex(("127.0.0.1", self.api.port)) == 0
-        return listening and self.kubectl("get", "--raw=/readyz", check=False).returncode == 0
+        return self._has("/readyz")
+
+    def _has(self, path):
+        with suppress(OSError):
+            return self.request(path)[0] == 200
+        return False
+
+    def request(self, path, method="GET", body=None):
+        """The status and the body. Tests ask ten times a second, and starting kubectl takes most of that time."""
+        trusted = ssl.create_default_context(cafile=self.api.folder / "apiserver.crt")
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
+        with closing(http.client.HTTPSConnection("127.0.0.1", self.api.port, timeout=60, context=trusted)) as api:
+            api.request(method, path, body and json.dumps(body), headers)
+            answer = api.getresponse()
+            return answer.status, answer.read()
+
+    def back_up(self, file):
+        self._etcdctl(f"--endpoints={self._etcd_url}", "snapshot", "save", file)
+
+    def restore(self, file):
+        """As Kubernetes asks for it, with the API server stopped. `start_if_stopped` starts that again."""
+        for part in self.controllers, self.api, self.etcd:
+            part.stop()
+        shutil.rmtree(self.etcd.folder / "data")
+        peer = f"http://127.0.0.1:{self.etcd.port}"
+        where = "--data-dir=data", f"--initial-cluster=default={peer}", f"--initial-advertise-peer-urls={peer}"
+        self._etcdctl("snapshot", "restore", file, *where)
+        self.etcd.start()
+
+    def _etcdctl(self, *arguments):
+        subprocess.run([self.bin / "etcdctl", *arguments], cwd=self.etcd.folder, check=True)
 
     def start(self):
         for part in self.parts:
