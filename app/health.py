@@ -64,7 +64,7 @@ class Health:
 
         def beat(problem: str = "", /) -> None:
             nonlocal first_attempt
-            if problem and not (standing.running and standing.problem):
+            if problem and not standing.problem:
                 log.warning("A role is not doing its job", role=name, cause=problem)
             service, standing.waits_for = standing.waits_for, None
             standing.heard_at, standing.running, standing.problem, first_attempt = _now(), True, problem, False

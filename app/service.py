@@ -239,7 +239,7 @@ async def _open_platform(
         )
         await local.open()
         stack.push_async_callback(local.close)
-        return local, {"pods": local.run}
+        return local, {"pods": local.run, "disk": local.check_disk}
     # Gateways keep the endpoints right too, so that traffic needs no other process.
     cluster = KubernetesPlatform(
         chosen, clock, STATUSES if "executor" in roles else ROUTES if "gateway" in roles else None

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from tidebook.consumers.decider import gauges
 from tidebook.consumers.decider.partition import Origin, Partition
 from tidebook.consumers.decider.recovery import recover
+from tidebook.consumers.decider.timekeeping import Skew
 from tidebook.consumers.role import Beat, Clock, log
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import MAX_SKEW_S, RollCall
@@ -36,8 +37,6 @@ SIGN_OF_LIFE_S = 10
 RECLAIM_AFTER_S = 2
 # Further behind than this, it is not doing its job.
 UNFIT_S = 10
-# Every process that watches workloads sends something each minute, so a wrong clock shows again within this long.
-SKEW_STANDS_S = 65
 
 
 class Decider:
@@ -60,8 +59,7 @@ class Decider:
         self._lost_at: dict[int, float] = {}
         self._homes = 0
         self._turned_at = self._committed_at = self._checked_at = self._jumped_at = 0.0
-        # How far another process's clock was last seen to be from this one's, and when.
-        self._skew_s, self._skew_at = 0.0, -math.inf
+        self._skew = Skew()
         self._oldest_uncommitted: float | None = None
 
     async def run(self, beat: Beat) -> None:
@@ -86,9 +84,8 @@ class Decider:
 
     def _problem(self) -> str:
         now = self._clock()
-        if 0 <= now - self._skew_at < SKEW_STANDS_S:
-            side = "ahead of" if self._skew_s > 0 else "behind"
-            return f"the clock of a process that sends it reports is {abs(self._skew_s):,.0f} s {side} its own"
+        if skew := self._skew.problem(now):
+            return skew
         if any(now - self._read_until[number] > UNFIT_S for number in self._partitions):
             return f"it is more than {UNFIT_S} s behind its inputs"
         return ""
@@ -119,7 +116,7 @@ class Decider:
             raise
         now = self._clock()
         if abs(now - self._turned_at) > MAX_SKEW_S:
-            self._jumped_at, self._skew_at = now, -math.inf
+            self._jumped_at, self._skew = now, Skew()
         self._turned_at = now
         if any(partition.dirty and partition.goes_back(now) for partition in self._partitions.values()):
             # The times in one commit never go back.
@@ -135,7 +132,7 @@ class Decider:
             self._as_of[number] = member.current_as_of(number)
             if partition.behind and now - self._as_of[number] < BEHIND_S / 2:
                 partition.set_behind(False)
-            if not partition.behind:
+            if self._as_of[number] and not partition.behind:
                 self._read_until[number] = self._as_of[number]
         due = now - self._committed_at >= COMMIT_S or now < self._committed_at
         if any(partition.urgent or (partition.dirty and due) for partition in self._partitions.values()):
@@ -213,11 +210,11 @@ class Decider:
     def _compare_clocks(self, record: Record, partition: Partition) -> None:
         """Only Tidebook's own messages count, which are arrays. An outside producer's clock harms only its own."""
         off_s = record.sent_at - partition.now
-        late = record.sent_at < self._as_of[record.partition] - MAX_SKEW_S and not partition.behind
+        late = record.sent_at < self._as_of[record.partition] - BEHIND_S and not partition.behind
         # Clocks that are set together are not followed in the same instant.
         settled = partition.now - self._jumped_at > MAX_SKEW_S
         if (off_s > MAX_SKEW_S or late) and settled and record.value.startswith(b"["):
-            self._skew_s, self._skew_at = off_s, self._clock()
+            self._skew.note(off_s, partition.now)
 
     async def _commit(self, member: Member, snapshot: bool = False) -> None:
         dirty = {number: partition for number, partition in self._partitions.items() if partition.dirty or snapshot}

@@ -1,4 +1,4 @@
-"""What the decider makes of a clock that has moved by more than a turn takes."""
+"""What the decider makes of a clock that has jumped, or that disagrees with another's."""
 
 from msgspec import Struct
 
@@ -12,6 +12,8 @@ STOPPED_S = 2
 SET_BACK_S = 20
 # A jump ahead undoes a setting back if they differ by no more than a restart takes.
 _SAME_JUMP_S = 600
+# Samples come each second, and every workload is reported again each minute.
+_PAUSE_S, _LASTING_S, _REPEATED_S = 3, 5, 65
 
 
 class SetBack(Struct):
@@ -35,3 +37,25 @@ class Timekeeping(Struct):
         if (back := self.set_back) and last + SET_BACK_S < now and last < back.was <= now:
             return back if abs((now - last) - (back.was - back.to)) < _SAME_JUMP_S else None
         return None
+
+
+class Skew:
+    """Whether another of Tidebook's processes has a clock that disagrees with the decider's."""
+
+    def __init__(self) -> None:
+        self._off_s = self._first_at = self._last_at = self._shown_until = 0.0
+
+    def note(self, off_s: float, now: float) -> None:
+        """A message came that was stamped so far ahead, or behind."""
+        if not 0 <= now - self._last_at <= _PAUSE_S:
+            self._first_at = now
+        self._last_at = now
+        # One that is ahead is refused, and lost. One that is behind may only have been held up on its way.
+        if off_s > 0 or now - self._first_at >= _LASTING_S:
+            self._off_s, self._shown_until = off_s, now + (_REPEATED_S if off_s > 0 else _LASTING_S)
+
+    def problem(self, now: float) -> str:
+        if now >= self._shown_until:
+            return ""
+        side = "ahead of" if self._off_s > 0 else "behind"
+        return f"the clock of a process that sends it reports is {abs(self._off_s):,.0f} s {side} its own"

@@ -1,10 +1,12 @@
 """A bus with consumer groups, which repeats, reorders and holds back messages, and whose members learn late."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import asynccontextmanager
 
+from tidebook.infra.bus.base import Offset
 from tidebook.infra.bus.memory import MemoryBus, MemoryMember
+from tidebook.infra.outage import Unavailable
 
 SESSION_S = 6
 
@@ -13,11 +15,25 @@ class Broker(MemoryBus):
     def __init__(self, clock, dice, partitions=2):
         super().__init__(clock, partitions)
         self.name, self.dice, self.groups, self.on_message = "simulated", dice, defaultdict(dict), lambda _: None
+        # The time that its sender's clock gave each record, and how often each topic has been made anew.
+        self.stamps, self.generations = defaultdict(list), Counter()
 
-    def append(self, messages):
+    def append(self, messages, stamp):
         for message in messages:
             self.on_message(message)
+            self.stamps[message.topic, message.partition].append(stamp)
         self.deliver(messages)
+
+    def delete(self, topic):
+        """It is made anew at once, as any client would. Its readers fail, and join again."""
+        self.generations[topic] += 1
+        for number in range(self.partitions):
+            self.logs.pop((topic, number), None)
+            self.stamps.pop((topic, number), None)
+        for member in self._members:
+            if topic in member._topics:
+                member.broken = True
+                member.arrived.set()
 
     def rebalance(self, group):
         """A member that is stalled or dead keeps what it had, and believes that it still owns it."""
@@ -52,9 +68,9 @@ class Client:
         dice, loop = self._process.dice, self._process.loop
         if dice.roll("reorder"):
             messages = dice.sample(messages, len(messages))
-        await self._process.call("bus", self._broker.append, messages)
+        await self._process.call("bus", self._broker.append, messages, stamp := self._process.clock())
         if dice.roll("duplicate"):
-            loop.call_later(dice.choice([0, dice.uniform(0, 12)]), self._broker.append, messages)
+            loop.call_later(dice.choice([0, dice.uniform(0, 12)]), self._broker.append, messages, stamp)
 
     @asynccontextmanager
     async def join(self, group, topics):
@@ -79,7 +95,8 @@ class Member(MemoryMember):
         super().__init__(broker, topics, committed)
         self.process, self.next_share, self.learns_at = process, None, 0.0
         self._held_until = {}
-        self._unclaimed = True
+        self._unclaimed, self.broken = True, False
+        self._generations = Counter(broker.generations)
 
     @property
     def partitions(self):
@@ -93,7 +110,10 @@ class Member(MemoryMember):
 
     async def start(self, partition, offsets=None):
         # The group's own offsets may be old ones, so that commands come again.
-        await super().start(partition, {} if offsets is None and self.process.dice.roll("rewind") else offsets)
+        if offsets is None:
+            offsets = {} if self.process.dice.roll("rewind") else self._committed.get(partition, {})
+        same = {topic: offset for topic, offset in offsets.items() if offset.digest == str(self._generations[topic])}
+        await super().start(partition, same)
 
     async def poll(self, timeout):
         dice, loop = self.process.dice, self.process.loop
@@ -102,6 +122,8 @@ class Member(MemoryMember):
         await self.arrived.wait()
         timer.cancel()
         self.arrived.clear()
+        if self.broken:
+            raise Unavailable("bus", "a topic was deleted")
         if self.next_share is not None and loop.time() >= self.learns_at:
             self.partitions, self.next_share = self.next_share, None
             self.positions.clear()
@@ -117,13 +139,18 @@ class Member(MemoryMember):
             await self.process.step("bus")
         return records
 
+    def take(self, places):
+        stamps = self._bus.stamps
+        return [each._replace(sent_at=stamps[each.topic, each.partition][each.offset]) for each in super().take(places)]
+
     def current_as_of(self, partition):
-        if (self._topics[0], partition) not in self.positions:
+        if (self._topics[0], partition) not in self.positions or self.broken:
             return 0.0
-        return super().current_as_of(partition) + self.process.skew
+        return super().current_as_of(partition) + self.process.off_s
 
     def offsets(self, partition):
-        return super().offsets(partition) if (self._topics[0], partition) in self.positions else {}
+        offsets = super().offsets(partition) if (self._topics[0], partition) in self.positions else {}
+        return {topic: Offset(offset.next, str(self._generations[topic])) for topic, offset in offsets.items()}
 
     def commit(self, partition):
         self._committed[partition] = self.offsets(partition) or self._committed.get(partition, {})

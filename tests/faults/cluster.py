@@ -18,6 +18,8 @@ class Cluster:
         self.dice, self.rules, self.loop = dice, rules, asyncio.get_running_loop()
         self.objects, self.pool_name = {each.name: each for each in (*workloads, pool)}, pool.name
         self.views, self._numbers = [], itertools.count(1)
+        # Pods that count as ready, and answer nothing.
+        self.frozen = set()
         self._pods = {workload.name: {} for workload in workloads}
         for name in self.objects:
             self.change(name)
@@ -49,7 +51,17 @@ class Cluster:
         while len(pods) > workload.target.replicas:
             pods.popitem()
         serving = tuple(Pod(name, name, name, START) for name, is_ready in pods.items() if is_ready)
-        return replace(workload, ready=serving, proxying=workload.target.mode == "Proxy" or not serving)
+        proxying = workload.target.mode == "Proxy" or not serving or workload.load_from == "gateway"
+        return replace(workload, ready=serving, proxying=proxying)
+
+    def freeze(self, name, pod, seconds):
+        """Its readiness check fails after so long, and it is replaced. A pool's pod has no such check."""
+        self.frozen.add(pod)
+        if name != self.pool_name:
+            self.loop.call_later(seconds, lambda: self._pods[name].pop(pod, None) and self.change(name))
+
+    def is_disturbed(self, name):
+        return not self.frozen.isdisjoint(self._pods[name])
 
     def _refilled(self, pool):
         pods, runtime = dict(pool.pods), pool.settings.runtime

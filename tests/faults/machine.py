@@ -5,6 +5,8 @@ import contextvars
 from collections import Counter
 from random import Random
 
+from tidebook.app.health import Health
+from tidebook.infra.clock import SteadyClock
 from tidebook.infra.outage import Unavailable
 
 START = 1_800_000_000.0
@@ -88,30 +90,41 @@ class Dice(Random):
 
 
 class Process:
-    def __init__(self, name, dice, on_crash):
+    def __init__(self, name, dice, jumps, on_crash):
+        """`jumps` has how far the wall clock of each process is off."""
         self.name, self.dice, self._on_crash = name, dice, on_crash
         self.loop, self.tasks, self.alive = asyncio.get_running_loop(), {}, True
         self.skew, self.stalled_until = 0.0, 0.0
+        self._steady = SteadyClock(lambda: START + self.loop.now + jumps[name], self.loop.time)
+        # The parts to which its connection has been cut since it last called them.
+        self.health, self.cut_off = Health(), set()
         self.context = contextvars.copy_context()
         self.context.run(current.set, self)
 
     def clock(self):
-        return START + self.loop.time() + self.skew
+        return self._steady() + self.skew
+
+    @property
+    def off_s(self):
+        return self.clock() - START - self.loop.now
+
+    @property
+    def is_green(self):
+        return self.alive and self.loop.now >= self.stalled_until and set(self.health.states().values()) == {"ok"}
 
     def spawn(self, coroutine):
         return self.context.run(self.loop.create_task, coroutine)
 
-    def keep_running(self, role):
-        async def again():
-            while True:
-                try:
-                    await role(lambda: None)
-                except Unavailable:
-                    await asyncio.sleep(1)
-                except Exception as error:
-                    return self.loop.fail(error)
+    def keep_running(self, name, role):
+        async def checked(beat):
+            try:
+                await role(beat)
+            except Unavailable:
+                raise
+            except Exception as error:
+                self.loop.fail(error)
 
-        self.spawn(again())
+        self.spawn(self.health.keep_running(name, checked))
 
     def crash(self):
         """Whatever it still tries, as in a clean stop, reaches nothing."""
@@ -137,6 +150,9 @@ class Process:
 
     async def call(self, part, function, *arguments):
         await self.step(part)
+        if part in self.cut_off:
+            self.cut_off.remove(part)
+            raise Unavailable(part, "the connection was cut")
         if self.dice.is_out(part, self.loop.time()) or self.dice.roll(f"{part} refusal"):
             raise Unavailable(part, "refused")
         result = function(*arguments)

@@ -6,19 +6,22 @@ from collections import Counter, defaultdict
 from msgspec import json
 
 from tests.faults.machine import START
+from tests.faults.store import copy_tables
 from tidebook.consumers.decider.recovery import Chained
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.commands import Command, command_for
 from tidebook.domain.events import Faulted
-from tidebook.domain.observations import NO_FENCE, Sample
+from tidebook.domain.observations import NO_FENCE, Sample, Skip
 from tidebook.domain.pool import events as pool_events
 from tidebook.domain.pool.observations import Usage
-from tidebook.domain.stream import Stream
+from tidebook.domain.stream import CLOCK_WAS_WRONG, Stream
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import COMMANDS, EVENTS, SCRAPES
 
 _NEEDS_NO_EVIDENCE = ("max_scale", "pinned", "activation_timeout")
 STALE_AFTER_S = 5
+# Long enough for a window to pass, a panic to end and the steps to zero to be taken.
+LONG_S = 45
 
 
 class Rules:
@@ -31,23 +34,47 @@ class Rules:
         self._code, self._claimed, self._given_up = {}, set(), set()
         # Requests in each pod whose slots its pool's one keeper gave.
         self.requests = Counter()
+        self.clocks_have_jumped = False
+        self._wanted = {}
 
     def hold(self, condition, rule):
         if not condition:
             self._loop.fail(rule)
 
+    def dump(self):
+        return copy_tables(self.entries), copy_tables(self.inputs), set(self._counted), set(self._refused)
+
+    def restore(self, dump):
+        entries, inputs, counted, refused = dump
+        self.entries, self.inputs = copy_tables(entries), copy_tables(inputs)
+        self._counted, self._refused = set(counted), set(refused)
+        # What the relay had yet to publish of the lost events is lost too.
+        self._published |= self._hashes - {entry.hash for chain in self.entries.values() for entry in chain}
+
+    def forgive_samples(self):
+        """Those that have been sent need not arrive: they were in a deleted topic, or had the wrong time."""
+        self._sent.clear()
+
+    def watch_count(self, name, wanted, ordered, green):
+        """`wanted` is the count that the load calls for, or None while the pods cannot tell their load."""
+        then, since = self._wanted.get(name, (None, 0))
+        if not green or wanted in (None, ordered) or wanted != then:
+            self._wanted[name] = wanted, (since := self._loop.now)
+        self.hold(self._loop.now - since < LONG_S, f"health is green, yet {name} has {ordered} pods and needs {wanted}")
+
     def committed(self, changes):
-        self.hold(
-            not changes.dead_letters or {each.reason for each in changes.dead_letters} == {"unknown_workload"},
-            "a good message was refused",
-        )
+        excused = {"unknown_workload", "far_future"} if self.clocks_have_jumped else {"unknown_workload"}
+        self.hold({each.reason for each in changes.dead_letters} <= excused, "a good message was refused")
         for letter in changes.dead_letters:
             self._refused |= {_name(each) for each in wire.unpack(letter.topic, letter.value) if type(each) is Sample}
         for name, inputs in changes.inputs.items():
             for item in inputs:
                 earlier = self.inputs[name]
                 self.hold(item.seq == len(earlier) + 1, f"once: two writers gave {name} input {item.seq}")
-                self.hold(not earlier or item.now >= earlier[-1].now, f"pure: the time of {name} ran backwards")
+                clock_set = type(item.seen) is Skip and item.seen.afresh
+                self.hold(
+                    not earlier or item.now >= earlier[-1].now or clock_set, f"pure: the time of {name} ran backwards"
+                )
                 earlier.append(item)
                 if type(item.seen) is Sample:
                     self.hold(_name(item.seen) not in self._counted, f"once: a sample of {name} counted twice")
@@ -66,10 +93,13 @@ class Rules:
         inputs = self.inputs[entry.workload]
         match event:
             case Faulted():
-                self.hold(False, f"{entry.workload} lost its state: {event.cause}")
+                self.hold(
+                    self.clocks_have_jumped and event.cause == CLOCK_WAS_WRONG,
+                    f"{entry.workload} lost its state: {event.cause}",
+                )
             case e.ScaleDecided() if event.replicas < event.previous and event.reason not in _NEEDS_NO_EVIDENCE:
                 taken = [min(each.seen.at, each.now) for each in inputs[: entry.seq] if type(each.seen) is Sample]
-                fresh = entry.at - max(taken, default=0) <= STALE_AFTER_S
+                fresh = any(0 <= entry.at - at <= STALE_AFTER_S for at in taken)
                 self.hold(fresh, f"silence: {entry.workload} was lowered with no fresh sample")
             case e.Adopted() | pool_events.PoolResized():
                 self._marks.add(event.mark)

@@ -18,27 +18,31 @@ from tests.faults.cluster import Cluster, View
 from tests.faults.machine import START, Broken, Dice, Loop, Process
 from tests.faults.rules import Rules
 from tests.faults.store import Connection, MemoryLog
+from tests.faults.traffic import Traffic
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
+from tidebook.consumers.gateway.router import Router
 from tidebook.consumers.pools.keeper import Keeper
 from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.rescuer import Rescuer
 from tidebook.consumers.role import follow_commands
+from tidebook.consumers.scraper.scraper import Scraper
 from tidebook.consumers.watcher import Watcher
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.commands import Probe
-from tidebook.domain.observations import ProbeReport, Sample
+from tidebook.domain.observations import ProbeReport
 from tidebook.domain.pool.observations import Function, PoolSettings
 from tidebook.domain.target import Target
+from tidebook.infra.bus.base import COMMANDS, EVENTS, INPUT_TOPICS
 from tidebook.infra.fission import executor_api as api
-from tidebook.infra.platform import Workload
+from tidebook.infra.platform import MetricSource, Workload
 from tidebook.infra.pools import Pool
 
 FAULTS_S, SETTLE_S = 30, 200
-TARGET, LEASE_S = 10, 6.0
+TARGET, LEASE_S, DAY_S = 2, 6.0, 86400
 SETTINGS = {"window": "6s", "target": str(TARGET), "target-utilization-percentage": "100"}
 WORKLOADS, POOL = ("shop/cart", "shop/search"), "pool:shop/python"
+PROCESSES = "book-0", "book-1", "edge-0", "edge-1"
 
 
 class Outcome(NamedTuple):
@@ -73,40 +77,46 @@ def run(seed, log=None):
 class System:
     def __init__(self, dice, log):
         self.dice, self.log, self.processes, self.bells = dice, log, {}, []
-        self.loads, self.scrapes_fail_until, self.callers = dict.fromkeys(WORKLOADS, 0.0), 0.0, []
+        self.callers, self.jumps, self.clocks_right_since = [], Counter(), 0.0
 
     async def run(self):
         dice, self.loop, self.rules = self.dice, asyncio.get_running_loop(), Rules()
         self.broker = Broker(lambda: START + self.loop.now, dice)
         self.broker.on_message = self.rules.sent
         self.cluster = Cluster(dice, self.rules, [self._workload(name) for name in WORKLOADS], self._pool())
-        for name in "book-0", "book-1", "edge-0", "edge-1":
+        self.traffic = Traffic(dice, self.cluster, self._edges)
+        for name in PROCESSES:
             self._start(name)
-        dice.active, traffic = True, [self.loop.create_task(self._scrape())]
+        dice.active, watching = True, self.loop.create_task(self._watch_counts())
+        lasting = [self.loop.create_task(fault()) for fault in (self._jump, self._restore) if dice.random() < 0.3]
         try:
             while self.loop.now < FAULTS_S:
                 await asyncio.sleep(dice.expovariate(1.5))
                 self._happen()
-            dice.active, self.scrapes_fail_until = False, 0
+            dice.active, self.traffic.scrapes_fail_until = False, 0
             for process in self.processes.values():
                 process.skew = 0.0
+            await asyncio.gather(*lasting)
             await self._settle()
             self.rules.replay()
         finally:
             for process in self.processes.values():
                 process.alive = False
-            traffic[0].cancel()
+            watching.cancel()
         hashes = [entry.hash for _, chain in sorted(self.rules.entries.items()) for entry in chain]
         return Outcome(dice.injected, len(hashes), sha256("".join(hashes).encode()).hexdigest())
 
     def _workload(self, name):
         choices = {
             "scale-to-zero-grace-period": self.dice.choice(["1s", "3s"]),
-            "target-burst-capacity": self.dice.choice(["0", "-1", "20"]),
+            "target-burst-capacity": self.dice.choice(["0", "-1", "4"]),
             "policy": self.dice.choice(["standard", "standard", "adaptive"]),
         }
         settings, target = setting_keys.parse(SETTINGS | choices), Target("uid", self.dice.randrange(3))
-        return Workload(name=name, settings=settings, load_from="pods", executor="cluster", target=target)
+        workload = Workload(name=name, settings=settings, executor="cluster", target=target)
+        gauge = MetricSource(format="prometheus", concurrency=("in_flight",))
+        # The first is scraped, and the gateway measures the other.
+        return replace(workload, load_from="pods", metrics=gauge) if name == WORKLOADS[0] else workload
 
     def _pool(self):
         dice, brief = self.dice, {"version": "1", "idle_timeout": 3.0, "timeout": LEASE_S, "start_timeout": 15.0}
@@ -129,24 +139,31 @@ class System:
         def on_crash(_):
             self.loop.call_later(self.dice.choice([0.5, 2, 8]), self._start, name)
 
-        self.processes[name] = process = Process(name, self.dice, on_crash)
+        self.processes[name] = process = Process(name, self.dice, self.jumps, on_crash)
         bus, clock = Client(self.broker, process), process.clock
         if name.startswith("book"):
             log = Connection(self.log, self.bells, self.rules)
-            roles = [
-                lambda beat: Decider(log, log.reading, bus, clock, name, log.bell.set).run(beat),
-                Relay(log, bus).run,
-            ]
+            roles = {
+                "decider": lambda beat: Decider(log, log.reading, bus, clock, name, log.bell.set).run(beat),
+                "relay": Relay(log, bus).run,
+            }
         else:
             view = process.view = View(self.cluster, process)
             reporter = process.reporter = Reporter(bus)
-            process.rescuer = Rescuer(view, clock, name)
+            process.router = Router(view, reporter, clock, name)
             keeper = process.keeper = Keeper(view, reporter, clock, Random(self.dice.random()), name, self._post)
-            roles = [reporter.run, keeper.run, partial(keeper.take_share, bus)]
-            roles += [Executor(view, bus, reporter, clock).run, Watcher(view, bus, reporter, clock).run]
-            roles.append(partial(follow_commands, bus, "prober", partial(self._probe, process)))
-        for role in roles:
-            process.keep_running(role)
+            roles = {
+                "reports": reporter.run,
+                "gateway": process.router.run,
+                "pools": keeper.run,
+                "keeper": partial(keeper.take_share, bus),
+                "executor": Executor(view, bus, reporter, clock).run,
+                "watcher": Watcher(view, bus, reporter, clock).run,
+                "scraper": Scraper(view, bus, reporter, clock, Random(self.dice.random()), lambda: self.traffic).run,
+                "prober": partial(follow_commands, bus, "prober", partial(self._probe, process)),
+            }
+        for role in roles.items():
+            process.keep_running(*role)
 
     def _probe(self, process, command):
         if isinstance(command, Probe):
@@ -158,23 +175,43 @@ class System:
     def _edges(self):
         return [process for name, process in self.processes.items() if name.startswith("edge") and process.alive]
 
-    async def _scrape(self):
-        """Load comes from a scraper while there are pods, and from a gateway while there are none."""
-        waited = set()
+    async def _watch_counts(self):
         while True:
             await asyncio.sleep(1)
-            for edge in self._edges()[:1]:
-                for name, load in self.loads.items():
-                    ready, sample = (
-                        self.cluster.objects[name].ready,
-                        partial(Sample, workload=name, at=round(edge.clock(), 3)),
-                    )
-                    if (load and not ready) or name in waited:
-                        edge.reporter.report(sample(source="gateway", gateway=True, concurrency=0.0 if ready else load))
-                        (waited.add if load and not ready else waited.discard)(name)
-                        edge.context.run(edge.rescuer.watch, name, partial(waited.__contains__, name))
-                    if self.cluster.objects[name].target.replicas and self.loop.now >= self.scrapes_fail_until:
-                        edge.reporter.report(sample(source="scraper", concurrency=load * bool(ready), pods=len(ready)))
+            green = all(process.is_green for process in self.processes.values())
+            for name, callers in self.traffic.callers.items():
+                wanted = math.ceil(len(callers) / TARGET) if self.traffic.can_be_measured(name) else None
+                # `adaptive` may keep an idle pod for as long as it has learnt to.
+                kept = wanted == 0 and self.cluster.objects[name].settings.policy == "adaptive"
+                ordered = self.cluster.objects[name].target.replicas
+                self.rules.watch_count(name, None if kept and ordered == 1 else wanted, ordered, green)
+            if any(abs(process.off_s) > 2 for process in self.processes.values()):
+                self.rules.forgive_samples()
+                self.clocks_right_since = self.loop.now
+
+    async def _jump(self):
+        """The clock of every machine, or of one, is wrong for a moment or for long enough to be believed."""
+        dice = self.dice
+        await asyncio.sleep(dice.uniform(0, FAULTS_S))
+        names = dice.choice([PROCESSES, PROCESSES, [dice.choice(PROCESSES)]])
+        off_s, lasting_s = dice.choice([-1, 1]) * dice.choice([100, DAY_S, 365 * DAY_S]), dice.choice([3, 35, 50])
+        dice.injected[f"clock jump {'ahead' if off_s > 0 else 'back'}"] += 1
+        self.rules.clocks_have_jumped = True
+        self.jumps.update(dict.fromkeys(names, off_s))
+        await asyncio.sleep(lasting_s)
+        self.jumps.clear()
+
+    async def _restore(self):
+        await asyncio.sleep(self.dice.uniform(1, FAULTS_S / 2))
+        dumps = self.log.dump(), self.rules.dump()
+        await asyncio.sleep(self.dice.uniform(1, FAULTS_S / 2))
+        self.dice.injected["restore"] += 1
+        self.log.restore(dumps[0])
+        self.rules.restore(dumps[1])
+        if self.broker.generations or self.rules.clocks_have_jumped:
+            self.rules.forgive_samples()
+        for process in self.processes.values():
+            process.cut_off.add("store")
 
     async def _post(self, address, path, body):
         """A call to a process's executor API. It hangs while that process is stalled, and breaks if it dies."""
@@ -207,6 +244,11 @@ class System:
         self.rules.served(pod := answer[1], function)
         # A slot that another process gave, while the keeper was away, is protected only once it has been reported.
         counted = keeper is self.processes.get(self.cluster.pool.keeper) and keeper and keeper.alive
+        if pod in self.cluster.frozen:
+            await asyncio.sleep(LEASE_S)
+            await post(*api.timed_out(function, pod))
+            await post(*api.release(function, pod))
+            return 504
         duration = self.dice.uniform(0, 2)
         counted = bool(counted and keeper.keeper._slots[POOL]._oldest(pod)) and self.loop.now + duration < lease_ends
         self.rules.requests[pod] += counted
@@ -219,11 +261,10 @@ class System:
         dice, cluster, now = self.dice, self.cluster, self.loop.now
         pool, process = cluster.pool, dice.choice(list(self.processes.values()))
         weights = {"load": 8, "call": 12, "rebalance": 3, "clock step": 2, "outage": 1, "scrape outage": 1.5}
-        (what,) = dice.choices(
-            [*weights, "pod lost", "drift", "new code", "new runtime"], [*weights.values(), 1, 1, 1, 1]
-        )
+        weights |= {"pod lost": 1, "pod frozen": 1, "drift": 1, "new code": 1, "new runtime": 1, "topic deleted": 0.3}
+        (what,) = dice.choices(list(weights), list(weights.values()))
         if what == "load":
-            self.loads[dice.choice(WORKLOADS)] = dice.choice([0.0, 0.0, 5.0, 25.0, 65.0])
+            self.traffic.set(dice.choice(WORKLOADS), dice.choice([0, 0, 1, 5, 7]))
         elif what == "call":
             function = dice.choices(list(pool.functions), [5, 5, 1])[0]
             for _ in range(dice.choice([1, 1, 4])):
@@ -239,11 +280,20 @@ class System:
         else:
             dice.injected[what] += 1
         if what == "rebalance":
-            self.broker.rebalance(dice.choice(["decider", "decider", "relay", "executor", "watcher", "keeper"]))
+            self.broker.rebalance(
+                dice.choice(["decider", "decider", "relay", "executor", "watcher", "keeper", "scraper"])
+            )
         elif what == "clock step":
             process.skew = dice.uniform(-1, 1)
         elif what == "scrape outage":
-            self.scrapes_fail_until = now + dice.uniform(3, 20)
+            self.traffic.scrapes_fail_until = now + dice.uniform(3, 20)
+        elif what == "topic deleted":
+            self.broker.delete(dice.choice([*INPUT_TOPICS, COMMANDS, EVENTS]))
+            self.rules.forgive_samples()
+        elif what == "pod frozen":
+            pods = [(name, pod.name) for name in WORKLOADS for pod in cluster.objects[name].ready]
+            if pods := pods + [(POOL, name) for name, pod in pool.pods.items() if pod.view.loads]:
+                cluster.freeze(*dice.choice(pods), dice.uniform(5, 30))
         elif what == "pod lost" and pool.pods:
             cluster.remove(dice.choice(list(pool.pods)))
         elif what == "drift":
@@ -255,17 +305,19 @@ class System:
         for name in WORKLOADS:
             if self.cluster.objects[name].settings.policy == "adaptive":
                 # It may keep an idle pod for as long as it has learnt to.
-                self.loads[name] = self.loads[name] or 5.0
-        served = None
+                self.traffic.set(name, len(self.traffic.callers[name]) or 1)
+        served, deadline = None, self.loop.now + SETTLE_S
         while cause := self._unsettled() or ("a call fails" if served != 200 else ""):
-            self.rules.hold(self.loop.now < FAULTS_S + SETTLE_S, f"it does not settle: {cause}")
+            self.rules.hold(self.loop.now < deadline, f"it does not settle: {cause}")
             if served != 200 and len(self._edges()) == 2:
                 served = await self._call("shop/a", 20)
             await asyncio.sleep(1)
 
     def _unsettled(self):
-        for name, load in self.loads.items():
-            workload, wanted = self.cluster.objects[name], math.ceil(load / TARGET)
+        if self.loop.now < self.clocks_right_since + 5 or not all(each.is_green for each in self.processes.values()):
+            return f"health is {[process.health.states() for process in self.processes.values()]}"
+        for name, callers in self.traffic.callers.items():
+            workload, wanted = self.cluster.objects[name], math.ceil((load := len(callers)) / TARGET)
             orders = [entry.event() for entry in self.rules.entries[name][::-1] if '"at_least"' in entry.payload][:1]
             if not (
                 len(workload.ready) == workload.target.replicas == wanted and orders and orders[0].replicas == wanted

@@ -3,12 +3,21 @@
 import asyncio
 from collections import defaultdict
 from contextlib import contextmanager, nullcontext
+from copy import copy
 
+from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import PAGE, Outbox
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.rows import Head
 from tidebook.infra.store.writer import Writer
+
+
+def copy_tables(table):
+    """Rows never change, so only what holds them is copied."""
+    copied = copy(table)
+    copied.update({key: list(rows) for key, rows in table.items() if type(rows) is list})
+    return copied
 
 
 class MemoryLog:
@@ -27,6 +36,12 @@ class MemoryLog:
 
     def reading(self):
         return nullcontext(self)
+
+    def dump(self):
+        return {name: copy_tables(value) for name, value in vars(self).items() if name != "database"}
+
+    def restore(self, dump):
+        vars(self).update({name: copy_tables(value) for name, value in dump.items()})
 
     def open_partitions(self, count):
         before = len(self._heads)
@@ -102,6 +117,19 @@ class RealLog(Writer):
         outbox = Outbox(self.database)
         self.mark_relayed = outbox.mark_relayed
         self.pending = lambda partitions: sorted(outbox.pending(partitions), key=lambda row: row[:2])
+
+    def dump(self):
+        with self.database.read() as connection:
+            return {
+                table: connection.execute(table.select()).mappings().all() for table in schema.metadata.sorted_tables
+            }
+
+    def restore(self, dump):
+        with self.database.write() as connection:
+            for table, rows in dump.items():
+                connection.execute(table.delete())
+                if rows:
+                    connection.execute(table.insert(), [dict(row) for row in rows])
 
     @contextmanager
     def reading(self):

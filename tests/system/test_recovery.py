@@ -30,7 +30,9 @@ IMPATIENT = "from tidebook.app import service; service.PATIENCE_S = 4; import ti
 
 def metric(process, name):
     families = text_string_to_metric_families(get(process.admin, "/metrics")[1])
-    return {tuple(each.labels.values()): each.value for found in families for each in found.samples if each.name == name}
+    return {
+        tuple(each.labels.values()): each.value for found in families for each in found.samples if each.name == name
+    }
 
 
 def notices(cluster):
