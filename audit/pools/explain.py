@@ -9,13 +9,13 @@ from tidebook.audit.pools.explain_pod import standing
 from tidebook.audit.pools.explanation import PodStanding
 from tidebook.audit.pools.explanation import PoolExplanation as PoolExplanation
 from tidebook.audit.pools.subjects import Subject
-from tidebook.audit.pools.words import burst, failed_start, why_moved
+from tidebook.audit.pools.words import burst, describe, failed_start, why_moved
 from tidebook.audit.rewind import rewind
 from tidebook.audit.units import moment, pods, problems, span
 from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput
 from tidebook.domain.pool.decide import pods_against_cap, wanted_size
-from tidebook.domain.pool.events import ClaimEnded, LoadChanged, PodMoved
+from tidebook.domain.pool.events import ClaimEnded, LoadChanged, PodMoved, StartedDirectly
 from tidebook.domain.pool.stages import Stage
 from tidebook.domain.pool.state import Pool
 from tidebook.domain.pool.target import cap
@@ -68,12 +68,13 @@ def explain(reader: Reader, subject: Subject, at: float) -> PoolExplanation:
 
 
 def _not_known(reader: Reader, subject: Subject, now: float, gap: Gap) -> PoolExplanation:
+    def is_about(event: PodMoved | StartedDirectly) -> bool:
+        return subject.kind == "pool" or subject.name in (event.pod, event.function)
+
     stream = subject.status.workload
-    gone = [
-        event
-        for _, event in from_events.gone_in(reader, stream, gap)
-        if subject.kind == "pool" or subject.name in (event.pod, event.function)
-    ]
+    gone = [event for _, event in from_events.gone_in(reader, stream, gap) if is_about(event)]
+    known = [f"{describe(event, now)}." for event in from_events.started_in(reader, stream, gap) if is_about(event)]
+    known += [f"{event.pod}: {why_moved(event)}." for event in gone]
     stops = [event.stopped_at for event in gone if event.stopped_at and event.stopped_at <= now]
     summary = f"Nothing was recorded of it at this moment: {gaps.CAUSES[gap.cause]}."
     if stops:
@@ -88,7 +89,7 @@ def _not_known(reader: Reader, subject: Subject, now: float, gap: Gap) -> PoolEx
         desired=None,
         reason="not_recorded",
         summary=summary,
-        sections={"Pods that went in this period": _some([f"{each.pod}: {why_moved(each)}." for each in gone])},
+        sections={"Known since": _some(known)},
         notes=[gaps.describe(gap), "The first and the last of those moments can be explained."],
     )
 

@@ -56,7 +56,7 @@ def _why_there(pool: Pool, name: str, pod: PoolPod, now: float) -> Iterator[str]
     elif pod.busy_until > max(now, pod.last_used + function.idle_timeout):
         yield f"It may have a request that {_KEEPER} has not counted, so it stays until {moment(pod.busy_until)}."
     elif (idle_at := pod.idle_at(function)) > now:
-        since = f"since {moment(max(pod.last_used, pod.since))}"
+        since = f"since {moment(pod.last_used or pod.since)}"
         yield f"It has been idle {since}, and goes at {moment(idle_at)} if {function.name} sends it nothing."
     else:
         yield f"Its idle timeout ended at {moment(idle_at)}, but {_KEEPER} has not said since that it is idle."

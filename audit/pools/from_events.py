@@ -12,7 +12,7 @@ from tidebook.domain.pool.stages import Stage
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap
 
-# The first report after a gap tells which pods went in it, and comes within this long.
+# The first report after a gap tells what became of the pods in it, and comes within this long.
 FIRST_REPORT_S = 60
 _KINDS = "PoolConfigured", "PoolResized", "FunctionConfigured", "FunctionRemoved", "PodMoved", "LoadChanged"
 
@@ -59,6 +59,12 @@ def recorded(reader: Reader, name: str, at: float) -> Recorded:
         return Recorded(False, False, 0, "", [], [])
     size, reason = (order.replicas, order.reason) if order else (config.settings.min_size, "min_size")
     return Recorded(True, config.settings.shared, size, reason, sorted(functions), list(pods.values()))
+
+
+def started_in(reader: Reader, name: str, gap: Gap) -> list[e.StartedDirectly]:
+    entries = reader.latest_entries(name, None, gap.ended_at, gap.ended_at + FIRST_REPORT_S, "StartedDirectly")
+    starts = [event for entry in entries if isinstance(event := entry.event(), e.StartedDirectly)]
+    return [event for event in starts if event.started_at <= gap.ended_at]
 
 
 def gone_in(reader: Reader, name: str, gap: Gap) -> list[tuple[Entry, e.PodMoved]]:

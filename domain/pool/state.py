@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import CommandFinished, Event, Removed
-from tidebook.domain.machine import resend
+from tidebook.domain.machine import RESEND_S, resend
 from tidebook.domain.observations import NO_FENCE, CommandResult, Fence, Lag, Removal
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
@@ -310,6 +310,9 @@ class Pool(Struct, kw_only=True, tag=True):
             timeout = (self.functions.get(event.function) or o.Function(name="", version="")).start_timeout
             load = pod.loads[event.function] = Loading(event.version, event.claim, event.state, round(now + timeout, 3))
             pod.judged_from, pod.resend_at = round(now + SETTLE_S, 3), now
+            if pod.view and any(found.direct_at for found in pod.view.loads):
+                # The keeper that took the pod is sending the code, and gets as long as an executor would.
+                pod.resend_at = round(now + RESEND_S, 3)
         load.state, load.load_s, load.failure = event.state, event.load_s, event.failure
 
     def _take_back(self, pod: str) -> None:

@@ -40,12 +40,14 @@ def reasons(world, pod):
 def test_the_log_learns_of_a_direct_start_with_its_true_time_and_gives_its_claim_no_second_pod(pool):
     world = pool()
     asked_at, claim = world.now, {"claim": "c", "until": world.now + 130}
+    world.partition.changes.gaps.append(Gap(0, world.now, world.now + 60, "down"))
     world.wait(60)
     world.partition.set_behind(True)
     world.tell(o.Claim, at=asked_at, function=HELLO, version="v1", asked_at=asked_at, **claim)
     world.tell(o.Withdrawal, at=asked_at + 2.1, reason="started_directly", **claim)
-    load = o.Load(HELLO, "v1", "d", "serving", direct_at=asked_at + 2)
+    load = o.Load(HELLO, "v1", "d", "loading", direct_at=asked_at + 2)
     world.change("python-1", target.begin, load, False)
+    world.change("python-1", target.finish, replace(load, state="serving"), False)
     world.wait(20)
 
     assert (world.stage("python-1"), world.of(e.PodClaimed)) == (Stage.SERVING, [])
@@ -54,6 +56,7 @@ def test_the_log_learns_of_a_direct_start_with_its_true_time_and_gives_its_claim
         "python-1 was taken directly for shop/hello at 2027-01-15T08:00:04.000Z, "
         "as a request waited and no order came.",
     ]
+    assert world.explain(HELLO, at=30).sections["Known since"][0].startswith("python-1 was taken directly")
 
 
 def test_a_pool_that_was_woken_directly_is_not_called_drifted_and_shrinks_again(pool):
