@@ -2,9 +2,10 @@
 
 import resource
 import shutil
+import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,20 @@ def test_a_trace_past_its_limits_is_refused(tmp_path, text, cause):
     done = capped("simulate", "trace" if text else "/dev/zero", folder=tmp_path)
 
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr[-300:]
+
+
+def test_more_stalled_callers_than_open_files_take_down_neither_the_gateway_nor_the_health_check(cluster):
+    cluster.wrapper = ["prlimit", "--nofile=256"]
+    tidebook = cluster.start()
+
+    with ExitStack() as stalled:
+        for port in cluster.port, tidebook.admin:
+            for data in [b"", b"GET / HT", b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 10\r\n\r\n"] * 50:
+                stalled.enter_context(socket.create_connection(("127.0.0.1", port), timeout=20)).sendall(data)
+
+        assert get(tidebook.admin, "/healthz", timeout=20)[0] == 200
+        assert get(cluster.port, timeout=20)[0] == 200
+    assert any("Open files are short" in line for line in cluster.said(tidebook))
 
 
 def outage_is_told_and_ends(cluster, tidebook, cause, end_it):
