@@ -163,8 +163,8 @@ def test_bad_input_exits_2_with_its_cause(tidebook, log, tmp_path, arguments, ex
 
 ROWS = range(600)
 TRACES = {
-    "azure-llm": "TIMESTAMP,Tokens\r\n"
-    + "\r\n".join(f"2023-11-16 18:{n // 60:02}:{n % 60:02}.9799600,7" for n in ROWS),
+    "azure-llm": "TIMESTAMP,ContextTokens,GeneratedTokens\r\n"
+    + "\r\n".join(f"2023-11-16 18:{n // 60:02}:{n % 60:02}.9799600,70,7" for n in ROWS),
     "azure-functions": "app,end_timestamp,duration\n" + "".join(f"a,{n + n % 7},{n % 7}\n" for n in ROWS),
     "mooncake": "".join(f'{{"timestamp": {n * 1000}, "hash_ids": []}}\n' for n in ROWS),
     "spreadsheet": "\ufeffMy trace\n\nid;Timestamp\n" + "".join(f"x;{n}\n;\n" for n in reversed(ROWS)),
