@@ -37,9 +37,9 @@ class Relay:
                 messages = [sent for partition, _, entry in pending for sent in _messages(partition, entry)]
                 await self._bus.send(sorted(messages, key=lambda message: message.topic != COMMANDS))
                 await wait(outbox.bell, GIVE_WAY_S)
-                await asyncio.to_thread(
-                    outbox.mark_relayed, {partition: position for partition, position, _ in pending}
-                )
+                positions = {partition: position for partition, position, _ in pending}
+                hashes = {partition: entry.hash for partition, _, entry in pending}
+                await asyncio.to_thread(outbox.mark_relayed, positions, hashes)
             if len(pending) < PAGE:
                 await wait(outbox.bell, 1)
             beat()

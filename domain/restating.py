@@ -19,8 +19,11 @@ def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[Message | Po
     reports: list[Message | PoolMessage] = [Declaration(workload=name, at=at, **asdict(state.config))]
     if state.overrides:
         reports.append(replace(state.overrides, at=at))
-    if state.report:
-        reports.append(replace(state.report, at=at, established=state.initialized))
+    if report := state.report:
+        if report.fence < state.fence and state.config.executor != "shadow":
+            # An order is on its way, and must not be undone.
+            report = replace(report, replicas=state.replicas, fence=state.fence)
+        reports.append(replace(report, at=at, established=state.initialized))
     if scrapes := state.scrapes:
         reports.append(ScrapeReport(workload=name, at=at, **asdict(scrapes)))
     return reports

@@ -157,10 +157,7 @@ class Stream(Struct):
     def _skip(self, skip: Skip, facts: list[Fact]) -> None:
         if skip.afresh:
             # A checkpoint follows at once, so that no later question has to start from the misdated inputs.
-            self.active_s, self.forgotten_at = CHECKPOINT_S, min(self.forgotten_at, self.now - FORGET_SOURCE_S)
-            self.sampled_at = {
-                source: times for source, times in self.sampled_at.items() if times[-1] <= self.now + MAX_SKEW_S
-            }
+            self.active_s, self.sampled_at, self.forgotten_at = CHECKPOINT_S, {}, 0.0
             self._fault(CLOCK_WAS_WRONG, facts)
             return
         if self.autoscaler:

@@ -53,6 +53,8 @@ class Screening(Struct):
     def verdict(self, settings: Settings) -> GaugeVerdict:
         if (flat_s := self.read_at - self.flat_since) <= settings.stable_window:
             return "sound"
+        if settings.trust_idle_gateway is False:
+            return "sound"
         if not self.bypassed:
             return "ignored"
         suspect = settings.metric == "concurrency" and flat_s > SUSPECT_WINDOWS * settings.stable_window

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, exists, select, update
 
 from tidebook.domain.chain import Entry
 from tidebook.infra.outage import Unavailable
@@ -24,6 +24,9 @@ _PAGE = (
     .limit(PAGE)
 )
 _RELAYED = update(schema.outbox).where(_outbox.partition == bindparam("number"), _outbox.relayed < bindparam("upto"))
+_STILL_THERE = exists().where(
+    _events.partition == bindparam("number"), _events.position == bindparam("upto"), _events.hash == bindparam("sent")
+)
 
 
 class Outbox:
@@ -48,10 +51,14 @@ class Outbox:
                 for position, *fields in connection.execute(_PAGE, {"number": partition, "after": relayed})
             ]
 
-    def mark_relayed(self, positions: Mapping[int, int]) -> None:
-        rows = [{"number": number, "upto": upto, "relayed": upto} for number, upto in sorted(positions.items())]
+    def mark_relayed(self, positions: Mapping[int, int], hashes: Mapping[int, str] | None = None) -> None:
+        """With the hashes of the events there, a log that has been restored since they were read is left alone."""
+        rows = [
+            {"number": number, "upto": upto, "relayed": upto} | ({"sent": hashes[number]} if hashes else {})
+            for number, upto in sorted(positions.items())
+        ]
         with self.database.write() as connection:
-            connection.execute(_RELAYED, rows)
+            connection.execute(_RELAYED.where(_STILL_THERE) if hashes else _RELAYED, rows)
 
     async def listen(self) -> None:
         """Rings the bell for the commits of other processes, until cancelled."""

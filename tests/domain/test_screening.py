@@ -83,15 +83,16 @@ def test_a_reading_that_stands_still_behind_an_idle_gateway_reaches_zero(world, 
 
 
 def test_a_reading_counts_while_it_moves_or_the_gateway_is_busy_or_silent(world):
-    moving, busy, silent = world(), world(), world()
+    moving, busy, silent, distrusted = world(), world(), world(), world({"trust-idle-gateway": "false"})
 
     for second in range(200):
         run_idle_gateway(moving, 1, 1 + second // 30 % 2)
         busy.gateway(1, proxied_concurrency=1)
         busy.run(1, 1, pods=1)
         silent.run(1, 1, pods=1)
+        run_idle_gateway(distrusted, 1, 1)
 
-    assert [(w.replicas, w.of(e.GaugeJudged)) for w in (moving, busy, silent)] == [(1, [])] * 3
+    assert [(w.replicas, w.of(e.GaugeJudged)) for w in (moving, busy, silent, distrusted)] == [(1, [])] * 4
 
 
 def test_where_callers_can_pass_the_gateway_a_gauge_that_stands_still_is_only_a_concern(world):

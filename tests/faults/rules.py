@@ -34,7 +34,7 @@ class Rules:
         self._code, self._claimed, self._given_up = {}, set(), set()
         # Requests in each pod whose slots its pool's one keeper gave.
         self.requests = Counter()
-        self.clocks_have_jumped = False
+        self.clocks_have_jumped = self._restored = False
         self._wanted = {}
 
     def hold(self, condition, rule):
@@ -45,7 +45,7 @@ class Rules:
         return copy_tables(self.entries), copy_tables(self.inputs), set(self._counted), set(self._refused)
 
     def restore(self, dump):
-        entries, inputs, counted, refused = dump
+        (entries, inputs, counted, refused), self._restored = dump, True
         self.entries, self.inputs = copy_tables(entries), copy_tables(inputs)
         self._counted, self._refused = set(counted), set(refused)
         # What the relay had yet to publish of the lost events is lost too.
@@ -65,6 +65,8 @@ class Rules:
     def committed(self, changes):
         excused = {"unknown_workload", "far_future"} if self.clocks_have_jumped else {"unknown_workload"}
         self.hold({each.reason for each in changes.dead_letters} <= excused, "a good message was refused")
+        told_restored = any(gap.cause == "restored" for gap in changes.gaps)
+        self.hold(self._restored or not told_restored, "the log tells of a restore that never was")
         for letter in changes.dead_letters:
             self._refused |= {_name(each) for each in wire.unpack(letter.topic, letter.value) if type(each) is Sample}
         for name, inputs in changes.inputs.items():
@@ -76,6 +78,10 @@ class Rules:
                     not earlier or item.now >= earlier[-1].now or clock_set, f"pure: the time of {name} ran backwards"
                 )
                 earlier.append(item)
+                if clock_set:
+                    # Its windows start empty, and the same times may come again.
+                    self._counted = {each for each in self._counted if each[0] != name}
+                    self.forgive_samples()
                 if type(item.seen) is Sample:
                     self.hold(_name(item.seen) not in self._counted, f"once: a sample of {name} counted twice")
                     self._counted.add(_name(item.seen))

@@ -34,6 +34,7 @@ from tidebook.domain.observations import ProbeReport
 from tidebook.domain.pool.observations import Function, PoolSettings
 from tidebook.domain.target import Target
 from tidebook.infra.bus.base import COMMANDS, EVENTS, INPUT_TOPICS
+from tidebook.infra.clock import LASTS_S
 from tidebook.infra.fission import executor_api as api
 from tidebook.infra.platform import MetricSource, Workload
 from tidebook.infra.pools import Pool
@@ -41,6 +42,7 @@ from tidebook.infra.pools import Pool
 FAULTS_S, SETTLE_S = 30, 200
 TARGET, LEASE_S, DAY_S = 2, 6.0, 86400
 SETTINGS = {"window": "6s", "target": str(TARGET), "target-utilization-percentage": "100"}
+LOADS = 0, 1, 5, 7
 WORKLOADS, POOL = ("shop/cart", "shop/search"), "pool:shop/python"
 PROCESSES = "book-0", "book-1", "edge-0", "edge-1"
 
@@ -87,15 +89,10 @@ class System:
         self.traffic = Traffic(dice, self.cluster, self._edges)
         for name in PROCESSES:
             self._start(name)
-        dice.active, watching = True, self.loop.create_task(self._watch_counts())
+        watching = self.loop.create_task(self._watch_counts())
         lasting = [self.loop.create_task(fault()) for fault in (self._jump, self._restore) if dice.random() < 0.3]
         try:
-            while self.loop.now < FAULTS_S:
-                await asyncio.sleep(dice.expovariate(1.5))
-                self._happen()
-            dice.active, self.traffic.scrapes_fail_until = False, 0
-            for process in self.processes.values():
-                process.skew = 0.0
+            await self._trouble(FAULTS_S)
             await asyncio.gather(*lasting)
             await self._settle()
             self.rules.replay()
@@ -105,6 +102,19 @@ class System:
             watching.cancel()
         hashes = [entry.hash for _, chain in sorted(self.rules.entries.items()) for entry in chain]
         return Outcome(dice.injected, len(hashes), sha256("".join(hashes).encode()).hexdigest())
+
+    async def _trouble(self, seconds):
+        self.dice.active, end = True, self.loop.now + seconds
+        while self.loop.now < end:
+            await asyncio.sleep(self.dice.expovariate(1.5))
+            self._happen()
+        self.dice.active, self.traffic.scrapes_fail_until = False, 0
+        for process in self.processes.values():
+            process.skew = 0.0
+
+    def _change_loads(self):
+        for name, callers in self.traffic.callers.items():
+            self.traffic.set(name, self.dice.choice([load for load in LOADS if load != len(callers)]))
 
     def _workload(self, name):
         choices = {
@@ -194,12 +204,20 @@ class System:
         dice = self.dice
         await asyncio.sleep(dice.uniform(0, FAULTS_S))
         names = dice.choice([PROCESSES, PROCESSES, [dice.choice(PROCESSES)]])
-        off_s, lasting_s = dice.choice([-1, 1]) * dice.choice([100, DAY_S, 365 * DAY_S]), dice.choice([3, 35, 50])
+        off_s, lasting_s = dice.choice([-1, 1]) * dice.choice([100, DAY_S, 365 * DAY_S]), dice.choice([3, 35, 60])
         dice.injected[f"clock jump {'ahead' if off_s > 0 else 'back'}"] += 1
         self.rules.clocks_have_jumped = True
         self.jumps.update(dict.fromkeys(names, off_s))
-        await asyncio.sleep(lasting_s)
-        self.jumps.clear()
+        self.loop.call_later(lasting_s, self.jumps.clear)
+        if lasting_s > LASTS_S:
+            # The load changes as the wrong time is believed, and there are faults as the right one is.
+            await asyncio.sleep(LASTS_S + 1)
+            self._change_loads()
+            await asyncio.sleep(lasting_s - 6)
+            if dice.random() < 0.5:
+                await self._trouble(10)
+        await asyncio.sleep(6)
+        self._change_loads()
 
     async def _restore(self):
         await asyncio.sleep(self.dice.uniform(1, FAULTS_S / 2))
@@ -264,7 +282,7 @@ class System:
         weights |= {"pod lost": 1, "pod frozen": 1, "drift": 1, "new code": 1, "new runtime": 1, "topic deleted": 0.3}
         (what,) = dice.choices(list(weights), list(weights.values()))
         if what == "load":
-            self.traffic.set(dice.choice(WORKLOADS), dice.choice([0, 0, 1, 5, 7]))
+            self.traffic.set(dice.choice(WORKLOADS), dice.choice([0, *LOADS]))
         elif what == "call":
             function = dice.choices(list(pool.functions), [5, 5, 1])[0]
             for _ in range(dice.choice([1, 1, 4])):

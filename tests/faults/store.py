@@ -99,9 +99,10 @@ class MemoryLog:
             for position, entry in enumerate(self._events[number][first : first + PAGE], first + 1)
         ]
 
-    def mark_relayed(self, positions):
+    def mark_relayed(self, positions, hashes):
         for number, position in positions.items():
-            self._relayed[number] = max(self._relayed[number], position)
+            if hashes[number] in [entry.hash for entry in self._events[number][position - 1 : position]]:
+                self._relayed[number] = max(self._relayed[number], position)
 
 
 class _Shared(Database):

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from tests.faults.machine import Broken
 from tests.faults.run import run
 from tests.faults.store import MemoryLog, RealLog
+from tidebook.consumers.decider.partition import Partition
+from tidebook.consumers.decider.timekeeping import Skew
 from tidebook.domain import target
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.observations import NO_FENCE
@@ -53,8 +55,10 @@ def _unfenced(command, found, now, apply=target.apply):
         (MemoryLog, "is_current", lambda *_: True, "two writers"),
         (Stream, "_is_new_sample", lambda *_: True, "counted twice"),
         (Autoscaler, "hold_at", lambda *_: None, "no fresh sample"),
+        (Partition, "goes_back", lambda *_: False, "health is green"),
+        (Skew, "problem", lambda *_: "", "health is green"),
     ],
-    ids=["the fence on commands", "the fence on writers", "deduplication", "freshness"],
+    ids=["the fence on commands", "the fence on writers", "deduplication", "freshness", "setting back", "skew"],
 )
 def test_it_finds_that_a_safeguard_is_missing(monkeypatch, owner, name, without, rule):
     monkeypatch.setattr(owner, name, without)
