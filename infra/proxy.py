@@ -57,13 +57,18 @@ class Exchange:
         self._held_body = b""
 
     async def hold_body(self) -> None:
-        """Reads a small body whole, so that a caller who never sends it takes no slot. Raises Malformed."""
-        body, parts = self.request.body, []
-        if isinstance(body.length, int) and body.length <= BUFFERED_BYTES:
-            while not body.done:
-                parts.append(await self.request.read())
-            self._held_body = b"".join(parts)
-            self.repeatable = self.request.head.method in _IDEMPOTENT
+        """Reads a small body whole and the start of a large one, so that a caller who sends none takes no slot.
+
+        One in chunks may be a dialogue in which the pod speaks first. Raises Malformed.
+        """
+        body = self.request.body
+        if not isinstance(body.length, int):
+            return
+        parts = [await self.request.read()] if body.length else []
+        while body.length <= BUFFERED_BYTES and not body.done:
+            parts.append(await self.request.read())
+        self._held_body = b"".join(parts)
+        self.repeatable = body.length <= BUFFERED_BYTES and self.request.head.method in _IDEMPOTENT
 
     async def send(self, address: str, timeouts: Timeouts, traffic: PodTraffic) -> None:
         """Returns, or is cancelled, only when the pod is done with it. Raises PodUnreachable, PodBroke or PodTimedOut.

@@ -72,7 +72,8 @@ class Gateway:
             _refuse(request, 404, "unknown_host", f"No workload has the host {host[:253]!a}. {usual}")
 
     async def _forward(self, exchange: Exchange, ticket: Ticket) -> None:
-        request, lane, broke = exchange.request, ticket.lane, False
+        request, lane = exchange.request, ticket.lane
+        broke = refused = False
         name, settings = lane.workload.name, lane.workload.settings
         # A caller that keeps its connection would go on coming here after the workload has been handed back.
         request.keep_alive = request.keep_alive and lane.workload.scaled
@@ -83,6 +84,7 @@ class Gateway:
                         await exchange.send(pod.address, Timeouts(*settings.timeouts), lane.traffic[pod.name])
                         return
                     except PodUnreachable:
+                        refused = True
                         lane.avoid(pod)
                     except PodBroke:
                         # Once only: it may be this very request that brings pods down.
@@ -98,6 +100,8 @@ class Gateway:
             _refuse(request, 503, "queue_full", f"{settings.queue_depth} requests are already waiting for {name}.")
         except QueueTimeout:
             what = "had room" if lane.workload.ready else "became ready"
+            if refused and lane.workload.ready:
+                what = "had room and took the connection"
             _refuse(request, 504, "queue_timeout", f"No pod of {name} {what} within {settings.queue_timeout:g} s.")
 
 

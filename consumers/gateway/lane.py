@@ -130,12 +130,17 @@ class Ticket:
         self.lane = lane
         self._deadline = asyncio.get_running_loop().time() + lane.workload.settings.queue_timeout
         self._pod: Pod | None = None
+        self._tries = 0
         lane.meter.arrived += 1
         lane.meter.cold_starts += not lane.workload.ready
 
     async def __aenter__(self) -> Pod:
+        self._tries += 1
         try:
-            self._pod = await self.lane.acquire(self._deadline, again=self._pod is not None)
+            # Pods that have room and cannot be reached would be tried in turn for good, with never a wait to time out.
+            if self._tries > 2 and asyncio.get_running_loop().time() >= self._deadline:
+                raise TimeoutError
+            self._pod = await self.lane.acquire(self._deadline, again=self._tries > 1)
         except QueueFull:
             self.lane.meter.overflowed += 1
             raise

@@ -193,6 +193,9 @@ class Caller(Connection, Accepted):
 
     async def _serve_next(self) -> bool:
         """Whether another request may follow."""
+        # Some old clients send an empty line after a body. It is not the start of a request.
+        if self.buffer == b"\r\n":
+            self.take(2)
         if not self.buffer and not await self.more():
             return False
         try:

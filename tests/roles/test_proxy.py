@@ -242,9 +242,9 @@ async def test_a_pod_that_accepts_an_upload_early_gets_all_of_it(rig):
         got.append(len(await reader.readexactly(8_000_000)))
 
     await rig.add_raw_pod(accepts)
-    reader, writer = await rig.call(post("Content-Length: 8000000"))
+    reader, writer = await rig.call(post("Content-Length: 8000000") + b"#")
     await reader.readuntil(b"ok")
-    writer.write(bytes(8_000_000))
+    writer.write(bytes(7_999_999))
 
     assert await eventually(lambda: got, timeout=25) == [8_000_000]
 

@@ -12,10 +12,10 @@ from aiohttp import web
 from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET, Rig, call, head, post
 from tests.support.live import eventually
 from tidebook.app.web.server import Server
-from tidebook.consumers.gateway import gateway
+from tidebook.consumers.gateway import gateway, lane
 from tidebook.consumers.listener import Listener
 from tidebook.infra import proxy
-from tidebook.infra.http import port
+from tidebook.infra.http import pods, port
 from tidebook.infra.traffic import PodTraffic
 
 ON_UVLOOP = True
@@ -148,6 +148,29 @@ async def test_a_stalled_request_is_told_why_but_an_upload_may_be_quiet_once_its
 
     assert [answer[:12] for answer in answers] == [b"HTTP/1.1 408"] * 2
     assert await reader.read() == b"2\r\nhi\r\n0" + END
+
+
+@pytest.mark.parametrize("length", [10, 1_000_000])
+async def test_a_caller_that_never_sends_its_body_takes_no_slot(rig, length):
+    await rig.start(ONE_AT_A_TIME, handler=Site().handle)
+
+    reader, _ = await rig.call(post(f"Content-Length: {length}", "Expect: 100-continue"))
+    assert await reader.readuntil(END) == b"HTTP/1.1 100 Continue" + END
+
+    assert await rig.get() == (200, "0 bytes")
+
+
+async def test_pods_that_take_no_connection_are_not_tried_past_the_queue_timeout(rig, monkeypatch):
+    # As in earnest, a pod is chosen again sooner than the attempt on the other one ends.
+    monkeypatch.setattr(pods, "CONNECT_S", 0.05)
+    monkeypatch.setattr(lane, "AVOID_S", 0.005)
+    await rig.start({"queue-timeout": "100ms"}, pods=0)
+    for _ in range(2):
+        full = rig.stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
+        rig.stack.enter_context(socket.create_connection(full.getsockname()))
+        await rig.add_pod(address=f"127.0.0.1:{full.getsockname()[1]}")
+
+    assert await rig.get() == (504, "No pod of shop/cart had room and took the connection within 0.1 s.\n")
 
 
 async def test_past_its_share_of_the_files_the_gateway_makes_callers_wait_and_loses_none(rig, monkeypatch):
