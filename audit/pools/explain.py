@@ -172,7 +172,7 @@ def _of_pool(found: PoolExplanation, pool: Pool, now: float) -> None:
     found.summary = f"It keeps {pods(pool.replicas)} warm, because {because}. It has {pool.ready} warm{waiting}."
     if pool.problems and pool.ready < pool.replicas:
         pod, cause = next(iter(pool.problems.items()))
-        found.summary = f"Only {pool.ready} of its {pods(pool.replicas)} warm{waiting}, because of {pod}: {cause}."
+        found.summary = f"It has {pool.ready} of {pods(pool.replicas)} warm{waiting}, because of {pod}: {cause}."
     found.sections = {"Why this size": why, "Its pods": _listed(found.pods)}
 
 

@@ -31,7 +31,8 @@ def _why_there(pool: Pool, name: str, pod: PoolPod, now: float) -> Iterator[str]
         elif pod.stage == Stage.QUARANTINED:
             yield f"It is kept to be looked into until {moment(at)}."
         elif held:
-            yield f"It goes when it has finished its {requests}, and by {moment(at)}."
+            limit = "" if pod.reason in lives.TIMEOUTS else f", and by {moment(at)}"
+            yield f"It goes when it has finished its {requests}{limit}."
         elif why == "drained":
             yield f"It has no requests left, and goes at {moment(at)} unless a late one is reported."
         else:

@@ -33,7 +33,7 @@ class ExecutorServer:
     ) -> None:
         """Other processes reach the listener at `address`."""
         self.keeper = Keeper(platform, reporter, clock, Random(), address, self._post)
-        self._signer, self._clock, self._listener = signer, clock, Listener(listener, self._handle, clock)
+        self._signer, self._clock, self._listener = signer, clock, Listener(listener, self._handle)
         self._session: aiohttp.ClientSession | None = None
 
     async def run(self, beat: Beat) -> None:

@@ -14,6 +14,8 @@ SUPERSEDED_S = 2.0
 LAST_CALL_S = 3.0
 # A warm pod that has been unready for this long is replaced. Nothing else would, as it still counts towards the size.
 UNREADY_S = 30.0
+# The reasons for which one request retires a pod.
+TIMEOUTS = "RequestTimedOut", "LeaseExpired"
 _PROGRESS = {"ordered": 0, "loading": 1, "serving": 2, "failed": 2}
 
 
@@ -164,6 +166,9 @@ def deletion(pool: Pool, name: str) -> tuple[float, str]:
 
 def _drained(pool: Pool, pod: PoolPod) -> tuple[float, str]:
     timed_out = round(pod.since + pool.settings.drain_timeout, 3), "drain_timeout"
+    if pod.reason in TIMEOUTS:
+        # One caller's timeout must not cut another's request short, however long that may take.
+        timed_out = max(timed_out[0], pod.busy_until), "drain_timeout"
     if pod.view and pod.view.retired:
         # Its keeper offers a pod a moment before the pod shows that it has loaded.
         if all(load.state == "failed" for load in pod.view.loads):

@@ -74,8 +74,10 @@ def test_a_pod_that_timed_out_has_that_cause_and_goes_only_after_its_other_reque
     world = pool()
     pod = world.start()
     world.change(pod, target.retire, "request_timeout")
-    world.use(pod, held=1, busy_until=world.now + 60, closed=True)
-    world.wait(30)
+    # It is a stream, which outlasts the drain timeout.
+    for _ in range(20):
+        world.use(pod, held=1, busy_until=world.now + 60, closed=True)
+        world.wait(30)
     assert world.explain(pod).summary.startswith(
         "It takes no requests, as a request in it got no answer within its function's timeout. "
         "It goes when it has finished its 1 request"
