@@ -75,7 +75,7 @@ def add(config: Config, key: str, given: Any, defaults: dict[str, str], folder: 
         settings=settings,
         hosts=hosts,
         executor="external" if external else "local",
-        load_from="pods" if metrics or pushed or external else "gateway",
+        load_from="external" if pushed or external else "pods" if metrics else "gateway",
         metrics=_metric_source(metrics, settings) if metrics else None,
         entrance=str(config.listen.reachable),
     )

@@ -74,6 +74,10 @@ class Monitor:
     def stays_stopped(self) -> bool:
         return self._stopped >= KILL_STOPPED_TICKS
 
+    @property
+    def may_be_busy(self) -> bool:
+        return self.traffic.callers > 0 and not (self._stopped or self._failures)
+
     def is_doubtful(self) -> bool:
         """Whether there is any sign of trouble, even one too young to act on."""
         return bool(self.problem or self._failures or self._silent > 1) or self._process.is_stopped(self._port)

@@ -143,9 +143,9 @@ class LocalPlatform(Platform):
                     shown = self.find(name)
                     known.setdefault(name, (shown and shown.target) or Target(secrets.token_hex(8), count))
         if self._may_supervise and self._lead():
-            self._supervise(known, self._own_traffic())
+            self._supervise(known, self.traffic() if self.traffic else {})
         self._show(known, self._files.pod_sets())
-        if (self.in_flight or self.traffic) and (own := self._own_traffic()) != self._published:
+        if self.traffic and (own := self.traffic()) != self._published:
             with suppress(OSError):
                 self._files.write_traffic(own)
                 self._published = own
@@ -160,11 +160,6 @@ class LocalPlatform(Platform):
                 await self._files.move_back()
         if not self._files.is_in_place("pods"):
             self._saved = b""
-
-    def _own_traffic(self) -> Mapping[str, PodTraffic]:
-        if self.traffic:
-            return self.traffic()
-        return {name: PodTraffic(callers=count) for name, count in self.in_flight().items()} if self.in_flight else {}
 
     def _templates(self) -> dict[str, Template]:
         templates = {}

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache, partial
@@ -88,6 +89,8 @@ class Process:
         command, env = map(fill, program.command), {key: fill(value) for key, value in program.env.items()}
         # Tidebook's own variables can hold the database's and Kafka's passwords.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("TIDEBOOK_")}
+        # A runtime written in Python can fall back on this one, which has aiohttp.
+        inherited["TIDEBOOK_PYTHON"] = sys.executable
         child = subprocess.Popen(
             ["/bin/sh", "-c", _GATE, name, *command],
             cwd=program.directory,

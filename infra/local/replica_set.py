@@ -297,6 +297,8 @@ class ReplicaSet:
         if pod.state == "starting" and pod.waited < normal_start_s:
             return ""
         what = "being replaced" if pod.state == "suspect" else "not ready"
+        if pod.monitor.may_be_busy:
+            cause += "; it may only be busy, and is not ended under a caller"
         return f"{what}: {cause}; its output is in {self._logs.path(pod.name)}"
 
 

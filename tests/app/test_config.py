@@ -189,3 +189,8 @@ def test_a_key_of_its_own_beats_a_merged_one_and_the_first_merged_beats_the_seco
     text = GOOD + "    env: {A: own, <<: [{A: first, B: first}, {B: second, C: second}]}\n"
 
     assert read(text).programs["default/web"].env == {"A": "own", "B": "first", "C": "second"}
+
+
+@pytest.mark.parametrize("entry", ["{command: sh, metrics: external}", "{executor: external}"])
+def test_load_that_another_system_sends_is_declared_as_such(read, entry):
+    assert read(f"workloads: {{web: {entry}}}").workloads[0].load_from == "external"
