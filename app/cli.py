@@ -127,6 +127,7 @@ def history(
     """List the events of a workload, pool, function or pod, oldest first."""
     from tidebook.app import views
     from tidebook.app.times import parse_range
+    from tidebook.audit.missing import gaps_in
     from tidebook.audit.pools import subjects
     from tidebook.audit.rewind import dropped_events
     from tidebook.audit.words import tell
@@ -137,16 +138,16 @@ def history(
         entries = subject.entries(reader, last, start, end)
         # With --last, only if the list ends for want of events.
         dropped = None if len(entries) == last else dropped_events(reader.kept(subject.status.workload), start)
+        gaps = gaps_in(reader, subject.status.workload, entries[0].at if len(entries) == last else start, end)
         if not as_json:
             if dropped:
                 views.say(dropped)
-            return views.history(entries)
+            return views.history(entries, gaps)
         events: list[dict[str, Any]] = [
             {"version": e.version, "at": e.at, "type": e.type, "data": e.event(), "text": tell(e)} for e in entries
         ]
-    return print_json(
-        {"workload": subject.status.workload, "subject": str(subject), "events": events, "dropped": dropped}
-    )
+    told = {"events": events, "dropped": dropped, "gaps": [gap._asdict() for gap in gaps]}
+    return print_json({"workload": subject.status.workload, "subject": str(subject)} | told)
 
 
 @app.command()

@@ -119,6 +119,7 @@ def export(
     """Write events or samples as JSON Lines or CSV, one workload after another."""
     from tidebook.app.times import parse_range
     from tidebook.audit.export import TABLES, write
+    from tidebook.audit.gaps import describe, merged
     from tidebook.audit.pools import subjects
     from tidebook.infra.store.database import Database
 
@@ -132,16 +133,20 @@ def export(
         named = dict.fromkeys(subjects.find(reader, name).status for name in workloads or ())
         statuses = list(named) or reader.statuses()
         dropped = list(filter(None, (table.dropped(reader.kept(status.workload), start) for status in statuses)))
+        gaps = merged(gap for status in statuses for gap in reader.gaps(status.workload, start, end))
         rows = (row for status in statuses for row in table.rows(reader, status, start, end))
         with _writing(output) as out:
             count = write(out, as_csv, table.columns, rows)
+    told = list(map(describe, gaps))
     if as_json:
-        return print_json({"rows": count, "output": str(output), "dropped": dropped})
+        return print_json({"rows": count, "output": str(output), "dropped": dropped, "gaps": told})
     if output:
         print(f"Wrote {count:,} {what} to {output}.")
     if dropped:
         others = f" {len(dropped) - 1:,} more workloads have been cut too." * (len(dropped) > 1)
         print(f"tidebook: {dropped[0]}{others}", file=sys.stderr)
+    for text in told:
+        print(f"tidebook: {text}", file=sys.stderr)
     return None
 
 

@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.table import Table
 
 from tidebook.audit import units, words
+from tidebook.audit.gaps import describe
 from tidebook.domain.chain import Entry
 from tidebook.domain.observations import printable
-from tidebook.infra.store.rows import DeadLetter, Notice, Status
+from tidebook.infra.store.rows import DeadLetter, Gap, Notice, Status
 
 if TYPE_CHECKING:
     from tidebook.audit.attention import Concern
@@ -88,12 +89,14 @@ def _status_row(status: Status, concerns: Sequence["Concern"]) -> tuple[str, ...
     return status.workload, status.phase, since, ready, status.mode, status.policy, notes
 
 
-def history(entries: Sequence[Entry]) -> None:
-    if not entries:
+def history(entries: Sequence[Entry], gaps: Sequence[Gap]) -> None:
+    if not (entries or gaps):
         say("No events in that time. `tidebook explain` with --from and --to says what kept a workload from zero.")
         return
-    rows = ((entry.version, units.moment(entry.at), words.tell(entry)) for entry in entries)
-    table(("#", "TIME", "EVENT"), rows)
+    rows = [(entry.at, str(entry.version), words.tell(entry)) for entry in entries]
+    rows += [(gap.started_at, "", describe(gap)) for gap in gaps]
+    rows.sort(key=lambda row: row[0])
+    table(("#", "TIME", "EVENT"), ((version, units.moment(at), text) for at, version, text in rows))
 
 
 def explanation(found: "Explanation") -> None:

@@ -63,7 +63,7 @@ _Holding = dict[str, str] | None
 
 def awake(reader: Reader, status: Status, since: float, until: float) -> Awake:
     name, kept, log_ends = status.workload, reader.kept(status.workload), reader.heads()[status.partition].clock
-    begins = kept.events_from or next(reader.entries(name)).at
+    begins = kept.events_from or next(reader.entries(name, dated=True)).at
     found = Awake(name, max(since, begins), min(until, log_ends))
     if found.start >= found.end:
         has = f"It has {name} from {moment(begins)} to {moment(log_ends)}, when it had {pods(status.desired)}."
@@ -106,7 +106,7 @@ def _looks_at_events(reader: Reader, name: str, since: float, until: float) -> I
     state = from_events(reader, name, since)
     yield since, _holding(name, state, since, explain_events)
     version = max((entry.version for entry in reader.latest_entries(name, 1, until=since)), default=0)
-    for entry in takewhile(lambda entry: entry.at < until, reader.entries(name, version)):
+    for entry in takewhile(lambda entry: entry.at < until, reader.entries(name, version, dated=True)):
         state = after_event(state, entry)
         yield entry.at, _holding(name, state, entry.at, explain_events)
 

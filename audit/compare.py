@@ -83,7 +83,7 @@ def _compare(reader: Reader, status: Status, since: float, until: float, pods: i
     if dropped := dropped_samples(kept, until):
         raise Dropped(f"{dropped} Nothing can be compared without them.")
     result.dropped = dropped_samples(kept, since)
-    begins = kept.samples_from or next(reader.entries(status.workload)).at
+    begins = kept.samples_from or next(reader.entries(status.workload, dated=True)).at
     gaps = gaps_in(reader, status.workload, max(since, begins), until)
     result.seconds_missing, result.missing = missing_seconds(gaps), left_out(gaps)
     parts = (

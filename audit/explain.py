@@ -136,7 +136,7 @@ def _summary(state: Autoscaler, code: str) -> str:
 def _not_scaled(reader: Reader, name: str, at: float) -> BadInput:
     for entry in reader.latest_entries(name, 1, until=at):
         return BadInput(f"{name} was not being scaled then. {moment(entry.at)}: {words.tell(entry)}.")
-    begins = next((f" It begins at {moment(entry.at)}." for entry in reader.entries(name)), "")
+    begins = next((f" It begins at {moment(entry.at)}." for entry in reader.entries(name, dated=True)), "")
     return BadInput(f"The log has nothing of {name} at {moment(at)}.{begins}")
 
 

@@ -30,8 +30,10 @@ class Table(NamedTuple):
 def _events(reader: Reader, status: Status, since: float, until: float) -> Iterator[Row]:
     earlier = reader.latest_entries(status.workload, 1, until=since - 0.001)
     entries = reader.entries(status.workload, earlier[0].version if earlier else 0)
-    for e in takewhile(lambda entry: entry.at <= until, entries):
-        if e.at >= since:
+    misdated = reader.misdated(status.workload)
+    # What a wrong clock has dated is part of the chain, but must not end the range early.
+    for e in entries if misdated else takewhile(lambda entry: entry.at <= until, entries):
+        if since <= e.at <= until:
             yield e.workload, moment(e.at), e.at, e.version, e.seq, e.type, e.schema_version, Raw(e.payload), e.hash
 
 

@@ -82,7 +82,7 @@ def stretch(
     reader: Reader, status: Status, kinds: Collection[str], since: float | None, until: float | None, now: float
 ) -> Stretch:
     name, (known_until, stale) = status.workload, freshness_of(reader, status, now)
-    begins = next((entry.at for entry in reader.entries(name)), status.updated_at)
+    begins = next((entry.at for entry in reader.entries(name, dated=True)), status.updated_at)
     busy = status.desired and status.phase != "Removed"
     lately = busy or known_until - status.updated_at < LIVE_S / 2 or since is not None
     end = until if until is not None else known_until if lately else status.updated_at + 60

@@ -161,7 +161,8 @@ class Stream(Struct):
             self._fault(CLOCK_WAS_WRONG, facts)
             return
         if self.autoscaler:
-            self.autoscaler.tick_at = None
+            # A start that spans the gap was not timed.
+            self.autoscaler.tick_at = self.autoscaler.starting = None
         self._react(Lag(workload=self.name, at=self.now, behind=True), facts)
 
     def _seal_if_due(self, facts: list[Fact]) -> None:

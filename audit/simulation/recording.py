@@ -93,7 +93,7 @@ def read(
         raise BadInput(f"{name} is a warm pool. Only a workload that is scaled by its load can be simulated.")
     kept = reader.kept(name)
     # Until its pods are first reported, nothing is known of them.
-    known_from = next((entry.at for entry in reader.entries(name) if entry.type == "PodsChanged"), 0.0)
+    known_from = next((entry.at for entry in reader.entries(name, dated=True) if entry.type == "PodsChanged"), 0.0)
     first = kept.samples_from or known_from
     last = status.updated_at if status.phase in ("Removed", "Faulted") else reader.heads()[status.partition].clock
     if not first:

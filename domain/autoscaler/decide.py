@@ -84,7 +84,7 @@ def _facts(state: Autoscaler, now: float) -> scaler.Facts:
         replicas=state.replicas,
         ready=state.ready,
         phase=state.phase,
-        age=round(now - state.phase_since, 3),
+        age=round(now - _timed_from(state, now), 3),
         initialized=state.initialized,
         excess_burst=state.excess_burst,
         route=state.pods.route if state.pods else "ready",
@@ -95,6 +95,13 @@ def _facts(state: Autoscaler, now: float) -> scaler.Facts:
         pinned=None if override is None else override.replicas if override.action == "pin" else state.replicas,
         at_once=state.lets_go,
     )
+
+
+def _timed_from(state: Autoscaler, now: float) -> float:
+    """Pods are not given up on for time in which the decider could not see them become ready."""
+    if state.phase != Phase.ACTIVATING or state.config.logic < 2:
+        return state.phase_since
+    return now if state.behind else max(state.phase_since, state.caught_up_at)
 
 
 def next_review(state: Autoscaler, now: float) -> float | None:

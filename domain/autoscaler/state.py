@@ -111,6 +111,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     measured_at: float | None = None
     partial_at: float | None = None
     behind: bool = False
+    caught_up_at: float = 0.0
     report: PodsReport | None = None
     # The target's fence went backwards, as when the object is replaced from a manifest.
     unfenced: bool = False
@@ -209,7 +210,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             case ScrapeReport():
                 self.scrapes_at = seen.at
             case Lag():
-                self.behind = seen.behind
+                self.behind, self.caught_up_at = seen.behind, now if self.config.logic >= 2 else 0.0
         return True
 
     def hold_at(self, now: float) -> e.Hold | None:

@@ -82,8 +82,10 @@ class Reader:
         query = _select(schema.standing, Entry).filter_by(workload=workload).order_by("version")
         return [Entry(*row) for row in self._run(query)]
 
-    def entries(self, workload: str, after: int = 0) -> Iterator[Entry]:
+    def entries(self, workload: str, after: int = 0, dated: bool = False) -> Iterator[Entry]:
+        """The chain. With `dated`, less what a wrong clock has dated, so that the times never go back."""
         query = _select(schema.events, Entry).filter_by(workload=workload).order_by("version")
+        query = query.where(schema.dated(schema.events)) if dated else query
         # Many callers want only the first few, and a replay has every workload of a partition open at once.
         for size in chain([20], repeat(_PAGE)):
             page = list(map(Entry._make, self._run(query.where(_events.version > after).limit(size)).all()))
@@ -157,7 +159,7 @@ class Reader:
                 yield from inputs
                 continue
             for item in inputs:
-                if since <= item.now <= until and not any(each.covers(item) for each in misdated):
+                if since <= item.now <= until and not any(each.covers(item.seq, item.now) for each in misdated):
                     yield item
 
     def chunks(self, workload: str, since: float = 0, until: float = 1e18, after: int = 0) -> Iterator[Chunk]:

@@ -171,8 +171,8 @@ class Misdated(NamedTuple):
     last_seq: int
     since: float
 
-    def covers(self, item: Input) -> bool:
-        return self.first_seq <= item.seq <= self.last_seq and item.now > self.since
+    def covers(self, seq: int, at: float) -> bool:
+        return self.first_seq <= seq <= self.last_seq and at > self.since
 
 
 class ClockChange(NamedTuple):

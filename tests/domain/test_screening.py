@@ -2,21 +2,8 @@
 
 import pytest
 
-from tests.support.logs import rows
-from tidebook.audit.attention import Attention
+from tests.support.logs import concerns, stuck
 from tidebook.domain.autoscaler import events as e
-from tidebook.infra.store.reader import reading
-
-
-def concerns(w):
-    w.commit()
-    with reading(w.database) as reader:
-        found = Attention(reader, reader.heads().values(), w.now).concerns(reader.statuses()[0])
-    return {concern.code: concern.text for concern in found}
-
-
-def stuck(w):
-    return [row.problem for row in rows(w, "SELECT problem FROM ops_stuck") if row.problem != "log_silent"]
 
 
 def run_idle_gateway(w, seconds, load=None, **fields):

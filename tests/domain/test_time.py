@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
-from tests.support.logs import count, cut, rows, settle
+from tests.support.logs import command, count, cut, rows, settle
 from tests.support.world import NAME, START
 from tidebook.audit import gaps
+from tidebook.audit.stretch import stretch
 from tidebook.consumers.compactor import DEFAULT_AGES, compact
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.observations import OverridesReport, PodsReport
@@ -68,6 +69,31 @@ def test_after_a_clean_stop_even_a_short_gap_is_known(world):
     assert known_gaps(w) == [(10, 15, "stopped")]
 
 
+def test_pods_that_became_ready_during_a_gap_are_not_given_up_on(world):
+    w = world(most_ready=0)
+    w.run(5, 0, pods=0)
+
+    w.jump(3600)
+    w.most_ready = 1
+    w.report_pods()
+    w.catch_up()
+
+    assert (set(w.ordered()), w.state.phase, w.state.start_times) == ({1}, "Active", [])
+
+
+def test_history_and_export_name_a_gap_and_reach_past_a_wrong_clock(world, capfd, monkeypatch):
+    ahead_and_back(w := world())
+    w.run(10, 300)
+    w.commit()
+    options = "--db", w.database.name, "--from", "2027-01-15T08:00:00Z", "--to", "2027-01-15T09:00:00Z"
+
+    _, history, _ = command(capfd, monkeypatch, "history", NAME, *options)
+    _, exported, warning = command(capfd, monkeypatch, "export", "events", *options)
+
+    assert "Nothing is known from" in history and "the clock was wrong" in warning
+    assert '"replicas":30' in exported
+
+
 def ahead_and_back(w):
     w.run(100, 20)
     w.jump(DAY)
@@ -93,6 +119,17 @@ def test_scaling_goes_on_at_once_when_a_clock_that_was_ahead_is_put_right(world,
     assert all(at < 400 for at, _ in decisions(w))
     assert [w.explain(at).desired for at in (90, 120, 150, 350)] == [2, None, 30, 1]
     assert w.replay().mismatches == 0
+
+
+def test_a_log_that_began_under_a_wrong_clock_begins_when_that_was_put_right(world):
+    w = world()
+    w.run(20, 20)
+    w.jump(-DAY)
+    w.run(100, 20)
+    w.commit()
+
+    with reading(w.database) as reader:
+        assert stretch(reader, reader.status(NAME), (), w.now - 200, w.now, w.now).frame.begins == w.now - 100
 
 
 def test_what_was_misdated_stays_out_of_answers_when_its_time_really_comes(world):

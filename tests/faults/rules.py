@@ -124,7 +124,9 @@ class Rules:
             self._published.add(event := json.decode(message.value)["id"])
             self.hold(event in self._hashes, "store first: an event went out that the log does not have")
         elif message.topic == SCRAPES:
-            self._sent.update(map(_name, wire.unpack(SCRAPES, message.value)))
+            samples = wire.unpack(SCRAPES, message.value)
+            oldest = START + self._loop.now - 60 if self.clocks_have_jumped else 0
+            self._sent.update(_name(sample) for sample in samples if sample.at > oldest)
 
     def applied(self, command: Command, before, after):
         name = command.workload

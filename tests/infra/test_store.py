@@ -105,6 +105,16 @@ def test_the_relayed_position_never_goes_back(store):
     assert (outbox.pending({0}), outbox.pending({1})) == ([(0, 3, entry(3))], [])
 
 
+def test_a_relay_does_not_pass_over_other_events_than_it_has_published(store):
+    store.commit([commit(store.claim(0, "me"), entry(1), entry(2))])
+    outbox = Outbox(store.database)
+
+    outbox.mark_relayed({0: 1}, {0: entry(1).hash})
+    outbox.mark_relayed({0: 2}, {0: "from before a restore"})
+
+    assert outbox.pending({0}) == [(0, 2, entry(2))]
+
+
 def test_a_reader_sees_one_moment(store):
     head = store.commit([commit(store.claim(0, "me"), entry(1))])[0]
 

@@ -304,6 +304,9 @@ def expand(query, workload):
 @pytest.mark.slow
 def test_the_read_only_role_runs_the_grafana_dashboard_and_can_change_nothing(postgres, prefix):
     w = eventful(url := postgres.create_database())
+    w.jump(600)
+    w.wait(1)
+    w.commit()
     dashboard = json.loads((ROOT / "deploy/grafana/tidebook.json").read_text())
     queries = {panel["title"]: panel["targets"][0]["rawSql"] for panel in dashboard["panels"] if "targets" in panel}
 
@@ -317,7 +320,9 @@ def test_the_read_only_role_runs_the_grafana_dashboard_and_can_change_nothing(po
                 for title, query in queries.items()
             }
             assert [title for title, answer in found.items() if not answer] == []
-            assert [pods for _, pods, _ in found["Pods"]] == [1, 0, 1, 1, 2, 1, 2, 2]
+            assert [pods for _, pods, _ in found["Pods"]] == [1, 0, 1, 1, 2, 1, 2, None, 2, 2]
+            known = grafana.execute("SELECT sum(pod_seconds) FROM ops_pod_seconds").fetchone()[0]
+            assert float(sum(hours for _, hours in found["Pod-hours"])) * 3600 == pytest.approx(known, abs=5)
             assert not grant_reading(w.database, prefix, whole_log=True)[0]
             for change in "DELETE FROM events", "UPDATE cuts SET seal = ''", "DROP VIEW ops_stuck", "TRUNCATE chunks":
                 with pytest.raises(psycopg.errors.InsufficientPrivilege):

@@ -1,17 +1,21 @@
+import asyncio
 import time
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
+from prometheus_client import REGISTRY
 
 from tests.support.live import eventually
 from tests.support.roles import NAME, start
 from tidebook.consumers.decider import decider
 from tidebook.consumers.decider.decider import Decider
+from tidebook.consumers.role import cancel
 from tidebook.domain.autoscaler.setting_keys import parse
-from tidebook.domain.observations import Declaration
+from tidebook.domain.observations import Declaration, Sample
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import partition_of
-from tidebook.infra.bus.memory import MemoryBus
+from tidebook.infra.bus.memory import MemoryBus, MemoryMember
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.writer import Writer
@@ -55,3 +59,32 @@ async def test_a_partition_decides_while_the_next_is_still_being_recovered(datab
     await start(stack, Decider(Slow(database), partial(reading, database), bus, time.time, "me", lambda: None).run)
 
     assert seen == [[name]]
+
+
+async def test_the_metrics_show_a_silent_source_and_the_age_of_a_backlog(database, stack):
+    class Backlogged(MemoryMember):
+        def current_as_of(self, partition):
+            # As on Kafka, where a reader that is far behind cannot tell.
+            return 0.0 if behind else super().current_as_of(partition)
+
+    class Bus(MemoryBus):
+        def join(self, group, topics):
+            return nullcontext(Backlogged(self, topics, {}))
+
+    def silent():
+        return REGISTRY.get_sample_value("tidebook_load_in_doubt", {"workload": NAME, "cause": "silent_source"})
+
+    behind, bus, problems = False, Bus(time.time, 1), []
+    settings = parse({"allow-zero-initial-scale": "true", "initial-scale": "0", "stale-after": "2s"})
+    bus.deliver(
+        list(wire.pack([Declaration(workload=NAME, at=time.time(), settings=settings, executor="external")], 1))
+    )
+    role = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda: None).run
+    stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": problems.append(problem))))
+    await eventually(silent)
+
+    behind, bus.clock = True, lambda: time.time() - 30
+    bus.deliver(list(wire.pack([Sample(workload=NAME, at=bus.clock(), source="exporter", concurrency=0)], 1)))
+
+    await eventually(lambda: "behind its inputs" in problems[-1])
+    assert 30 <= REGISTRY.get_sample_value("tidebook_lag_seconds", {"partition": "0"}) < 40

@@ -10,8 +10,10 @@ from sqlalchemy import text
 
 from tests.support.world import START
 from tidebook.app import cli
+from tidebook.audit.attention import Attention
 from tidebook.consumers.compactor import Ages, compact
 from tidebook.infra.store.outbox import Outbox
+from tidebook.infra.store.reader import reading
 
 
 def seconds(value):
@@ -62,3 +64,14 @@ def command(capfd, monkeypatch, *arguments):
     with pytest.raises(SystemExit) as ended:
         cli.main()
     return ended.value.code, *capfd.readouterr()
+
+
+def concerns(w):
+    w.commit()
+    with reading(w.database) as reader:
+        found = Attention(reader, reader.heads().values(), w.now).concerns(reader.statuses()[0])
+    return {concern.code: concern.text for concern in found}
+
+
+def stuck(w):
+    return [row.problem for row in rows(w, "SELECT problem FROM ops_stuck") if row.problem != "log_silent"]
