@@ -1,7 +1,7 @@
 """A workload's load, pods, phase and panic over a stretch of time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +17,7 @@ from tidebook.domain.events import CommandFinished, Event, Faulted, Removed
 from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import CLOCK_WAS_WRONG
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Status
+from tidebook.infra.store.rows import Gap, Status
 
 _DRAWN: tuple[type[Event], ...] = (
     *(e.Configured, Removed, Faulted, e.Adopted, e.ScaleDecided, e.PodsChanged, e.LoadAssessed, e.PhaseChanged),
@@ -70,6 +70,9 @@ def timeline(
     configs = [(at, config.settings) for at, config in steps["config"] if config]
     settings = configs[-1][1] if configs else None
     target: Steps[float] = [(at, each.target if each.metric == configs[-1][1].metric else None) for at, each in configs]
+    unrecorded = reader.gaps(status.workload, frame.events_from, frame.end)
+    for name in _SERIES:
+        steps[name] = broken(steps[name], unrecorded, frame.end)
     kept = reader.kept(status.workload)
     load, load_from, gaps = None, min(frame.end, max(frame.events_from, kept.samples_from)), []
     frame.notes += filter(None, [dropped_samples(kept, frame.events_from)])
@@ -90,11 +93,20 @@ def timeline(
         load=load,
         load_from=load_from,
         gaps=gaps,
-        target=found.thinned(target, points),
+        target=found.thinned(broken(target, unrecorded, frame.end), points),
         **series,
         marks=found.marks(marked, points),
         decisions=sorted({entry.at for entry in found.entries if entry.type in _DECISIONS}),
     )
+
+
+def broken(steps: Steps[Any], gaps: Sequence[Gap], end: float) -> Steps[Any]:
+    """With no value in the periods of which the log has no record."""
+    for gap in gaps:
+        before = [step for step in steps if step[0] < gap.started_at]
+        resumed = [(gap.ended_at, value) for at, value in steps if at <= gap.ended_at <= end][-1:]
+        steps = [*before, (gap.started_at, None), *resumed, *(step for step in steps if step[0] > gap.ended_at)]
+    return steps
 
 
 def _changes(event: Event) -> dict[str, Any]:

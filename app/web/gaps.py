@@ -10,8 +10,6 @@ from tidebook.infra.store.rows import GapCause
 
 
 class Unrecorded(Struct):
-    """No figure holds within it, though a series' last step before it is not followed by another."""
-
     started_at: float
     ended_at: float
     cause: GapCause

@@ -14,7 +14,7 @@ from tidebook.domain import stream
 from tidebook.domain.observations import OverridesReport, PodsReport, Removal
 from tidebook.domain.overrides import Override
 from tidebook.infra.store.reader import reading
-from tidebook.infra.store.rows import Head, Status
+from tidebook.infra.store.rows import Gap, Head, Status
 
 
 def drawn(world, since=None, until=None, points=600, draw=timeline, now=None):
@@ -54,6 +54,18 @@ def test_seconds_without_samples_are_a_gap_and_not_zero(incident):
     assert [load_at(found, second) for second in (50, 130, 180, 230)] == [15, 80, None, 15]
     assert found.gaps == [(START + 160, START + 201)]
     assert at(found.hold, 180) == "no_data"
+
+
+def test_a_period_with_no_record_has_no_figures_and_is_no_failure_to_measure(tmp_path):
+    found = drawn(logs.incident(str(tmp_path / "log.db"), Gap(0, START + 161, START + 200, "restored")))
+
+    series = found.desired, found.ready, found.phase, found.target
+    assert [[at(steps, second) for steps in series] for second in (159, 180, 201)] == [
+        [8, 8, "Active", 10],
+        [None] * 4,
+        [8, 8, "Active", 10],
+    ]
+    assert found.gaps == []
 
 
 def test_sources_add_up_and_one_missed_sample_leaves_no_dip(world):

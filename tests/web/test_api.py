@@ -53,7 +53,7 @@ def test_the_lists_keep_workloads_and_pools_apart_and_can_be_searched(get):
     assert [each["workload"] for each in get("pools")[1]["pools"]] == ["pool:shop/python"]
     assert [get("workloads", search=words)[1]["counts"]["all"] for words in ("CART shop", "cart x")] == [1, 0]
     assert [get("pools", search=words)[1]["counts"]["all"] for words in ("broken", "cart")] == [1, 0]
-    assert get("pools")[1]["pools"][0]["concerns"][0]["text"] == "1 start of a function failed in the last 10 min"
+    assert get("pools")[1]["pools"][0]["concerns"][0]["text"].endswith("the fetcher answered 500")
     assert get("workloads", show="asleep")[1]["workloads"] == []
 
 

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from tests.support.live import POD, QUICK, Cluster, get, until
 from tests.web import logs
+from tests.web.screen import PHONE, assert_readable
 from tidebook.app.web.access import token
 from tidebook.domain.autoscaler.events import Overridden
 
@@ -26,7 +27,8 @@ def service(tmp_path_factory):
     with Cluster(folder, str(folder / "tidebook.db")) as cluster:
         # A module's fixture is made before the shell's settings are cleared.
         cluster.env.pop("TIDEBOOK_TOKEN", None)
-        cluster.configure(others={"shop/search": {"command": POD, "hosts": ["search"], "settings": QUICK}})
+        search = {"command": POD, "hosts": ["search"], "settings": QUICK}
+        cluster.configure(others={"shop/search": search, f"shop/{'long' * 30}": search | {"hosts": ["long"]}})
         cluster.process = cluster.start()
         cluster.address = f"http://127.0.0.1:{cluster.process.admin}/"
         yield cluster
@@ -168,5 +170,8 @@ def test_an_override_is_checked_warned_of_and_recorded_once(page, service):
         page.get_by_role("link", name="Fleet").click()
         expect(page.locator(".fleet tbody tr").first).to_contain_text("1 caller waits, and no pod will start")
         expect(page.locator(".tiles")).to_contain_text("1Callers waiting")
+        assert_readable(page)
+        page.set_viewport_size(PHONE)
+        assert_readable(page)
     [stored] = service.events(Overridden, "shop/search")
     assert 240 < stored.override.until - stored.override.at <= 300

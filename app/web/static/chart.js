@@ -4,11 +4,10 @@
 
 import { fill, h, s } from "./dom.js";
 import { clock, day, number, stamp } from "./format.js";
-import { band, scale, textWidth } from "./rows.js";
+import { gapBand, scale, textWidth } from "./rows.js";
 
 const RIGHT = 14;
 const TICKS_S = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
-const GAP_LABELS = { stopped: "Stopped", down: "Not recorded", restored: "Lost in a restore", clock: "Wrong clock" };
 
 export class Chart {
   #canvas = h("div");
@@ -55,7 +54,7 @@ export class Chart {
     const unknown = [[frame.start, Math.max(frame.begins, frame.events_from)], [frame.known_until, frame.end]];
     const blanks = (height, labelled) => [
       unknown.map(([since, until]) => until > since && s("rect.unknown", { x: x(since), width: x(until) - x(since), height })),
-      frame.unrecorded.map((gap) => band(x, gap.started_at, gap.ended_at, height, "unrecorded", labelled && GAP_LABELS[gap.cause])),
+      frame.unrecorded.map((gap) => gapBand(gap, x, width, height, labelled)),
     ];
     const tickText = (tick) => (tick % 86400 ? clock(tick).slice(0, step < 60 ? 8 : 5) : day(tick));
     let top = 0;
@@ -75,7 +74,8 @@ export class Chart {
         row.overlay);
     });
     const hatch = s("pattern", { id: "hatch", width: 7, height: 7, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" }, s("path", { d: "M1,0v7" }));
-    fill(this.#canvas, s("svg", { width: "100%", height: top }, hatch, drawn));
+    const dots = s("pattern", { id: "dots", width: 5, height: 5, patternUnits: "userSpaceOnUse" }, s("circle", { cx: 2.5, cy: 2.5, r: 0.9 }));
+    fill(this.#canvas, s("svg", { width: "100%", height: top }, hatch, dots, drawn));
     this.#shown = { given: [frame, rows, at], frame, placed, perPixel };
     this.#place("cursor", at != null && at >= frame.start && at <= frame.end ? x(at) : null);
     this.#hover(this.#pointer);

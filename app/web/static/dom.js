@@ -1,6 +1,7 @@
 // Every name and reason enters the page through these, as a text node and never as markup.
 
 const DOUBLE_CLICK_MS = 500;
+const TIME = /(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?Z?)/;
 // Each element's listeners, so that `fill` can hand them to the element that it keeps.
 const listeners = new WeakMap();
 
@@ -81,9 +82,12 @@ function patch(old, fresh) {
   return old;
 }
 
+/** A sentence whose times do not break across lines, so that each can be read and copied whole. */
+export const prose = (text) => text.split(TIME).map((part, index) => (index % 2 ? h("time", part) : part));
+
 export const badge = (kind, text) => h("span.badge", { class: kind }, text);
-export const callouts = (level, lines) => lines.map((line) => h("p.callout", { class: level }, line));
-export const section = (title, lines) => lines.length > 0 && [h("h3", title), h("ul", lines.map((line) => h("li", line)))];
+export const callouts = (level, lines) => lines.map((line) => h("p.callout", { class: level }, prose(line)));
+export const section = (title, lines) => lines.length > 0 && [h("h3", title), h("ul", lines.map((line) => h("li", typeof line === "string" ? prose(line) : line)))];
 
 export function table(headings, rows) {
   return h("table", h("thead", h("tr", headings.map((heading) => h("th", heading)))), h("tbody", rows));

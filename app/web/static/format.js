@@ -16,7 +16,7 @@ export function span(seconds) {
 
 export function number(value) {
   const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
-  return value.toLocaleString("en-US", digits);
+  return value.toLocaleString("en-US", { ...digits, signDisplay: "negative" });
 }
 
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;

@@ -90,7 +90,7 @@ function judge() {
 
   say(stale, !behind && ended?.stale);
   say(failure, behind && trouble(behind));
-  if (behind) fill(pulse, h("span.dot.trouble"), "Not current", behind.answer && ` for ${span(behind.age() / 1000)}`);
+  if (behind) fill(pulse, h("span.dot.trouble"), "Not current", behind.answer && `: ${span(behind.age() / 1000)} old`);
   else if (ended) fill(pulse, h("span.dot.watch"), `Log ends ${stamp(ended.known_until)} UTC`);
   else if (current) fill(pulse, h("span.dot.good"), `Current at ${clock(answers[0].known_until)} UTC`);
   else fill(pulse, all.some((feed) => !feed.answer) && "Loading…");

@@ -1,5 +1,5 @@
 import { get, isRefusal } from "./api.js";
-import { callouts, fill, h } from "./dom.js";
+import { callouts, fill, h, prose } from "./dom.js";
 import { exact, iso, stamp } from "./format.js";
 import { link } from "./view.js";
 
@@ -37,7 +37,7 @@ export function historyPanel(page) {
     const rows = found.events.map((event) =>
       h("li", { "data-key": event.version, class: isTrouble(event) ? "trouble" : /^(ScaleDecided|PoolResized)$/.test(event.type) && "strong" },
         { "aria-current": iso(event.at) === params.get("at") && "true" },
-        h("a", { href: here({ at: iso(event.at), upto: query.to }), title: "Explain this moment" }, h("time", exact(event.at))), h("span", event.text)));
+        h("a", { href: here({ at: iso(event.at), upto: query.to }), title: "Explain this moment" }, h("time", exact(event.at))), h("span", prose(event.text))));
     const whose = Object.values(about).filter(Boolean).map((name) => ` of ${name}`).join("");
     fill(element,
       h("div.bar",

@@ -37,7 +37,7 @@ function rows(timeline, params) {
   const wanted = params.get("function");
   const lives = pods.filter((life) => !wanted || life.turns.some((turn) => turn.function === wanted));
   return [
-    heading("Pods", series.map(([name, , kind]) => [kind, name.toLowerCase()])),
+    heading("Pods", [...series.map(([name, , kind]) => [kind, name.toLowerCase()]), known.unrecorded.length > 0 && ["unrecorded", "no record"]]),
     counts,
     marks.length > 0 && marksRow(marks),
     AXIS,

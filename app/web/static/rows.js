@@ -4,6 +4,7 @@ import { s } from "./dom.js";
 import { clock } from "./format.js";
 
 const LEGEND_LINE = 17;
+const GAP_LABELS = { stopped: "Stopped", down: "Not recorded", restored: "Lost in a restore", clock: "Wrong clock" };
 const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 
 export const valueAt = (steps, at) => steps.findLast(([since]) => since <= at)?.[1] ?? null;
@@ -59,6 +60,13 @@ export function band(x, since, until, height, kind, text) {
     s("rect", { class: kind, x: left, width, y: 1, height: height - 2 }),
     text && width > textWidth(text) + 12 && s("text.inside", { class: kind, x: left + 6, y: height / 2 + 4 }, text),
   ];
+}
+
+/** A period with no record. Its label stands on end where it does not fit across. */
+export function gapBand({ started_at, ended_at, cause }, x, room, height, labelled) {
+  const left = Math.max(0, x(started_at)), width = Math.max(1.5, Math.min(room, x(ended_at)) - left), text = GAP_LABELS[cause];
+  const transform = `translate(${left + width / 2},${height / 2}) rotate(${width > textWidth(text) + 12 ? 0 : -90})`;
+  return [s("rect.unrecorded", { x: left, width, height }), labelled && width > 12 && s("text.unrecorded", { transform, y: 4 }, text)];
 }
 
 /** A thin row of bands. `told` gives a value's class and its words. */

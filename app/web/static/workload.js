@@ -55,19 +55,18 @@ function loadRows(timeline, known) {
   const times = [...ready, ...target].map(([at]) => at).sort((a, b) => a - b);
   const meant = times.map((at) => [at, valueAt(ready, at) * valueAt(target, at) || null]);
   const peak = highest(load.peak), queued = highest(load.queued) > 0, unread = timeline.load_from > timeline.events_from;
-  const unmeasured = spans(gaps.flatMap(([since, until]) => [[since, true], [until, null]]), known);
   // A target far above the load would flatten it.
   const near = meant.map(([, value]) => (value <= 2 * peak ? value : 0));
   const legend = [
     ["load", load.step > 1 ? `mean and peak per ${span(load.step)}` : "load"],
     queued && ["queued", "waiting for a pod"],
     highest(near) > 0 && ["meant", "ready pods × target"],
-    unmeasured.length > 0 && ["gap", "not measured"],
+    gaps.length > 0 && ["gap", "not measured"],
     known.unrecorded.length > 0 && ["unrecorded", "no record"],
   ];
   const draw = (x, y) => [
     unread && band(x, timeline.events_from, timeline.load_from, height, "unknown", "not read"),
-    unmeasured.map(([since, until]) => band(x, since, until, height, "gap")),
+    gaps.map(([since, until]) => band(x, since, until, height, "gap")),
     s("path.area.peak", { d: stepPath(steps(load.peak), known, x, y, true) }),
     s("path.area.load", { d: stepPath(steps(load.mean), known, x, y, true) }),
     s("path.line.load", { d: stepPath(steps(load.mean), known, x, y) }),
