@@ -26,7 +26,7 @@ except ImportError:
     os.execv(python, [python, *sys.argv])
 
 # As long a request line or header as Tidebook's gateway passes on.
-MAX_LINE_BYTES = 2**16
+MAX_LINE_BYTES = 2**18
 # Threads are made only as calls overlap. It is for `requests-per-pod` to bound those.
 threads = ThreadPoolExecutor(max_workers=10_000)
 functions: list[Callable[[str, bytes], str | bytes]] = []
@@ -61,7 +61,12 @@ def call(path: str, body: bytes) -> web.Response:
 
 async def handle(request: web.Request) -> web.Response:
     body = await request.read()
-    return await asyncio.get_running_loop().run_in_executor(threads, call, request.raw_path, body)
+    if request.transport is None:
+        raise ConnectionResetError("The caller has gone.")
+    # aiohttp closes when the caller hangs up, which the gateway would take for a free slot while the thread works on.
+    # A second handle keeps the connection open until the function has returned.
+    with request.transport.get_extra_info("socket").dup():
+        return await asyncio.get_running_loop().run_in_executor(threads, call, request.raw_path, body)
 
 
 if __name__ == "__main__":

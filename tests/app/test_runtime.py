@@ -4,6 +4,7 @@ import gzip
 import http.client
 import json
 import os
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +15,15 @@ import pytest
 from tests.support.live import ROOT, get, until
 from tests.support.ports import free_port
 
-CODE = """import sys, threading
+CODE = """import pathlib, sys, threading, time
 together = threading.Barrier(40)
 def main(path, body):
     if path == "/together":
         together.wait(30)
+    if path == "/slow":
+        pathlib.Path("begun").touch()
+        time.sleep(0.5)
+        pathlib.Path("ended").touch()
     if path == "/exit":
         sys.exit(3)
     return path.encode() + b" " + body
@@ -36,7 +41,7 @@ def test_a_function_gets_each_request_whole_also_from_a_python_without_aiohttp(t
     port, large, packed = free_port(), os.urandom(3 * 2**20), gzip.compress(b"packed")
     (tmp_path / "hello.py").write_text(CODE)
     command = [sys.executable, "-S", ROOT / "examples/pool/runtime.py"]
-    with subprocess.Popen(command, env={"PORT": str(port), "TIDEBOOK_PYTHON": sys.executable}) as pod:
+    with subprocess.Popen(command, cwd=tmp_path, env={"PORT": str(port), "TIDEBOOK_PYTHON": sys.executable}) as pod:
         try:
             until(lambda: get(port)[0] == 500)
             load = {"filepath": str(tmp_path / "hello.py"), "functionName": "hello.main"}
@@ -49,5 +54,13 @@ def test_a_function_gets_each_request_whole_also_from_a_python_without_aiohttp(t
             assert call("GET", "/exit") == (500, b"SystemExit: 3\n")
             with ThreadPoolExecutor(40) as callers:
                 assert set(callers.map(lambda _: call("GET", "/together")[0], range(40))) == {200}
+
+            # The gateway frees a slot when the pod closes, so after a hang-up that must wait for the function.
+            with socket.create_connection(("127.0.0.1", port), 60) as caller:
+                caller.sendall(b"GET /slow HTTP/1.1\r\nHost: pod\r\n\r\n")
+                until((tmp_path / "begun").exists)
+                caller.shutdown(socket.SHUT_WR)
+                caller.recv(1)
+                assert (tmp_path / "ended").exists()
         finally:
             pod.kill()
