@@ -21,7 +21,8 @@ def describe(gap: Gap) -> str:
 
 def notices(reader: Reader, since: float) -> list[Notice]:
     """The latest notices and gaps, oldest first. A clean stop was somebody's wish, so it is left out."""
-    found = [notice for notice in reader.notices(10) if notice.at > since]
+    # What befalls all partitions is noted in each.
+    found = list({notice.detail: notice for notice in reader.notices(50) if notice.at > since}.values())[-10:]
     for gap in merged(gap for gap in reader.gaps(since=since) if gap.cause != "stopped")[-5:]:
         found.append(Notice(gap.ended_at, gap.partition, "gap", describe(gap)))
     return sorted(found)

@@ -45,12 +45,20 @@ def rewind(reader: Reader, status: Status, at: float) -> Stream:
         stream = checkpoint_before(reader, status, at)
         for item in inputs_after(reader, status, stream, at):
             stream.step(item.seen, item.now)
+        stream.advance(_timers_until(reader, status, stream, at))
     except Damaged as error:
         raise BadInput(f"Cannot work out the state of {name}: {error}") from None
-    stream.advance(at)
     if stream.version != max((entry.version for entry in reader.latest_entries(name, 1, until=at)), default=0):
         raise _misleading(name, at)
     return stream
+
+
+def _timers_until(reader: Reader, status: Status, stream: Stream, at: float) -> float:
+    """Nor did one fire during a handover between deciders that was too short to be a gap."""
+    if stream.deadline is None or stream.deadline > at:
+        return at
+    following = next((item for item in reader.inputs_between(status, at, at + 60) if item.seq > stream.seq), None)
+    return min(at, following.seen.at) if following and type(following.seen) is Skip else at
 
 
 def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:

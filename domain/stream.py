@@ -13,7 +13,7 @@ from tidebook.domain.autoscaler import decide as autoscaler
 from tidebook.domain.autoscaler.state import Autoscaler, policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, Event, Faulted
-from tidebook.domain.machine import Rules, State
+from tidebook.domain.machine import RESEND_S, Rules, State
 from tidebook.domain.observations import MAX_SKEW_S, Declaration, Lag, Observation, Removal, Reset, Sample, Skip
 from tidebook.domain.pool import decide as pool
 from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
@@ -160,9 +160,10 @@ class Stream(Struct):
             self.active_s, self.sampled_at, self.forgotten_at = CHECKPOINT_S, {}, 0.0
             self._fault(CLOCK_WAS_WRONG, facts)
             return
-        if self.autoscaler:
-            # A start that spans the gap was not timed.
-            self.autoscaler.tick_at = self.autoscaler.starting = None
+        if state := self.autoscaler:
+            # A start that spans the gap was not timed, and the result of a command may be in the backlog.
+            state.tick_at = state.starting = None
+            state.resend_at = state.resend_at and max(state.resend_at, round(self.now + RESEND_S, 3))
         self._react(Lag(workload=self.name, at=self.now, behind=True), facts)
 
     def _seal_if_due(self, facts: list[Fact]) -> None:

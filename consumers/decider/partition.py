@@ -8,7 +8,7 @@ from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
 from tidebook.consumers.decider.recovery import Chained
-from tidebook.consumers.decider.timekeeping import SET_BACK_S, SetBack, Timekeeping
+from tidebook.consumers.decider.timekeeping import HANDOVER_S, SET_BACK_S, SetBack, Timekeeping
 from tidebook.consumers.role import log
 from tidebook.domain.autoscaler.events import Adopted
 from tidebook.domain.commands import ORDERS
@@ -94,6 +94,7 @@ class Partition:
         """Accounts for the time since the last turn, if it was long or the clock was set. Call it before `advance`."""
         now, time, number = round(now, 3), self.progress.time, self.head.partition
         cause, time.stopped = time.gap_cause(self.now, now), False
+        slow_handover = not self._handover and now - self.now > HANDOVER_S
         self._handover = self._handover or Gap(number, self.now, now, "restored")
         if self.goes_back(now):
             time.set_back = SetBack(self.now, now)
@@ -102,8 +103,8 @@ class Partition:
             time.set_back = None
             self._set_clock(now, since=undone.to, undone=True)
             self.changes.gaps.append(Gap(number, undone.was, now, "clock"))
-        elif cause and self.streams:
-            self.changes.gaps.append(Gap(number, self.now, now, cause))
+        elif self.streams and (cause or slow_handover):
+            self.changes.gaps += [Gap(number, self.now, now, cause)] if cause else []
             self._skip_to(now)
 
     def _skip_to(self, now: float) -> None:
@@ -118,9 +119,10 @@ class Partition:
         last, self.now, self._snapshot_at, self.dirty = self.now, now, 0.0, True
         misdated = [found for found in self.streams.values() if found.stream.now >= since]
         self.changes.clock_change = ClockChange(since, undone, {each.stream.name: each.stream.seq for each in misdated})
-        detail = f"the clock was set {'ahead again' if undone else 'back'} by {abs(now - last):,.0f} s"
-        log.warning("The clock was set; workloads start afresh from their live counts", detail=detail)
-        self.changes.notices.append(Notice(now, self.head.partition, "clock_set", detail))
+        if misdated:
+            detail = f"the clock was set {'ahead again' if undone else 'back'} by {abs(now - last):,.0f} s"
+            log.warning("The clock was set; workloads start afresh from their live counts", detail=detail)
+            self.changes.notices.append(Notice(now, self.head.partition, "clock_set", detail))
         for stray in self.progress.strays:
             stray.until = now
         for found in misdated:
@@ -246,8 +248,10 @@ class Partition:
                 self.changes.checkpoints.append(Checkpoint(name, fact.version, fact.at, fact.snapshot))
             if isinstance(fact.event, Faulted) and fact.event.cause != CLOCK_WAS_WRONG:
                 log.error("A workload's state was dropped", workload=name, cause=fact.event.cause)
-            if isinstance(fact.event, Adopted) and fact.event.reason == "fence_ahead" and not self.behind:
-                self._note_restore()
+            if isinstance(fact.event, Adopted) and fact.event.reason == "fence_ahead":
+                report = found.stream.autoscaler and found.stream.autoscaler.report
+                if not report or fact.event.epoch > report.fence.epoch:
+                    self._note_restore()
 
     def _note_restore(self) -> None:
         if (gap := self._handover) and gap.started_at and 0 <= self.now - gap.ended_at < RESTORE_SHOWS_S:

@@ -8,6 +8,8 @@ from tidebook.infra.store.rows import GapCause
 GAP_S = 15
 # After a clean stop the log's end is exact.
 STOPPED_S = 2
+# A handover that takes longer may have been a restore, so no timer fires until its end.
+HANDOVER_S = 4
 # A clock that is less far behind the log is waited for.
 SET_BACK_S = 20
 # A jump ahead undoes a setting back if they differ by no more than a restart takes.

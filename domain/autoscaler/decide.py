@@ -41,6 +41,8 @@ def decide(state: Autoscaler, seen: Observation | None, now: float) -> list[Even
     if intake.has_lost_history(state):
         # Nothing is ordered until the live count is known.
         return intake.record(state, state.report, now) if state.report else []
+    if state.config.logic >= 2 and not state.behind and state.report and intake.kept_more(state):
+        return intake.record(state, state.report, now)
     if (screening := state.screening) and (verdict := screening.verdict(state.settings)) != state.gauge:
         return [e.GaugeJudged(verdict, screening.reading)]
     if state.has_new_advice(now):

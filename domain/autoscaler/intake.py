@@ -49,6 +49,12 @@ def has_lost_history(state: Autoscaler) -> bool:
     return state.report.fence > state.fence and state.report.fence.epoch >= state.epoch
 
 
+def kept_more(state: Autoscaler) -> bool:
+    """Whether an order for at least so many pods has found more, and left them."""
+    report = state.report
+    return bool(state.at_least and report and report.fence == state.fence and report.replicas > state.replicas)
+
+
 def _compare_with_target(state: Autoscaler, target: PodsReport) -> list[Event]:
     def adopt(reason: Any, replicas: int, epoch: int, held: bool = True) -> list[Event]:
         return [e.Adopted(reason, replicas, target.uid, epoch, target.mark or state.mark, held)]
@@ -71,10 +77,11 @@ def _compare_with_target(state: Autoscaler, target: PodsReport) -> list[Event]:
         return adopt("woken_by_gateway", max(target.replicas, state.replicas), state.epoch)
     if state.override and state.override.action == "pause" and target.replicas != state.replicas:
         return adopt("paused", target.replicas, state.epoch, held=False)
+    if state.config.logic >= 2 and kept_more(state):
+        return [] if state.behind else adopt("fence_ahead", target.replicas, state.epoch)
     # After a restore, the backlog tells of counts that the lost part of the log had ordered.
-    of_lost_log = state.config.logic < 2 and target.fence.epoch < state.epoch
-    not_ours = of_lost_log or (target.fence == state.fence and state.at_least)
-    if state.behind and not_ours and target.replicas > state.replicas:
+    not_ours = target.fence.epoch < state.epoch or (target.fence == state.fence and state.at_least)
+    if state.config.logic < 2 and state.behind and not_ours and target.replicas > state.replicas:
         return adopt("fence_ahead", target.replicas, state.epoch)
     drifted = state.unfenced or (target.fence == state.fence and target.replicas != state.replicas)
     return [e.Drifted(target.replicas, state.replicas)] if drifted and state.resend_reason != "drift" else []

@@ -264,3 +264,30 @@ def test_what_a_restore_has_lost_is_told_as_lost(world, tmp_path):
         (notice,) = gaps.notices(reader, START)
     assert "2027-01-15T08:00:20.000Z to 2027-01-15T08:04:50.000Z" in notice.detail
     assert "restored from a backup" in notice.detail
+
+
+def test_a_quick_restore_repeats_no_order_before_the_backlog_is_read(world, tmp_path):
+    w = world({"window": "6s"})
+    w.executor_works = False
+    w.run(2, 20)
+    w.executor_works = True
+    w.commit()
+    known_until = w.now - START
+
+    restored(w, tmp_path, [(12, 60)])
+
+    assert w.ordered() == []
+    assert (w.explain(known_until + 8).desired, w.replay().mismatches) == (2, 0)
+
+
+def test_a_count_from_the_backlog_is_not_adopted_for_having_the_fence_of_a_new_order(world):
+    w = world()
+    w.run(10, 5)
+    w.partition.set_behind(True)
+    w.run(2, 20)
+
+    for replicas in 6, 3:
+        w.tell(PodsReport, replicas=replicas, ready=replicas, uid=w.target.uid, fence=w.state.fence)
+    w.catch_up()
+
+    assert (max(w.ordered()), w.replicas, known_gaps(w)) == (3, 3, [])
