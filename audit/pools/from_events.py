@@ -69,10 +69,14 @@ def started_in(reader: Reader, name: str, gap: Gap) -> list[e.StartedDirectly]:
 
 def gone_in(reader: Reader, name: str, gap: Gap) -> list[tuple[Entry, e.PodMoved]]:
     """The pods that went in a gap. The log tells of them just after it."""
-    entries = reader.latest_entries(name, None, gap.ended_at, gap.ended_at + FIRST_REPORT_S, "PodMoved")
+    until = gap.ended_at + FIRST_REPORT_S
+    entries = reader.latest_entries(name, None, gap.ended_at, until, "PodMoved")
+    # A pod that is found missing only after a later gap went in that one.
+    next_gap_at = min((later.started_at for later in reader.gaps(name, gap.ended_at, until)), default=until)
     moves = [(entry, event) for entry in entries if isinstance(event := entry.event(), e.PodMoved)]
     return [
         (entry, event)
         for entry, event in moves
-        if event.reason == "Missing" or (event.stopped_at and event.stopped_at <= gap.ended_at)
+        if (event.reason == "Missing" and entry.at <= next_gap_at)
+        or (event.stopped_at and event.stopped_at <= gap.ended_at)
     ]

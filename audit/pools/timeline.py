@@ -1,7 +1,7 @@
 """Each pod's life in a pool, and the pool's size, over a stretch of time."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 
@@ -12,6 +12,7 @@ from tidebook.audit.pools.from_events import gone_in
 from tidebook.audit.pools.words import REASONS
 from tidebook.audit.rewind import Dropped, checkpoint_before
 from tidebook.audit.stretch import Frame, Mark, Steps, stretch
+from tidebook.audit.timeline import broken
 from tidebook.domain.chain import Entry
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool.stages import Stage
@@ -95,9 +96,9 @@ def pool_timeline(
         pods = sorted(pods[-MAX_PODS:], key=lambda life: order[life.pod])
     return PoolTimeline(
         **structs.asdict(frame),
-        size=found.thinned(_broken(size, gaps, frame.end), points),
-        warm=found.thinned(_broken(warm, gaps, frame.end), points),
-        serving=found.thinned(_broken(serving, gaps, frame.end), points),
+        size=found.thinned(broken(size, gaps, frame.end), points),
+        warm=found.thinned(broken(warm, gaps, frame.end), points),
+        serving=found.thinned(broken(serving, gaps, frame.end), points),
         pods=pods,
         marks=found.marks(marked, points),
     )
@@ -118,7 +119,8 @@ def _break_lives(turns: Mapping[str, list[Turn]], gap: Gap, gone: list[tuple[Ent
         unknown = Turn(gap.started_at, UNKNOWN, last.function, CAUSES[gap.cause])
         # The event of its end may lie past the range, as the log learns of that end only after the gap.
         following = endings.get(pod) or structs.replace(last, at=gap.ended_at)
-        if following.at <= end and following not in after:
+        has_gone = any(turn.stage == Stage.GONE and turn.at <= following.at for turn in after)
+        if following.at <= end and not has_gone:
             after = sorted([following, *after], key=lambda turn: turn.at)
         life[:] = [*before, unknown, *after]
 
@@ -137,12 +139,3 @@ def _count(turns: Mapping[str, list[Turn]], stage: Stage) -> Steps[int]:
             was_in = turn.stage == stage
     times = sorted(changes)
     return list(zip(times, accumulate(changes[at] for at in times), strict=True))
-
-
-def _broken(steps: Steps[int], gaps: Sequence[Gap], end: float) -> Steps[int]:
-    """With no value in the gaps."""
-    for gap in gaps:
-        before = [step for step in steps if step[0] < gap.started_at]
-        resumed = [(gap.ended_at, value) for at, value in steps if at <= gap.ended_at <= end][-1:]
-        steps = [*before, (gap.started_at, None), *resumed, *(step for step in steps if step[0] > gap.ended_at)]
-    return steps

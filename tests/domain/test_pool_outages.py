@@ -140,6 +140,16 @@ def test_no_pod_is_drawn_warm_through_a_gap(interrupted):
     assert [at(whole.size, second) for second in (9, 70, 135)] == [3, None, 3]
 
 
+def test_a_pod_that_is_missed_after_a_second_gap_is_drawn_as_it_was_between_the_two(interrupted):
+    interrupted.partition.changes.gaps.append(Gap(0, interrupted.now, interrupted.now + 30, "down"))
+    interrupted.wait(30.5)
+    interrupted.tell(o.PoolRollCall, pods=(), functions=(HELLO,))
+    found = drawn(interrupted, 0, draw=pool_timeline)
+
+    assert [turn.stage for turn in found.pods[2].turns][-4:] == ["unknown", "warm", "unknown", "gone"]
+    assert at(found.warm, 135) == 1
+
+
 def test_no_pod_is_explained_as_warm_in_a_gap(interrupted):
     whole, stopped, unseen = (interrupted.explain(name, at=70) for name in ("pool:shop/python", "python-1", "python-2"))
 
