@@ -34,12 +34,11 @@ def gap_at(reader: Reader, workload: str, at: float) -> Gap | None:
 
 
 def merged(gaps: Iterable[Gap]) -> list[Gap]:
-    """One outage leaves a gap in each partition. A restore leaves evidence only in some, and explains them all."""
+    """One outage leaves a gap in each partition."""
     found: list[Gap] = []
     for gap in sorted(gaps, key=lambda gap: gap.started_at):
         if found and gap.started_at <= (last := found[-1]).ended_at:
-            cause = gap.cause if gap.cause == "restored" else last.cause
-            found[-1] = last._replace(ended_at=max(last.ended_at, gap.ended_at), cause=cause)
+            found[-1] = last._replace(ended_at=max(last.ended_at, gap.ended_at))
         else:
             found.append(gap)
     return found

@@ -266,7 +266,9 @@ def _pool_pods(d: Postgres) -> str:
 def _gaps(d: Postgres) -> str:
     return f"""
         SELECT w.workload, {d.time("g.started_at")} AS at, {d.time("g.ended_at")} AS ended_at,
-            {d.span("g.ended_at - g.started_at")} AS seconds, g.cause
+            {d.span("g.ended_at - g.started_at")} AS seconds,
+            CASE WHEN EXISTS (SELECT 1 FROM gaps r WHERE r.cause = 'restored'
+                AND r.ended_at > g.started_at AND r.started_at < g.ended_at) THEN 'restored' ELSE g.cause END AS cause
         FROM gaps g JOIN workloads w ON w.partition = g.partition
         WHERE NOT g.misdated AND (w.phase <> 'Removed' OR w.updated_at > g.started_at)"""
 

@@ -7,7 +7,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import Connection, Select, Table, bindparam, func, select, union
+from sqlalchemy import Connection, Select, Table, bindparam, case, exists, func, select, union
 
 from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput, did_you_mean
@@ -181,12 +181,17 @@ class Reader:
 
     def gaps(self, workload: str | None = None, since: float = 0, until: float = 1e18) -> list[Gap]:
         """The periods with no record that reach into a stretch of time, of one workload or of any. Oldest first."""
-        row = schema.gaps.c
-        query = _select(schema.gaps, Gap).where(row.ended_at > since, row.started_at < until, ~row.misdated)
+        row, other = schema.gaps.c, schema.gaps.alias().c
+        # A restore shows only in some partitions, and explains the gaps of all.
+        restored = exists().where(
+            other.cause == "restored", other.ended_at > row.started_at, other.started_at < row.ended_at
+        )
+        query = select(row.partition, row.started_at, row.ended_at, case((restored, "restored"), else_=row.cause))
+        query = query.where(row.ended_at > since, row.started_at < until, ~row.misdated)
         if workload:
             home = select(schema.workloads.c.partition).filter_by(workload=workload)
             query = query.where(row.partition == home.scalar_subquery())
-        return [Gap(*found) for found in self._run(query.order_by("started_at", "partition"))]
+        return [Gap(*found) for found in self._run(query.order_by(row.started_at, row.partition))]
 
     def _batches_with(self, status: Status, since: float, until: float) -> Iterator[list[Input]]:
         tag = packing.tags([status.workload])

@@ -127,7 +127,14 @@ workloads = _table(
 )
 
 # The periods of which a partition has no record.
-gaps = _table("gaps", {"partition": Integer, "ended_at": Double}, started_at=Double, cause=Text, misdated=Boolean)
+gaps = _table(
+    "gaps",
+    {"partition": Integer, "ended_at": Double},
+    Index("gaps_by_cause", "cause"),
+    started_at=Double,
+    cause=Text,
+    misdated=Boolean,
+)
 
 # The inputs from `first_seq` to `last_seq`, and their events, that a wrong clock has dated after `since`.
 # They are replayed like the others, but no question about a time finds them.

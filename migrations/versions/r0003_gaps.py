@@ -31,6 +31,7 @@ def upgrade() -> None:
     )
     for name in "stuck_gauge", "troubled":
         op.add_column("workloads", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
+    op.create_index("gaps_by_cause", "gaps", ["cause"])
     op.create_index("chunks_in_order", "chunks", ["workload", "last_seq", "first_at", "last_at"])
     put_views(connection := op.get_bind())
     if connection.dialect.name == "postgresql":

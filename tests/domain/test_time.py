@@ -15,6 +15,7 @@ from tidebook.domain.overrides import Override
 from tidebook.infra.clock import SteadyClock
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
+from tidebook.infra.store.rows import Gap
 from tidebook.infra.store.writer import Writer
 
 DAY = 86400
@@ -264,6 +265,16 @@ def test_what_a_restore_has_lost_is_told_as_lost(world, tmp_path):
         (notice,) = gaps.notices(reader, START)
     assert "2027-01-15T08:00:20.000Z to 2027-01-15T08:04:50.000Z" in notice.detail
     assert "restored from a backup" in notice.detail
+
+
+def test_a_restore_that_shows_in_one_partition_explains_the_gap_of_another(world, blank_url):
+    w = world(url=blank_url)
+    w.jump(100)
+
+    w.partition.changes.gaps.append(Gap(1, START + 1, START + 99, "restored"))
+
+    assert known_gaps(w) == [(0, 100, "restored")]
+    assert "restored from a backup" in w.explain(50).summary
 
 
 def test_a_quick_restore_repeats_no_order_before_the_backlog_is_read(world, tmp_path):
