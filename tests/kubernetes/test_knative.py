@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import yaml
@@ -180,51 +181,64 @@ def test_one_service_moves_to_our_class_and_back_and_knatives_own_class_is_left_
     rig.assert_all_went_well()
 
 
-@pytest.mark.parametrize("options", [[], ["--scrape-through-api"]], ids=["in the cluster", "from outside"])
-def test_a_shadow_only_reads_follows_the_live_scaler_on_proxied_traffic_and_explains_a_difference(
-    rig, tmp_path, options
-):
+def shadowing(rig, tmp_path, account, *options):
+    """A shadow's own log and account, with the `arguments` to run it."""
+    knative = {"mode": "replace", "namespace": rig.namespace}
+    rendered = rig.kube.render(account, rig.namespace, shadow=True, plain=False, knative=knative)
+    rig.apply(*(each for each in yaml.safe_load_all(rendered) if each and each["kind"] != "StatefulSet"))
+    if "--scrape-through-api" in options:
+        rig.kubectl("create", "role", "proxy", "--verb=get", "--resource=pods/proxy")
+        rig.kubectl("create", "rolebinding", "proxy", "--role=proxy", f"--serviceaccount={rig.namespace}:{account}")
+    token = rig.kubectl("create", "token", account).stdout
+    kubeconfig = rig.kube.write_kubeconfig(f"{rig.namespace}-{account}", token)
+    (folder := tmp_path / account).mkdir()
+    shadow = Cluster(folder, str(folder / "tidebook.db"))
+    where = f"--kubeconfig={kubeconfig}", f"--namespace={rig.namespace}", f"--knative-namespace={rig.namespace}"
+    shadow.name, shadow.arguments = rig.name, ["--shadow", *where, *options]
+    return shadow
+
+
+def explained_difference(shadow):
+    """While new pods start, the shadow may give their missing samples as the cause."""
+    done = shadow.cli("compare", "--pods=1")
+    return "live 9" in done.stdout and "the live scaler saw other load or has other settings" in done.stdout and done
+
+
+def test_a_shadow_only_reads_follows_the_live_scaler_on_proxied_traffic_and_explains_a_difference(rig, tmp_path):
     # The live scaler is Tidebook under Knative's policy. All traffic passes the activator, so it scrapes nothing.
     # That policy adds up reports that a stall has pushed into one second, and must not panic over them.
     settings = {"target-burst-capacity": -1, "panic-threshold-percentage": 1000}
     live = begin(rig, *revision("cart", settings), options=["--set=policy=knative"])
-    rendered = rig.kube.render(
-        "shadow", rig.namespace, shadow=True, plain=False, knative={"mode": "replace", "namespace": rig.namespace}
-    )
-    rig.apply(*(each for each in yaml.safe_load_all(rendered) if each and each["kind"] != "StatefulSet"))
-    if options:
-        rig.kubectl("create", "role", "proxy", "--verb=get", "--resource=pods/proxy")
-        rig.kubectl("create", "rolebinding", "proxy", "--role=proxy", f"--serviceaccount={rig.namespace}:shadow")
-    kubeconfig = rig.kube.write_kubeconfig(f"{rig.namespace}-shadow", rig.kubectl("create", "token", "shadow").stdout)
-    (folder := tmp_path / "shadow").mkdir()
     live.enter().set(5)
-    live.settles_at(3)
 
-    with Cluster(folder, str(folder / "tidebook.db")) as shadow:
-        shadow.name = rig.name
-        where = [f"--kubeconfig={kubeconfig}", f"--namespace={rig.namespace}", f"--knative-namespace={rig.namespace}"]
-        process = shadow.wait_for(shadow.launch(None, "--shadow", *where, *options))
+    with (
+        shadowing(rig, tmp_path, "inside") as inside,
+        shadowing(rig, tmp_path, "outside", "--scrape-through-api") as outside,
+    ):
+        shadows = {"inside": inside, "outside": outside}
+        live.settles_at(3)
+        processes = [shadow.launch(None, *shadow.arguments) for shadow in shadows.values()]
+        for process in processes:
+            inside.wait_for(process)
         time.sleep(7)
         live.load.set(7)
         live.settles_at(4)
         time.sleep(8)
-        agreeing = shadow.cli("compare", "--pods=1", "--seconds=3", "--json")
-        (summary,) = json.loads(agreeing.stdout)["workloads"]
-        assert (agreeing.returncode, summary["differences"], summary["seconds"] > 12) == (0, [], True)
-        assert shadow.status().desired >= 3
-        assert {seen.proxied_concurrency for seen in shadow.inputs() if isinstance(seen, Sample)} == {None}
+        for shadow in shadows.values():
+            agreeing = shadow.cli("compare", "--pods=1", "--seconds=3", "--json")
+            (summary,) = json.loads(agreeing.stdout)["workloads"]
+            assert (agreeing.returncode, summary["differences"], summary["seconds"] > 12) == (0, [], True)
+            assert shadow.status().desired >= 3
+            assert {seen.proxied_concurrency for seen in shadow.inputs() if isinstance(seen, Sample)} == {None}
 
-        # The planted difference: the live scaler is held at 9, which the shadow does not know of.
+        # The planted difference: the live scaler is held at 9, which the shadows do not know of.
         live.stop(live.edge)
         live.kubectl("scale", "deployment/cart-deployment", "--replicas=9")
-        # While the new pods start, the shadow may give their missing samples as the cause.
-        cause = "the live scaler saw other load or has other settings"
-        differing = until(
-            lambda: "live 9" in (done := shadow.cli("compare", "--pods=1")).stdout and cause in done.stdout and done
-        )
-        shadow.stop(process)
+        for (account, shadow), process in zip(shadows.items(), processes, strict=True):
+            differing = until(partial(explained_difference, shadow))
+            shadow.stop(process)
 
-        assert differing.returncode == 1
-        assert "cannot see requests that are held in an activator" in differing.stdout
-        assert {verb for verb, _, _ in rig.requests("shadow")} <= {"get", "list", "watch"}
-        shadow.assert_replays()
+            assert differing.returncode == 1
+            assert "cannot see requests that are held in an activator" in differing.stdout
+            assert {verb for verb, _, _ in rig.requests(account)} <= {"get", "list", "watch"}
+            shadow.assert_replays()
