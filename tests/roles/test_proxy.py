@@ -12,7 +12,7 @@ from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET,
 from tests.support.live import eventually
 
 ON_UVLOOP = True
-pytestmark = pytest.mark.timeout(30)
+pytestmark = pytest.mark.usefixtures("time_limit")
 HTTP_10 = "GET / HTTP/1.0"
 
 

@@ -19,7 +19,7 @@ from tidebook.infra.http import pods, port
 from tidebook.infra.traffic import PodTraffic
 
 ON_UVLOOP = True
-pytestmark = pytest.mark.timeout(60)
+pytestmark = pytest.mark.usefixtures("time_limit")
 ONE_AT_A_TIME = {"container-concurrency": "1"}
 STALLS = {
     "silent": b"",
