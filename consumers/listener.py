@@ -55,7 +55,6 @@ class Listener:
         self,
         listening: socket.socket,
         answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
-        clock: object = None,
         *,
         share: float = 1 / 8,
         crowded_stall_s: float = 2.0,

@@ -14,6 +14,9 @@ IDLE_S = 1.5
 # A server with a worker for each connection serves a new one only when an old one closes. So while a new connection
 # has had no answer, one that is idle is closed this often, and none stays idle for longer.
 GIVE_WAY_S = 0.05
+# Scrapes and readiness checks wait for that worker too, unseen from here. So one connection of each pod is closed this
+# often in any case. With IDLE_S, that keeps their wait under a scrape's 3 s.
+RENEW_S = 1.0
 # A stream has no time limit, so one whose pod's machine is lost would count as load for hours.
 PROBE_S = 5
 
@@ -53,11 +56,11 @@ class PodConnection(Connection):
 
 @dataclass
 class _Pod:
+    gave_way_at: float
     open: set[PodConnection] = field(default_factory=set)
     # The most recently used last.
     idle: dict[PodConnection, None] = field(default_factory=dict)
     never_answered: set[PodConnection] = field(default_factory=set)
-    gave_way_at: float = 0.0
 
 
 class Pods:
@@ -90,7 +93,7 @@ class Pods:
         finally:
             self._count -= 1
         keep_alive(connection.transport, PROBE_S)
-        pod = self._pods.setdefault(address, _Pod())
+        pod = self._pods.setdefault(address, _Pod(self._loop.time()))
         pod.open.add(connection)
         pod.never_answered.add(connection)
         self._count += 1
@@ -108,7 +111,7 @@ class Pods:
         pod, now = self._pods.get(connection.address), self._loop.time()
         if pod is None or connection.buffer or connection.ended or not connection.writable:
             self.close(connection)
-        elif pod.never_answered and now - pod.gave_way_at >= GIVE_WAY_S:
+        elif now - pod.gave_way_at >= (GIVE_WAY_S if pod.never_answered else RENEW_S):
             pod.gave_way_at = now
             self.close(connection)
         else:

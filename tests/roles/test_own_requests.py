@@ -1,7 +1,9 @@
 """Tidebook's own requests must not take a caller's place, or be taken for one."""
 
 import asyncio
+import socket
 import threading
+import time
 from contextlib import aclosing, asynccontextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from random import Random
@@ -11,8 +13,9 @@ import pytest
 from aiohttp import web
 
 from tests.faults.machine import Loop
-from tests.support.live import get
-from tests.support.roles import MemoryPlatform, Reports
+from tests.support.live import eventually, get
+from tests.support.roles import MemoryPlatform, Reports, start
+from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.role import cancel
 from tidebook.consumers.scraper.scrape import WorkloadScraper
 from tidebook.consumers.scraper.scraper import Scraper
@@ -47,6 +50,27 @@ async def test_a_scrape_leaves_a_servers_only_worker_free(stack):
         status, _ = await asyncio.to_thread(get, server.server_port, timeout=10)
 
     assert (scrape.pods, status) == ({"pod": None}, 200)
+
+
+@pytest.mark.slow
+async def test_a_steady_caller_does_not_keep_scrapes_from_a_servers_only_worker(stack):
+    async def call():
+        while True:
+            statuses.append((await asyncio.to_thread(get, listener.getsockname()[1]))[0])
+
+    server = stack.enter_context(HTTPServer(("127.0.0.1", 0), Handler))
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    stack.push_async_callback(asyncio.to_thread, server.shutdown)
+    address, statuses = f"127.0.0.1:{server.server_port}", []
+    platform = MemoryPlatform(ready=(Pod("pod", address, address, 0),), hosts=("*",))
+    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener).run)
+    stack.push_async_callback(cancel, asyncio.create_task(call()))
+    await eventually(lambda: statuses)
+
+    async with aclosing(ScrapeClient(lambda: 0)) as client:
+        assert (await client.ask_pod(GAUGE, address, {})).concurrency == 0
+    assert set(statuses) == {200}
 
 
 def scrape_for(seconds, answer, skew=lambda now: 0, source=GAUGE, settings=()):
