@@ -30,9 +30,10 @@ tidebook demo --json: [workload, requests, failed, peak_replicas, final_replicas
 tidebook demo --pool --json: [pool, requests, failed, pool_start_ms, plain_start_ms, warm_call_ms, mismatches]
 tidebook explain --json: [workload, at, policy, phase, desired, ready, mode, panic, reason, summary, observed_stable,
   observed_panic, target, why_this_count, why_no_change, keeps_from_zero, keeps_from_zero.code, keeps_from_zero.text,
-  keeps_from_zero.until, zero_at, wakes_at, last_change, notes, departures]
+  keeps_from_zero.until, zero_at, wakes_at, last_change, notes, departures, basis]
 tidebook explain POOL --json: [workload, subject, at, phase, desired, reason, summary, sections, functions, pods,
-  pods.pod, pods.phase, pods.stage, pods.since, pods.functions, pods.why, notes, observed_stable, observed_panic]
+  pods.pod, pods.phase, pods.stage, pods.since, pods.functions, pods.why, notes, observed_stable, observed_panic,
+  basis]
 tidebook replay --json: [streams, events, verified_only, inputs, mismatches, differences, differences.workload,
   differences.version, differences.kind, differences.detail, not_replayable, not_replayable.workload, not_replayable.version,
   not_replayable.kind, not_replayable.detail, cuts, cuts.workload, cuts.samples_from, cuts.events_from]
@@ -40,7 +41,7 @@ tidebook compare --json: [workloads, workloads.workload, workloads.seconds, work
   workloads.live_pod_seconds, workloads.shadow_pod_seconds, workloads.differences, workloads.differences.start,
   workloads.differences.end, workloads.differences.at, workloads.differences.live, workloads.differences.shadow,
   workloads.differences.cause, workloads.differences.why, workloads.dropped, cannot_see, workloads.seconds_blind,
-  workloads.mostly_blind]
+  workloads.mostly_blind, workloads.seconds_missing, workloads.missing]
 tidebook simulate --json: [format, since, until, settings, seed, workloads, requests, cold_starts, refused, pod_starts,
   pod_seconds, idle_pod_seconds, scale_changes, waiting_s, wait_p50_s, wait_p99_s, assumptions, by_workload, by_workload.requests,
   by_workload.cold_starts, by_workload.pod_starts, by_workload.pod_seconds]
@@ -49,7 +50,7 @@ tidebook whatif --json: [workload, since, until, changes, requests, recorded, re
   model, model.pod_seconds, model.cold_starts, model.waiting_s, model.overloaded_s, model.refused, model.scale_changes,
   model.peak_pods, model.pods, candidate, candidate.pod_seconds, candidate.cold_starts, candidate.waiting_s, candidate.overloaded_s,
   candidate.refused, candidate.scale_changes, candidate.peak_pods, candidate.pods, model_error, trust, warnings,
-  assumptions]
+  assumptions, seconds_missing, estimated]
 tidebook tune --json: [subject, since, split, until, present, present.changes, present.earlier, present.earlier.requests,
   present.earlier.pod_seconds, present.earlier.cold_starts, present.earlier.waiting_s, present.earlier.overloaded_s,
   present.earlier.refused, present.later, present.later.requests, present.later.pod_seconds, present.later.cold_starts,
@@ -60,18 +61,19 @@ tidebook tune --json: [subject, since, split, until, present, present.changes, p
   chosen, chosen.changes, chosen.earlier, chosen.earlier.requests, chosen.earlier.pod_seconds, chosen.earlier.cold_starts,
   chosen.earlier.waiting_s, chosen.earlier.overloaded_s, chosen.earlier.refused, chosen.later, chosen.later.requests,
   chosen.later.pod_seconds, chosen.later.cold_starts, chosen.later.waiting_s, chosen.later.overloaded_s, chosen.later.refused,
-  chosen.on_frontier, recommended, summary, trust, warnings, assumptions]
+  chosen.on_frontier, recommended, summary, trust, warnings, assumptions, paste_into, seconds_missing]
 tidebook status --json: [workloads, pools, notices, dead_letters, workloads.workload, workloads.partition, workloads.version,
   workloads.hash, workloads.updated_at, workloads.policy, workloads.phase, workloads.phase_reason, workloads.phase_since,
   workloads.desired, workloads.ready, workloads.mode, workloads.panic, workloads.hold, workloads.override, workloads.executor,
   workloads.capped, workloads.as_of, pools.workload, pools.subject, pools.at, pools.phase, pools.desired, pools.reason,
   pools.summary, pools.sections, pools.functions, pools.pods, pools.notes, pools.observed_stable, pools.observed_panic,
-  notices.at, notices.partition, notices.kind, notices.detail, workloads.concerns]
+  notices.at, notices.partition, notices.kind, notices.detail, workloads.concerns, workloads.stuck_gauge, workloads.troubled,
+  pools.basis]
 tidebook history --json: [workload, subject, events, dropped, events.version, events.at, events.type, events.data,
-  events.text]
+  events.text, gaps]
 tidebook dead-letters --json: [dead_letters, resent, dead_letters.id, dead_letters.at, dead_letters.topic, dead_letters.partition,
   dead_letters.message_offset, dead_letters.reason, dead_letters.detail, dead_letters.value, dead_letters.resent]
-tidebook export --json: [rows, output, dropped]
+tidebook export --json: [rows, output, dropped, gaps]
 tidebook token --json: [token]
 tidebook db upgrade --json: [before, after]
 tidebook db compact --json: [repacked_inputs, dropped_inputs, dropped_events, dropped_workloads, dropped_dead_letters,
@@ -84,7 +86,8 @@ variables: [ENABLE_ISTIO, FETCHER_IMAGE, FETCHER_IMAGE_PULL_POLICY, FETCHER_MAXC
   TIDEBOOK_ADVERTISE, TIDEBOOK_DB, TIDEBOOK_FUNCTION_SERVICES, TIDEBOOK_INSTANCE, TIDEBOOK_KAFKA, TIDEBOOK_KAFKA_CA_FILE,
   TIDEBOOK_KAFKA_CERT_FILE, TIDEBOOK_KAFKA_KEY_FILE, TIDEBOOK_KAFKA_PARTITIONS, TIDEBOOK_KAFKA_PASSWORD, TIDEBOOK_KAFKA_PREFIX,
   TIDEBOOK_KAFKA_SASL, TIDEBOOK_KAFKA_TLS, TIDEBOOK_KAFKA_USERNAME, TIDEBOOK_KEEP_EVENTS, TIDEBOOK_KEEP_SAMPLES,
-  TIDEBOOK_TOKEN, TIDEBOOK_URL, FETCHER_ALLOW_INSECURE_REGISTRIES, FISSION_INTERNAL_AUTH_SECRET_NAME]
+  TIDEBOOK_TOKEN, TIDEBOOK_URL, FETCHER_ALLOW_INSECURE_REGISTRIES, FISSION_INTERNAL_AUTH_SECRET_NAME, FISSION_BUILDER_NAMESPACE,
+  TIDEBOOK_PYTHON]
 entry point groups: [tidebook.policies]
 tidebook.domain.autoscaler.policy: [Advice, Outlook, Policy, Sample, Settings, Situation]
 Python Advice: [at, at_once, desired, excess_burst, next_at, observed_panic, observed_stable, panic, ready, reason,
@@ -98,17 +101,23 @@ Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_sta
   departures, drain_timeout, enable_scale_to_zero, given, grace_period, initial_scale, max_scale, max_scale_down_rate,
   max_scale_up_rate, metric, min_scale, needs_evidence, panic_threshold, panic_window, policy, progress_deadline,
   queue_depth, queue_timeout, reachable, retention_period, scale_down_delay, scraped, stable_window, stale_after,
-  target, target_burst_capacity, total]
+  target, target_burst_capacity, total, request_timeout, response_idle_timeout, response_start_timeout, timeouts,
+  trust_idle_gateway]
 Python Situation: [desired, ready, settings, start_time]
 GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, stale, counts, notices, workloads,
   workloads.workload, workloads.policy, workloads.phase, workloads.phase_since, workloads.desired, workloads.ready,
   workloads.mode, workloads.panic, workloads.hold, workloads.override, workloads.executor, workloads.version, workloads.updated_at,
   workloads.concerns, workloads.concerns.level, workloads.concerns.code, workloads.concerns.text, workloads.last_change,
-  workloads.last_change_at, workloads.trend]
+  workloads.last_change_at, workloads.trend, workloads.utilization, workloads.utilization.unit, workloads.utilization.load,
+  workloads.utilization.partial, workloads.utilization.capacity, workloads.utilization.target, workloads.utilization.waiting,
+  workloads.unrecorded, workloads.unrecorded.started_at, workloads.unrecorded.ended_at, workloads.unrecorded.cause,
+  workloads.unrecorded.text]
 GET /api/v1/workloads/{namespace}/{name}: [known_until, stale, status, status.workload, status.policy, status.phase,
   status.phase_since, status.desired, status.ready, status.mode, status.panic, status.hold, status.override, status.executor,
   status.version, status.updated_at, status.concerns, status.concerns.level, status.concerns.code, status.concerns.text,
-  status.last_change, status.last_change_at, status.trend]
+  status.last_change, status.last_change_at, status.trend, status.utilization, status.utilization.unit, status.utilization.load,
+  status.utilization.partial, status.utilization.capacity, status.utilization.target, status.utilization.waiting,
+  status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text]
 GET /api/v1/workloads/{namespace}/{name}/history: ['?type', '?before', '?limit', '?from', '?to', events, events.workload,
   events.version, events.at, events.type, events.data, events.text, next, dropped]
 GET /api/v1/workloads/{namespace}/{name}/explain: ['?at', as explain --json]
@@ -117,11 +126,15 @@ GET /api/v1/workloads/{namespace}/{name}/tune: ['?from', '?to', as tune --json]
 GET /api/v1/pools: ['?search', '?show', '?offset', '?limit', known_until, stale, counts, notices, pools, pools.workload,
   pools.policy, pools.phase, pools.phase_since, pools.desired, pools.ready, pools.mode, pools.panic, pools.hold,
   pools.override, pools.executor, pools.version, pools.updated_at, pools.concerns, pools.concerns.level, pools.concerns.code,
-  pools.concerns.text, pools.last_change, pools.last_change_at, pools.trend]
+  pools.concerns.text, pools.last_change, pools.last_change_at, pools.trend, pools.utilization, pools.utilization.unit,
+  pools.utilization.load, pools.utilization.partial, pools.utilization.capacity, pools.utilization.target, pools.utilization.waiting,
+  pools.unrecorded, pools.unrecorded.started_at, pools.unrecorded.ended_at, pools.unrecorded.cause, pools.unrecorded.text]
 GET /api/v1/pools/{namespace}/{name}: [known_until, stale, status, status.workload, status.policy, status.phase,
   status.phase_since, status.desired, status.ready, status.mode, status.panic, status.hold, status.override, status.executor,
   status.version, status.updated_at, status.concerns, status.concerns.level, status.concerns.code, status.concerns.text,
-  status.last_change, status.last_change_at, status.trend]
+  status.last_change, status.last_change_at, status.trend, status.utilization, status.utilization.unit, status.utilization.load,
+  status.utilization.partial, status.utilization.capacity, status.utilization.target, status.utilization.waiting,
+  status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text]
 GET /api/v1/pools/{namespace}/{name}/history: ['?type', '?before', '?limit', '?function', '?pod', '?from', '?to',
   events, events.workload, events.version, events.at, events.type, events.data, events.text, next, dropped]
 GET /api/v1/pools/{namespace}/{name}/explain: ['?at', '?function', '?pod', as explain POOL --json]
@@ -161,7 +174,8 @@ event dev.tidebook.Configured.v1: [settings, settings.policy, settings.departure
   settings.activator_capacity, settings.initial_scale, settings.min_scale, settings.max_scale, settings.enable_scale_to_zero,
   settings.grace_period, settings.retention_period, settings.progress_deadline, settings.container_concurrency,
   settings.stale_after, settings.queue_timeout, settings.queue_depth, settings.drain_timeout, settings.cold_start_cost,
-  settings.allow_for_start_time, settings.reachable, settings.given, load_from, executor, logic]
+  settings.allow_for_start_time, settings.reachable, settings.given, load_from, executor, logic, settings.response_start_timeout,
+  settings.response_idle_timeout, settings.request_timeout, settings.trust_idle_gateway]
 event dev.tidebook.Removed.v1: []
 event dev.tidebook.Adopted.v1: [reason, replicas, uid, epoch, mark, held]
 event dev.tidebook.PodsChanged.v1: [replicas, ready, problems, route, proxying]
@@ -191,15 +205,16 @@ event dev.tidebook.ProbeAnswered.v1: [ok, detail]
 event dev.tidebook.PoolConfigured.v1: [settings, settings.runtime, settings.min_size, settings.max_size, settings.size_window,
   settings.shared, settings.exclusive, settings.keep_failed, settings.drain_timeout, executor, logic]
 event dev.tidebook.PoolChanged.v1: [replicas, problems]
-event dev.tidebook.PoolResized.v1: [reason, replicas, previous, claims, refill_s, uid, epoch]
+event dev.tidebook.PoolResized.v1: [reason, replicas, previous, claims, refill_s, uid, epoch, mark]
 event dev.tidebook.FunctionConfigured.v1: [function, settings, settings.name, settings.version, settings.requests_per_pod,
-  settings.max_pods, settings.once_only, settings.retain_pods, settings.idle_timeout, settings.timeout, settings.start_timeout]
+  settings.max_pods, settings.once_only, settings.retain_pods, settings.idle_timeout, settings.timeout, settings.start_timeout,
+  settings.streaming]
 event dev.tidebook.FunctionRemoved.v1: [function]
 event dev.tidebook.ClaimMade.v1: [claim, function, version, asked_at, until, warm]
 event dev.tidebook.ClaimEnded.v1: [claim, function, outcome, pod, asked_at, warm, queued_s, load_s, problems]
 event dev.tidebook.PodClaimed.v1: [pod, function, version, claim, until, again]
 event dev.tidebook.LoadChanged.v1: [pod, function, version, claim, state, load_s, failure]
-event dev.tidebook.PodMoved.v1: [pod, phase, stage, reason, function]
+event dev.tidebook.PodMoved.v1: [pod, phase, stage, reason, function, stopped_at]
 event dev.tidebook.PodTroubled.v1: [pod, problem]
 event dev.tidebook.PodDismissed.v1: [pod, function, action, reason, again]
 event dev.tidebook.Checkpointed.v1: [state_digest, inputs_digest]
@@ -211,7 +226,8 @@ SQL ops_commands: [workload, version, at, command, replicas, mode, pod, reason, 
 SQL ops_decisions: [workload, version, at, previous, replicas, reason, shadow, assessed_at, observed_stable, observed_panic,
   target, panic]
 SQL ops_flapping: [workload, hour, changes, reversals, wakes, min_replicas, max_replicas]
-SQL ops_pod_seconds: [workload, version, pod, at, ended_at, seconds, pods, ready, pod_seconds, ready_pod_seconds]
+SQL ops_pod_seconds: [workload, version, pod, at, ended_at, seconds, pods, ready, pod_seconds, ready_pod_seconds,
+  unknown_seconds]
 SQL ops_pool_pods: [workload, pod, function, phase, stage, reason, since, created_at, warm_at, claimed_at, serving_at,
   retired_at, gone_at, retired_reason, queued_seconds, load_seconds, failure]
 SQL ops_stuck: [workload, problem, since, seconds, detail]
@@ -224,7 +240,8 @@ settings: [container-concurrency-target-default, container-concurrency-target-pe
   activator-capacity, allow-zero-initial-scale, initial-scale, min-scale, max-scale, max-scale-limit, policy, container-concurrency,
   progress-deadline, stale-after, queue-timeout, queue-depth, drain-timeout, cold-start-cost, allow-for-start-time,
   carry-missing-seconds, use-partial-scrapes, raise-on-every-sample, size-jumps-from-latest, apply-settings-at-once,
-  wake-at-once, metric, metric-aggregation-algorithm, target, target-utilization-percentage, window, activation-scale]
+  wake-at-once, metric, metric-aggregation-algorithm, target, target-utilization-percentage, window, activation-scale,
+  response-start-timeout, response-idle-timeout, request-timeout, trust-idle-gateway]
 policies: [knative, standard, adaptive]
 columns of export events: [workload, time, at, version, seq, type, schema_version, payload, hash]
 columns of export samples: [workload, time, at, received_at, seq, source, concurrency, proxied_concurrency, rps,
@@ -249,4 +266,9 @@ chart values: [image, plain, knative, knative.mode, knative.namespace, fission, 
   database.storage, keep, keep.samples, keep.events, resources, resources.requests, resources.requests.cpu, resources.requests.memory,
   fission.authSecret, ipv6, token, token.secret, podSpec]
 tidebook explain --from --json: [workload, start, end, seconds, seconds_at_zero, causes, causes.code, causes.seconds,
-  causes.at, causes.text, sources, load_every_seconds, notes]
+  causes.at, causes.text, sources, load_every_seconds, notes, seconds_missing]
+gauge tidebook_role_working: [role]
+gauge tidebook_load_in_doubt: [workload, cause]
+event dev.tidebook.GaugeJudged.v1: [verdict, reading]
+event dev.tidebook.StartedDirectly.v1: [pod, function, started_at]
+SQL ops_gaps: [workload, at, ended_at, seconds, cause]

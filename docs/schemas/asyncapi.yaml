@@ -121,6 +121,11 @@ channels:
                   $ref: '#/components/schemas/ScrapesChanged'
             - properties:
                 type:
+                  const: dev.tidebook.GaugeJudged.v1
+                data:
+                  $ref: '#/components/schemas/GaugeJudged'
+            - properties:
+                type:
                   const: dev.tidebook.RequestsRefused.v1
                 data:
                   $ref: '#/components/schemas/RequestsRefused'
@@ -234,6 +239,11 @@ channels:
                   const: dev.tidebook.PodClaimed.v1
                 data:
                   $ref: '#/components/schemas/PodClaimed'
+            - properties:
+                type:
+                  const: dev.tidebook.StartedDirectly.v1
+                data:
+                  $ref: '#/components/schemas/StartedDirectly'
             - properties:
                 type:
                   const: dev.tidebook.LoadChanged.v1
@@ -637,6 +647,10 @@ components:
             pattern: ^[^\x00]*$
           maxProperties: 16
           default: {}
+        mark:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
       required:
       - type
       - workload
@@ -673,6 +687,11 @@ components:
           - $ref: '#/components/schemas/PodView'
           - type: 'null'
           default: null
+        stopped_at:
+          description: Unix time, in seconds
+          type: number
+          minimum: 0
+          maximum: 1000000000000000.0
       required:
       - type
       - workload
@@ -704,6 +723,14 @@ components:
         retired:
           type: boolean
           default: false
+        retired_for:
+          enum:
+          - ''
+          - lease_expired
+          - over_cap
+          - request_timeout
+          - stayed_unready
+          default: ''
       required:
       - runtime
     Load:
@@ -745,6 +772,12 @@ components:
           maxLength: 1000
           pattern: ^[^\x00]*$
           default: ''
+        direct_at:
+          description: Unix time, in seconds
+          type: number
+          minimum: 0
+          maximum: 1000000000000000.0
+          default: 0.0
       required:
       - function
       - version
@@ -878,6 +911,7 @@ components:
           $ref: '#/components/schemas/Settings'
         load_from:
           enum:
+          - external
           - gateway
           - pods
           default: pods
@@ -1007,6 +1041,20 @@ components:
         allow_for_start_time:
           type: boolean
           default: false
+        response_start_timeout:
+          type: number
+          minimum: 0
+          maximum: 10000000000.0
+        response_idle_timeout:
+          type: number
+          minimum: 0
+          maximum: 10000000000.0
+        request_timeout:
+          type: number
+          minimum: 0
+          maximum: 10000000000.0
+        trust_idle_gateway:
+          type: boolean
         reachable:
           type: boolean
           default: true
@@ -1437,6 +1485,8 @@ components:
           minimum: 0
           maximum: 10000000000.0
           default: 130.0
+        streaming:
+          type: boolean
       required:
       - name
       - version
@@ -1527,6 +1577,7 @@ components:
           enum:
           - left
           - not_needed
+          - started_directly
           - timed_out
       required:
       - type
@@ -1758,6 +1809,7 @@ components:
           $ref: '#/components/schemas/Settings'
         load_from:
           enum:
+          - external
           - gateway
           - pods
         executor:
@@ -1848,6 +1900,26 @@ components:
       - error
       - problems
       - route
+    GaugeJudged:
+      title: GaugeJudged
+      description: 'The pods'' reading stands still while no gateway has a request,
+        or moves again.
+
+
+        It is `ignored` if the pods can have no other requests, and otherwise counts
+        although it may be `stuck`.'
+      type: object
+      properties:
+        verdict:
+          enum:
+          - ignored
+          - sound
+          - stuck
+        reading:
+          type: number
+      required:
+      - verdict
+      - reading
     RequestsRefused:
       title: RequestsRefused
       type: object
@@ -1910,6 +1982,7 @@ components:
             - new_pods
             - no_data
             - partial_data
+            - silent_source
           - type: 'null'
       required:
       - hold
@@ -2169,6 +2242,7 @@ components:
           - min_size
           - new_runtime
           - unconfirmed
+          - woken
         replicas:
           type: integer
         previous:
@@ -2181,6 +2255,9 @@ components:
           type: string
         epoch:
           type: integer
+        mark:
+          type: string
+          default: ''
       required:
       - reason
       - replicas
@@ -2246,6 +2323,7 @@ components:
           - left
           - not_needed
           - served
+          - started_directly
           - timed_out
         pod:
           type: string
@@ -2296,6 +2374,22 @@ components:
       - claim
       - until
       - again
+    StartedDirectly:
+      title: StartedDirectly
+      description: No order came for a function that had no pod, so its keeper took
+        a warm one. The log learns of it afterwards.
+      type: object
+      properties:
+        pod:
+          type: string
+        function:
+          type: string
+        started_at:
+          type: number
+      required:
+      - pod
+      - function
+      - started_at
     LoadChanged:
       title: LoadChanged
       type: object
@@ -2340,6 +2434,11 @@ components:
           type: string
         function:
           type: string
+        stopped_at:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
       required:
       - pod
       - phase
