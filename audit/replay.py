@@ -89,7 +89,7 @@ class _Check:
 
     def __init__(self, reader: Reader, name: str, status: Status | None, workers: Workers) -> None:
         self._reader, self._status, self._entries = reader, status, reader.entries(name)
-        self._kept = reader.kept(name)
+        self._kept = reader.cut(name)
         self.stream, self.version, self._hash = Stream(name), 0, ""
         self._last: Entry | None = None
         self._events = self._verified = self._inputs = 0

@@ -3,7 +3,7 @@
 from msgspec.structs import asdict, replace
 
 from tidebook.domain.autoscaler.state import Autoscaler
-from tidebook.domain.observations import MAX_SKEW_S, Declaration, Message, Removal, ScrapeReport
+from tidebook.domain.observations import MAX_SKEW_S, Declaration, Message, ScrapeReport
 from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolMessage, PoolPodReport
 from tidebook.domain.pool.state import Pool
 
@@ -11,8 +11,7 @@ from tidebook.domain.pool.state import Pool
 def restate(name: str, state: Autoscaler | Pool, now: float) -> list[Message | PoolMessage]:
     # Whatever is sent from now on must count as newer, even from a clock that is a little slow.
     at = now - MAX_SKEW_S
-    reports = _of_pool(name, state, at) if isinstance(state, Pool) else _of_autoscaler(name, state, at)
-    return [reports[0], Removal(workload=name, at=at + 1)] if state.removed else reports
+    return _of_pool(name, state, at) if isinstance(state, Pool) else _of_autoscaler(name, state, at)
 
 
 def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[Message | PoolMessage]:

@@ -12,7 +12,7 @@ from msgspec import Struct, msgpack
 from tidebook.domain.autoscaler import decide as autoscaler
 from tidebook.domain.autoscaler.state import Autoscaler, policy_named
 from tidebook.domain.errors import BadInput
-from tidebook.domain.events import Checkpointed, Event, Faulted
+from tidebook.domain.events import Checkpointed, Event, Faulted, Removed
 from tidebook.domain.machine import RESEND_S, Rules, State
 from tidebook.domain.observations import MAX_SKEW_S, Declaration, Lag, Observation, Removal, Reset, Sample, Skip
 from tidebook.domain.pool import decide as pool
@@ -158,7 +158,13 @@ class Stream(Struct):
         if skip.afresh:
             # A checkpoint follows at once, so that no later question has to start from the misdated inputs.
             self.active_s, self.sampled_at, self.forgotten_at = CHECKPOINT_S, {}, 0.0
-            self._fault(CLOCK_WAS_WRONG, facts)
+            if self.state and self.state.removed:
+                self.state.declared_at = min(self.state.declared_at, self.now - MAX_SKEW_S)
+                self._emit(Removed(), facts)
+            else:
+                count = self.autoscaler.replicas if self.autoscaler else self.last_count
+                self._fault(CLOCK_WAS_WRONG, facts)
+                self.last_count = count
             return
         if state := self.autoscaler:
             # A start that spans the gap was not timed, and the result of a command may be in the backlog.

@@ -16,7 +16,7 @@ class Postgres:
     """
 
     now = "CAST(extract(epoch FROM now()) AS double precision)"
-    greatest, least = "greatest", "least"
+    greatest = "greatest"
 
     def put_view(self, name: str, query: str) -> list[str]:
         # Dropping it would drop what has been granted on it.
@@ -61,7 +61,7 @@ class Postgres:
 
 class Sqlite(Postgres):
     now = "((julianday('now') - 2440587.5) * 86400)"
-    greatest, least = "max", "min"
+    greatest = "max"
 
     def put_view(self, name: str, query: str) -> list[str]:
         return [f"DROP VIEW IF EXISTS {name}", f"CREATE VIEW {name} AS {query}"]

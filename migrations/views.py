@@ -113,7 +113,7 @@ def _pod_seconds(d: Postgres) -> str:
             lead(coalesce({d.real("e.", "stopped_at")}, at))
                 OVER (PARTITION BY workload, {pod} ORDER BY version) AS until
         FROM {_with_standing("'PodMoved'")} e"""
-    began = f"{d.greatest}(e.at, coalesce(c.events_from, 0))"
+    began = f"{d.greatest}(e.at, CASE WHEN c.events_from <= p.clock THEN c.events_from ELSE 0 END)"
 
     def stretches(source: str, ended: str, pod: str, pods: str, ready: str, counted: str) -> str:
         found = f"""
@@ -125,8 +125,8 @@ def _pod_seconds(d: Postgres) -> str:
             LEFT JOIN cuts c ON c.workload = e.workload
             WHERE {counted} AND (e.until IS NULL OR e.until > {began})"""
         unknown = f"""coalesce((
-            SELECT sum({d.least}(g.ended_at, ended) - {d.greatest}(g.started_at, began)) FROM gaps g
-            WHERE g.partition = s.partition AND g.ended_at > began AND g.started_at < ended AND NOT g.misdated), 0)"""
+            SELECT sum(g.ended_at - {d.greatest}(g.started_at, began)) FROM gaps g
+            WHERE g.partition = s.partition AND g.ended_at > began AND g.ended_at <= ended AND g.misdated = 0), 0)"""
         seconds = d.span(f"ended - began - {unknown}")
         return f"""
             SELECT workload, version, pod, {d.time("began")} AS at, {d.time("ended")} AS ended_at,
@@ -270,7 +270,7 @@ def _gaps(d: Postgres) -> str:
             CASE WHEN EXISTS (SELECT 1 FROM gaps r WHERE r.cause = 'restored'
                 AND r.ended_at > g.started_at AND r.started_at < g.ended_at) THEN 'restored' ELSE g.cause END AS cause
         FROM gaps g JOIN workloads w ON w.partition = g.partition
-        WHERE NOT g.misdated AND (w.phase <> 'Removed' OR w.updated_at > g.started_at)"""
+        WHERE g.misdated = 0 AND (w.phase <> 'Removed' OR w.updated_at > g.started_at)"""
 
 
 def put_views(connection: Connection) -> None:

@@ -58,12 +58,14 @@ class Decider:
         self._read_until: dict[int, float] = {}
         self._lost_at: dict[int, float] = {}
         self._homes = 0
-        self._turned_at = self._committed_at = self._checked_at = self._jumped_at = 0.0
+        self._committed_at = self._checked_at = self._jumped_at = 0.0
+        # From the loop's clock to the wall clock. It changes when that jumps.
+        self._offset = 0.0
         self._skew = Skew()
         self._oldest_uncommitted: float | None = None
 
     async def run(self, beat: Beat) -> None:
-        database = self._writer.database
+        database, self._offset = self._writer.database, self._clock() - asyncio.get_running_loop().time()
         await asyncio.to_thread(database.check, create=True)
         with ExitStack() as stack:
             if await asyncio.to_thread(stack.enter_context, database.deciding(alone=not self._bus.shared)):
@@ -78,6 +80,10 @@ class Decider:
                             beat(problem)
                         elif not self._unclaimed(member):
                             beat()
+                except asyncio.CancelledError:
+                    with suppress(Unavailable):
+                        await asyncio.to_thread(self._writer.release, self._owner)
+                    raise
                 finally:
                     for number in list(self._partitions):
                         self._drop(number)
@@ -109,20 +115,18 @@ class Decider:
         except asyncio.CancelledError:
             # A clean stop leaves snapshots, so the next owner has nothing to work through.
             with suppress(Unavailable):
-                for partition in self._partitions.values():
-                    partition.progress.time.stopped = True
                 await self._commit(member, snapshot=True)
-                await asyncio.to_thread(self._writer.release, self._owner)
             raise
         now = self._clock()
-        if abs(now - self._turned_at) > MAX_SKEW_S:
+        offset = now - asyncio.get_running_loop().time()
+        jumped, self._offset = abs(offset - self._offset) > MAX_SKEW_S, offset
+        if jumped:
             self._jumped_at, self._skew = now, Skew()
-        self._turned_at = now
         if any(partition.dirty and partition.goes_back(now) for partition in self._partitions.values()):
             # The times in one commit never go back.
             await self._commit(member)
         for number, partition in self._partitions.items():
-            partition.keep_time(now)
+            partition.keep_time(now, jumped)
             # Before the clock moves: no timer may take the unread inputs for silence.
             if not partition.behind and now - self._as_of[number] > BEHIND_S:
                 partition.set_behind(True)
@@ -171,9 +175,13 @@ class Decider:
             gauges.show_lag(number, self._clock, self._read_until)
 
     def _claim(self, number: int) -> Partition:
+        with self._reading() as reader:
+            last = reader.heads().get(number)
         head = self._writer.claim(number, self._owner)
         with self._reading() as reader:
-            return Partition(head, *recover(reader, head), self._bus.name)
+            partition = Partition(head, *recover(reader, head), self._bus.name)
+        partition.after_stop = last is not None and not last.owner
+        return partition
 
     async def _take(self, member: Member, records: list[Record]) -> None:
         misplaced: list[wire.Message] = []
@@ -208,12 +216,12 @@ class Decider:
             await self._bus.send(list(wire.pack(misplaced, self._homes)))
 
     def _compare_clocks(self, record: Record, partition: Partition) -> None:
-        """Only Tidebook's own messages count, which are arrays. An outside producer's clock harms only its own."""
+        """Only Tidebook's own messages count. An outside producer's clock harms only its own."""
         off_s = record.sent_at - partition.now
         late = record.sent_at < self._as_of[record.partition] - BEHIND_S and not partition.behind
         # Clocks that are set together are not followed in the same instant.
         settled = partition.now - self._jumped_at > MAX_SKEW_S
-        if (off_s > MAX_SKEW_S or late) and settled and record.value.startswith(b"["):
+        if (off_s > MAX_SKEW_S or late) and settled and record.own:
             self._skew.note(off_s, partition.now)
 
     async def _commit(self, member: Member, snapshot: bool = False) -> None:

@@ -4,18 +4,29 @@ import heapq
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec import Struct, field, msgpack
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from tidebook.consumers.decider.recovery import Chained
-from tidebook.consumers.decider.timekeeping import HANDOVER_S, SET_BACK_S, SetBack, Timekeeping
+from tidebook.consumers.decider.timekeeping import HANDOVER_S, SET_BACK_S, SetBack, gap_cause
 from tidebook.consumers.role import log
-from tidebook.domain.autoscaler.events import Adopted
 from tidebook.domain.commands import ORDERS
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import LOGIC_VERSION, Faulted
-from tidebook.domain.observations import Declaration, Lag, Message, Removal, Reset, RollCall, Skip, printable
-from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
+from tidebook.domain.observations import (
+    NO_FENCE,
+    CommandResult,
+    Declaration,
+    Lag,
+    Message,
+    PodsReport,
+    Removal,
+    Reset,
+    RollCall,
+    Skip,
+    printable,
+)
+from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage, PoolReport
 from tidebook.domain.restating import restate
 from tidebook.domain.stream import CLOCK_WAS_WRONG, Fact, FromTheFuture, Input, Seen, Stream, Undeclared
 from tidebook.infra.bus import wire
@@ -59,7 +70,15 @@ class Progress(Struct):
     bus: str = ""
     offsets: dict[str, Offset] = {}
     strays: list[Stray] = []
-    time: Timekeeping = field(default_factory=Timekeeping)
+    set_back: SetBack | None = None
+
+
+def _shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
+    """Whether the target holds a later order than the last that the log has."""
+    if not isinstance(message, PodsReport | PoolReport | CommandResult) or not (state := stream.state):
+        return False
+    held = message.found if isinstance(message, CommandResult) else message.fence
+    return NO_FENCE < state.fence < held and state.config.executor != "shadow"
 
 
 class Partition:
@@ -72,6 +91,8 @@ class Partition:
         self.dirty = self.urgent = False
         self.behind = any(found.stream.state and found.stream.state.behind for found in streams.values())
         self.recorded = self.passed_over = 0
+        # Whether its last owner gave it up in a clean stop.
+        self.after_stop = False
         self._moved, self._snapshot_at = moved, head.clock
         self._timers: list[tuple[float, str]] = []
         self._armed: dict[str, float] = {}
@@ -90,19 +111,19 @@ class Partition:
     def goes_back(self, now: float) -> bool:
         return now < self.now - SET_BACK_S
 
-    def keep_time(self, now: float) -> None:
+    def keep_time(self, now: float, seen_to_jump: bool = False) -> None:
         """Accounts for the time since the last turn, if it was long or the clock was set. Call it before `advance`."""
-        now, time, number = round(now, 3), self.progress.time, self.head.partition
-        cause, time.stopped = time.gap_cause(self.now, now), False
+        now, set_back, number = round(now, 3), self.progress.set_back, self.head.partition
+        cause, self.after_stop = gap_cause(self.now, now, self.after_stop), False
         slow_handover = not self._handover and now - self.now > HANDOVER_S
         self._handover = self._handover or Gap(number, self.now, now, "restored")
         if self.goes_back(now):
-            time.set_back = SetBack(self.now, now)
+            self.progress.set_back = SetBack(self.now, now)
             self._set_clock(now, since=now, undone=False)
-        elif undone := time.undone_by(self.now, now):
-            time.set_back = None
-            self._set_clock(now, since=undone.to, undone=True)
-            self.changes.gaps.append(Gap(number, undone.was, now, "clock"))
+        elif set_back and set_back.is_undone(self.now, now, seen_to_jump):
+            self.progress.set_back = None
+            self._set_clock(now, since=set_back.to, undone=True)
+            self.changes.gaps.append(Gap(number, set_back.was, now, "clock"))
         elif self.streams and (cause or slow_handover):
             self.changes.gaps += [Gap(number, self.now, now, cause)] if cause else []
             self._skip_to(now)
@@ -128,7 +149,7 @@ class Partition:
         for found in misdated:
             name, state = found.stream.name, found.stream.state
             self._step(found, Skip(workload=name, at=last, afresh=True))
-            for report in restate(name, state, now) if state else ():
+            for report in restate(name, state, now) if state and not state.removed else ():
                 self.take(report, Origin("", 0))
 
     def advance(self, now: float) -> None:
@@ -167,6 +188,8 @@ class Partition:
                 )
             return
         self.streams[message.workload] = found
+        if _shows_lost_order(message, found.stream):
+            self._note_restore()
         if self.behind:
             self._tell_lag(found)
         self._step(found, message)
@@ -248,13 +271,13 @@ class Partition:
                 self.changes.checkpoints.append(Checkpoint(name, fact.version, fact.at, fact.snapshot))
             if isinstance(fact.event, Faulted) and fact.event.cause != CLOCK_WAS_WRONG:
                 log.error("A workload's state was dropped", workload=name, cause=fact.event.cause)
-            if isinstance(fact.event, Adopted) and fact.event.reason == "fence_ahead":
-                report = found.stream.autoscaler and found.stream.autoscaler.report
-                if not report or fact.event.epoch > report.fence.epoch:
-                    self._note_restore()
 
     def _note_restore(self) -> None:
-        if (gap := self._handover) and gap.started_at and 0 <= self.now - gap.ended_at < RESTORE_SHOWS_S:
+        if (
+            (gap := self._handover)
+            and 0 < gap.started_at < gap.ended_at
+            and 0 <= self.now - gap.ended_at < RESTORE_SHOWS_S
+        ):
             log.warning("The workloads show orders that the log does not have; it was restored from a backup")
             self.changes.gaps.append(gap)
             # Once is enough.

@@ -1,5 +1,7 @@
 """What the decider makes of a clock that has jumped, or that disagrees with another's."""
 
+import math
+
 from msgspec import Struct
 
 from tidebook.infra.store.rows import GapCause
@@ -12,8 +14,8 @@ STOPPED_S = 2
 HANDOVER_S = 4
 # A clock that is less far behind the log is waited for.
 SET_BACK_S = 20
-# A jump ahead undoes a setting back if they differ by no more than a restart takes.
-_SAME_JUMP_S = 600
+# Across a restart, only its size can tell a jump of the clock from time that has passed.
+_SAME_SIZE = 0.02
 # Samples come each second, and every workload is reported again each minute.
 _PAUSE_S, _LASTING_S, _REPEATED_S = 3, 5, 65
 
@@ -22,23 +24,17 @@ class SetBack(Struct):
     was: float
     to: float
 
+    def is_undone(self, last: float, now: float, seen_to_jump: bool) -> bool:
+        """Whether the clock has gone ahead again, which shows that setting it back was the mistake."""
+        if not (last + SET_BACK_S < now and last < self.was <= now):
+            return False
+        return seen_to_jump or math.isclose(now - last, self.was - self.to, rel_tol=_SAME_SIZE)
 
-class Timekeeping(Struct):
-    """What a partition's next owner must know to read the time since its last commit."""
 
-    stopped: bool = False
-    set_back: SetBack | None = None
-
-    def gap_cause(self, last: float, now: float) -> GapCause | None:
-        if now - last <= (STOPPED_S if self.stopped else GAP_S):
-            return None
-        return "stopped" if self.stopped else "down"
-
-    def undone_by(self, last: float, now: float) -> SetBack | None:
-        """The setting back that this jump shows to have been the mistake."""
-        if (back := self.set_back) and last + SET_BACK_S < now and last < back.was <= now:
-            return back if abs((now - last) - (back.was - back.to)) < _SAME_JUMP_S else None
+def gap_cause(last: float, now: float, after_stop: bool) -> GapCause | None:
+    if now - last <= (STOPPED_S if after_stop else GAP_S):
         return None
+    return "stopped" if after_stop else "down"
 
 
 class Skew:

@@ -44,7 +44,7 @@ def record(state: Autoscaler, seen: Observation, now: float) -> list[Event]:
 
 def has_lost_history(state: Autoscaler) -> bool:
     """Whether the target shows an order that this log does not have, as after a restore."""
-    if state.config.logic < 2 or state.config.executor == "shadow" or not (state.report and state.epoch):
+    if state.config.logic < 2 or state.config.executor == "shadow" or not state.report:
         return False
     return state.report.fence > state.fence and state.report.fence.epoch >= state.epoch
 

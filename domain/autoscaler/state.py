@@ -219,12 +219,11 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return "behind"
         if now < self.held_until:
             return "adopted"
-        if not self.replicas:
-            silent = self._waits_for_source and not self._is_fresh(self.measured_at or self.created_at, now)
-            return "silent_source" if silent else None
+        if self._waits_for_source and not self._is_fresh(self.measured_at or self.created_at, now):
+            return "silent_source"
         if not self.settings.needs_evidence:
             return None
-        if self._is_fresh(self.measured_at, now):
+        if not self.replicas or self._is_fresh(self.measured_at, now):
             return "partial_data" if self.screening and self._is_fresh(self.screening.late_at, now) else None
         if self._is_fresh(self.partial_at, now):
             return "partial_data"
@@ -266,7 +265,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         # A workload with nothing left to average, or asleep, costs no ticks.
         idle = advice.settled and self.desired == 0 if advice else True
         asleep = idle and not (self.replicas and self._is_fresh(self.measured_at, now))
-        if asleep and self._waits_for_source:
+        if asleep and (self._waits_for_source or (self.screening and self.hold == "partial_data")):
             asleep = self.hold == "silent_source"
         self.tick_at = None if asleep else self._next_tick(now)
         if advice and advice.next_at and now < (asked := round(advice.next_at, 3)) < (self.tick_at or math.inf):

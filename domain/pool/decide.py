@@ -148,6 +148,9 @@ def wanted_size(pool: Pool, now: float) -> tuple[int, str]:
 def _resize(pool: Pool, now: float) -> Iterator[Event]:
     if (found := pool.report) is None or not found.uid:
         return
+    if pool.config.logic >= 2 and pool.behind and found.fence > pool.fence:
+        # The backlog tells of sizes that are long past. Only the last is adopted.
+        return
     reason: Any
     (size, reason), epoch, previous = wanted_size(pool, now), pool.fence.epoch, pool.replicas
     if pool.order is None or found.uid != pool.order.uid or found.fence > pool.fence:

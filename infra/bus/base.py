@@ -13,6 +13,8 @@ COMMANDS, EVENTS, DEAD_LETTERS = "commands", "events", "dead-letters"
 INPUT_TOPICS = (CONTROL, PROBES, SCRAPES)
 TOPICS = (*INPUT_TOPICS, COMMANDS, EVENTS, DEAD_LETTERS)
 DEFAULT_PARTITIONS = 8
+# The key of Tidebook's own reports. No workload has such a name.
+OWN_KEY = "tidebook"
 
 
 @lru_cache(maxsize=2**17)
@@ -37,6 +39,7 @@ class Record(NamedTuple):
     value: bytes
     # Why its value could not be had.
     unreadable: str = ""
+    own: bool = False
 
 
 class Offset(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
-from tidebook.infra.bus.base import Gap, Offset, Record
+from tidebook.infra.bus.base import OWN_KEY, Gap, Offset, Record
 from tidebook.infra.outage import Unavailable
 
 TIMEOUT_S = 5
@@ -19,6 +19,7 @@ TIMEOUT_S = 5
 SESSION_S = 6
 # Unread records that do not come for this long mean a stuck client, and it is rebuilt.
 STALL_S = 15
+_OWN_KEY = OWN_KEY.encode()
 FAILURES = (errors.KafkaError, OSError)
 # Such as a header whose name is not UTF-8.
 _UNREADABLE = (ValueError, errors.CorruptRecordException, errors.UnsupportedCodecError)
@@ -204,7 +205,10 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 messages = messages[1:]
         if messages:
             self._offsets[place] = Offset(messages[-1].offset + 1, _digest(messages[-1]))
-        return [Record(topic, place.partition, m.offset, m.timestamp / 1000, m.value or b"") for m in messages]
+        return [
+            Record(topic, place.partition, m.offset, m.timestamp / 1000, m.value or b"", own=m.key == _OWN_KEY)
+            for m in messages
+        ]
 
     async def _return_to_range(self, places: Collection[TopicPartition]) -> None:
         async with asyncio.timeout(TIMEOUT_S):

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from tidebook.infra.bus.base import DEFAULT_PARTITIONS, Gap, Offset, Outgoing, Record
+from tidebook.infra.bus.base import DEFAULT_PARTITIONS, OWN_KEY, Gap, Offset, Outgoing, Record
 
 RETAINED_BYTES = 2 * 2**20
 _RECORD_OVERHEAD = 200
@@ -49,9 +49,9 @@ class MemoryBus:
         self.deliver(messages)
 
     def deliver(self, messages: Sequence[Outgoing]) -> None:
-        for topic, partition, _, value, _ in messages:
+        for topic, partition, key, value, _ in messages:
             log = self.logs[topic, partition]
-            log.append(Record(topic, partition, log.end, self.clock(), value))
+            log.append(Record(topic, partition, log.end, self.clock(), value, own=key == OWN_KEY))
             for member in self._members:
                 if (topic, partition) in member.positions:
                     member.arrived.set()

@@ -12,7 +12,7 @@ from tidebook.domain import observations as o
 from tidebook.domain.chain import Entry
 from tidebook.domain.commands import Command
 from tidebook.domain.pool.observations import PoolControl, PoolMessage, PoolProbe
-from tidebook.infra.bus.base import CONTROL, DEAD_LETTERS, EVENTS, PROBES, SCRAPES, Outgoing, partition_of
+from tidebook.infra.bus.base import CONTROL, DEAD_LETTERS, EVENTS, OWN_KEY, PROBES, SCRAPES, Outgoing, partition_of
 from tidebook.infra.store.rows import DeadLetter
 
 MAX_MESSAGE_BYTES = 256 * 1024
@@ -71,7 +71,7 @@ def pack(messages: Iterable[Message], partitions: int) -> Iterator[Outgoing]:
     for (topic, partition), items in groups.items():
         step = max(1, _PACK_BYTES // max(map(len, items)))
         for first in range(0, len(items), step):
-            yield Outgoing(topic, partition, None, b"[%b]" % b",".join(items[first : first + step]))
+            yield Outgoing(topic, partition, OWN_KEY, b"[%b]" % b",".join(items[first : first + step]))
 
 
 def unpack(topic: str, value: bytes) -> list[Message | Refusal]:

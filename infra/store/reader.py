@@ -73,9 +73,25 @@ class Reader:
         rows = self._run(union(*(select(table.c.workload, table.c.partition).distinct() for table in tables)))
         return {row.workload: row.partition for row in rows}
 
-    def kept(self, workload: str) -> Kept:
+    def cut(self, workload: str) -> Kept:
+        """As it is sealed."""
         row = self._run(_select(schema.cuts, Kept).filter_by(workload=workload)).first()
         return Kept(*row) if row else Kept(workload)
+
+    def kept(self, workload: str) -> Kept:
+        """A cut at a checkpoint that a wrong clock has dated counts from when the clock was put right."""
+        cut = self.cut(workload)
+        if not (cut.samples_version and (misdated := self.misdated(workload))):
+            return cut
+
+        def believed(version: int, at: float) -> float:
+            seq = next((entry.seq for entry in self.entries(workload, version - 1)), 0)
+            return min((each.since for each in misdated if each.covers(seq, at)), default=at)
+
+        return cut._replace(
+            samples_from=believed(cut.samples_version, cut.samples_from),
+            events_from=believed(cut.events_version, cut.events_from),
+        )
 
     def standing(self, workload: str) -> list[Entry]:
         """The events from before the cut that still held at it."""
@@ -129,10 +145,10 @@ class Reader:
         return found[::-1]
 
     def entries_past(self, partition: int, position: int, limit: int, kinds: Collection[str] = ()) -> dict[int, Entry]:
-        """A partition's next events, by position."""
+        """A partition's next events, by position. With `kinds`, only those, and none that a wrong clock has dated."""
         query = _select(schema.events, Entry).add_columns(_events.position).filter_by(partition=partition)
         if kinds:
-            query = query.where(_events.type.in_(kinds))
+            query = query.where(_events.type.in_(kinds), schema.dated(schema.events))
         rows = self._run(query.where(_events.position > position).order_by(_events.position).limit(limit))
         return {row.position: Entry(*row[:-1]) for row in rows}
 
@@ -187,7 +203,7 @@ class Reader:
             other.cause == "restored", other.ended_at > row.started_at, other.started_at < row.ended_at
         )
         query = select(row.partition, row.started_at, row.ended_at, case((restored, "restored"), else_=row.cause))
-        query = query.where(row.ended_at > since, row.started_at < until, ~row.misdated)
+        query = query.where(row.ended_at > since, row.started_at < until, row.misdated == 0)
         if workload:
             home = select(schema.workloads.c.partition).filter_by(workload=workload)
             query = query.where(row.partition == home.scalar_subquery())

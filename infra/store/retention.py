@@ -91,6 +91,8 @@ def _due(expiry: Expiry) -> Select[*tuple[Any, ...]]:
         .outerjoin(schema.cuts, _cuts.workload == _workloads.workload)
         .where(
             removed
+            # The times of its cut may be wrong.
+            | exists().where(schema.misdated.c.workload == _cuts.workload)
             | has_checkpoint(_cuts.samples_from, expiry.samples)
             | has_checkpoint(_cuts.events_from, expiry.events)
         )
@@ -100,7 +102,8 @@ def _due(expiry: Expiry) -> Select[*tuple[Any, ...]]:
 def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: Tally) -> bool:
     """Moves both cuts on by a step. Returns whether there may be more to drop."""
     name, reader = due.workload, Reader(connection)
-    kept = before = reader.kept(name)
+    kept = before = reader.cut(name)
+    believed = reader.kept(name)
 
     def checkpoints(after: float, until: float) -> list[Any]:
         query = select(_events.version, _events.at, _events.seq, _events.position)
@@ -108,7 +111,7 @@ def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: T
         query = query.where(_events.at > after, _events.at <= until, _DATED)
         return list(connection.execute(query.order_by(_events.at).limit(STEP_CHECKPOINTS)))
 
-    expired = checkpoints(kept.samples_from, expiry.samples)
+    expired = checkpoints(believed.samples_from, expiry.samples)
     if for_samples := [row for row in expired if row.position <= due.position]:
         last = for_samples[-1]
         kept = kept._replace(samples_version=last.version, samples_from=last.at)
@@ -118,7 +121,8 @@ def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: T
         _drop(connection, schema.chunks, name, earlier)
         _drop(connection, schema.checkpoints, name, schema.checkpoints.c.version < last.version)
     tally.waiting_for_relay += len(for_samples) < len(expired)
-    if for_events := checkpoints(kept.events_from, min(expiry.events, kept.samples_from)):
+    samples_from = kept.samples_from if for_samples else believed.samples_from
+    if for_events := checkpoints(believed.events_from, min(expiry.events, samples_from)):
         kept = kept._replace(events_version=for_events[-1].version, events_from=for_events[-1].at)
     if kept != before:
         _seal(connection, before, kept, Notice(now, due.partition, "chain_broken", ""))

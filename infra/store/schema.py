@@ -126,14 +126,14 @@ workloads = _table(
     troubled=Boolean,
 )
 
-# The periods of which a partition has no record.
+# The periods of which a partition has no record. `misdated` is zero unless a change of the clock has voided it.
 gaps = _table(
     "gaps",
     {"partition": Integer, "ended_at": Double},
     Index("gaps_by_cause", "cause"),
     started_at=Double,
     cause=Text,
-    misdated=Boolean,
+    misdated=Double,
 )
 
 # The inputs from `first_seq` to `last_seq`, and their events, that a wrong clock has dated after `since`.

@@ -12,7 +12,7 @@ from tidebook.infra.store.rows import Checkpoint, Commit, Head, Notice
 
 MAX_DEAD_LETTERS = 100_000
 # The only events that can follow `Removed`.
-_AFTER_REMOVAL = ("Configured", "PoolConfigured", "Faulted")
+_AFTER_REMOVAL = ("Configured", "PoolConfigured", "Faulted", "Removed")
 
 _row = schema.partitions.c
 _ADVANCE = update(schema.partitions).where(

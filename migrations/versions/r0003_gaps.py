@@ -20,7 +20,7 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.Double, primary_key=True),
         sa.Column("started_at", sa.Double, nullable=False),
         sa.Column("cause", sa.Text, nullable=False),
-        sa.Column("misdated", sa.Boolean, nullable=False),
+        sa.Column("misdated", sa.Double, nullable=False),
     )
     op.create_table(
         "misdated",

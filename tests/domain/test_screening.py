@@ -36,6 +36,17 @@ def test_load_that_keeps_coming_too_late_is_not_taken_for_idleness(world):
     assert (w.replicas, w.state.hold) == (4, "partial_data")
 
 
+def test_load_that_comes_too_late_to_wake_a_workload_is_a_concern_while_it_lasts(world):
+    w = world({"window": "6s", "scale-to-zero-grace-period": "1s"})
+    w.run(60, 0)
+
+    w.scrape(40, source="slow clock", at=w.now - 13)
+    assert (w.replicas, list(concerns(w))) == (0, ["partial_data"])
+
+    w.wait(10)
+    assert (concerns(w), w.stream.deadline) == ({}, None)
+
+
 def test_the_zero_that_ends_an_old_backlog_still_counts(world):
     w = world({"window": "6s", "min-scale": "1"})
     w.run(3, 10)

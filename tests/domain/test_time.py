@@ -4,14 +4,18 @@ import shutil
 
 import pytest
 
-from tests.support.logs import command, count, cut, rows, settle
+from tests.support.logs import command, concerns, count, cut, rows, settle
+from tests.support.pool_world import PoolWorld
 from tests.support.world import NAME, START
 from tidebook.audit import gaps
 from tidebook.audit.stretch import stretch
 from tidebook.consumers.compactor import DEFAULT_AGES, compact
+from tidebook.consumers.decider import partition
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.observations import OverridesReport, PodsReport
+from tidebook.domain.events import Removed
+from tidebook.domain.observations import Declaration, Fence, OverridesReport, PodsReport, Removal
 from tidebook.domain.overrides import Override
+from tidebook.domain.pool.observations import PoolReport
 from tidebook.infra.clock import SteadyClock
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
@@ -60,9 +64,9 @@ def test_nothing_is_on_record_for_a_time_in_which_nobody_decided(world, blank_ur
 def test_after_a_clean_stop_even_a_short_gap_is_known(world):
     w = world()
     w.run(10, 5)
-    w.partition.progress.time.stopped = True
     w.commit()
     w.restart()
+    w.partition.after_stop = True
 
     w.jump(5)
     w.jump(5)
@@ -177,12 +181,77 @@ def test_history_comes_back_when_it_was_the_setting_back_that_was_wrong(world, b
     assert w.replay().mismatches == 0
 
 
-def test_an_outside_executor_keeps_its_count_through_a_wrong_clock(world):
-    w = world(executor="external")
+def test_a_boot_with_an_old_clock_hides_no_history_once_that_is_put_right(world):
+    w = world()
+    w.run(100, 50)
+    w.jump(-3600)
+    w.run(40, 20)
+
+    w.jump(7200, seen=True)
+
+    assert (w.explain(90).desired, known_gaps(w)) == (5, [(100, 3740, "clock")])
+
+
+def test_a_stop_is_not_taken_for_a_jump_that_undoes_a_correction(world):
+    w = world()
+    w.run(400, 20)
+    w.jump(-300)
+    w.run(100, 50)
+
+    w.jump(600)
+
+    assert (w.explain(190).desired, known_gaps(w)) == (5, [(200, 800, "down")])
+
+
+def test_a_gap_that_one_wrong_clock_made_is_not_brought_back_by_another(world):
+    ahead_and_back(w := world())
+    w.run(200, 20)
+
+    w.jump(-3600)
+    w.run(40, 20)
+    w.jump(3600)
+
+    assert known_gaps(w) == [(100, 140, "clock"), (340, 380, "clock")]
+
+
+def test_neither_a_cut_nor_a_failure_that_was_dated_ahead_speaks_of_the_present(world):
+    w = world()
+    w.jump(DAY)
+    w.catch_up()
+    w.run(700, 20)
+    w.gateway(0, timed_out=7)
+    assert cut(w, samples=DAY + 690, events=DAY + 690).dropped_events
+
+    w.jump(-DAY)
+    w.run(700, 50)
+
+    assert (w.explain().basis, concerns(w)) == ("samples", {})
+    assert cut(w, samples=1390, events=1390).dropped_events
+    assert w.replay().mismatches == 0
+
+
+@pytest.mark.parametrize("logic", [1, 2])
+def test_an_outside_executor_keeps_its_count_through_a_wrong_clock(world, monkeypatch, logic):
+    with monkeypatch.context() as patched:
+        patched.setattr(partition, "LOGIC_VERSION", logic)
+        w = world(executor="external")
 
     ahead_and_back(w)
 
     assert w.ordered()[-1] == w.replicas == 9
+
+
+def test_a_removed_workload_stays_removed_through_a_wrong_clock_and_can_come_back(world):
+    w = world(executor="external")
+    w.run(100, 90)
+    w.tell(Removal)
+    w.events.clear()
+
+    w.jump(-60)
+    assert (w.events[0][1], len(w.events), concerns(w)) == (Removed(), 2, {})
+
+    w.configure({})
+    assert (w.state.removed, w.replay().mismatches) == (False, 0)
 
 
 def test_an_override_from_a_clock_that_was_ahead_does_not_hide_the_next(world):
@@ -251,6 +320,37 @@ def test_after_a_restore_the_live_count_is_adopted_and_none_from_the_backlog(wor
     assert set(w.ordered()) == {0}
     assert [event.replicas for event in w.of(e.PodsChanged)] == [0] * len(w.of(e.PodsChanged))
     assert w.replay().mismatches == 0
+
+
+def test_after_the_log_is_lost_no_count_is_adopted_from_the_backlog(world, tmp_path):
+    lost = world({"window": "6s", "scale-to-zero-grace-period": "1s"})
+    lost.run(20, 60)
+    peak = lost.target
+    lost.run(60, 0)
+    w = world(executor="shadow")
+    w.partition.set_behind(True)
+    w.events.clear()
+
+    # Another executor makes it a new workload, as one that a blank log hears of is.
+    w.tell(Declaration, settings=lost.state.settings, executor="local")
+    w.target = lost.target
+    read_backlog(w, [peak, lost.target])
+
+    assert set(w.ordered()) == {0}
+
+
+def test_after_a_restore_a_pool_adopts_no_size_from_the_backlog(tmp_path):
+    pool = PoolWorld({"min_size": 1, "max_size": 10}, str(tmp_path / "pool.db"))
+    pool.commit()
+    pool.restart()
+    pool.jump(100)
+
+    for size, version in (6, 500), (1, 600):
+        pool.tell(PoolReport, uid=pool.target.uid, replicas=size, fence=Fence(1, version))
+    pool.catch_up()
+
+    assert (pool.target.replicas, known_gaps(pool)) == (1, [(2, 102, "restored")])
+    pool.database.close()
 
 
 def test_what_a_restore_has_lost_is_told_as_lost(world, tmp_path):

@@ -49,6 +49,12 @@ class MemoryLog:
             self._heads.setdefault(number, Head(number, "", 0, 0, 0.0, 0, b""))
         return count, before
 
+    def heads(self):
+        return self._heads
+
+    def release(self, owner):
+        self._heads |= {number: head._replace(owner="") for number, head in self._heads.items() if head.owner == owner}
+
     def claim(self, partition, owner):
         head = self._heads[partition]
         self._heads[partition] = head._replace(owner=owner, commits=head.commits + 1)

@@ -14,7 +14,7 @@ from tidebook.consumers.role import cancel
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.observations import Declaration, Sample
 from tidebook.infra.bus import wire
-from tidebook.infra.bus.base import partition_of
+from tidebook.infra.bus.base import OWN_KEY, partition_of
 from tidebook.infra.bus.memory import MemoryBus, MemoryMember
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
@@ -88,3 +88,42 @@ async def test_the_metrics_show_a_silent_source_and_the_age_of_a_backlog(databas
 
     await eventually(lambda: "behind its inputs" in problems[-1])
     assert 30 <= REGISTRY.get_sample_value("tidebook_lag_seconds", {"partition": "0"}) < 40
+
+
+@pytest.mark.parametrize(("key", "expected"), [(OWN_KEY, "60 s ahead of its own"), (NAME, "")])
+async def test_only_a_wrong_clock_of_tidebooks_own_makes_the_decider_unready(database, stack, key, expected):
+    declare(bus := MemoryBus(time.time, 1), NAME)
+    role, problems = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda: None).run, []
+    stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": problems.append(problem))))
+    await eventually(lambda: problems)
+
+    bus.clock = lambda: time.time() + 60
+    (message,) = wire.pack([Sample(workload=NAME, at=bus.clock(), source="exporter", concurrency=1)], 1)
+    bus.deliver([message._replace(key=key)])
+    bus.clock = time.time
+
+    await eventually(lambda: read(database, "count_dead_letters"))
+    problems.clear()
+    assert (await eventually(lambda: problems))[-1][-21:] == expected
+
+
+async def test_a_stop_in_the_middle_of_a_commit_still_counts_as_clean(database, stack):
+    class Stopping(Writer):
+        def commit(self, commits):
+            heads = super().commit(commits)
+            loop.call_soon_threadsafe(running.cancel)
+            return heads
+
+    declare(bus := MemoryBus(time.time, 1), NAME)
+    loop, role = (
+        asyncio.get_running_loop(),
+        Decider(Stopping(database), partial(reading, database), bus, time.time, "me", lambda: None),
+    )
+    await asyncio.wait([running := asyncio.create_task(role.run(lambda problem="": None))])
+
+    await start(
+        stack,
+        Decider(Writer(database), partial(reading, database), bus, lambda: time.time() + 3, "me", lambda: None).run,
+    )
+
+    assert [gap.cause for gap in await eventually(lambda: read(database, "gaps"))] == ["stopped"]

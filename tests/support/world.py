@@ -44,11 +44,11 @@ class World:
             self.partition = Partition(head, *recover(reader, head), "test")
         self._handled = 0
 
-    def jump(self, seconds):
+    def jump(self, seconds, seen=False):
         """The decider's next turn finds the clock that much on, or back."""
         self.commit()
         self.now += seconds
-        self.partition.keep_time(self.now)
+        self.partition.keep_time(self.now, seen)
         self.partition.advance(self.now)
         self.settle()
 
