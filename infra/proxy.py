@@ -22,6 +22,7 @@ UNHEARD_S, UNHEARD_BYTES = 1.0, 2**20
 CLOSING_S = 30.0
 
 _IDEMPOTENT = (b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE")
+_BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 # The gateway answers `Expect` itself, since it cannot know whether the pod would. It writes the others anew.
 _REPLACED = frozenset((b"expect", b"host", b"x-forwarded-for", PROXY_HEADER.lower().encode()))
 _MARK = f"{PROXY_HEADER}: {ACTIVATOR}\r\n".encode()
@@ -80,6 +81,9 @@ class Exchange:
         try:
             await relay.run(_head_for_pod(self.request, address) + self._held_body)
         except Truncated:
+            if relay.passed_on_half_close:
+                # The pod stopped because the caller did, as at the end of every stream of events. Nothing broke.
+                return
             self.repeatable = self.repeatable and not self.request.begun
             what = "broke off its answer" if self.request.begun else "closed the connection without an answer"
             raise PodBroke(what) from None
@@ -96,6 +100,13 @@ def _is_websocket(request: Request) -> bool:
     if head.tokens(b"upgrade") != [b"websocket"] or b"upgrade" not in head.tokens(b"connection"):
         return False
     return (head.method, head.version, request.body.length) == (b"GET", "1.1", 0)
+
+
+def _body_may_follow(request: Request, answer: Head) -> bool:
+    """A careless server sends a body where none may be, which would be taken for its answer to the next request."""
+    if answer.status in _BODILESS:
+        return bool(answer.values(b"transfer-encoding")) or answer.values(b"content-length") not in ([], [b"0"])
+    return request.head.method == b"HEAD"
 
 
 def _head_for_pod(request: Request, address: str) -> bytes:
@@ -134,6 +145,7 @@ class _Relay:
         # The answer's body, once its head has come.
         self._body: Body | None = None
         self._has_caller = True
+        self.passed_on_half_close = False
 
     @property
     def unanswered(self) -> bool:
@@ -197,7 +209,7 @@ class _Relay:
             self._note_progress()
             await self._upload
         sent = self._upload is None or (self._upload.done() and request.body.done)
-        return sent and answer.keeps_alive and not _is_websocket(request)
+        return sent and answer.keeps_alive and not _is_websocket(request) and not _body_may_follow(request, answer)
 
     async def _read_head(self) -> tuple[Head, Body]:
         request = self._request
@@ -211,7 +223,7 @@ class _Relay:
         length: int | Framing
         if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
             length = Framing.UNTIL_CLOSE
-        elif request.head.method == b"HEAD" or answer.status in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):
+        elif request.head.method == b"HEAD" or answer.status in _BODILESS:
             length = 0
         else:
             length = answer.length(otherwise=Framing.UNTIL_CLOSE)
@@ -248,6 +260,7 @@ class _Relay:
 
     def _pass_on_half_close(self) -> None:
         if self._request.body.done:
+            self.passed_on_half_close = True
             self._pod.half_close()
 
     async def _wait_out(self) -> None:

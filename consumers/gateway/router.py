@@ -63,7 +63,8 @@ class Router:
 
     def drain_timeout(self) -> float:
         """The longest that any request which is here now may be waited for."""
-        timeouts = [lane.workload.settings.drain_timeout for lane in self._awake]
+        # A request wakes its lane only once its body has come, so there may be one while all lanes sleep.
+        timeouts = [lane.workload.settings.drain_timeout for lane in self._awake or self.lanes.values()]
         timeouts += [pool.settings.drain_timeout for pool in self._platform.pools.values()]
         return max(timeouts, default=0)
 

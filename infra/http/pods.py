@@ -9,8 +9,11 @@ from tidebook.infra.http.connection import Connection, reset
 from tidebook.infra.keepalive import keep_alive
 
 CONNECT_S = 5
-# Shorter than any common server's own limit, so that it never closes a connection as we use it.
-IDLE_S = 1.5
+# Well under 1 s, the least that common servers can be set to, so that none closes a connection as we use it.
+IDLE_S = 0.25
+# Some servers close after each answer without saying so. So a pod's connections are used again only once one of them
+# has stayed open this long. That is then believed for TRUST_S, since another pod may get the address.
+TRIAL_S, TRUST_S = 0.05, 60.0
 # A server with a worker for each connection serves a new one only when an old one closes. So while a new connection
 # has had no answer, one that is idle is closed this often, and none stays idle for longer.
 GIVE_WAY_S = 0.05
@@ -71,12 +74,14 @@ class Pods:
         # Both have the oldest first.
         self._idle: dict[PodConnection, None] = {}
         self._abandoned: dict[PodConnection, None] = {}
+        # The addresses of the pods that have passed the trial.
+        self._trusted: set[str] = set()
         self._loop = asyncio.get_running_loop()
 
     async def connect(self, address: str) -> PodConnection:
         """Give it back with `keep` or `close`. Raises PodUnreachable."""
         pod = self._pods.get(address)
-        if pod and pod.idle:
+        if pod and pod.idle and address in self._trusted:
             connection = next(reversed(pod.idle))
             self._end_idling(pod, connection)
             return connection
@@ -111,13 +116,17 @@ class Pods:
         pod, now = self._pods.get(connection.address), self._loop.time()
         if pod is None or connection.buffer or connection.ended or not connection.writable:
             self.close(connection)
+        elif connection.address not in self._trusted:
+            if pod.idle:
+                # One on trial is enough.
+                self.close(connection)
+            else:
+                self._begin_idling(pod, connection, TRIAL_S)
         elif now - pod.gave_way_at >= (GIVE_WAY_S if pod.never_answered else RENEW_S):
             pod.gave_way_at = now
             self.close(connection)
         else:
-            pod.idle[connection] = self._idle[connection] = None
-            idle_s = GIVE_WAY_S if pod.never_answered else IDLE_S
-            connection.expiry = self._loop.call_later(idle_s, self.close, connection)
+            self._begin_idling(pod, connection, GIVE_WAY_S if pod.never_answered else IDLE_S)
 
     def close(self, connection: PodConnection, broken: bool = False) -> None:
         """With `broken`, the pod's next read or write fails."""
@@ -140,6 +149,17 @@ class Pods:
     def close_all(self) -> None:
         for connection in [connection for pod in self._pods.values() for connection in pod.open]:
             self.close(connection)
+
+    def _begin_idling(self, pod: _Pod, connection: PodConnection, seconds: float) -> None:
+        pod.idle[connection] = self._idle[connection] = None
+        connection.expiry = self._loop.call_later(seconds, self._expire, connection)
+
+    def _expire(self, connection: PodConnection) -> None:
+        """The pod has left it open for all that time."""
+        if connection.address not in self._trusted:
+            self._trusted.add(connection.address)
+            self._loop.call_later(TRUST_S, self._trusted.remove, connection.address)
+        self.close(connection)
 
     def _end_idling(self, pod: _Pod, connection: PodConnection) -> None:
         if connection.expiry:

@@ -27,8 +27,9 @@ SWEEP_S = 1.0
 # A stream has no time limit, so one whose caller's machine is lost would count as load for hours.
 PROBE_S = 15
 BACKLOG = 4096
-# A connection this new may have a request on its way, which a drain waits for.
-_NEW_S = 0.25
+# A connection that was just made, or just answered, may have a request on its way. So a drain ends only after this
+# long with no request.
+_QUIET_S, _DRAIN_POLL_S = 0.25, 0.05
 _SPARE_FILES = 4
 _WARN_EVERY_S = 60
 _OUT_OF_FILES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -66,7 +67,6 @@ class Accepted(asyncio.Protocol, ABC):
 @dataclass
 class _Watch:
     socket: socket.socket
-    accepted_at: float
     connected: bool = False
     progress: object = None
     stalled_s: float = 0.0
@@ -133,8 +133,11 @@ class Port:
             log.info("Waiting for requests to end; signal again to stop at once", requests=requests)
         with suppress(TimeoutError):
             async with asyncio.timeout(patience_s):
-                while any(self._has_work(*each) for each in self._open.items()):
-                    await asyncio.sleep(0.05)
+                quiet_s = 0.0
+                while self._open and quiet_s < _QUIET_S:
+                    await asyncio.sleep(_DRAIN_POLL_S)
+                    working = any(self._has_work(*each) for each in self._open.items())
+                    quiet_s = 0.0 if working else quiet_s + _DRAIN_POLL_S
 
     def forget(self, connection: Accepted) -> None:
         self._open.pop(connection, None)
@@ -143,9 +146,7 @@ class Port:
             self._loop.call_soon(self._resume)
 
     def _has_work(self, connection: Accepted, watch: _Watch) -> bool:
-        if not watch.connected or self._loop.time() - watch.accepted_at < _NEW_S:
-            return True
-        return connection.busy or connection.transport.get_write_buffer_size() > 0
+        return not watch.connected or connection.busy or connection.transport.get_write_buffer_size() > 0
 
     def _resume(self) -> None:
         with suppress(OSError):
@@ -191,7 +192,7 @@ class Port:
                 os.close(self._spare_files.pop())
                 continue
             connection = self._connect()
-            self._open[connection] = watch = _Watch(accepted, self._loop.time())
+            self._open[connection] = watch = _Watch(accepted)
             task = self._loop.create_task(self._serve(connection, watch))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)

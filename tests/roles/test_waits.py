@@ -14,7 +14,7 @@ from tests.support.live import eventually
 from tidebook.app.web.server import Server
 from tidebook.consumers.gateway import gateway, lane
 from tidebook.consumers.listener import Listener
-from tidebook.infra import proxy
+from tidebook.infra import proxy, telemetry
 from tidebook.infra.http import pods, port
 from tidebook.infra.traffic import PodTraffic
 
@@ -236,6 +236,23 @@ async def test_a_pod_is_told_of_a_hang_up_and_keeps_its_slot_until_it_is_done(ri
     finish.set()
     assert await second == (200, "ok")
     await eventually(lambda: rig.platform.traffic() == {"pod-0": PodTraffic(answers=2)})
+
+
+async def test_a_pod_that_ends_its_stream_because_the_caller_left_is_not_counted_as_broken(rig):
+    async def events(reader, writer):
+        await reader.readuntil(END)
+        writer.write(CHUNKED)
+        await reader.read()
+
+    await rig.start(pods=0)
+    await rig.add_raw_pod(events)
+    before = telemetry.REQUESTS.collect()
+    reader, writer = await rig.call(head())
+    await reader.readuntil(END)
+    writer.close()
+
+    await eventually(lambda: not rig.lane.in_flight)
+    assert telemetry.REQUESTS.collect() == before
 
 
 @pytest.mark.parametrize("streams", [False, True], ids=["silent", "streaming"])
