@@ -8,6 +8,7 @@ import errno
 import fcntl
 import os
 import resource
+import select
 import socket
 import struct
 import termios
@@ -84,6 +85,7 @@ class Port:
         # Given up one by one when something else has taken every file, so that the port still answers.
         self._spare_files: list[int] = []
         self._serving = self._accepting = self._crowded = False
+        self._accepted = 0
         self._warned_at: float | None = None
 
     @property
@@ -124,26 +126,39 @@ class Port:
 
     async def drain(self, patience_s: float) -> None:
         """Takes no more connections, and waits for the requests that it has."""
-        if self._serving:
-            # Closing the socket resets whoever is in its backlog.
-            self._accept()
-        self.stop_accepting()
-        self._socket.close()
+        deadline = asyncio.get_running_loop().time() + patience_s
         if requests := sum(connection.busy for connection in self._open):
             log.info("Waiting for requests to end; signal again to stop at once", requests=requests)
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience_s):
-                quiet_s = 0.0
-                while self._open and quiet_s < _QUIET_S:
-                    await asyncio.sleep(_DRAIN_POLL_S)
-                    working = any(self._has_work(*each) for each in self._open.items())
-                    quiet_s = 0.0 if working else quiet_s + _DRAIN_POLL_S
+            async with asyncio.timeout_at(deadline):
+                await self._empty_backlog()
+        self.stop_accepting()
+        self._socket.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await self._until_quiet()
 
     def forget(self, connection: Accepted) -> None:
         self._open.pop(connection, None)
         if self._crowded or len(self._spare_files) < _SPARE_FILES:
             # Its file is closed only after this call.
             self._loop.call_soon(self._resume)
+
+    async def _empty_backlog(self) -> None:
+        """Closing the socket resets whoever waits there. Callers may go on coming, so it takes one backlog's worth."""
+        enough = self._accepted + BACKLOG
+        while self._serving and self._accepted < enough and _has_backlog(self._socket):
+            before = self._accepted
+            self._accept()
+            if self._accepted == before:
+                await asyncio.sleep(_DRAIN_POLL_S)
+
+    async def _until_quiet(self) -> None:
+        quiet_s = 0.0
+        while self._open and quiet_s < _QUIET_S:
+            await asyncio.sleep(_DRAIN_POLL_S)
+            working = any(self._has_work(*each) for each in self._open.items())
+            quiet_s = 0.0 if working else quiet_s + _DRAIN_POLL_S
 
     def _has_work(self, connection: Accepted, watch: _Watch) -> bool:
         return not watch.connected or connection.busy or connection.transport.get_write_buffer_size() > 0
@@ -191,6 +206,7 @@ class Port:
                     break
                 os.close(self._spare_files.pop())
                 continue
+            self._accepted += 1
             connection = self._connect()
             self._open[connection] = watch = _Watch(accepted)
             task = self._loop.create_task(self._serve(connection, watch))
@@ -232,6 +248,12 @@ class Port:
             elif watch.stalled_s >= limit_s:
                 connection.drop()
         self._resume()
+
+
+def _has_backlog(listening: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(listening, select.POLLIN)
+    return bool(poll.poll(0))
 
 
 def _unacknowledged(connection: socket.socket) -> int:

@@ -173,7 +173,8 @@ async def test_pods_that_take_no_connection_are_not_tried_past_the_queue_timeout
     assert await rig.get() == (504, "No pod of shop/cart had room and took the connection within 0.1 s.\n")
 
 
-async def test_past_its_share_of_the_files_the_gateway_makes_callers_wait_and_loses_none(rig, monkeypatch):
+@pytest.mark.parametrize("stopping", [False, True], ids=["running", "stopping"])
+async def test_past_its_share_of_the_files_the_gateway_makes_callers_wait_and_loses_none(rig, monkeypatch, stopping):
     monkeypatch.setattr(gateway, "FILES_SHARE", 4.5 / resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     await rig.start()
 
@@ -183,6 +184,8 @@ async def test_past_its_share_of_the_files_the_gateway_makes_callers_wait_and_lo
     assert len(rig.inside) == 4
 
     rig.finish.set()
+    if stopping:
+        await rig.gateway.drain()
     assert await asyncio.gather(*held) == [(200, "pod-0")] * 12
 
 
