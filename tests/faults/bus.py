@@ -146,7 +146,7 @@ class Member(MemoryMember):
     def current_as_of(self, partition):
         if (self._topics[0], partition) not in self.positions or self.broken:
             return 0.0
-        return super().current_as_of(partition) + self.process.off_s
+        return super().current_as_of(partition) + self.process.clock() - self._bus.clock()
 
     def offsets(self, partition):
         offsets = super().offsets(partition) if (self._topics[0], partition) in self.positions else {}

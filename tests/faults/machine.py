@@ -95,7 +95,7 @@ class Process:
         self.name, self.dice, self._on_crash = name, dice, on_crash
         self.loop, self.tasks, self.alive = asyncio.get_running_loop(), {}, True
         self.skew, self.stalled_until = 0.0, 0.0
-        self._steady = SteadyClock(lambda: START + self.loop.now + jumps[name], self.loop.time)
+        self._steady = SteadyClock(lambda: START + self.loop.time() + jumps[name], self.loop.time)
         # The parts to which its connection has been cut since it last called them.
         self.health, self.cut_off = Health(), set()
         self.context = contextvars.copy_context()

@@ -64,5 +64,5 @@ def test_it_finds_that_a_safeguard_is_missing(monkeypatch, owner, name, without,
     monkeypatch.setattr(owner, name, without)
 
     with pytest.raises(Broken, match=rule):
-        for seed in range(60):
+        for seed in range(55, 155):
             run(seed)

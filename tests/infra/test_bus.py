@@ -20,7 +20,9 @@ async def bus(request, prefix):
     if request.param == "memory":
         made = MemoryBus(time.time, partitions=2)
     elif request.param == "simulated":
-        made = Client(Broker(time.time, dice := Dice(0)), Process("test", dice, None))
+        process = Process("test", Dice(0), {"test": 0}, None)
+        process.clock = time.time
+        made = Client(Broker(time.time, process.dice), process)
     else:
         made = KafkaBus(KafkaSettings(request.getfixturevalue("kafka").hosts, prefix, partitions=2), "test", time.time)
     assert await made.connect() == 2

@@ -31,11 +31,11 @@ def capped(*arguments, folder):
     ("text", "cause"),
     [
         (None, "larger than 1 MiB"),
-        ("workloads: " + "[" * 100_000, "nested too deeply"),
+        ("workloads: " + "[" * 100_000, "maximum nesting depth"),
         (
             "workloads:\n  web:\n    command: sh\n    env:\n"
             + "".join(f"      {line}\n" for line in LAUGHS.splitlines()),
-            "a0 must be a single value",
+            "with its aliases and merges written out",
         ),
         ("defaults:\n" + "".join(f"  k{number}: 1\n" for number in range(30_000)), "'k0' is not a setting"),
     ],
