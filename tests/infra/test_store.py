@@ -31,7 +31,7 @@ def store(database):
 
 
 def entry(version, workload="a/b"):
-    return Entry(workload, version, 1800000000.123, 1, "Removed", 1, '{"x":-0.0,"y":1e22}', "hash")
+    return Entry(workload, version, 1800000000.123, 1, "Initialized", 1, '{"x":-0.0,"y":1e22}', "hash")
 
 
 def commit(head, *entries, progress=b"offsets", **changes):
