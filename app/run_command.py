@@ -164,7 +164,7 @@ def _refuse_if(wrong: object, message: str) -> None:
 
 def _settings(pairs: list[str]) -> dict[str, str]:
     from tidebook.domain.autoscaler import setting_keys
-    from tidebook.domain.autoscaler.state import policy_named
+    from tidebook.domain.autoscaler.registry import policy_named
 
     settings = setting_keys.read_pairs("--set", pairs)
     policy_named(settings.get("policy", "standard"))

@@ -133,7 +133,7 @@ def _changes(given: list[str] | None, policy: str | None) -> dict[str, str]:
 
 def _settings(given: list[str] | None, policy: str | None) -> "Settings":
     from tidebook.domain.autoscaler import setting_keys
-    from tidebook.domain.autoscaler.state import policy_named
+    from tidebook.domain.autoscaler.registry import policy_named
 
     policy_named((settings := setting_keys.parse(_changes(given, policy))).policy)
     return settings

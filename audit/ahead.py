@@ -99,7 +99,7 @@ def _agrees(stretch: Stretch) -> bool:
         if stream.seq + 1 not in seqs or [item.seq for item in inputs] != list(seqs):
             return False
         for item in inputs[stream.seq + 1 - seqs.start : end.seq + 1 - seqs.start]:
-            facts += stream.step(item.seen, item.now)
+            facts += stream.step(item.observation, item.now)
         for fact in facts + stream.advance(end.at):
             if fact.version <= end.version:
                 found = Entry.after(found, stream.name, fact).hash

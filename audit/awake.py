@@ -139,8 +139,8 @@ def _steps(reader: Reader, status: Status, stream: Stream, until: float) -> Iter
 
     for item in inputs_after(reader, status, stream, until):
         yield from timers(timers_until(item))
-        stream.step(item.seen, item.now)
-        yield item.now, item.seen
+        stream.step(item.observation, item.now)
+        yield item.now, item.observation
     yield from timers(until)
 
 
@@ -148,7 +148,7 @@ def _holding(
     name: str, state: Autoscaler | None, now: float, explain: Callable[[str, Autoscaler, float], Explanation]
 ) -> _Holding:
     # Until its pods are first reported, it is not known to be at zero.
-    if state is None or state.removed or not state.epoch:
+    if state is None or state.removed or not state.target.epoch:
         return None
     if not (state.replicas or _left_over(state)):
         return {}
@@ -167,4 +167,4 @@ def _holding(
 
 
 def _left_over(state: Autoscaler) -> int:
-    return state.pods.replicas if state.pods and state.config.executor != "shadow" else 0
+    return state.pods.latest.replicas if state.pods.latest and state.config.executor != "shadow" else 0

@@ -129,7 +129,7 @@ def _moments(reader: Reader, status: Status, start: float) -> Iterator[_Moment]:
         state.evolve(replace(state.config, settings=_as_knative(state.settings)), twin.version, twin.now)
     for item in inputs_after(reader, status, ours):
         yield from _timers(ours, twin, timers_until(item))
-        ours.step(seen := item.seen, item.now)
+        ours.step(seen := item.observation, item.now)
         twin.step(replace(seen, settings=_as_knative(seen.settings)) if type(seen) is Declaration else seen, item.now)
         yield _moment(ours, twin, item.now)
     end = reader.heads()[status.partition].clock
@@ -150,11 +150,17 @@ def _timers(ours: Stream, twin: Stream, until: float) -> Iterator[_Moment]:
 
 def _moment(ours: Stream, twin: Stream, now: float) -> _Moment:
     state = ours.autoscaler
-    if state is None or state.removed or state.behind or state.pods is None or state.config.executor != "shadow":
+    if state is None or state.removed or state.behind or state.pods.latest is None or state.config.executor != "shadow":
         return _Moment(now, None, 0, "", [])
-    live, blind = state.pods.replicas, ""
-    if state.ready and (state.measured_at is None or now - state.measured_at > state.settings.stale_after):
-        blind = words.describe(state.scrapes) if state.scrapes and state.scrapes.error else "No complete sample came"
+    live, blind = state.pods.latest.replicas, ""
+    if state.ready and (
+        state.evidence.measured_at is None or now - state.evidence.measured_at > state.settings.stale_after
+    ):
+        blind = (
+            words.describe(state.evidence.scrapes)
+            if state.evidence.scrapes and state.evidence.scrapes.error
+            else "No complete sample came"
+        )
     if live == state.replicas:
         return _Moment(now, live, live, "", [], blind)
     cause, text = _cause(state, live, twin.autoscaler.replicas if twin.autoscaler else None)
@@ -166,8 +172,12 @@ def _moment(ours: Stream, twin: Stream, now: float) -> _Moment:
 def _cause(state: Autoscaler, live: int, knative: int | None) -> tuple[str, str]:
     if live > state.replicas and not state.ready:
         return "unseen_requests", f"No pod was ready, so there was nothing to scrape. {SHADOW_BLIND_SPOT}"
-    if state.hold in ("no_data", "partial_data", "new_pods"):
-        trouble = f" {words.describe(state.scrapes)}." if state.scrapes and state.scrapes.error else ""
+    if state.evidence.hold in ("no_data", "partial_data", "new_pods"):
+        trouble = (
+            f" {words.describe(state.evidence.scrapes)}."
+            if state.evidence.scrapes and state.evidence.scrapes.error
+            else ""
+        )
         return "no_data", f"The shadow lacked samples of the pods' load, so it held its count.{trouble}"
     if knative == live:
         return (
@@ -175,7 +185,7 @@ def _cause(state: Autoscaler, live: int, knative: int | None) -> tuple[str, str]
             f"Knative's policy gives the live count on these samples, so {state.settings.policy} departs from it here.",
         )
     text = f"Knative's policy gives {knative} here, so the live scaler saw other load or has other settings."
-    if live and state.advice and state.advice.observed_stable:
-        each = units.number(state.advice.observed_stable / live)
+    if live and state.assessment.advice and state.assessment.advice.observed_stable:
+        each = units.number(state.assessment.advice.observed_stable / live)
         text += f" Its count comes to {each} a pod, against the target of {units.number(state.settings.target)}."
     return "inputs", text

@@ -54,9 +54,11 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
 
 
 def explain_state(name: str, state: Autoscaler, now: float) -> Explanation:
-    found, outlook = _outline(name, state, now, "samples"), state.policy.outlook(state, now)
-    advice = state.advice
-    if state.hold == "silent_source" or (state.lets_go and not state.replicas and advice and advice.observed_stable):
+    found, outlook = _outline(name, state, now, "samples"), state.assessment.policy.outlook(state, now)
+    advice = state.assessment.advice
+    if state.evidence.hold == "silent_source" or (
+        state.assessment.drops_last_pod_at_once and not state.replicas and advice and advice.observed_stable
+    ):
         # No samples come while it sleeps, so the windows still hold what they did when the pod went.
         advice = None
     if advice:
@@ -75,7 +77,7 @@ def explain_events(name: str, state: Autoscaler, now: float) -> Explanation:
     found, settings = _outline(name, state, now, "events"), state.settings
     if overruled := overruling(state, found.reason):
         found.why_this_count.append(overruled)
-    if advice := state.advice:
+    if advice := state.assessment.advice:
         stable = load_text(advice.observed_stable, settings)
         found.why_this_count.append(
             f"The load was last put on record at {moment(advice.at)}, when it called for {pods(advice.desired)} "
@@ -107,11 +109,11 @@ def _outline(name: str, state: Autoscaler, now: float, basis: Basis) -> Explanat
         at=now,
         basis=basis,
         policy=settings.policy,
-        phase=state.phase.value,
-        desired=state.replicas if state.epoch else None,
+        phase=state.status.phase.value,
+        desired=state.replicas if state.target.epoch else None,
         ready=state.ready if _has_pods_reported(state) else None,
-        mode=state.mode,
-        panic=state.panic,
+        mode=state.order.mode,
+        panic=state.assessment.panic,
         reason=code,
         summary=_summary(state, code),
         target=settings.target,
@@ -122,11 +124,11 @@ def _outline(name: str, state: Autoscaler, now: float, basis: Basis) -> Explanat
 
 def _has_pods_reported(state: Autoscaler) -> bool:
     """An outside executor need not report pods. The decider then takes a count that was applied to be ready."""
-    return state.pods is not None and (state.report is not None or state.config.executor != "external")
+    return state.pods.latest is not None and (state.target.report is not None or state.config.executor != "external")
 
 
 def _summary(state: Autoscaler, code: str) -> str:
-    if not state.epoch:
+    if not state.target.epoch:
         return "Its pods are not known yet."
     ordered = "would be ordered" if state.config.executor == "shadow" else "ordered"
     ready = f" and {state.ready} ready" if _has_pods_reported(state) else ""
@@ -142,21 +144,21 @@ def _not_scaled(reader: Reader, name: str, at: float) -> BadInput:
 
 def _notes(state: Autoscaler, now: float) -> Iterator[str]:
     if state.config.executor == "shadow":
-        live = state.pods.replicas if state.pods else "not known"
+        live = state.pods.latest.replicas if state.pods.latest else "not known"
         yield f"This is a shadow: nothing is applied, and the live count is {live}. {SHADOW_BLIND_SPOT}"
-    if state.timed_out:
-        yield words.describe(state.timed_out) + "."
-    if state.replicas and state.gauge != "sound":
-        yield words.GAUGES[state.gauge] + "."
-    if state.is_contested(now):
+    if state.status.timed_out:
+        yield words.describe(state.status.timed_out) + "."
+    if state.replicas and state.evidence.gauge != "sound":
+        yield words.GAUGES[state.evidence.gauge] + "."
+    if state.target.is_contested(now):
         yield "Something else keeps changing the count: a GitOps tool, perhaps."
-    if state.pods and state.pods.problems:
-        yield f"Pods in trouble: {units.problems(state.pods.problems)}."
-    if state.replicas and state.scrapes and (state.scrapes.error or state.scrapes.problems):
-        yield words.describe(state.scrapes) + "."
-    if state.epoch and not _has_pods_reported(state):
+    if state.pods.latest and state.pods.latest.problems:
+        yield f"Pods in trouble: {units.problems(state.pods.latest.problems)}."
+    if state.replicas and state.evidence.scrapes and (state.evidence.scrapes.error or state.evidence.scrapes.problems):
+        yield words.describe(state.evidence.scrapes) + "."
+    if state.target.epoch and not _has_pods_reported(state):
         yield "The log has no report of its pods, so how many are ready is not known. An applied count stands in."
-    if (result := state.result) and result.fence == state.fence and result.outcome != "applied":
+    if (result := state.order.result) and result.fence == state.fence and result.outcome != "applied":
         yield words.describe(result) + "."
-    elif state.resends:
+    elif state.order.resends:
         yield "No executor confirms the commands. Is one running?"

@@ -21,21 +21,23 @@ _LEARNT = "request_expected", "none_expected", "little_history"
 
 
 def deciding_code(state: Autoscaler, scaling: Scaling) -> str:
-    advice = state.advice
-    if not state.epoch:
+    advice = state.assessment.advice
+    if not state.target.epoch:
         return "unknown_pods"
-    if state.override:
+    if state.overrides.active:
         return scaling.reason
     if not state.replicas:
-        if state.phase_reason == "TimedOut":
+        if state.status.reason == "TimedOut":
             return "activation_timeout"
-        if state.hold == "silent_source":
-            return state.hold
+        if state.evidence.hold == "silent_source":
+            return state.evidence.hold
         return advice.reason if advice and advice.at_once else "idle"
     if scaling.reason in _BOUNDS:
         return scaling.reason
-    if state.hold and (advice is None or advice.desired < state.replicas or state.hold.endswith("data")):
-        return state.hold
+    if state.evidence.hold and (
+        advice is None or advice.desired < state.replicas or state.evidence.hold.endswith("data")
+    ):
+        return state.evidence.hold
     if scaling.reason != "load":
         return scaling.reason
     return advice.reason if advice else "no_data" if state.desired >= 0 else "unknown_load"
@@ -65,7 +67,7 @@ def cause(code: str, settings: Settings) -> str:
 
 def is_plug_in(state: Autoscaler) -> bool:
     """Its rules are not known here, and Knative's arithmetic would be made up."""
-    return not isinstance(state.policy, Kpa)
+    return not isinstance(state.assessment.policy, Kpa)
 
 
 def load_text(load: float, settings: Settings) -> str:
@@ -95,11 +97,11 @@ def why_this_count(state: Autoscaler, code: str, advice: Advice | None, outlook:
 def overruling(state: Autoscaler, code: str) -> str | None:
     """The deciding cause, if that is anything but the policy's reading of the load."""
     settings, count = state.settings, pods(state.replicas)
-    if given := state.override:
+    if given := state.overrides.active:
         did = f"pinned it at {pods(given.replicas)}" if given.action == "pin" else f"paused its scaling at {count}"
         return f"{given.who} has {did} until {moment(given.until)}, whatever the load. The reason given: {given.why}"
-    if code == "schedule" and state.minimum:
-        return f"A schedule keeps at least {count} until {moment(state.minimum.until)}."
+    if code == "schedule" and state.overrides.minimum:
+        return f"A schedule keeps at least {count} until {moment(state.overrides.minimum.until)}."
     unwanted = "It has no load that needs a pod, but"
     return {
         "unknown_pods": "Nothing has reported its pods yet, and no count is ordered before that.",
@@ -139,7 +141,7 @@ def _advised(settings: Settings, advice: Advice | None) -> str:
 
 
 def _no_sample(state: Autoscaler) -> str:
-    if not state.epoch or state.replicas:
+    if not state.target.epoch or state.replicas:
         return f"No sample of its load has come in the last {state.settings.stable_window} s."
     return "No load has been reported while it has had no pod."
 
@@ -221,11 +223,11 @@ def _route(state: Autoscaler, advice: Advice) -> Iterator[str]:
     # On one machine every request passes the gateway, whatever the mode.
     if state.config.executor == "local" or settings.target_burst_capacity <= 0 or not state.replicas:
         return
-    if proxied != (state.mode == "Proxy"):
+    if proxied != (state.order.mode == "Proxy"):
         return
     room = max(0.0, advice.ready * settings.total - advice.observed_panic)
     way = "through the gateway, which can hold a burst" if proxied else "straight to the pods"
     yield (
-        f"Requests are to go {way} (mode {state.mode}). The ready pods have room for {number(round(room, 1))} more, "
+        f"Requests are to go {way} (mode {state.order.mode}). The ready pods have room for {number(round(room, 1))} more, "
         f"and skipping the gateway takes room for {number(settings.target_burst_capacity)} (target-burst-capacity)."
     )

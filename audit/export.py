@@ -39,7 +39,7 @@ def _events(reader: Reader, status: Status, since: float, until: float) -> Itera
 
 def _samples(reader: Reader, status: Status, since: float, until: float) -> Iterator[Row]:
     for item in reader.inputs_between(status, since, until):
-        if type(sample := item.seen) is Sample:
+        if type(sample := item.observation) is Sample:
             yield sample.workload, moment(sample.at), sample.at, item.now, item.seq, *_measured(sample)
 
 

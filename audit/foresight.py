@@ -17,15 +17,17 @@ from tidebook.domain.autoscaler.state import Autoscaler
 def wakes_at(state: Autoscaler, now: float) -> float | None:
     settings = state.settings
     sleeps = settings.reachable and settings.enable_scale_to_zero and not settings.min_scale
-    if not isinstance(state.policy, Adaptive) or not sleeps:
+    if not isinstance(state.assessment.policy, Adaptive) or not sleeps:
         return None
     # A pin or a pause keeps the count as it is.
-    after = max(now, state.override.until) if state.override else now
-    return next((max(start, after) for start, end in state.policy.stretches if start > now and end > after), None)
+    after = max(now, state.overrides.active.until) if state.overrides.active else now
+    return next(
+        (max(start, after) for start, end in state.assessment.policy.stretches if start > now and end > after), None
+    )
 
 
 def expectations(state: Autoscaler, now: float) -> Iterator[str]:
-    if not isinstance(policy := state.policy, Adaptive) or not state.settings.reachable:
+    if not isinstance(policy := state.assessment.policy, Adaptive) or not state.settings.reachable:
         return
     history = policy.history
     if not history.is_enough:
@@ -60,7 +62,11 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
     passed = [stretch for stretch in policy.stretches if stretch[1] <= now]
     if passed and passed[-1][0] > quiet_since:
         yield f"It expected a request from {moment(passed[-1][0])} to {moment(passed[-1][1])}, and none came."
-    elif state.lets_go and passed and (early := quiet_since + state.settings.stable_window - passed[-1][1]) > 0:
+    elif (
+        state.assessment.drops_last_pod_at_once
+        and passed
+        and (early := quiet_since + state.settings.stable_window - passed[-1][1]) > 0
+    ):
         yield f"By that rule it stopped wanting its last pod {span(early)} before the stable window would have."
     since = f" since {moment(passed[-1][1])}" if passed else ""
     if not later:
@@ -95,7 +101,7 @@ def _basis(guess: str, history: History) -> str:
 
 
 def allowance(state: Autoscaler, advice: Advice) -> Iterator[str]:
-    if not isinstance(state.policy, Kpa) or (slow_start := state.policy.slow_start) is None:
+    if not isinstance(state.assessment.policy, Kpa) or (slow_start := state.assessment.policy.slow_start) is None:
         return
     if slow_start.counted and (length := slow_start.request_s):
         stable, panic, latest = map(number, slow_start.counted)

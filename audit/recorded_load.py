@@ -85,8 +85,8 @@ def recorded_load(
 
 def _samples(reader: Reader, status: Status, since: float, until: float) -> Iterator[tuple[float, Sample]]:
     for item in reader.inputs_between(status, since, until):
-        if type(item.seen) is Sample:
-            yield min(item.seen.at, item.now), item.seen
+        if type(item.observation) is Sample:
+            yield min(item.observation.at, item.now), item.observation
 
 
 def _each_second(reported: "array[float]", stale_after: float) -> Any:

@@ -10,11 +10,11 @@ from msgspec.structs import asdict
 from tidebook.audit import units
 from tidebook.audit.ahead import Workers
 from tidebook.domain.autoscaler.events import Configured
-from tidebook.domain.autoscaler.state import MissingPolicy
+from tidebook.domain.autoscaler.registry import MissingPolicy
 from tidebook.domain.chain import Entry, NewerRelease
 from tidebook.domain.events import LOGIC_VERSION, Checkpointed, Event
 from tidebook.domain.pool.events import PoolConfigured
-from tidebook.domain.stream import Fact, Input, Stream, digest
+from tidebook.domain.stream import Input, NewEvent, Stream, digest
 from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Kept, Status
@@ -176,7 +176,7 @@ class _Check:
                 detail = f"input {stream.seq} is followed by input {item.seq}, at {units.moment(item.now)}"
                 raise _Differs(self.version + 1, "inputs_missing", detail)
             self._inputs += 1
-            for fact in stream.step(item.seen, item.now):
+            for fact in stream.step(item.observation, item.now):
                 self._compare(fact)
 
     def finish(self, clock: float) -> None:
@@ -210,7 +210,7 @@ class _Check:
         self._events += 1
         return entry
 
-    def _compare(self, fact: Fact) -> None:
+    def _compare(self, fact: NewEvent) -> None:
         if (entry := self._next_link()) is None:
             detail = f"event {fact.version} is missing; the inputs give {_given(fact)}"
             raise _Differs(fact.version, "event_missing", detail)
@@ -224,7 +224,7 @@ class _Check:
         elif stored != fact.event:
             raise _Differs(entry.version, "event_differs", f"{_name(entry)} {_changed_fields(stored, fact.event)}")
 
-    def _compare_checkpoint(self, entry: Entry, stored: Checkpointed, fact: Fact) -> None:
+    def _compare_checkpoint(self, entry: Entry, stored: Checkpointed, fact: NewEvent) -> None:
         if stored.inputs_digest != self.stream.inputs_digest.hex():
             raise _Differs(entry.version, "inputs_changed", f"the inputs before {_name(entry)} are not those it sealed")
         state = self._sealed_state(entry, stored)
@@ -259,7 +259,7 @@ def _checkpoint_changed(entry: Entry) -> _Differs:
     return _Differs(entry.version, "checkpoint_changed", f"the state saved with {_name(entry)} is missing or changed")
 
 
-def _given(fact: Fact) -> str:
+def _given(fact: NewEvent) -> str:
     return f"{type(fact.event).__name__} at {units.moment(fact.at)}"
 
 

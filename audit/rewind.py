@@ -44,7 +44,7 @@ def rewind(reader: Reader, status: Status, at: float) -> Stream:
     try:
         stream = checkpoint_before(reader, status, at)
         for item in inputs_after(reader, status, stream, at):
-            stream.step(item.seen, item.now)
+            stream.step(item.observation, item.now)
         stream.advance(_timers_until(reader, status, stream, at))
     except Damaged as error:
         raise BadInput(f"Cannot work out the state of {name}: {error}") from None
@@ -58,7 +58,7 @@ def _timers_until(reader: Reader, status: Status, stream: Stream, at: float) -> 
     if stream.deadline is None or stream.deadline > at:
         return at
     following = next((item for item in reader.inputs_between(status, at, at + 60) if item.seq > stream.seq), None)
-    return min(at, following.seen.at) if following and type(following.seen) is Skip else at
+    return min(at, following.observation.at) if following and type(following.observation) is Skip else at
 
 
 def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
@@ -77,12 +77,12 @@ def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
         return None
     state = Autoscaler.start(config, events[0][0].at)
     # The event that says so does not outlive a cut, and has nearly always come before one.
-    state.initialized = bool(kept.events_from)
+    state.status.initialized = bool(kept.events_from)
     for entry, event in events:
         if not isinstance(event, e.Configured):
             after_event(state, entry)
     # Only some of the commands were taken in, so their count means nothing.
-    state.resends = 0
+    state.order.resends = 0
     return state
 
 
@@ -93,9 +93,9 @@ def after_event(state: Autoscaler | None, entry: Entry) -> Autoscaler | None:
         return Autoscaler.start(event, entry.at)
     if state is None or isinstance(event, Removed | Faulted):
         return None
-    advice = _as_advice(event, entry.at) if isinstance(event, e.LoadAssessed) else state.advice
+    advice = _as_advice(event, entry.at) if isinstance(event, e.LoadAssessed) else state.assessment.advice
     state.evolve(event, entry.version, entry.at)
-    state.advice = advice
+    state.assessment.advice = advice
     return state
 
 
@@ -133,7 +133,7 @@ def inputs_after(reader: Reader, status: Status, stream: Stream, until: float = 
     for item in reader.inputs_between(status, stream.now, until):
         if item.seq > taken:
             # What a wrong clock had dated is left out, and the state starts afresh after it.
-            if item.seq != seq + 1 and not (type(item.seen) is Skip and item.seen.afresh):
+            if item.seq != seq + 1 and not (type(item.observation) is Skip and item.observation.afresh):
                 raise _misleading(status.workload, item.now)
             seq = item.seq
             yield item
@@ -141,7 +141,7 @@ def inputs_after(reader: Reader, status: Status, stream: Stream, until: float = 
 
 def timers_until(item: Input) -> float:
     """Up to when timers fired before that input."""
-    return min(item.seen.at, item.now) if type(item.seen) is Skip else item.now
+    return min(item.observation.at, item.now) if type(item.observation) is Skip else item.now
 
 
 def _misleading(name: str, at: float) -> BadInput:

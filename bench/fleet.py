@@ -140,7 +140,10 @@ def _lag(rig: Any) -> float:
     with reading(rig.database) as reader:
         now = time.time()
         newest = [
-            max((item.seen.at for _, items in reader.inputs(number, head.commits - 2) for item in items), default=now)
+            max(
+                (item.observation.at for _, items in reader.inputs(number, head.commits - 2) for item in items),
+                default=now,
+            )
             for number, head in reader.heads().items()
         ]
     return now - min(newest)

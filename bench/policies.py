@@ -25,7 +25,7 @@ from bench.hybrid import Hybrid
 from tidebook.audit.simulation.fleet import simulate
 from tidebook.audit.simulation.outcome import Outcome, total
 from tidebook.domain.autoscaler import setting_keys
-from tidebook.domain.autoscaler.state import POLICIES
+from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.infra.traces.formats import read_trace, workload_name
 
 DAY, HELD_OUT = "azure-functions-2019-day7", "the day's held-out half"

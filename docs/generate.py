@@ -1,11 +1,11 @@
 """Writes the parts of the docs that come from the code: `make docs`."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 
 import msgspec
 import yaml
-from transitions.extensions import GraphMachine
 
 from tidebook.app.web import openapi
 from tidebook.domain.autoscaler import phases
@@ -84,22 +84,29 @@ def asyncapi():
     }
 
 
-def diagram(machine, table, guarded):
-    rows = [
-        {
-            "trigger": reason,
-            "source": source.value,
-            "dest": dest.value,
-            "conditions": [guard.__name__ for guard in guards if guarded],
-        }
-        for reason, sources, dest, guards in table
-        for source in sources
-        if source != dest
-    ]
-    states = [state.value for state in machine]
-    options = {"auto_transitions": False, "show_conditions": True, "graph_engine": "mermaid"}
-    drawn = GraphMachine(states=states, transitions=rows, initial=states[0], **options).get_graph().draw(None)
-    return "\n".join(["stateDiagram-v2", *(line for line in drawn.splitlines() if "-->" in line)])
+def diagram(lifecycle, phases_of, guarded):
+    """`phases_of` has the sub-states of each phase. The first of all is where the machine starts."""
+    lines = ["stateDiagram-v2", f"  [*] --> {next(iter(phases_of.values()))[0]}"]
+    for phase, states in phases_of.items():
+        lines += [f"  state {phase} {{", *(f"    {state}" for state in states), "  }"]
+    labels = defaultdict(list)
+    for row in lifecycle.table:
+        guards = " & ".join(guard.__name__ for guard in row.guards if guarded)
+        label = guards if row.reason == "Wait" else f"{row.reason} [{guards}]" if guards else row.reason
+        for source in row.sources:
+            # A row that stays within its phase, and is no step to zero, only renews the reason.
+            stays = any(source in states and row.dest == states[0] for states in phases_of.values())
+            if not (guarded and stays):
+                labels[source, row.dest].append(label)
+    lines += [f"  {source} --> {dest}: {' | '.join(names)}" for (source, dest), names in labels.items()]
+    return "\n".join(lines)
+
+
+def pod_phases():
+    found = defaultdict(list)
+    for stage in stages.Stage:
+        found[stage.phase].append(stage)
+    return found
 
 
 def generated():
@@ -112,8 +119,8 @@ def generated():
     files[DOCS / "schemas" / "asyncapi.yaml"] = yaml.safe_dump(json.loads(json.dumps(asyncapi())), sort_keys=False)
     files[DOCS / "schemas" / "openapi.json"] = json.dumps(openapi.document(), indent=2) + "\n"
     for page, drawn in (
-        (DOCS / "architecture.md", diagram(phases.Phase, phases.TABLE, guarded=True)),
-        (DOCS / "pools.md", diagram(stages.Stage, stages.TABLE, guarded=False)),
+        (DOCS / "architecture.md", diagram(phases.LIFECYCLE, phases.STEPS, guarded=True)),
+        (DOCS / "pools.md", diagram(stages.LIFECYCLE, pod_phases(), guarded=False)),
     ):
         before, _, rest = page.read_text().partition("```mermaid\n")
         files[page] = f"{before}```mermaid\n{drawn}\n```{rest.partition('```')[2]}"

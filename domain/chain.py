@@ -9,7 +9,7 @@ from tidebook.domain.autoscaler import events as autoscaler
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, Event, Faulted
 from tidebook.domain.pool import events as pool
-from tidebook.domain.stream import Fact
+from tidebook.domain.stream import NewEvent
 
 _ALL: tuple[type[Event], ...] = (*autoscaler.ALL, *pool.ALL, Checkpointed, Faulted)
 EVENT_TYPES = {kind.__name__: kind for kind in _ALL}
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
     hash: str
 
     @classmethod
-    def after(cls, previous_hash: str, workload: str, fact: Fact) -> "Entry":
+    def after(cls, previous_hash: str, workload: str, fact: NewEvent) -> "Entry":
         kind = type(fact.event)
         payload = json.encode(fact.event).decode()
         fields = workload, fact.version, fact.at, fact.seq, kind.__name__, kind.schema, payload

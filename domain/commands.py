@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from tidebook.domain.autoscaler.events import Mode, Order, ProbeRequested, Standing
+from tidebook.domain.autoscaler.events import Mode, Order, ProbeRequested, ShownStatus
 from tidebook.domain.events import Event
 from tidebook.domain.observations import Fence, Seconds
 from tidebook.domain.pool.events import PodClaimed, PodDismissed, PoolResized
@@ -32,7 +32,7 @@ class Scale(_Command, kw_only=True, frozen=True, tag="scale"):
     mark: str
     mode: Mode
     activators: int
-    standing: Standing | None = None
+    shown_status: ShownStatus | None = field(default=None, name="standing")
 
 
 class Probe(_Command, kw_only=True, frozen=True, tag="probe"):
@@ -74,7 +74,7 @@ def command_for(workload: str, version: int, at: float, event: Event) -> Command
                 mark=event.mark,
                 mode=event.mode,
                 activators=event.activators,
-                standing=event.standing,
+                shown_status=event.shown_status,
             )
         case ProbeRequested():
             return Probe(workload=workload, at=at, version=version)

@@ -2,7 +2,10 @@
 
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from tidebook.domain.events import Event
+from tidebook.domain.observations import Observed
 
 # A command with no result goes out again after this long, then ever more rarely.
 RESEND_S, MAX_RESEND_S = 5, 300
@@ -10,7 +13,7 @@ _STARTS_KEPT = 5
 
 
 class State(Protocol):
-    """Its fields are saved with each snapshot."""
+    """`checkpoint.py` lists the fields that are saved."""
 
     removed: bool
     review_at: float | None
@@ -18,6 +21,10 @@ class State(Protocol):
     @property
     def config(self) -> Any:
         """The event that its latest declaration gave."""
+
+    @property
+    def deadline(self) -> float | None:
+        """When its next timer is due."""
 
     def is_news(self, seen: Any) -> bool:
         """False for a repeat, or for a report that a later one has overtaken. Raises BadInput for an unusable one."""
@@ -41,7 +48,12 @@ class Rules(Protocol):
         """When `decide` next has something to do, if no input comes."""
 
 
-def resend(resends: int, again: bool, now: float) -> tuple[int, float]:
+def is_newer_report(report: Observed, last: Observed | None) -> bool:
+    """Reports are repeated and can overtake each other, so one counts only if it is later and says something else."""
+    return last is None or (report.at > last.at and replace(last, at=report.at) != report)
+
+
+def next_resend(resends: int, again: bool, now: float) -> tuple[int, float]:
     """For a command that goes out now: how often it has been repeated, and when it is next due."""
     resends = min(resends + 1, 10) if again else 0
     return resends, round(now + min(RESEND_S << resends, MAX_RESEND_S), 3)
@@ -52,5 +64,5 @@ def with_start(starts: list[float], seconds: float) -> list[float]:
     return [*starts, round(seconds, 3)][-_STARTS_KEPT:]
 
 
-def usual_start(starts: list[float], unknown: float) -> float:
+def typical_start(starts: list[float], unknown: float) -> float:
     return sorted(starts)[len(starts) // 2] if starts else unknown

@@ -16,14 +16,14 @@ def restate(name: str, state: Autoscaler | Pool, now: float) -> list[Message | P
 
 def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[Message | PoolMessage]:
     reports: list[Message | PoolMessage] = [Declaration(workload=name, at=at, **asdict(state.config))]
-    if state.overrides:
-        reports.append(replace(state.overrides, at=at))
-    if report := state.report:
+    if state.overrides.report:
+        reports.append(replace(state.overrides.report, at=at))
+    if report := state.target.report:
         if report.fence < state.fence and state.config.executor != "shadow":
             # An order is on its way, and must not be undone.
             report = replace(report, replicas=state.replicas, fence=state.fence)
-        reports.append(replace(report, at=at, established=state.initialized))
-    if scrapes := state.scrapes:
+        reports.append(replace(report, at=at, established=state.status.initialized))
+    if scrapes := state.evidence.scrapes:
         reports.append(ScrapeReport(workload=name, at=at, **asdict(scrapes)))
     return reports
 

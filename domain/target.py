@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tidebook.domain.autoscaler.events import Mode, Standing
+from tidebook.domain.autoscaler.events import Mode, ShownStatus
 from tidebook.domain.autoscaler.scaler import MIN_ACTIVATORS
 from tidebook.domain.commands import Scale
 from tidebook.domain.observations import NO_FENCE, Fence
@@ -20,7 +20,7 @@ class Target(Struct, frozen=True):
     mark: str = ""
     mode: Mode = "Proxy"
     activators: int = MIN_ACTIVATORS
-    standing: Standing | None = None
+    shown_status: ShownStatus | None = field(default=None, name="standing")
     overrides: tuple[Override, ...] = ()
 
 
@@ -42,7 +42,7 @@ def apply(command: Scale, target: Target, now: float) -> Verdict:
     replicas = max(command.replicas, target.replicas) if command.at_least else command.replicas
     if (override := in_force(target.overrides, now)) and override.action == "pause":
         replicas = target.replicas
-    ordered = command.fence, mark, command.mode, command.activators, command.standing
+    ordered = command.fence, mark, command.mode, command.activators, command.shown_status
     return Verdict("applied", Target(target.uid, replicas, *ordered, target.overrides))
 
 

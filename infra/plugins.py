@@ -4,7 +4,7 @@ import warnings
 from functools import cache
 from importlib.metadata import entry_points
 
-from tidebook.domain.autoscaler.state import POLICIES
+from tidebook.domain.autoscaler.registry import POLICIES
 
 
 @cache

@@ -11,9 +11,9 @@ from typing import Any
 from tidebook.app.config.address import Address
 from tidebook.app.config.fields import list_of, mapping_of, path_of, texts_of, value_of
 from tidebook.domain.autoscaler import setting_keys
+from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, one_of
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.domain.autoscaler.state import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import NAME_PATTERN
 from tidebook.infra.local.pools import Code

@@ -74,7 +74,11 @@ class Utilizations:
 
     def _latest_samples(self, status: Status, metric: str, since: float) -> list[Sample]:
         """One for each source. A sample that came late counts at the time it was taken."""
-        samples = [item.seen for item in self._reader.inputs_between(status, since) if isinstance(item.seen, Sample)]
+        samples = [
+            item.observation
+            for item in self._reader.inputs_between(status, since)
+            if isinstance(item.observation, Sample)
+        ]
         fresh = [sample for sample in samples if sample.at >= since and sample.load(metric) is not None]
         return list({sample.source: sample for sample in sorted(fresh, key=lambda sample: sample.at)}.values())
 
@@ -94,7 +98,7 @@ class Utilizations:
         state = self._snapshots[status.partition].get(status.workload)
         stream = Stream.restore(decompress(state)) if state else Stream(status.workload)
         for item in inputs_after(self._reader, status, stream):
-            stream.step(item.seen, item.now)
+            stream.step(item.observation, item.now)
         # Timers have fired up to its latest event, and any that came later changed nothing.
         stream.advance(status.updated_at)
         return stream

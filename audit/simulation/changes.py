@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import setting_keys
+from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.domain.autoscaler.state import policy_named
 
 # A cluster's defaults are not among a workload's given settings. These are their names, by the field that they set.
 _DEFAULTS = {

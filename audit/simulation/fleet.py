@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
+from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.domain.autoscaler.state import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.infra.traces.trace import Load, Trace
 

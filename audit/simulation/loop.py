@@ -24,7 +24,7 @@ from tidebook.domain.observations import (
     PodsReport,
     ProbeReport,
 )
-from tidebook.domain.stream import Fact, Stream
+from tidebook.domain.stream import NewEvent, Stream
 from tidebook.infra.traces.trace import Requests
 
 POD_START_S = 2.0
@@ -73,7 +73,7 @@ class Simulation:
         self._pods = pods = Pods(name, requests, settings, pod_start_s, start)
         self._target = targets.Target(UID, max(ready, settings.min_scale))
         self._changes = deque(changes)
-        self._facts: deque[Fact] = deque()
+        self._facts: deque[NewEvent] = deque()
         self._sample_at, self._reported_at, self._at_rest = inf, 0.0, False
         pods.scale(ready)
         pods.finish_starting(inf)
@@ -154,15 +154,20 @@ class Simulation:
         now = pods.now
         if pods.next_arrival < now + 2 * TICK_S or not (pods.idle and pods.ready) or pods.starting or not state:
             return
-        if state.hold or not state.advice or state.advice.at != now or state.advice.desired != state.desired:
+        if (
+            state.evidence.hold
+            or not state.assessment.advice
+            or state.assessment.advice.at != now
+            or state.assessment.advice.desired != state.desired
+        ):
             return
         until = min(until, pods.next_arrival, state.review_at or inf, self._changes[0].at if self._changes else inf)
-        until = min(until, state.policy.steady_until(state, now), state.advice.next_at or inf)
+        until = min(until, state.assessment.policy.steady_until(state, now), state.assessment.advice.next_at or inf)
         last_tick = until - (until - state.created_at) % TICK_S
-        if last_tick > (state.tick_at or inf):
-            state.tick_at = last_tick
-            state.measured_at = sampled_at = last_tick - _SAMPLE_PHASE
-            state.policy.rest(state, sampled_at)
+        if last_tick > (state.assessment.tick_at or inf):
+            state.assessment.tick_at = last_tick
+            state.evidence.measured_at = sampled_at = last_tick - _SAMPLE_PHASE
+            state.assessment.policy.rest(state, sampled_at)
             pods.begin_period(sampled_at)
             self._sample_at = sampled_at + 1
 

@@ -127,16 +127,16 @@ def _read(
         if start < since:
             return _read(reader, status, since, since, until, pod_start_s)
         raise BadInput(f"{name} was not being scaled at {units.moment(since)}. Choose a later --from.")
-    counts = [Count(start, state.pods.replicas if state.pods else 0, state.ready)]
+    counts = [Count(start, state.pods.latest.replicas if state.pods.latest else 0, state.ready)]
     for entry in reader.latest_entries(name, None, start, until, kind="PodsChanged"):
         pods = entry.event()
         if entry.at > start and isinstance(pods, PodsChanged) and (pods.replicas, pods.ready) != counts[-1][1:]:
             counts.append(Count(entry.at, pods.replicas, pods.ready))
     gaps, readings, counted = gaps_in(reader, name, start, until), Readings(), Counted()
-    changes: list[Change] = [replace(state.overrides, at=start)] if state.overrides else []
-    reports_pods = state.report is not None
+    changes: list[Change] = [replace(state.overrides.report, at=start)] if state.overrides.report else []
+    reports_pods = state.target.report is not None
     for item in reader.inputs_between(status, start, until):
-        if isinstance(seen := item.seen, Sample):
+        if isinstance(seen := item.observation, Sample):
             # A few samples of a gap may have come late. They do not make it known.
             if not (gaps and is_missing(gaps, seen.at)):
                 readings.add(seen)
@@ -188,7 +188,9 @@ def _read(
     )
     doubts = list(_doubts(past, _silence(past, heard)))
     judged = [entry.event() for entry in reader.latest_entries(name, None, start, until, kind="GaugeJudged")]
-    if state.gauge != "sound" or any(isinstance(each, GaugeJudged) and each.verdict != "sound" for each in judged):
+    if state.evidence.gauge != "sound" or any(
+        isinstance(each, GaugeJudged) and each.verdict != "sound" for each in judged
+    ):
         doubts.append(Doubt("For a time the pods' gauge seemed stuck. The model takes its reading for load.", False))
     return past._replace(doubts=doubts)
 

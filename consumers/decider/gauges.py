@@ -37,7 +37,7 @@ def show_workloads(partition: Partition, names: Iterable[str]) -> None:
         telemetry.REPLICAS.labels(name, "ready").set(state.ready)
         if scaled := stream.autoscaler:
             for cause in _DOUBTS:
-                if cause == scaled.hold or (cause, scaled.gauge) == ("stuck_gauge", "stuck"):
+                if cause == scaled.evidence.hold or (cause, scaled.evidence.gauge) == ("stuck_gauge", "stuck"):
                     telemetry.LOAD_IN_DOUBT.labels(name, cause).set(1)
                 else:
                     telemetry.LOAD_IN_DOUBT.remove(name, cause)

@@ -28,7 +28,7 @@ from tidebook.domain.observations import (
 )
 from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage, PoolReport
 from tidebook.domain.restating import restate
-from tidebook.domain.stream import CLOCK_WAS_WRONG, Fact, FromTheFuture, Input, Seen, Stream, Undeclared
+from tidebook.domain.stream import CLOCK_WAS_WRONG, AnyObservation, FromTheFuture, Input, NewEvent, Stream, Undeclared
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Offset
 from tidebook.infra.store.packing import compress
@@ -249,7 +249,7 @@ class Partition:
         if state and not state.removed and state.behind != self.behind:
             self._step(found, Lag(workload=found.stream.name, at=self.now, behind=self.behind))
 
-    def _step(self, found: Chained, seen: Seen) -> None:
+    def _step(self, found: Chained, seen: AnyObservation) -> None:
         stream = found.stream
         facts = stream.step(seen, self.now)
         self.changes.inputs.setdefault(stream.name, []).append(Input(stream.seq, self.now, seen))
@@ -258,7 +258,7 @@ class Partition:
         self.recorded += 1
         self._keep(found, facts)
 
-    def _keep(self, found: Chained, facts: list[Fact]) -> None:
+    def _keep(self, found: Chained, facts: list[NewEvent]) -> None:
         name = found.stream.name
         self._arm(found.stream)
         if facts:

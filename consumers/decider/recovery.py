@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tidebook.domain.chain import Entry
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed
-from tidebook.domain.stream import Fact, Input, Stream
+from tidebook.domain.stream import Input, NewEvent, Stream
 from tidebook.infra.store.packing import Damaged, decompress
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Head
@@ -24,14 +24,14 @@ class Chained:
     fault: str | None = None
     last_count: int | None = None
 
-    def chain(self, facts: list[Fact]) -> list[Entry]:
+    def chain(self, facts: list[NewEvent]) -> list[Entry]:
         entries = []
         for fact in facts:
             entries.append(Entry.after(self.hash, self.stream.name, fact))
             self.hash = entries[-1].hash
         return entries
 
-    def chain_as_stored(self, facts: list[Fact], reader: Reader) -> list[Entry]:
+    def chain_as_stored(self, facts: list[NewEvent], reader: Reader) -> list[Entry]:
         """An earlier release may have laid the same state out in other bytes, so its own seal of them stands."""
         for index, fact in enumerate(facts):
             if isinstance(fact.event, Checkpointed):
@@ -43,7 +43,7 @@ class Chained:
     def repeat(self, item: Input, reader: Reader) -> None:
         try:
             if not self.fault:
-                self.chain_as_stored(self.stream.step(item.seen, item.now), reader)
+                self.chain_as_stored(self.stream.step(item.observation, item.now), reader)
         except (BadInput, DecodeError) as error:
             self.fault = str(error)
         self.stream.seq = item.seq

@@ -1624,7 +1624,7 @@ components:
           type: integer
         standing:
           anyOf:
-          - $ref: '#/components/schemas/Standing'
+          - $ref: '#/components/schemas/ShownStatus'
           - type: 'null'
           default: null
       required:
@@ -1638,8 +1638,8 @@ components:
       - mark
       - mode
       - activators
-    Standing:
-      title: Standing
+    ShownStatus:
+      title: ShownStatus
       description: What a cluster shows in a workload's status.
       type: object
       properties:
@@ -2073,7 +2073,7 @@ components:
           type: boolean
         standing:
           anyOf:
-          - $ref: '#/components/schemas/Standing'
+          - $ref: '#/components/schemas/ShownStatus'
           - type: 'null'
         shadow:
           type: boolean
@@ -2115,7 +2115,7 @@ components:
           type: boolean
         standing:
           anyOf:
-          - $ref: '#/components/schemas/Standing'
+          - $ref: '#/components/schemas/ShownStatus'
           - type: 'null'
         shadow:
           type: boolean
@@ -2132,7 +2132,7 @@ components:
       - shadow
     CommandIssued:
       title: CommandIssued
-      description: The standing order goes out again.
+      description: The last order is sent again.
       type: object
       properties:
         reason:
@@ -2155,7 +2155,7 @@ components:
           type: boolean
         standing:
           anyOf:
-          - $ref: '#/components/schemas/Standing'
+          - $ref: '#/components/schemas/ShownStatus'
           - type: 'null'
         shadow:
           type: boolean

@@ -1,140 +1,126 @@
-"""What a PodAutoscaler does next: its `machine.Rules`."""
+"""What an autoscaler does next. These functions are its `machine.Rules`: they read the state, and return events.
+
+`decide` is asked again after its events have been applied, so each call need only take the next step.
+"""
 
 from typing import Any
 
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.autoscaler import intake, scaler
+from tidebook.domain.autoscaler import reports, scaler
+from tidebook.domain.autoscaler.parts import CONTESTED_S, GatewayProbe
 from tidebook.domain.autoscaler.phases import Phase
+from tidebook.domain.autoscaler.policy import Advice
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, MAX_COUNT
-from tidebook.domain.autoscaler.state import CONTESTED_S, Autoscaler
+from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.events import Event
 from tidebook.domain.observations import Declaration, Observation
 
 # The prober tries for 45 s, so an answer that takes longer than this was lost.
 PROBE_LOST_S = 50
 PROBE_RETRY_S = 1
-# The step to zero needs a probe this recent.
+# The last pod goes only on a probe that is this recent.
 PROBE_VALID_S = 5
-# What may lower the count even while there is a hold.
+# These reasons may lower the count even while there is a hold.
 _NEEDS_NO_EVIDENCE = ("pinned", "max_scale", "activation_timeout")
 
-
-def configured(declaration: Declaration) -> e.Configured:
-    return e.Configured(declaration.settings, declaration.load_from, declaration.executor, declaration.logic)
+configured = e.Configured.of
 
 
-def decide(state: Autoscaler, seen: Observation | None, now: float) -> list[Event]:
-    if type(seen) is Declaration:
-        return [configured(seen)]
-    if seen is not None and (events := intake.record(state, seen, now)):
+def decide(state: Autoscaler, observation: Observation | None, now: float) -> list[Event]:
+    if type(observation) is Declaration:
+        return [configured(observation)]
+    if observation is not None and (events := reports.events_of(state, observation, now)):
         return events
     if state.removed:
         return []
-    if state.override and state.override.until <= now:
-        return [e.OverrideEnded(state.override.action)]
-    if state.minimum and state.minimum.until <= now:
-        return [e.MinimumChanged(0, now)]
-    if (hold := state.hold_at(now)) != state.hold:
-        return [e.HoldChanged(hold)]
-    if intake.has_lost_history(state):
-        # Nothing is ordered until the live count is known.
-        return intake.record(state, state.report, now) if state.report else []
-    if state.config.logic >= 2 and not state.behind and state.report and intake.kept_more(state):
-        return intake.record(state, state.report, now)
-    if (screening := state.screening) and (verdict := screening.verdict(state.settings)) != state.gauge:
-        return [e.GaugeJudged(verdict, screening.reading)]
-    if state.has_new_advice(now):
-        return _assess(state)
-    if not state.epoch:
-        return _assume_initial_scale(state) if state.config.executor == "external" else []
+    if event := _ended_override(state, now) or _changed_hold(state, now):
+        return [event]
+    if state.target.report and _has_count_to_adopt(state):
+        # Nothing is ordered until the live count has been adopted, which waits for the backlog to be read.
+        return reports.events_of(state, state.target.report, now)
+    if event := _judged_gauge(state):
+        return [event]
+    if state.assessment.advice and state.has_new_advice(now):
+        return [_assessed(state, state.assessment.advice)]
+    if not state.target.epoch:
+        return reports.assume_count(state) if state.config.executor == "external" else []
     return _act(state, now)
 
 
-def review(state: Autoscaler, now: float) -> scaler.Review:
-    """The scaler's pass, with overrides and the hold on top of it."""
-    settings, facts = state.settings, _facts(state, now)
-    if scheduled := state.minimum and state.minimum.replicas > settings.min_scale and state.minimum.replicas:
-        settings = replace(settings, min_scale=min(scheduled, settings.max_scale or MAX_COUNT))
-    result = scaler.review(settings, facts)
-    if result.scaling.reason == "idle" and state.probe == "ok" and now - state.probe_at > PROBE_VALID_S:
-        facts.probe_ok = False
-        result = scaler.review(settings, facts)
-    scaling = result.scaling
-    if state.hold and scaling.write is not None and scaling.reason not in _NEEDS_NO_EVIDENCE:
-        floor = min(state.replicas, settings.max_scale or MAX_COUNT)
-        if scaling.write < floor:
-            scaling.write, scaling.reason = (None, state.hold) if floor == state.replicas else (floor, "max_scale")
-    if scaling.reason == "min_scale" and scheduled:
-        scaling.reason = "schedule"
-    elif state.override and state.override.action == "pause":
-        scaling.reason = "paused"
-    return result
-
-
-def _facts(state: Autoscaler, now: float) -> scaler.Facts:
-    desired, override = state.desired, state.override
-    if state.hold and state.phase == Phase.ACTIVATING and not state.ready and desired <= state.replicas:
-        # The activation timeout needs no evidence, so a held count must not keep it from running.
-        desired = scaler.UNKNOWN
-    elif desired < 0 and state.phase != Phase.ACTIVATING:
-        # Knative applies no bound until it has seen load.
-        desired = state.replicas if state.minimum or APPLY_AT_ONCE in state.settings.departures else desired
-    return scaler.Facts(
-        desired=desired,
-        replicas=state.replicas,
-        ready=state.ready,
-        phase=state.phase,
-        age=round(now - _timed_from(state, now), 3),
-        initialized=state.initialized,
-        excess_burst=state.excess_burst,
-        route=state.pods.route if state.pods else "ready",
-        mode=state.mode,
-        activators=state.activators,
-        proxy_for=0.0 if state.proxy_since is None else round(now - state.proxy_since, 3),
-        probe_ok=state.probe == "ok" or state.config.executor in ("external", "shadow"),
-        pinned=None if override is None else override.replicas if override.action == "pin" else state.replicas,
-        at_once=state.lets_go,
-    )
-
-
-def _timed_from(state: Autoscaler, now: float) -> float:
-    """Pods are not given up on for time in which the decider could not see them become ready."""
-    if state.phase != Phase.ACTIVATING or state.config.logic < 2:
-        return state.phase_since
-    return now if state.behind else max(state.phase_since, state.caught_up_at)
-
-
 def next_review(state: Autoscaler, now: float) -> float | None:
-    if state.removed or intake.has_lost_history(state):
+    if state.removed or reports.has_lost_history(state):
         return None
-    times = [ending.until for ending in (state.override, state.minimum) if ending]
-    times += [state.held_until] if state.held_until > now else []
-    times += [state.drifts[0] + CONTESTED_S] if state.is_contested(now) else []
-    times += [state.resend_at] if state.epoch and state.resend_at is not None else []
-    if state.replicas and (state.desired <= 0 or state.hold):
+    target, overrides = state.target, state.overrides
+    times = [ending.until for ending in (overrides.active, overrides.minimum) if ending]
+    if target.held_until > now:
+        times.append(target.held_until)
+    if target.is_contested(now):
+        times.append(target.drifts[0] + CONTESTED_S)
+    if target.epoch and state.order.resend_at is not None:
+        times.append(state.order.resend_at)
+    if state.replicas and (state.desired <= 0 or state.evidence.hold):
         scaling = review(state, now).scaling
         times += [now + wait for wait in (scaling.recheck_in, scaling.ends_in) if wait is not None]
-        times += [_probe_due(state, now)] if scaling.needs_probe else []
+        if scaling.needs_probe:
+            times.append(_probe_due(state.probe, now))
     return round(max(min(times), now + 0.001), 3) if times else None
 
 
-def _assume_initial_scale(state: Autoscaler) -> list[Event]:
-    settings = state.settings
-    if (count := state.last_count) is not None:
-        adopted = e.Adopted("first_seen", count, "", 1, "", count > 0)
-        return [adopted, e.Initialized()] if count else [adopted, e.PhaseChanged(Phase.INACTIVE, "NoTraffic")]
-    return [e.Adopted("first_seen", max(settings.initial_scale, settings.min_scale), "", 1, "", False)]
+def review(state: Autoscaler, now: float) -> scaler.Review:
+    """The scaler's pass, with the overrides and the hold on top of it."""
+    settings, snapshot = state.settings, _snapshot(state, now)
+    minimum, override = state.overrides.minimum, state.overrides.active
+    scheduled = minimum is not None and minimum.replicas > settings.min_scale
+    if minimum and scheduled:
+        settings = replace(settings, min_scale=min(minimum.replicas, settings.max_scale or MAX_COUNT))
+    result = scaler.review(settings, snapshot)
+    if result.scaling.reason == "idle" and state.probe.state == "ok" and now - state.probe.at > PROBE_VALID_S:
+        # The route may have changed since the probe, so it is made again before the last pod goes.
+        snapshot.probe_ok = False
+        result = scaler.review(settings, snapshot)
+    _apply_hold(state, result.scaling)
+    if result.scaling.reason == "min_scale" and scheduled:
+        result.scaling.reason = "schedule"
+    elif override and override.action == "pause":
+        result.scaling.reason = "paused"
+    return result
 
 
-def _assess(state: Autoscaler) -> list[Event]:
-    if (advice := state.advice) is None:
-        return []
-    held = state.hold if advice.desired < state.desired else None
-    assessed = e.LoadAssessed(
-        desired=state.desired if held else advice.desired,
-        reason=held or advice.reason,
+def _ended_override(state: Autoscaler, now: float) -> Event | None:
+    active, minimum = state.overrides.active, state.overrides.minimum
+    if active and active.until <= now:
+        return e.OverrideEnded(active.action)
+    if minimum and minimum.until <= now:
+        return e.MinimumChanged(0, now)
+    return None
+
+
+def _changed_hold(state: Autoscaler, now: float) -> Event | None:
+    hold = state.hold_at(now)
+    return e.HoldChanged(hold) if hold != state.evidence.hold else None
+
+
+def _has_count_to_adopt(state: Autoscaler) -> bool:
+    if reports.has_lost_history(state):
+        return True
+    return state.config.logic >= 2 and not state.behind and reports.has_kept_more_pods(state)
+
+
+def _judged_gauge(state: Autoscaler) -> Event | None:
+    screening = state.evidence.screening
+    if screening is None:
+        return None
+    verdict = screening.verdict(state.settings)
+    return e.GaugeJudged(verdict, screening.reading) if verdict != state.evidence.gauge else None
+
+
+def _assessed(state: Autoscaler, advice: Advice) -> Event:
+    held_by = state.evidence.hold if advice.desired < state.desired else None
+    return e.LoadAssessed(
+        desired=state.desired if held_by else advice.desired,
+        reason=held_by or advice.reason,
         observed_stable=advice.observed_stable,
         observed_panic=advice.observed_panic,
         target=state.settings.target,
@@ -142,51 +128,126 @@ def _assess(state: Autoscaler) -> list[Event]:
         panic=advice.panic,
         excess_burst=advice.excess_burst,
     )
-    return [assessed]
+
+
+def _apply_hold(state: Autoscaler, scaling: scaler.Scaling) -> None:
+    """While there is a hold, the count is lowered no further than max-scale demands."""
+    hold = state.evidence.hold
+    if not hold or scaling.write is None or scaling.reason in _NEEDS_NO_EVIDENCE:
+        return
+    floor = min(state.replicas, state.settings.max_scale or MAX_COUNT)
+    if scaling.write >= floor:
+        return
+    if floor == state.replicas:
+        scaling.write, scaling.reason = None, hold
+    else:
+        scaling.write, scaling.reason = floor, "max_scale"
+
+
+def _snapshot(state: Autoscaler, now: float) -> scaler.Snapshot:
+    pods, override = state.pods, state.overrides.active
+    pinned = None
+    if override:
+        # A pause is a pin at whatever the count is.
+        pinned = override.replicas if override.action == "pin" else state.replicas
+    return scaler.Snapshot(
+        desired=_desired(state),
+        replicas=state.replicas,
+        ready=pods.ready,
+        phase=state.status.phase,
+        age=round(now - _phase_timed_from(state, now), 3),
+        initialized=state.status.initialized,
+        excess_burst=state.assessment.excess_burst,
+        route=pods.route,
+        mode=state.order.mode,
+        activators=state.order.activators,
+        proxy_for=0.0 if pods.proxy_since is None else round(now - pods.proxy_since, 3),
+        # Tidebook cannot probe what it does not run.
+        probe_ok=state.probe.state == "ok" or state.config.executor in ("external", "shadow"),
+        pinned=pinned,
+        at_once=state.assessment.drops_last_pod_at_once,
+    )
+
+
+def _desired(state: Autoscaler) -> int:
+    activating = state.status.phase == Phase.ACTIVATING
+    if activating and state.evidence.hold and not state.ready and state.desired <= state.replicas:
+        # The activation timeout needs no evidence, so a held count must not keep it from running.
+        return scaler.UNKNOWN
+    bounds_apply_at_once = state.overrides.minimum or APPLY_AT_ONCE in state.settings.departures
+    if state.desired < 0 and not activating and bounds_apply_at_once:
+        # Knative applies no bound until it has seen load. Taking the present count for the load applies them.
+        return state.replicas
+    return state.desired
+
+
+def _phase_timed_from(state: Autoscaler, now: float) -> float:
+    """Pods are not given up on for time in which the decider could not see them become ready."""
+    if state.status.phase != Phase.ACTIVATING or state.config.logic < 2:
+        return state.status.since
+    return now if state.behind else max(state.status.since, state.evidence.caught_up_at)
 
 
 def _act(state: Autoscaler, now: float) -> list[Event]:
     result = review(state, now)
-    scaling = result.scaling
     events: list[Event] = []
-    if result.initialized and not state.initialized:
+    if result.initialized and not state.status.initialized:
         events.append(e.Initialized())
-    phase = state.phase, state.phase_reason
-    if result.phase and result.phase[0] != state.phase:
-        phase = result.phase
-        events.append(e.PhaseChanged(*phase, state.pods.problems if state.pods and phase[1] == "TimedOut" else {}))
-
-    by_policy = scaling.reason == "load" or (scaling.reason == "idle" and state.lets_go)
-    reason = state.advice.reason if by_policy and state.advice else scaling.reason
-    standing = None
-    if state.config.executor == "cluster":
-        shown = result.shown_scale(state.standing.desired if state.standing else None)
-        why = state.standing.scale_reason if state.standing and scaling.write is None else reason
-        standing = e.Standing(*phase, result.initialized, shown, why, state.is_contested(now))
-    order: dict[str, Any] = {
-        "replicas": state.replicas if scaling.write is None else scaling.write,
-        "mode": result.mode,
-        "activators": result.activators,
-        "uid": state.uid,
-        "epoch": state.epoch,
-        "mark": state.mark,
-        "at_least": state.behind and scaling.reason not in _NEEDS_NO_EVIDENCE,
-        "standing": standing,
-        "shadow": state.config.executor == "shadow",
-    }
-    if scaling.write is not None:
-        events.append(e.ScaleDecided(reason, **order, previous=state.replicas))
-    elif (result.mode, result.activators) != (state.mode, state.activators):
-        events.append(e.RouteDecided("no_pods_wanted" if scaling.want <= 0 else "burst_capacity", **order))
-    elif state.resend_at is not None and state.resend_at <= now:
-        events.append(e.CommandIssued(state.resend_reason, **order))
-    elif standing != state.standing:
-        events.append(e.CommandIssued("status", **order))
-    if scaling.needs_probe and state.replicas and _probe_due(state, now) <= now:
+    phase, phase_reason = state.status.phase, state.status.reason
+    if result.phase and result.phase[0] != phase:
+        phase, phase_reason = result.phase
+        events.append(e.PhaseChanged(phase, phase_reason, state.pods.problems if phase_reason == "TimedOut" else {}))
+    if order := _order(state, result, phase, phase_reason, now):
+        events.append(order)
+    if result.scaling.needs_probe and state.replicas and _probe_due(state.probe, now) <= now:
         events.append(e.ProbeRequested())
     return events
 
 
-def _probe_due(state: Autoscaler, now: float) -> float:
-    wait = {"asked": PROBE_LOST_S, "failed": PROBE_RETRY_S}.get(state.probe)
-    return now if wait is None else round(state.probe_at + wait, 3)
+def _order(state: Autoscaler, result: scaler.Review, phase: Phase, phase_reason: str, now: float) -> e.Order | None:
+    """The command to send, if the count, the route or the shown status has changed, or a repeat is due."""
+    scaling, last = result.scaling, state.order
+    reason = _scale_reason(state, scaling)
+    shown = None
+    if state.config.executor == "cluster":
+        before = last.shown_status
+        shown = e.ShownStatus(
+            phase=phase,
+            phase_reason=phase_reason,
+            initialized=result.initialized,
+            desired=result.shown_scale(before.desired if before else None),
+            scale_reason=before.scale_reason if before and scaling.write is None else reason,
+            contested=state.target.is_contested(now),
+        )
+    fields: dict[str, Any] = {
+        "replicas": state.replicas if scaling.write is None else scaling.write,
+        "mode": result.mode,
+        "activators": result.activators,
+        "uid": state.target.uid,
+        "epoch": state.target.epoch,
+        "mark": state.target.mark,
+        "at_least": state.behind and scaling.reason not in _NEEDS_NO_EVIDENCE,
+        "shown_status": shown,
+        "shadow": state.config.executor == "shadow",
+    }
+    if scaling.write is not None:
+        return e.ScaleDecided(reason, **fields, previous=state.replicas)
+    if (result.mode, result.activators) != (last.mode, last.activators):
+        return e.RouteDecided("no_pods_wanted" if scaling.want <= 0 else "burst_capacity", **fields)
+    if last.resend_at is not None and last.resend_at <= now:
+        return e.CommandIssued(last.resend_reason, **fields)
+    if shown != last.shown_status:
+        return e.CommandIssued("status", **fields)
+    return None
+
+
+def _scale_reason(state: Autoscaler, scaling: scaler.Scaling) -> str:
+    """Where no bound or wait has had a say, the policy's own reason is the more exact."""
+    assessment = state.assessment
+    by_policy = scaling.reason == "load" or (scaling.reason == "idle" and assessment.drops_last_pod_at_once)
+    return assessment.advice.reason if by_policy and assessment.advice else scaling.reason
+
+
+def _probe_due(probe: GatewayProbe, now: float) -> float:
+    wait_s = {"asked": PROBE_LOST_S, "failed": PROBE_RETRY_S}.get(probe.state)
+    return now if wait_s is None else round(probe.at + wait_s, 3)

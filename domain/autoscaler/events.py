@@ -2,16 +2,17 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.events import CommandFinished, Event, Removed
-from tidebook.domain.observations import Executor, LoadSource, RouteState
+from tidebook.domain.observations import Declaration, Executor, LoadSource, RouteState, ScrapeReport
 from tidebook.domain.overrides import Override
 
 Mode = Literal["Proxy", "Serve"]
 Hold = Literal["no_data", "partial_data", "new_pods", "behind", "adopted", "silent_source"]
+AdoptionReason = Literal["first_seen", "recreated", "fence_ahead", "woken_by_gateway", "paused"]
 GaugeVerdict = Literal["sound", "stuck", "ignored"]
 
 
@@ -21,11 +22,15 @@ class Configured(Event, frozen=True):
     executor: Executor
     logic: int
 
+    @classmethod
+    def of(cls, declaration: Declaration) -> "Configured":
+        return cls(declaration.settings, declaration.load_from, declaration.executor, declaration.logic)
+
 
 class Adopted(Event, frozen=True):
     """The live count is taken as the starting point."""
 
-    reason: Literal["first_seen", "recreated", "fence_ahead", "woken_by_gateway", "paused"]
+    reason: AdoptionReason
     replicas: int
     uid: str
     epoch: int
@@ -46,6 +51,10 @@ class ScrapesChanged(Event, frozen=True):
     error: str
     problems: dict[str, str]
     route: str
+
+    @classmethod
+    def of(cls, report: ScrapeReport) -> "ScrapesChanged":
+        return cls(report.error, report.problems, report.route)
 
 
 class GaugeJudged(Event, frozen=True):
@@ -119,7 +128,7 @@ class Drifted(Event, frozen=True):
     ordered: int
 
 
-class Standing(Struct, frozen=True):
+class ShownStatus(Struct, frozen=True):
     """What a cluster shows in a workload's status."""
 
     phase: Phase
@@ -143,7 +152,7 @@ class Order(Event, frozen=True):
     epoch: int
     mark: str
     at_least: bool
-    standing: Standing | None
+    shown_status: ShownStatus | None = field(name="standing")
     # It is on record, and is never sent.
     shadow: bool
 
@@ -157,7 +166,7 @@ class RouteDecided(Order, frozen=True):
 
 
 class CommandIssued(Order, frozen=True):
-    """The standing order goes out again."""
+    """The last order is sent again."""
 
 
 class ProbeRequested(Event, frozen=True):

@@ -4,7 +4,7 @@ import math
 from typing import Self
 
 from tidebook.domain.autoscaler.carried import CarriedLoad
-from tidebook.domain.autoscaler.policy import TICK_S, Advice, Outlook, Policy, Situation
+from tidebook.domain.autoscaler.policy import TICK_S, Advice, Outlook, Policy, Situation, excess_burst
 from tidebook.domain.autoscaler.settings import (
     APPLY_AT_ONCE,
     CARRY_MISSING,
@@ -18,13 +18,6 @@ from tidebook.domain.autoscaler.settings import (
 from tidebook.domain.autoscaler.slow_start import SlowStart
 from tidebook.domain.autoscaler.window import SummedLoad
 from tidebook.domain.observations import Sample
-
-
-def excess_burst(settings: Settings, ready: int, load: float) -> int:
-    if settings.target_burst_capacity <= 0:
-        return int(settings.target_burst_capacity)
-    spare = ready * settings.total - settings.target_burst_capacity - load
-    return math.floor(max(-MAX_COUNT, min(spare, MAX_COUNT)))
 
 
 def _reading(settings: Settings) -> type[SummedLoad] | type[CarriedLoad]:

@@ -1,10 +1,15 @@
-"""The PodAutoscaler's lifecycle, as one table."""
+"""An autoscaler's lifecycle as one table: its phases, and within them the steps to zero.
+
+Only the phase is on record. The step follows from the conditions, so each review starts at the first step of the phase
+and takes rows until it comes to rest or enters a phase. A step is thus left again when its condition ends, as when a
+probe's answer grows old.
+"""
 
 from enum import StrEnum
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
-from tidebook.domain.lifecycle import Lifecycle, Row
+from tidebook.domain.lifecycle import Lifecycle, Transition
 
 
 class Phase(StrEnum):
@@ -13,50 +18,149 @@ class Phase(StrEnum):
     INACTIVE = "Inactive"
 
 
-class Pods(NamedTuple):
-    # Negative while the load is unknown.
-    wanted: int
-    # How many must be ready for the workload to count as serving.
-    needed: int
-    ready: int
+class Step(StrEnum):
+    # Activating: too few pods are ready.
+    STARTING = "starting"
+    # No load calls for the pods any more, but they get until the progress deadline to start.
+    AWAITING_PODS = "awaiting_pods"
+    TIMED_OUT = "timed_out"
+
+    # Active: enough pods are ready.
+    SERVING = "serving"
+    # The last pod stays until the workload has been active for a stable window.
+    KEEPING_LAST_POD = "keeping_last_pod"
+    DEACTIVATING = "deactivating"
+
+    # Inactive: traffic goes to the gateway.
+    IDLE = "idle"
+    # A probe must confirm that the gateway is in the path.
+    PROBING = "probing"
+    RETENTION_PERIOD = "retention_period"
+    GRACE_PERIOD = "grace_period"
+    ZERO = "zero"
 
 
-def gave_up(pods: Pods) -> bool:
-    return pods.wanted == 0 and pods.needed > 0
+_ACTIVATING = Step.STARTING, Step.AWAITING_PODS, Step.TIMED_OUT
+_ACTIVE = Step.SERVING, Step.KEEPING_LAST_POD, Step.DEACTIVATING
+_INACTIVE = Step.IDLE, Step.PROBING, Step.RETENTION_PERIOD, Step.GRACE_PERIOD, Step.ZERO
+# Each phase is entered at its first step.
+STEPS = {Phase.ACTIVATING: _ACTIVATING, Phase.ACTIVE: _ACTIVE, Phase.INACTIVE: _INACTIVE}
+_ENTERED = {steps[0]: phase for phase, steps in STEPS.items()}
 
 
-def none_wanted(pods: Pods) -> bool:
-    return pods.wanted == 0 or pods.needed == 0
+class Conditions(NamedTuple):
+    # The count that load, bounds and overrides call for: none, some, or not known yet.
+    no_load: bool = False
+    has_load: bool = False
+    load_unknown: bool = False
+    # Whether any pod must be ready for the workload to count as serving, and whether so many are.
+    needs_pods: bool = True
+    enough_ready: bool = False
+    # The waits on the way to zero.
+    deadline_passed: bool = False
+    window_passed: bool = False
+    gateway_in_path: bool = False
+    retention_passed: bool = False
+    grace_passed: bool = False
+    # The live count has just been adopted, and is zero.
+    found_at_zero: bool = False
 
 
-def wanted(pods: Pods) -> bool:
-    return pods.wanted > 0
+def no_load(now: Conditions) -> bool:
+    return now.no_load
 
 
-def too_few_ready(pods: Pods) -> bool:
-    return pods.ready < pods.needed
+def has_load(now: Conditions) -> bool:
+    return now.has_load
 
 
-def enough_ready(pods: Pods) -> bool:
-    return pods.ready >= pods.needed
+def load_unknown(now: Conditions) -> bool:
+    return now.load_unknown
 
 
-def unknown(pods: Pods) -> bool:
-    return pods.wanted < 0
+def needs_pods(now: Conditions) -> bool:
+    return now.needs_pods
 
 
-_ANY = list(Phase)
-_AWAKE = [Phase.ACTIVATING, Phase.ACTIVE]
+def needs_no_pods(now: Conditions) -> bool:
+    return not now.needs_pods
 
-TABLE: tuple[Row[Phase, Pods], ...] = (
-    ("TimedOut", [Phase.ACTIVATING], Phase.INACTIVE, [gave_up]),
-    ("NoTraffic", _ANY, Phase.INACTIVE, [none_wanted]),
-    ("NoTraffic", [Phase.INACTIVE], Phase.INACTIVE, [unknown, too_few_ready]),
-    ("Queued", _AWAKE, Phase.ACTIVATING, [too_few_ready]),
-    ("Queued", [Phase.INACTIVE], Phase.ACTIVATING, [wanted, too_few_ready]),
-    ("Serving", _AWAKE, Phase.ACTIVE, [enough_ready]),
-    ("Serving", [Phase.INACTIVE], Phase.ACTIVE, [wanted, enough_ready]),
+
+def enough_ready(now: Conditions) -> bool:
+    return now.enough_ready
+
+
+def too_few_ready(now: Conditions) -> bool:
+    return not now.enough_ready
+
+
+def deadline_passed(now: Conditions) -> bool:
+    return now.deadline_passed
+
+
+def window_passed(now: Conditions) -> bool:
+    return now.window_passed
+
+
+def gateway_in_path(now: Conditions) -> bool:
+    return now.gateway_in_path
+
+
+def retention_passed(now: Conditions) -> bool:
+    return now.retention_passed
+
+
+def grace_passed(now: Conditions) -> bool:
+    return now.grace_passed
+
+
+def found_at_zero(now: Conditions) -> bool:
+    return now.found_at_zero
+
+
+_WITH_PODS = Step.STARTING, Step.AWAITING_PODS, Step.SERVING, Step.KEEPING_LAST_POD
+_WANTING_NONE = Step.TIMED_OUT, Step.DEACTIVATING, *_INACTIVE[1:]
+
+LIFECYCLE: Lifecycle[Step, Conditions] = Lifecycle(
+    Step,
+    [
+        # The steps to zero, within a phase.
+        Transition("Wait", [Step.STARTING], Step.AWAITING_PODS, [no_load]),
+        Transition("Wait", [Step.AWAITING_PODS], Step.TIMED_OUT, [deadline_passed]),
+        Transition("Wait", [Step.SERVING], Step.KEEPING_LAST_POD, [no_load]),
+        Transition("Wait", [Step.KEEPING_LAST_POD], Step.DEACTIVATING, [window_passed]),
+        Transition("Wait", [Step.IDLE], Step.PROBING, [no_load]),
+        Transition("Wait", [Step.PROBING], Step.RETENTION_PERIOD, [gateway_in_path]),
+        Transition("Wait", [Step.RETENTION_PERIOD], Step.GRACE_PERIOD, [retention_passed]),
+        Transition("Wait", [Step.GRACE_PERIOD], Step.ZERO, [grace_passed]),
+        # Into a phase. These reasons are Knative's.
+        Transition("TimedOut", [Step.TIMED_OUT], Step.IDLE, [needs_pods]),
+        Transition("NoTraffic", _WANTING_NONE, Step.IDLE),
+        Transition("NoTraffic", [*_WITH_PODS, Step.IDLE], Step.IDLE, [needs_no_pods]),
+        Transition("NoTraffic", list(_ENTERED), Step.IDLE, [found_at_zero]),
+        Transition("NoTraffic", [Step.IDLE], Step.IDLE, [load_unknown, too_few_ready]),
+        Transition("Queued", _WITH_PODS, Step.STARTING, [too_few_ready]),
+        Transition("Queued", [Step.IDLE], Step.STARTING, [has_load, too_few_ready]),
+        Transition("Serving", _WITH_PODS, Step.SERVING, [enough_ready]),
+        Transition("Serving", [Step.IDLE], Step.SERVING, [has_load, enough_ready]),
+    ],
 )
 
-# Triggering the machine takes longer than all the rest of a decision, and few cases ever occur.
-next_phase = lru_cache(maxsize=4096)(Lifecycle(Phase, TABLE).next)
+
+class Position(NamedTuple):
+    # The last step that it has reached in the phase that it was in.
+    step: Step
+    # The phase that it enters from there, which may be the same, and the reason. None if no row fits.
+    enters: tuple[Phase, str] | None
+
+
+# Triggering the machine takes longer than all the rest of a decision, and there are only so many conditions.
+@cache
+def walk(phase: Phase, conditions: Conditions) -> Position:
+    step = STEPS[phase][0]
+    while (taken := LIFECYCLE.next(step, conditions)) is not None:
+        dest, reason = taken
+        if dest in _ENTERED:
+            return Position(step, (_ENTERED[dest], reason))
+        step = dest
+    return Position(step, None)

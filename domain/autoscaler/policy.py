@@ -1,5 +1,6 @@
 """The interface of a policy: samples go in, and a count of pods comes out. This is the whole public Python API."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated, Protocol, Self
 
@@ -62,6 +63,14 @@ class Outlook(Struct):
     missing_seconds: int = 0
     # Sources whose last load is carried although they have stopped reporting.
     silent: list[str] = []
+
+
+def excess_burst(settings: Settings, ready: int, load: float) -> int:
+    """The capacity that the ready pods have to spare, beyond the load and the target burst."""
+    if settings.target_burst_capacity <= 0:
+        return int(settings.target_burst_capacity)
+    spare = ready * settings.total - settings.target_burst_capacity - load
+    return math.floor(max(-MAX_COUNT, min(spare, MAX_COUNT)))
 
 
 class Policy(Struct):

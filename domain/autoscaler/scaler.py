@@ -1,25 +1,31 @@
-"""From the policy's count to what is asked of the target: bounds, the steps to zero, phase and route."""
+"""Turns the policy's count into what is asked of the target: it applies the bounds, and finds the phase and route."""
 
 import math
 
 from msgspec import Struct
 
 from tidebook.domain.autoscaler.events import Mode
-from tidebook.domain.autoscaler.phases import Phase, Pods, next_phase
+from tidebook.domain.autoscaler.phases import Conditions, Phase, Step, walk
 from tidebook.domain.autoscaler.settings import MAX_COUNT, Settings
 from tidebook.domain.observations import RouteState
 
+# A count that is not known yet.
 UNKNOWN = -1
-# Past the progress deadline, so that the platform has time to say why the pods failed.
+# Pods get this long past the progress deadline, so that the platform has time to say why they failed.
 ACTIVATION_BUFFER_S = 30
 MIN_ACTIVATORS = 2
 
 
-class Facts(Struct, kw_only=True):
+class Snapshot(Struct, kw_only=True):
+    """All that the scaler reads of a workload."""
+
+    # What the policy asks for, and what has been ordered.
     desired: int
     replicas: int
     phase: Phase
+    # How long it has been in that phase.
     age: float
+    # Whether it has ever reached its initial scale.
     initialized: bool
     mode: Mode
     # How long the gateway has been in the path, and whether a probe has confirmed that it is.
@@ -31,18 +37,20 @@ class Facts(Struct, kw_only=True):
     activators: int = MIN_ACTIVATORS
     # A count that an operator has fixed.
     pinned: int | None = None
-    # The policy wants the last pod gone without its stable window. The other steps to zero stand.
+    # The policy wants the last pod gone without its stable window. The other steps to zero still apply.
     at_once: bool = False
 
 
 class Scaling(Struct):
+    # The count that is wanted, which can be 0 while the last pod waits to go.
     want: int
     reason: str
-    # The count to write; None if there is nothing to change.
+    # The count to order now, or None if there is nothing to change.
     write: int | None = None
-    # When Knative would look again, and when the wait named by `reason` really ends.
+    # When Knative would look again, and when the wait that `reason` names really ends.
     recheck_in: float | None = None
     ends_in: float | None = None
+    # Whether the answer of a probe was looked at.
     probed: bool = False
 
     @property
@@ -52,79 +60,130 @@ class Scaling(Struct):
 
 class Review(Struct):
     scaling: Scaling
-    # None if the phase and its reason stand.
+    # The phase to be in and the reason, or None if both stay as they are.
     phase: tuple[Phase, str] | None
     initialized: bool
     mode: Mode
     activators: int
 
     def shown_scale(self, before: int | None) -> int:
-        """An unknown count never replaces a known one."""
-        return before if self.scaling.want < 0 and before is not None and before >= 0 else self.scaling.want
+        """The count to show in the workload's status, where an unknown one never replaces a known one."""
+        if self.scaling.want < 0 and before is not None and before >= 0:
+            return before
+        return self.scaling.want
 
 
-def scale(settings: Settings, facts: Facts) -> Scaling:
-    if facts.pinned is not None:
-        return Scaling(facts.pinned, "pinned", write=None if facts.pinned == facts.replicas else facts.pinned)
-    if facts.desired < 0 and facts.phase != Phase.ACTIVATING:
-        return Scaling(facts.desired, "unknown_load")
-    low, reason = settings.min_scale if settings.reachable else 0, "min_scale"
-    if settings.initial_scale > max(1, low) and settings.reachable and not facts.initialized:
-        low, reason = settings.initial_scale, "initial_scale"
-    if facts.desired < low:
-        want = low
-    elif 0 < settings.max_scale < facts.desired:
-        want, reason = settings.max_scale, "max_scale"
-    else:
-        want, reason = facts.desired, "load"
-    scaling = Scaling(want, reason, write=want) if want else _towards_zero(settings, facts)
-    if scaling.write == facts.replicas:
-        scaling.write = None
-    return scaling
-
-
-def _towards_zero(settings: Settings, facts: Facts) -> Scaling:
-    if not settings.enable_scale_to_zero:
-        return Scaling(1, "scale_to_zero_disabled", write=1)
-    if facts.phase == Phase.ACTIVATING:
-        timeout = settings.progress_deadline + ACTIVATION_BUFFER_S
-        if facts.age > timeout:
-            return Scaling(0, "activation_timeout", write=0)
-        return Scaling(UNKNOWN, "activating", recheck_in=timeout, ends_in=timeout - facts.age)
-    if facts.phase == Phase.ACTIVE:
-        if (left := settings.stable_window - facts.age) > 0 and not facts.at_once:
-            return Scaling(1, "stable_window", write=1, recheck_in=left, ends_in=left)
-        return Scaling(0, "going_inactive", recheck_in=3.0 if facts.mode == "Proxy" else None)
-    # With unlimited burst capacity the gateway never leaves the path, so there is nothing to confirm.
-    probed = settings.target_burst_capacity != -1
-    if probed and not facts.probe_ok:
-        return Scaling(0, "activator_probe", probed=True)
-    grace, retention = settings.grace_period, settings.retention_period if settings.reachable else 0.0
-    if (left := retention - facts.age) > 0:
-        return Scaling(0, "retention_period", recheck_in=left, ends_in=left, probed=probed)
-    if facts.age >= grace or facts.proxy_for >= grace:
-        return Scaling(0, "idle", write=0, probed=probed)
-    left = grace - facts.proxy_for
-    return Scaling(0, "grace_period", recheck_in=left, ends_in=min(left, grace - facts.age), probed=probed)
-
-
-def review(settings: Settings, facts: Facts) -> Review:
+def review(settings: Settings, workload: Snapshot) -> Review:
     """One whole pass over a workload."""
-    routed = facts.route != "missing"
-    scaling = scale(settings, facts) if routed else Scaling(UNKNOWN, "no_route")
-    ready = facts.ready if routed else 0
-    mode: Mode = "Serve" if scaling.want > 0 and facts.excess_burst >= 0 else "Proxy"
-    activators = MIN_ACTIVATORS
-    if routed and settings.target_burst_capacity != 0:
-        capacity = ready * settings.total + max(settings.target_burst_capacity, 0)
-        activators = max(activators, math.ceil(min(MAX_COUNT, capacity / settings.activator_capacity)))
-    needed = max(settings.min_scale if settings.reachable else 0, 1 if facts.initialized else settings.initial_scale)
-    if facts.pinned is not None:
-        needed = min(needed, facts.pinned)
+    routed = workload.route != "missing"
+    ready = workload.ready if routed else 0
+    needed = _pods_needed(settings, workload)
+    scaling = _bounded(settings, workload) if routed else Scaling(UNKNOWN, "no_route")
+    conditions = _conditions(settings, workload, scaling, needed, ready)
+    position = walk(workload.phase, conditions)
+    if conditions.no_load:
+        scaling = _on_the_way_to_zero(position.step, settings, workload)
+    if scaling.write == workload.replicas:
+        scaling.write = None
     return Review(
         scaling,
-        next_phase(facts.phase, Pods(scaling.want, needed, ready)),
-        initialized=facts.initialized or (routed and ready >= needed),
-        mode=mode,
-        activators=activators,
+        position.enters,
+        initialized=workload.initialized or (routed and ready >= needed),
+        mode="Serve" if scaling.want > 0 and workload.excess_burst >= 0 else "Proxy",
+        activators=_activators(settings, ready) if routed else MIN_ACTIVATORS,
     )
+
+
+def _min_scale(settings: Settings) -> int:
+    """No minimum applies to a workload that no route leads to."""
+    return settings.min_scale if settings.reachable else 0
+
+
+def _pods_needed(settings: Settings, workload: Snapshot) -> int:
+    """How many pods must be ready for the workload to count as serving."""
+    needed = max(_min_scale(settings), 1 if workload.initialized else settings.initial_scale)
+    return needed if workload.pinned is None else min(needed, workload.pinned)
+
+
+def _bounded(settings: Settings, workload: Snapshot) -> Scaling:
+    if workload.pinned is not None:
+        return Scaling(workload.pinned, "pinned", write=workload.pinned)
+    if workload.desired < 0 and workload.phase != Phase.ACTIVATING:
+        return Scaling(workload.desired, "unknown_load")
+    least, reason = _min_scale(settings), "min_scale"
+    if settings.initial_scale > max(1, least) and settings.reachable and not workload.initialized:
+        least, reason = settings.initial_scale, "initial_scale"
+    if workload.desired < least:
+        want = least
+    elif 0 < settings.max_scale < workload.desired:
+        want, reason = settings.max_scale, "max_scale"
+    else:
+        want, reason = workload.desired, "load"
+    if not want and not settings.enable_scale_to_zero:
+        want, reason = 1, "scale_to_zero_disabled"
+    return Scaling(want, reason, write=want)
+
+
+def _activation_timeout(settings: Settings) -> float:
+    return settings.progress_deadline + ACTIVATION_BUFFER_S
+
+
+def _retention_period(settings: Settings) -> float:
+    return settings.retention_period if settings.reachable else 0.0
+
+
+def _is_probed(settings: Settings) -> bool:
+    """With unlimited burst capacity the gateway never leaves the path, so there is nothing to confirm."""
+    return settings.target_burst_capacity != -1
+
+
+def _conditions(settings: Settings, workload: Snapshot, bounded: Scaling, needed: int, ready: int) -> Conditions:
+    return Conditions(
+        # A pin at zero takes no steps.
+        no_load=bounded.want == 0 and workload.pinned is None,
+        has_load=bounded.want > 0,
+        load_unknown=bounded.want < 0,
+        needs_pods=needed > 0,
+        enough_ready=ready >= needed,
+        deadline_passed=workload.age > _activation_timeout(settings),
+        window_passed=workload.age >= settings.stable_window or workload.at_once,
+        gateway_in_path=workload.probe_ok or not _is_probed(settings),
+        retention_passed=workload.age >= _retention_period(settings),
+        grace_passed=max(workload.age, workload.proxy_for) >= settings.grace_period,
+    )
+
+
+def _on_the_way_to_zero(step: Step, settings: Settings, workload: Snapshot) -> Scaling:
+    """What each step asks of the target, and how long it lasts."""
+    age, probed = workload.age, _is_probed(settings)
+    match step:
+        case Step.AWAITING_PODS:
+            timeout = _activation_timeout(settings)
+            return Scaling(UNKNOWN, "activating", recheck_in=timeout, ends_in=timeout - age)
+        case Step.TIMED_OUT:
+            return Scaling(0, "activation_timeout", write=0)
+        case Step.KEEPING_LAST_POD:
+            left = settings.stable_window - age
+            return Scaling(1, "stable_window", write=1, recheck_in=left, ends_in=left)
+        case Step.DEACTIVATING:
+            return Scaling(0, "going_inactive", recheck_in=3.0 if workload.mode == "Proxy" else None)
+        case Step.PROBING:
+            return Scaling(0, "activator_probe", probed=True)
+        case Step.RETENTION_PERIOD:
+            left = _retention_period(settings) - age
+            return Scaling(0, "retention_period", recheck_in=left, ends_in=left, probed=probed)
+        case Step.GRACE_PERIOD:
+            left = settings.grace_period - workload.proxy_for
+            ends_in = min(left, settings.grace_period - age)
+            return Scaling(0, "grace_period", recheck_in=left, ends_in=ends_in, probed=probed)
+        case Step.ZERO:
+            return Scaling(0, "idle", write=0, probed=probed)
+    raise ValueError(f"{step} is no step to zero")
+
+
+def _activators(settings: Settings, ready: int) -> int:
+    """How many gateways it takes to carry the ready pods' capacity and the target burst."""
+    if settings.target_burst_capacity == 0:
+        return MIN_ACTIVATORS
+    capacity = ready * settings.total + max(settings.target_burst_capacity, 0)
+    return max(MIN_ACTIVATORS, math.ceil(min(MAX_COUNT, capacity / settings.activator_capacity)))

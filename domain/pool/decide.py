@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tidebook.domain import adoption
 from tidebook.domain.events import CommandFinished, Event, Removed
 from tidebook.domain.observations import CommandResult, Removal
 from tidebook.domain.pool import events as e
@@ -60,7 +61,7 @@ def _record(pool: Pool, seen: object, now: float) -> Iterator[Event]:
             # After an outage it is read long after the callers stopped waiting.
             ended_at = min(seen.at, now) if pool.config.logic >= 2 else now
             yield _ended(pool, pool.claims[seen.claim], seen.reason, ended_at)
-        case o.PoolReport() if (filler := e.PoolChanged(seen.replicas, seen.problems)) != pool.filler:
+        case o.PoolReport() if (filler := e.PoolChanged(seen.replicas, seen.problems)) != pool.deployment:
             yield filler
         case o.FunctionReport():
             yield e.FunctionConfigured(seen.name, seen.function) if seen.function else e.FunctionRemoved(seen.name)
@@ -151,16 +152,21 @@ def _resize(pool: Pool, now: float) -> Iterator[Event]:
     if pool.config.logic >= 2 and pool.behind and found.fence > pool.fence:
         # The backlog tells of sizes that are long past. Only the last is adopted.
         return
+    live = adoption.Count(found.uid, found.fence, found.mark or "", found.replicas)
+    ordered = adoption.Count(pool.order.uid, pool.fence, pool.order.mark, pool.replicas) if pool.order else None
+    difference = adoption.compare(live, ordered)
     reason: Any
-    (size, reason), epoch, previous = wanted_size(pool, now), pool.fence.epoch, pool.replicas
-    if pool.order is None or found.uid != pool.order.uid or found.fence > pool.fence:
-        size, reason = min(max(size, found.replicas), pool.settings.max_size), "adopted"
-        epoch, previous = max(epoch, found.fence.epoch) + 1, found.replicas
-    elif found.mark and found.mark != pool.order.mark:
-        size, reason = min(max(size, found.replicas), pool.settings.max_size), "woken"
+    size, reason = wanted_size(pool, now)
+    epoch, previous = pool.fence.epoch, pool.replicas
+    adopted_size = min(max(size, live.replicas), pool.settings.max_size)
+    if difference in adoption.NEW_EPOCH:
+        size, reason = adopted_size, "adopted"
+        epoch, previous = adoption.next_epoch(epoch, live.fence), live.replicas
+    elif difference == "woken":
+        size, reason = adopted_size, "woken"
     elif size == pool.replicas:
-        if (found.fence, found.replicas) == (pool.fence, size) or now < pool.resend_at:
+        if difference is None or now < pool.resend_at:
             return
-        reason = "drift" if found.fence == pool.fence else "unconfirmed"
-    claims, mark = pool.demand.peak(now)[1], found.mark or ""
-    yield e.PoolResized(reason, size, previous, claims, pool.demand.refill_s, found.uid, epoch, mark)
+        reason = "drift" if difference == "drifted" else "unconfirmed"
+    claims = pool.demand.peak(now)[1]
+    yield e.PoolResized(reason, size, previous, claims, pool.demand.refill_s, live.uid, epoch, live.mark)

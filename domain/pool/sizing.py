@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tidebook.domain.machine import usual_start, with_start
+from tidebook.domain.machine import typical_start, with_start
 
 # Until a pod's start has been seen.
 ASSUMED_REFILL_S = 2.0
@@ -17,7 +17,7 @@ class Demand(Struct):
 
     @property
     def refill_s(self) -> float:
-        return usual_start(self.starts, unknown=ASSUMED_REFILL_S)
+        return typical_start(self.starts, unknown=ASSUMED_REFILL_S)
 
     def pod_started(self, seconds: float) -> None:
         self.starts = with_start(self.starts, seconds)

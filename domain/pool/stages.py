@@ -4,7 +4,7 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from tidebook.domain.lifecycle import Lifecycle, Row
+from tidebook.domain.lifecycle import Lifecycle, Transition
 
 
 class Stage(StrEnum):
@@ -133,30 +133,31 @@ _TAKEN = (Stage.CLAIMED, Stage.SPECIALIZING)
 _RETIRED = (Stage.DRAINING, Stage.QUARANTINED)
 
 # A pod that is found with a load, as after a restore, skips the stages that it has been through.
-TABLE: tuple[Row[Stage, Facts], ...] = (
-    ("Stopped", (*AWAKE, *_RETIRED), Stage.GONE, [stopped]),
-    ("Missing", (*AWAKE, *_RETIRED), Stage.GONE, [missing]),
-    ("Deleted", _RETIRED, Stage.GONE, [deleted]),
-    ("Vanished", (*AWAKE, *_RETIRED), Stage.GONE, [gone]),
-    ("LoadFailed", (*_GENERIC, *_TAKEN), Stage.QUARANTINED, [load_failed]),
-    ("RequestTimedOut", AWAKE, Stage.DRAINING, [request_timeout]),
-    ("LeaseExpired", AWAKE, Stage.DRAINING, [lease_expired]),
-    ("OverCap", AWAKE, Stage.DRAINING, [over_cap]),
-    ("StayedUnready", AWAKE, Stage.DRAINING, [stayed_unready]),
-    ("FoundRetired", AWAKE, Stage.DRAINING, [retired]),
-    ("FunctionRemoved", AWAKE, Stage.DRAINING, [function_removed]),
-    ("FunctionChanged", AWAKE, Stage.DRAINING, [function_changed]),
-    ("Loaded", (*_GENERIC, *_TAKEN), Stage.SERVING, [loaded]),
-    ("Broken", (*_TAKEN, Stage.SERVING), Stage.DRAINING, [unready]),
-    ("RuntimeChanged", (Stage.SERVING,), Stage.DRAINING, [replaceable]),
-    ("UsedOnce", (Stage.SERVING,), Stage.DRAINING, [used_once]),
-    ("Idle", (Stage.SERVING,), Stage.DRAINING, [idle]),
-    ("Loading", (*_GENERIC, Stage.CLAIMED), Stage.SPECIALIZING, [loading]),
-    ("Claimed", (Stage.WARM,), Stage.CLAIMED, [ordered]),
-    ("Freed", _TAKEN, Stage.WARM, [all_loads_failed]),
-    ("Ready", (Stage.STARTING,), Stage.WARM, [ready]),
-    ("Unready", (Stage.WARM,), Stage.STARTING, [unready]),
+_TABLE: tuple[Transition[Stage, Facts], ...] = (
+    Transition("Stopped", (*AWAKE, *_RETIRED), Stage.GONE, [stopped]),
+    Transition("Missing", (*AWAKE, *_RETIRED), Stage.GONE, [missing]),
+    Transition("Deleted", _RETIRED, Stage.GONE, [deleted]),
+    Transition("Vanished", (*AWAKE, *_RETIRED), Stage.GONE, [gone]),
+    Transition("LoadFailed", (*_GENERIC, *_TAKEN), Stage.QUARANTINED, [load_failed]),
+    Transition("RequestTimedOut", AWAKE, Stage.DRAINING, [request_timeout]),
+    Transition("LeaseExpired", AWAKE, Stage.DRAINING, [lease_expired]),
+    Transition("OverCap", AWAKE, Stage.DRAINING, [over_cap]),
+    Transition("StayedUnready", AWAKE, Stage.DRAINING, [stayed_unready]),
+    Transition("FoundRetired", AWAKE, Stage.DRAINING, [retired]),
+    Transition("FunctionRemoved", AWAKE, Stage.DRAINING, [function_removed]),
+    Transition("FunctionChanged", AWAKE, Stage.DRAINING, [function_changed]),
+    Transition("Loaded", (*_GENERIC, *_TAKEN), Stage.SERVING, [loaded]),
+    Transition("Broken", (*_TAKEN, Stage.SERVING), Stage.DRAINING, [unready]),
+    Transition("RuntimeChanged", (Stage.SERVING,), Stage.DRAINING, [replaceable]),
+    Transition("UsedOnce", (Stage.SERVING,), Stage.DRAINING, [used_once]),
+    Transition("Idle", (Stage.SERVING,), Stage.DRAINING, [idle]),
+    Transition("Loading", (*_GENERIC, Stage.CLAIMED), Stage.SPECIALIZING, [loading]),
+    Transition("Claimed", (Stage.WARM,), Stage.CLAIMED, [ordered]),
+    Transition("Freed", _TAKEN, Stage.WARM, [all_loads_failed]),
+    Transition("Ready", (Stage.STARTING,), Stage.WARM, [ready]),
+    Transition("Unready", (Stage.WARM,), Stage.STARTING, [unready]),
 )
 
+LIFECYCLE = Lifecycle(Stage, _TABLE)
 # Every pod is looked at after every input, and there are only so many sets of facts.
-next_stage = cache(Lifecycle(Stage, TABLE).next)
+next_stage = cache(LIFECYCLE.next)

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import CommandFinished, Event, Removed
-from tidebook.domain.machine import RESEND_S, resend
+from tidebook.domain.machine import RESEND_S, is_newer_report, next_resend
 from tidebook.domain.observations import NO_FENCE, CommandResult, Fence, Lag, Removal
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
@@ -89,8 +88,9 @@ class Pool(Struct, kw_only=True, tag=True):
     pods: dict[str, PoolPod] = {}
     claims: dict[str, OpenClaim] = {}
     demand: Demand
-    filler: e.PoolChanged | None = None
-    # The standing order.
+    # The Deployment, or on one machine the supervisor, that keeps the pool filled.
+    deployment: e.PoolChanged | None = None
+    # The last order.
     order: e.PoolResized | None = None
     fence: Fence = NO_FENCE
     held_until: float = 0.0
@@ -116,6 +116,10 @@ class Pool(Struct, kw_only=True, tag=True):
         return self.config.settings
 
     @property
+    def deadline(self) -> float | None:
+        return self.review_at
+
+    @property
     def replicas(self) -> int:
         return self.order.replicas if self.order else self.settings.min_size
 
@@ -131,7 +135,7 @@ class Pool(Struct, kw_only=True, tag=True):
     @property
     def problems(self) -> dict[str, str]:
         troubled = [(name, pod.problem) for name, pod in self.pods.items() if pod.problem and not pod.loads]
-        return dict([*(self.filler.problems if self.filler else {}).items(), *troubled][:16])
+        return dict([*(self.deployment.problems if self.deployment else {}).items(), *troubled][:16])
 
     @property
     def waiting(self) -> list[OpenClaim]:
@@ -157,8 +161,7 @@ class Pool(Struct, kw_only=True, tag=True):
             case o.FunctionReport():
                 return seen.at > self.functions_at.get(seen.name, 0) and seen.function != self.functions.get(seen.name)
             case o.PoolReport():
-                last = self.report
-                return last is None or (seen.at > last.at and replace(last, at=seen.at) != seen)
+                return is_newer_report(seen, self.report)
             case o.PoolPodReport():
                 if pod := self.pods.get(seen.pod):
                     return seen.at > pod.reported_at and seen.view != pod.view
@@ -268,11 +271,11 @@ class Pool(Struct, kw_only=True, tag=True):
                     self._remember(event.claim, until, now)
             case e.PoolResized():
                 self.order, self.fence = event, Fence(event.epoch, version)
-                self.resends, self.resend_at = resend(self.resends, event.reason in ("unconfirmed", "drift"), now)
+                self.resends, self.resend_at = next_resend(self.resends, event.reason in ("unconfirmed", "drift"), now)
                 if event.reason in ("adopted", "woken") and event.replicas > self.settings.min_size:
                     self.held_until = round(now + self.settings.size_window, 3)
             case e.PoolChanged():
-                self.filler = event
+                self.deployment = event
             case e.FunctionConfigured():
                 self.functions[event.function] = event.settings
             case e.FunctionRemoved():
@@ -286,7 +289,7 @@ class Pool(Struct, kw_only=True, tag=True):
 
     def _ordered(self, name: str, again: bool, now: float) -> PoolPod:
         pod = self.pods[name]
-        pod.resends, pod.resend_at = resend(pod.resends, again, now)
+        pod.resends, pod.resend_at = next_resend(pod.resends, again, now)
         return pod
 
     def _move(self, event: e.PodMoved, now: float) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import setting_keys
-from tidebook.domain.autoscaler.events import Standing
+from tidebook.domain.autoscaler.events import ShownStatus
 from tidebook.domain.autoscaler.phases import Phase
+from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.setting_keys import ANNOTATION_PREFIX, KPA_CLASS, OWN
 from tidebook.domain.autoscaler.setting_syntax import seconds
 from tidebook.domain.autoscaler.settings import MAX_COUNT, Settings
-from tidebook.domain.autoscaler.state import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.target import Target
 from tidebook.infra.knative.annotations import usable
@@ -39,7 +39,7 @@ def _is(item: Object | None, name: str) -> bool:
 
 
 def status_of(
-    standing: Standing, ready: int, resource: Object, router: Object, wanted: Object
+    standing: ShownStatus, ready: int, resource: Object, router: Object, wanted: Object
 ) -> tuple[Object, list[Object]]:
     """The fields and the conditions. `wanted` is the spec that the ServerlessService is being given."""
     names = router.get("status") or {}
@@ -104,7 +104,7 @@ class KnativeAutoscalers:
             self._context.last_good[name], valid = self._settings(resource), True
         except BadInput as error:
             self._complain(resource, str(error))
-            if name not in self._context.last_good and not found.target.standing:
+            if name not in self._context.last_good and not found.target.shown_status:
                 # It is not scaled, but a request can still wake it.
                 plan.workload = replace(self._workload(plan, found, router, valid=False), scaled=False)
                 return self._refuse(plan, "BadSettings", str(error), now)
@@ -215,11 +215,11 @@ class KnativeAutoscalers:
                 )
             )
         # Until there is an order, a revision that is being taken over keeps what it has.
-        elif target.standing and plan.workload:
+        elif target.shown_status and plan.workload:
             if not spec.items() <= router["spec"].items():
                 plan.patch(ROUTERS.kind, router, {"spec": spec}, ROUTES)
             plan.show(
-                AUTOSCALERS.kind, *status_of(target.standing, len(plan.workload.ready), resource, router, spec), now
+                AUTOSCALERS.kind, *status_of(target.shown_status, len(plan.workload.ready), resource, router, spec), now
             )
 
     def _refuse(self, plan: Plan, code: str, message: str, now: float) -> Plan:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.reasons import reason
-from tidebook.domain.autoscaler.state import policy_named
+from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import in_force
 from tidebook.infra.kubernetes import pods, routes
@@ -270,7 +270,7 @@ class PlainAutoscalers:
                 condition("Overridden", bool(override), override.action.title() if override else "None", said)
             )
             plan.again_at = override.until if override else None
-            if workload.scaled and (standing := target.standing):
+            if workload.scaled and (standing := target.shown_status):
                 fields |= {"phase": standing.phase.value, "reason": reason(standing.scale_reason)}
                 active = {Phase.ACTIVE: True, Phase.INACTIVE: False}.get(standing.phase)
                 troubles = "; ".join(dict.fromkeys(workload.problems.values()))[:1000]

@@ -238,7 +238,7 @@ class KubernetesPlatform(Platform):
             await self._idle_first.mark(plan.workload, plan.pods, replicas, gateways)
         await self._targets.edit(self._found(name), judge, paid=True)
         before, verdict = verdicts[-1]
-        if verdict.target.replicas != before and (standing := command.standing):
+        if verdict.target.replicas != before and (standing := command.shown_status):
             message = f"Scaled from {before} to {verdict.target.replicas}, because of {reason(standing.scale_reason)}."
             failed = standing.scale_reason == "activation_timeout"
             causes = dict.fromkeys(plan.workload.problems.values() if plan.workload and failed else ())

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tidebook.domain.observations import Sample
-from tidebook.domain.stream import Input, Seen
+from tidebook.domain.stream import AnyObservation, Input
 from tidebook.infra.store.packing import Damaged
 
 _FORMAT = b"\x02"
@@ -46,7 +46,7 @@ class _Group(Struct, array_like=True):
     """Samples that differ only in their numbers, or else all the inputs that are not samples."""
 
     # Less their numbers: one sample, or each of the other inputs.
-    blanks: list[Seen]
+    blanks: list[AnyObservation]
     thousandths: list[_Series]
     remainders: list[_Series]
 
@@ -64,7 +64,7 @@ _chunk = msgpack.Decoder(_Chunk)
 def pack(inputs: Sequence[Input]) -> bytes:
     """Their sequence numbers must have no gap."""
     keys = [
-        (_labels(seen), tuple(map(type, _numbers(seen)))) if type(seen := item.seen) is Sample else None
+        (_labels(seen), tuple(map(type, _numbers(seen)))) if type(seen := item.observation) is Sample else None
         for item in inputs
     ]
     numbers: dict[object, int] = {}
@@ -87,17 +87,17 @@ def unpack(data: bytes) -> list[Input]:
         raise Damaged(error) from None
 
 
-def _columns(blank: Seen) -> list[str]:
+def _columns(blank: AnyObservation) -> list[str]:
     if type(blank) is not Sample:
         return ["now", "at"]
     return [name for name in _COLUMNS if name == "now" or getattr(blank, name) is not None]
 
 
 def _pack_group(members: list[Input]) -> _Group:
-    seen = [item.seen for item in members]
+    seen = [item.observation for item in members]
     names = _columns(first := seen[0])
     if type(first) is Sample:
-        blanks: list[Seen] = [replace(first, **dict.fromkeys(names[1:], 0))]
+        blanks: list[AnyObservation] = [replace(first, **dict.fromkeys(names[1:], 0))]
     else:
         blanks = [replace(each, at=0) for each in seen]
     read = [map(attrgetter(name), members if name == "now" else seen) for name in names]
@@ -109,7 +109,7 @@ def _pack_group(members: list[Input]) -> _Group:
     return _Group(blanks, series, [_pack_series(column, None) for column in remainders] if remainders.any() else [])
 
 
-def _unpack_group(group: _Group, count: int) -> Iterator[tuple[float, Seen]]:
+def _unpack_group(group: _Group, count: int) -> Iterator[tuple[float, AnyObservation]]:
     names = _columns(blank := group.blanks[0])
     whole: dict[str, _Integers] = {}
     for name, series in sorted(zip(names, group.thousandths, strict=True), key=lambda pair: pair[0] in _NEAR):

@@ -65,19 +65,23 @@ class Status(NamedTuple):
             return status
         return status._replace(
             policy=state.settings.policy,
-            phase="Removed" if state.removed else state.phase.value,
-            phase_reason=state.phase_reason,
-            phase_since=state.phase_since,
+            phase="Removed" if state.removed else state.status.phase.value,
+            phase_reason=state.status.reason,
+            phase_since=state.status.since,
             desired=state.replicas,
             ready=state.ready,
-            mode=state.mode,
-            panic=state.panic,
-            hold=state.hold or "",
-            override=state.override.action if state.override else "schedule" if state.minimum else "",
+            mode=state.order.mode,
+            panic=state.assessment.panic,
+            hold=state.evidence.hold or "",
+            override=state.overrides.active.action
+            if state.overrides.active
+            else "schedule"
+            if state.overrides.minimum
+            else "",
             executor=state.config.executor,
-            capped=0 < state.settings.max_scale < state.desired and not state.override,
-            stuck_gauge=state.gauge == "stuck",
-            troubled=state.config.logic >= 2 and bool(state.pods and state.pods.problems),
+            capped=0 < state.settings.max_scale < state.desired and not state.overrides.active,
+            stuck_gauge=state.evidence.gauge == "stuck",
+            troubled=state.config.logic >= 2 and bool(state.pods.latest and state.pods.latest.problems),
         )
 
 

@@ -29,7 +29,7 @@ from tidebook.audit import awake, compare, explain, export, replay, tune, whatif
 from tidebook.audit.pools.explain import PoolExplanation
 from tidebook.audit.simulation import fleet
 from tidebook.domain.autoscaler import policy, setting_keys
-from tidebook.domain.autoscaler.state import POLICIES
+from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.domain.chain import EVENT_TYPES
 from tidebook.domain.commands import Scale
 from tidebook.domain.errors import BadInput

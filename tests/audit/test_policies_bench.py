@@ -11,7 +11,7 @@ from bench.hybrid import Hybrid
 from tests.support.live import ROOT
 from tidebook.audit.simulation.loop import Simulation
 from tidebook.domain.autoscaler import setting_keys
-from tidebook.domain.autoscaler.state import POLICIES
+from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.infra.traces.trace import Requests
 
 START = 1_800_000_000

@@ -9,8 +9,8 @@ from tidebook.audit.simulation.loop import Simulation
 from tidebook.audit.simulation.pods import SOURCE, Pods
 from tidebook.consumers.gateway.meter import Meter
 from tidebook.domain.autoscaler.kpa import Kpa
+from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.domain.autoscaler.setting_keys import parse
-from tidebook.domain.autoscaler.state import POLICIES
 from tidebook.domain.commands import command_for
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, CommandFinished

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 from msgspec.structs import asdict, replace
 
 from tidebook.domain.autoscaler import sampling, scaler, setting_keys
-from tidebook.domain.autoscaler.events import Standing
+from tidebook.domain.autoscaler.events import ShownStatus
 from tidebook.domain.autoscaler.phases import Phase
-from tidebook.domain.autoscaler.state import policy_named
+from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Sample
 from tidebook.infra.knative import stats
@@ -75,7 +75,7 @@ def decider(case):
 
 
 def to_facts(case, **more):
-    return scaler.Facts(
+    return scaler.Snapshot(
         desired=case["desired_scale"],
         replicas=1 if case["current_scale"] is None else case["current_scale"],
         phase=PHASES[case["active"]],
@@ -99,7 +99,7 @@ def from_scaling(scaling):
 
 
 def scale(case):
-    return from_scaling(scaler.scale(to_settings(case), to_facts(case)))
+    return from_scaling(scaler.review(to_settings(case), to_facts(case)).scaling)
 
 
 def status(case):
@@ -113,7 +113,9 @@ def status(case):
     )
     review = scaler.review(settings, facts)
     phase, reason = review.phase or (facts.phase, case["active_reason"])
-    standing = Standing(phase, reason, review.initialized, review.shown_scale(case["status_desired_scale"]), "", False)
+    standing = ShownStatus(
+        phase, reason, review.initialized, review.shown_scale(case["status_desired_scale"]), "", False
+    )
     names = {} if facts.route == "missing" else {"serviceName": "public", "privateServiceName": "private"}
     ready = [{"type": "Ready", "status": str(facts.route == "ready")}]
     router = {

@@ -120,7 +120,7 @@ def test_no_pod_goes_early_without_fresh_samples(learnt):
     learnt.gateway_answers = False
     learnt.wait(100)
 
-    assert (learnt.replicas, learnt.state.hold) == (1, "no_data")
+    assert (learnt.replicas, learnt.state.evidence.hold) == (1, "no_data")
 
 
 def test_no_pod_goes_early_until_the_gateway_is_known_to_be_in_the_path(learnt):
@@ -136,7 +136,7 @@ def test_no_pod_goes_while_a_slow_source_last_showed_load(learnt):
         learnt.gateway(1)
 
     assert learnt.of(e.ScaleDecided, since=4000.5) == []
-    assert learnt.state.policy.history.count == 8
+    assert learnt.state.assessment.policy.history.count == 8
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_lone_request_just_before_the_gateways_sample_is_no_crowd():
     requests = Requests(START + 0.4 + np.array([100.0, 900, 3000, 3500, 8000]), np.full(5, 0.1))
     run = Simulation("shop/cart", requests, setting_keys.parse(ADAPTIVE), START)
     run.run(START + 8100)
-    assert run.stream.state.policy.history.crowd == 1
+    assert run.stream.state.assessment.policy.history.crowd == 1
 
 
 def test_a_leap_over_idle_time_changes_no_count():

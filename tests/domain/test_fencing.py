@@ -135,9 +135,9 @@ def test_a_tug_of_war_is_named_and_slowed_down(world):
     assert w.replicas == 5
 
     w.run(1, 25)
-    assert (w.replicas, w.target.standing.contested) == (3, True)
+    assert (w.replicas, w.target.shown_status.contested) == (3, True)
     w.run(600, 25)
-    assert not w.target.standing.contested
+    assert not w.target.shown_status.contested
 
 
 def test_a_target_that_loses_its_fence_is_ordered_again(world):

@@ -92,10 +92,10 @@ def test_f13_a_broken_old_revision_reaches_zero(world):
     w.most_ready = 0
     w.report_pods()
     w.run(10, 50, send=w.gateway)
-    assert w.state.panic
+    assert w.state.assessment.panic
 
     # The waiting requests time out, the activator falls silent, and no pod is left to scrape.
     w.run(1, 0, send=w.gateway)
     w.run(100, 0, pods=0)
 
-    assert (w.replicas, w.state.panic) == (0, False)
+    assert (w.replicas, w.state.assessment.panic) == (0, False)

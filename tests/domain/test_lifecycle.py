@@ -3,7 +3,7 @@
 import pytest
 
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.autoscaler.phases import Phase, Pods, next_phase
+from tidebook.domain.autoscaler.phases import STEPS, Conditions, Phase, walk
 from tidebook.domain.observations import ProbeReport, Removal
 
 ACTIVATING, ACTIVE, INACTIVE = Phase
@@ -11,21 +11,30 @@ BOTH = pytest.mark.parametrize("policy", ["standard", "knative"])
 
 
 @pytest.mark.parametrize(
-    ("pods", "from_activating", "from_active", "from_inactive"),
+    ("conditions", "from_activating", "from_active", "from_inactive"),
     [
-        (Pods(wanted=0, needed=1, ready=1), "TimedOut", "NoTraffic", "NoTraffic"),
-        (Pods(wanted=3, needed=0, ready=0), "NoTraffic", "NoTraffic", "NoTraffic"),
-        (Pods(wanted=-1, needed=1, ready=0), "Queued", "Queued", "NoTraffic"),
-        (Pods(wanted=-1, needed=1, ready=1), "Serving", "Serving", None),
-        (Pods(wanted=3, needed=2, ready=1), "Queued", "Queued", "Queued"),
-        (Pods(wanted=3, needed=2, ready=2), "Serving", "Serving", "Serving"),
+        (Conditions(no_load=True, deadline_passed=True, window_passed=True), "TimedOut", "NoTraffic", "NoTraffic"),
+        (Conditions(no_load=True, enough_ready=True), "Serving", "Serving", "NoTraffic"),
+        (Conditions(has_load=True, needs_pods=False), "NoTraffic", "NoTraffic", "NoTraffic"),
+        (Conditions(found_at_zero=True), "NoTraffic", "NoTraffic", "NoTraffic"),
+        (Conditions(load_unknown=True), "Queued", "Queued", "NoTraffic"),
+        (Conditions(load_unknown=True, enough_ready=True), "Serving", "Serving", None),
+        (Conditions(has_load=True), "Queued", "Queued", "Queued"),
+        (Conditions(has_load=True, enough_ready=True), "Serving", "Serving", "Serving"),
     ],
 )
-def test_every_row_of_the_table(pods, from_activating, from_active, from_inactive):
+def test_every_way_into_a_phase(conditions, from_activating, from_active, from_inactive):
     leads_to = {"TimedOut": INACTIVE, "NoTraffic": INACTIVE, "Queued": ACTIVATING, "Serving": ACTIVE}
 
     for phase, reason in zip(Phase, (from_activating, from_active, from_inactive), strict=True):
-        assert next_phase(phase, pods) == (reason and (leads_to[reason], reason))
+        assert walk(phase, conditions).enters == (reason and (leads_to[reason], reason))
+
+
+def test_no_step_to_zero_can_be_passed_over():
+    waits = "no_load", "gateway_in_path", "retention_passed", "grace_passed"
+
+    for step, unmet in zip(STEPS[INACTIVE], [*waits, None], strict=True):
+        assert walk(INACTIVE, Conditions(**{wait: wait != unmet for wait in waits})).step == step
 
 
 @BOTH
@@ -62,14 +71,14 @@ def test_the_last_pod_stays_until_the_gateway_answers_the_probe(world):
     w = world()
     w.gateway_answers = False
     w.run(100, 0)
-    w.tell(ProbeReport, version=w.state.probe_version, ok=False, detail="nothing answers")
+    w.tell(ProbeReport, version=w.state.probe.version, ok=False, detail="nothing answers")
     w.run(60, 0)
 
     asked_at = [at for at, event in w.events if isinstance(event, e.ProbeRequested)]
     assert asked_at == [60, 101, 151]  # again a second after a failure, and after 50 s without an answer
     assert w.replicas == 1
 
-    w.tell(ProbeReport, version=w.state.probe_version, ok=True)
+    w.tell(ProbeReport, version=w.state.probe.version, ok=True)
     assert w.replicas == 0
 
 
@@ -86,13 +95,13 @@ def test_pods_that_never_become_ready_are_given_up_on_without_any_sample(world, 
 def test_the_initial_scale_binds_only_until_it_has_been_reached(world):
     w = world({"initial-scale": "3"}, replicas=0, most_ready=2)
     w.run(70, 5)
-    assert (w.replicas, w.state.phase) == (3, ACTIVATING)
+    assert (w.replicas, w.state.status.phase) == (3, ACTIVATING)
 
     w.most_ready = 3
     w.report_pods()
     w.run(4, 5)
 
-    assert (w.replicas, w.state.phase) == (1, ACTIVE)
+    assert (w.replicas, w.state.status.phase) == (1, ACTIVE)
 
 
 def test_a_steady_workload_writes_no_event_and_a_sleeping_one_has_no_timer(world):
@@ -134,7 +143,7 @@ def test_an_outside_executor_needs_to_report_only_its_results(world):
     w = world(executor="external")
 
     w.run(5, 30)
-    assert (w.replicas, w.state.phase) == (3, ACTIVE)
+    assert (w.replicas, w.state.status.phase) == (3, ACTIVE)
 
     w.run(200, 0)
     assert w.replicas == 0

@@ -41,7 +41,7 @@ def test_a_pin_at_zero_is_not_woken_until_it_is_lifted(world):
     w = world()
     order(w, "pin", 3600, replicas=0)
     w.run(10, 3, send=w.gateway)
-    assert (w.replicas, w.state.phase_reason, wake(w.target, "mark", w.now)) == (0, "NoTraffic", w.target)
+    assert (w.replicas, w.state.status.reason, wake(w.target, "mark", w.now)) == (0, "NoTraffic", w.target)
 
     order(w, "resume")
 
@@ -71,7 +71,7 @@ def test_an_override_that_is_taken_off_the_target_by_hand_ends(world):
 
     w.tell(OverridesReport)
 
-    assert (w.of(e.OverrideEnded), w.state.override) == ([e.OverrideEnded("pin")], None)
+    assert (w.of(e.OverrideEnded), w.state.overrides.active) == ([e.OverrideEnded("pin")], None)
 
 
 @pytest.mark.parametrize("policy", ["standard", "knative"])

@@ -33,7 +33,7 @@ def test_load_that_keeps_coming_too_late_is_not_taken_for_idleness(world):
         w.run(1, 0)
         w.scrape(40, source="slow clock", at=w.now - 13)
 
-    assert (w.replicas, w.state.hold) == (4, "partial_data")
+    assert (w.replicas, w.state.evidence.hold) == (4, "partial_data")
 
 
 def test_load_that_comes_too_late_to_wake_a_workload_is_a_concern_while_it_lasts(world):
@@ -55,7 +55,7 @@ def test_the_zero_that_ends_an_old_backlog_still_counts(world):
     w.scrape(0, at=w.now - 29)
     w.scrape(0)
 
-    assert w.state.policy.load.averages(w.state.settings, w.now) == (0, 0)
+    assert w.state.assessment.policy.load.averages(w.state.settings, w.now) == (0, 0)
 
 
 @pytest.mark.parametrize("policy", ["standard", "knative"])

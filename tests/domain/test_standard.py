@@ -24,7 +24,7 @@ def test_two_samples_in_one_second_do_not_add_up(world):
         w.wait(0.5)
         w.scrape(30)
 
-    assert w.state.advice.observed_stable == 30
+    assert w.state.assessment.advice.observed_stable == 30
 
 
 def test_a_late_sample_replaces_what_stood_in_for_it(world):
@@ -37,7 +37,7 @@ def test_a_late_sample_replaces_what_stood_in_for_it(world):
     w.scrape(110, at=late)
     w.run(2, 10)
 
-    assert w.state.advice.observed_stable == 20  # nine seconds of 10, and one of 110
+    assert w.state.assessment.advice.observed_stable == 20  # nine seconds of 10, and one of 110
 
 
 def test_sources_add_up_and_a_gateway_that_died_stops_counting(world):
@@ -71,10 +71,10 @@ def test_a_gateway_that_goes_on_reporting_is_no_evidence_about_pods_that_cannot_
     w.run(70, 40)
 
     w.run(300, 0, send=w.gateway)
-    assert (w.replicas, w.state.hold) == (4, "no_data")
+    assert (w.replicas, w.state.evidence.hold) == (4, "no_data")
 
     w.run(2, 40)
-    assert (w.replicas, w.state.hold) == (4, None)
+    assert (w.replicas, w.state.evidence.hold) == (4, None)
 
 
 @pytest.mark.parametrize(("switch", "after_high"), [("true", 8), ("false", 4)])
@@ -83,7 +83,7 @@ def test_a_partial_scrape_may_raise_the_count_but_never_lower_it(world, switch, 
     w.run(70, 40)
 
     w.run(200, 0, partial=True)
-    assert (w.replicas, w.state.hold) == (4, "partial_data")
+    assert (w.replicas, w.state.evidence.hold) == (4, "partial_data")
 
     w.run(70, 80, partial=True)
     assert w.replicas == after_high
@@ -186,7 +186,7 @@ def test_bounds_need_no_evidence(world):
 
     w.configure({"max-scale": "3"})
 
-    assert (w.replicas, w.state.hold) == (3, "no_data")
+    assert (w.replicas, w.state.evidence.hold) == (3, "no_data")
     assert w.of(e.ScaleDecided)[-1].reason == "max_scale"
 
 

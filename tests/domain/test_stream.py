@@ -10,8 +10,8 @@ from tests.support.world import NAME, START, World
 from tidebook.consumers.decider.partition import Origin
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.policy import Advice, Policy
+from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.domain.autoscaler.setting_keys import parse
-from tidebook.domain.autoscaler.state import POLICIES
 from tidebook.domain.events import Faulted
 from tidebook.domain.observations import Declaration, PodsReport, Sample
 
@@ -44,7 +44,10 @@ def test_repeats_and_restarts_change_nothing(steps, policy, algorithm):
                 troubled.restart()
 
         assert troubled.events == calm.events
-        assert (troubled.stream.seq, troubled.state.policy) == (calm.stream.seq, calm.state.policy)
+        assert (troubled.stream.seq, troubled.state.assessment.policy) == (
+            calm.stream.seq,
+            calm.state.assessment.policy,
+        )
         assert troubled.of(Faulted) == []
         assert troubled.replay().mismatches == 0
 
@@ -133,7 +136,7 @@ def plugged(world, monkeypatch):
 def test_a_plug_in_policy_is_saved_explained_and_replayed(plugged):
     plugged.restart()
 
-    assert (plugged.replicas, plugged.state.policy) == (6, Doubling(3))
+    assert (plugged.replicas, plugged.state.assessment.policy) == (6, Doubling(3))
     assert plugged.explain().reason == "doubled"
     assert plugged.replay().mismatches == 0
 

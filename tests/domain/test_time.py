@@ -83,7 +83,7 @@ def test_pods_that_became_ready_during_a_gap_are_not_given_up_on(world):
     w.report_pods()
     w.catch_up()
 
-    assert (set(w.ordered()), w.state.phase, w.state.start_times) == ({1}, "Active", [])
+    assert (set(w.ordered()), w.state.status.phase, w.state.pods.start_times) == ({1}, "Active", [])
 
 
 def test_history_and_export_name_a_gap_and_reach_past_a_wrong_clock(world, capfd, monkeypatch):

@@ -73,7 +73,7 @@ class Rules:
             for item in inputs:
                 earlier = self.inputs[name]
                 self.hold(item.seq == len(earlier) + 1, f"once: two writers gave {name} input {item.seq}")
-                clock_set = type(item.seen) is Skip and item.seen.afresh
+                clock_set = type(item.observation) is Skip and item.observation.afresh
                 self.hold(
                     not earlier or item.now >= earlier[-1].now or clock_set, f"pure: the time of {name} ran backwards"
                 )
@@ -82,9 +82,9 @@ class Rules:
                     # Its windows start empty, and the same times may come again.
                     self._counted = {each for each in self._counted if each[0] != name}
                     self.forgive_samples()
-                if type(item.seen) is Sample:
-                    self.hold(_name(item.seen) not in self._counted, f"once: a sample of {name} counted twice")
-                    self._counted.add(_name(item.seen))
+                if type(item.observation) is Sample:
+                    self.hold(_name(item.observation) not in self._counted, f"once: a sample of {name} counted twice")
+                    self._counted.add(_name(item.observation))
         for entry in changes.entries:
             chain = self.entries[entry.workload]
             linked = entry.version == len(chain) + 1 and entry.hash == entry.hash_after(chain[-1].hash if chain else "")
@@ -104,7 +104,11 @@ class Rules:
                     f"{entry.workload} lost its state: {event.cause}",
                 )
             case e.ScaleDecided() if event.replicas < event.previous and event.reason not in _NEEDS_NO_EVIDENCE:
-                taken = [min(each.seen.at, each.now) for each in inputs[: entry.seq] if type(each.seen) is Sample]
+                taken = [
+                    min(each.observation.at, each.now)
+                    for each in inputs[: entry.seq]
+                    if type(each.observation) is Sample
+                ]
                 fresh = any(0 <= entry.at - at <= STALE_AFTER_S for at in taken)
                 self.hold(fresh, f"silence: {entry.workload} was lowered with no fresh sample")
             case e.Adopted() | pool_events.PoolResized():
@@ -113,7 +117,7 @@ class Rules:
                 self._claimed.add((event.pod, event.claim))
             case pool_events.PodMoved() if event.phase == "Inactive":
                 self._given_up.add(event.pod)
-                said = [each.seen for each in inputs[: entry.seq] if type(each.seen) is Usage]
+                said = [each.observation for each in inputs[: entry.seq] if type(each.observation) is Usage]
                 heard = event.reason != "Idle" or any(event.pod in usage.pods for usage in said)
                 self.hold(heard, f"silence: {event.pod} was reaped with no word of its use")
 
@@ -175,7 +179,7 @@ class Rules:
     def replay(self):
         for name, chain in self.entries.items():
             again = Chained(Stream(name))
-            facts = [fact for item in self.inputs[name] for fact in again.stream.step(item.seen, item.now)]
+            facts = [fact for item in self.inputs[name] for fact in again.stream.step(item.observation, item.now)]
             found = again.chain(facts + again.stream.advance(chain[-1].at))
             self.hold(found == chain, f"pure: the inputs of {name} do not give its events")
 

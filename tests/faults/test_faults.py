@@ -14,8 +14,8 @@ from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.timekeeping import Skew
 from tidebook.domain import target
 from tidebook.domain.autoscaler.state import Autoscaler
+from tidebook.domain.dedup import SampleTimes
 from tidebook.domain.observations import NO_FENCE
-from tidebook.domain.stream import Stream
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def _unfenced(command, found, now, apply=target.apply):
     [
         (target, "apply", _unfenced, "an older command undid a newer"),
         (MemoryLog, "is_current", lambda *_: True, "two writers"),
-        (Stream, "_is_new_sample", lambda *_: True, "counted twice"),
+        (SampleTimes, "is_new", lambda *_: True, "counted twice"),
         (Autoscaler, "hold_at", lambda *_: None, "no fresh sample"),
         (Partition, "goes_back", lambda *_: False, "health is green"),
         (Skew, "problem", lambda *_: "", "health is green"),

@@ -242,7 +242,7 @@ def test_a_damaged_batch_stays_as_evidence_until_its_age_and_holds_up_nothing(lo
 def changed_sample(w):
     chunk = run(w, select(schema.chunks).order_by("last_seq"))[1]
     taken = columns.unpack(chunk.data)
-    next(item for item in taken if hasattr(item.seen, "rps")).seen.rps = 1.0
+    next(item for item in taken if hasattr(item.observation, "rps")).observation.rps = 1.0
     return update(schema.chunks).filter_by(last_seq=chunk.last_seq).values(data=columns.pack(taken))
 
 

@@ -239,7 +239,7 @@ class Cluster:
 
     def inputs(self, name=None):
         with reading(self.database) as reader:
-            return [item.seen for item in reader.inputs_between(self.status(name))]
+            return [item.observation for item in reader.inputs_between(self.status(name))]
 
     def pods(self):
         return processes_in(self.folder)

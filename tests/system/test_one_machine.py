@@ -28,7 +28,7 @@ def send(port, path="/"):
 def samples(cluster, name=NAME):
     """Each with the time at which the decider took it."""
     with reading(cluster.database) as reader:
-        return [item for item in reader.inputs_between(reader.status(name)) if isinstance(item.seen, Sample)]
+        return [item for item in reader.inputs_between(reader.status(name)) if isinstance(item.observation, Sample)]
 
 
 def test_the_demo_goes_from_zero_and_back_and_its_log_answers(cluster):
@@ -110,7 +110,7 @@ def test_f4_and_f7_a_burst_ends_at_zero_and_a_request_right_after_is_served(clus
     # Each wake was ordered on the gateway's very first word of the request.
     with reading(cluster.database) as reader:
         orders = [(entry.at, entry.event()) for entry in reader.entries(NAME) if entry.type == "ScaleDecided"]
-    words = [item.now for item in samples(cluster) if item.seen.concurrency]
+    words = [item.now for item in samples(cluster) if item.observation.concurrency]
     for asleep_since, (at, order) in zip([0, *(at for at, _ in orders)], orders, strict=False):
         assert order.previous or at == min(word for word in words if word >= asleep_since)
     assert [event.reason for event in cluster.events(e.Adopted)] == ["first_seen"]
@@ -202,10 +202,10 @@ def test_the_model_server_example_is_woken_streams_and_scales_on_its_own_metrics
 
     assert [len(times) for times in answers] == [81] * 7
     assert all(times[-1] - times[0] > 1 for times in answers)  # streamed, not buffered
-    scraped = [item for item in samples(cluster, "ml/model") if item.seen.source == "scraper"]
-    assert max(item.seen.concurrency for item in scraped if not item.seen.partial) == 7
+    scraped = [item for item in samples(cluster, "ml/model") if item.observation.source == "scraper"]
+    assert max(item.observation.concurrency for item in scraped if not item.observation.partial) == 7
     # An idle pod that is slow to answer is rightly taken to be as busy as the other.
-    guesses = [item.now for item in scraped if item.seen.concurrency > 7]
+    guesses = [item.now for item in scraped if item.observation.concurrency > 7]
     with reading(cluster.database) as reader:
         before = [entry.event() for entry in reader.entries("ml/model") if all(entry.at < at for at in guesses)]
     # Seven requests at four a pod. Counted by the gateway as well, they would ask for the maximum of three.

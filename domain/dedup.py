@@ -1,0 +1,50 @@
+"""Tells a new sample from one that has been delivered before. A sample is known by its source and its time."""
+
+from bisect import insort
+
+from msgspec import Struct
+
+from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import Sample
+
+MAX_SOURCES = 256
+# So many times are kept for each source. A sample that is older than all of them is taken for a repeat.
+REMEMBERED = 64
+FORGET_SOURCE_S = 600
+
+
+class SampleTimes(Struct):
+    # The latest times of each source, in order.
+    times: dict[str, list[float]] = {}
+    # The time of the newest sample of any source that has been forgotten.
+    forgotten_at: float = 0.0
+
+    def is_new(self, sample: Sample) -> bool:
+        """Raises BadInput for a sample that passes a limit."""
+        times = self.times.get(sample.source)
+        if times is None:
+            if len(self.times) - len(self._silent_sources(sample.at)) >= MAX_SOURCES:
+                raise BadInput(f"its workload already has {MAX_SOURCES} sources of samples")
+            return sample.at > self.forgotten_at
+        full = len(times) == REMEMBERED
+        if sample.at > times[-1]:
+            if full and sample.at < times[0] + 1:
+                raise BadInput(f"its source sends more than {REMEMBERED} samples a second for one workload")
+            return True
+        return sample.at not in times and sample.at > (times[0] if full else self.forgotten_at)
+
+    def remember(self, sample: Sample) -> None:
+        times = self.times.get(sample.source)
+        if times is None:
+            for source in self._silent_sources(sample.at):
+                self.forgotten_at = max(self.forgotten_at, self.times.pop(source)[-1])
+            times = self.times[sample.source] = []
+        if times and sample.at < times[-1]:
+            insort(times, sample.at)
+        else:
+            times.append(sample.at)
+        if len(times) > REMEMBERED:
+            del times[0]
+
+    def _silent_sources(self, at: float) -> list[str]:
+        return [source for source, times in self.times.items() if times[-1] < at - FORGET_SOURCE_S]
