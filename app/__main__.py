@@ -1,3 +1,3 @@
-from tidebook.app.cli import main
+from tidebook.app.cli.main import main
 
 main()

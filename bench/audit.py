@@ -22,10 +22,10 @@ from bench import audit_log
 from bench.figure import Figure, at_least, at_most
 from tests.services.servers import Postgres
 from tests.support.world import START
-from tidebook.audit.explain import explain
+from tidebook.audit.explain.workload import explain
 from tidebook.audit.pools import explain as pools
 from tidebook.audit.pools import subjects
-from tidebook.audit.replay import replay
+from tidebook.audit.replay.verify import replay
 from tidebook.consumers.compactor import PERIOD_S, Ages, compact
 from tidebook.infra.store.reader import reading
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from bench.figure import Figure, at_most
+from tidebook.app.cli.options import open_log
 from tidebook.app.demo import load, service
 from tidebook.app.demo.demo import PATIENCE_S, SETTINGS, configured
-from tidebook.app.options import open_log
 from tidebook.audit.simulation import recording
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
-from tidebook.audit.whatif import whatif
+from tidebook.audit.simulation.whatif import whatif
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.store.database import Database
 from tidebook.infra.traces.formats import ORIGIN
@@ -59,13 +59,13 @@ def _error(estimate: float, live: float) -> float:
     return 100 * abs(estimate / live - 1)
 
 
-def _simulated(plan: load.Plan, start_s: float) -> float:
+def _simulated(plan: load.LoadPlan, start_s: float) -> float:
     arrivals = ORIGIN + np.array(plan.times)
     requests = Requests(arrivals, np.full(len(arrivals), plan.duration_s))
     return Simulation(NAME, requests, parse(SETTINGS), ORIGIN, start_s).finish(ORIGIN + plan.times[-1]).pod_seconds
 
 
-def run_live(plan: load.Plan, settings: dict[str, str], db: str) -> float:
+def run_live(plan: load.LoadPlan, settings: dict[str, str], db: str) -> float:
     """Returns its pod-seconds."""
 
     async def asleep() -> None:
@@ -81,7 +81,7 @@ def run_live(plan: load.Plan, settings: dict[str, str], db: str) -> float:
 
     async def drive() -> None:
         await asleep()
-        await load.send(plan, running.url, tally := load.Tally())
+        await load.send(plan, running.url, tally := load.LoadTally())
         if tally.failures:
             raise RuntimeError(f"Requests failed: {dict(tally.failures)}")
         await asleep()

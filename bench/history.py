@@ -14,8 +14,8 @@ from bench.audit import DAY_S, Stopwatch
 from bench.audit_log import POOL, SCRAPED, SLEEPY
 from bench.figure import Figure, at_most
 from tests.services.servers import Postgres
-from tidebook.audit.explain import explain
-from tidebook.audit.replay import replay
+from tidebook.audit.explain.workload import explain
+from tidebook.audit.replay.verify import replay
 from tidebook.consumers.compactor import PERIOD_S
 from tidebook.consumers.decider.recovery import recover
 from tidebook.infra.store.reader import reading

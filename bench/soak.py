@@ -14,7 +14,7 @@ import psutil
 from bench import stack
 from bench.figure import Figure, at_most
 from tests.kubernetes.rig import BOOK, IP, SCRAPED, autoscaler, deployment
-from tidebook.audit.replay import replay
+from tidebook.audit.replay.verify import replay
 from tidebook.domain.autoscaler.events import ScaleDecided
 from tidebook.infra.store.reader import reading
 

@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 from tidebook.consumers.role import Beat, Clock, cancel, log
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import Reader, reading
-from tidebook.infra.store.retention import Expiry, Tally, expire
+from tidebook.infra.store.retention import CompactionTally, Expiry, expire
 
 # Batches are gathered for this long, as a chunk needs some hundreds of samples to pay for its row.
 PERIOD_S = 600
@@ -40,7 +40,7 @@ class _Stopped(Exception):
 
 def compact(
     database: Database, ages: Ages, now: float, patience: float = 0, pause: Callable[[], None] = lambda: None
-) -> Tally:
+) -> CompactionTally:
     """One pass. With `patience`, in seconds, work that is too small to be worth doing is left for a later one."""
     repacked = 0
     with reading(database) as reader:
@@ -101,7 +101,7 @@ class Compactor:
                     log.warning(
                         "Old events are kept, as no relay has published them", workloads=tally.waiting_for_relay
                     )
-                elif tally != Tally():
+                elif tally != CompactionTally():
                     log.info("Compacted", **{name: count for name, count in asdict(tally).items() if count})
                 await asyncio.sleep(self._period_s)
         finally:

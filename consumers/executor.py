@@ -12,9 +12,9 @@ from tidebook.consumers.role import Beat, Clock, cancel, follow_commands, log
 from tidebook.domain.commands import Command, Dismiss, Scale, Specialize
 from tidebook.domain.observations import CommandResult, printable
 from tidebook.domain.target import apply
-from tidebook.infra import telemetry
 from tidebook.infra.bus.base import Bus
-from tidebook.infra.platform import Platform
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.runtime import telemetry
 
 FIRST_RETRY_S, MAX_RETRY_S = 0.1, 5.0
 # What a command would do to its target, the most urgent first.
@@ -57,7 +57,7 @@ class Executor:
         self._tasks[name] = asyncio.create_task(self._work(name)), effect
 
     def _effect(self, command: Scale) -> int:
-        if not ((found := self._platform.find(command.workload)) and (target := found.target)):
+        if not ((found := self._platform.inventory.find(command.workload)) and (target := found.target)):
             return CHANGES
         if command.replicas > target.replicas:
             return RAISES
@@ -65,8 +65,8 @@ class Executor:
         return REPEATS if same else CHANGES
 
     def _is_ours(self, name: str) -> bool:
-        workload = self._platform.workloads.get(name)
-        return name in self._platform.pools or bool(
+        workload = self._platform.inventory.workloads.get(name)
+        return name in self._platform.inventory.pools or bool(
             workload and workload.scaled and workload.executor in ("local", "cluster")
         )
 

@@ -9,15 +9,16 @@ from tidebook.consumers.role import Beat, Clock, cancel, follow_commands
 from tidebook.domain.commands import Command, Probe
 from tidebook.domain.observations import ProbeReport
 from tidebook.infra.bus.base import Bus
-from tidebook.infra.platform import Platform, Workload
-from tidebook.infra.proxy import ACTIVATOR, PROBE_HEADER
+from tidebook.infra.http.proxy import ACTIVATOR, PROBE_HEADER
+from tidebook.infra.platform.inventory import Inventory
+from tidebook.infra.platform.workloads import Workload
 
 PERIOD_S, GIVE_UP_S = 1.0, 45.0
 
 
 class Prober:
-    def __init__(self, platform: Platform, bus: Bus, reporter: Reporter, clock: Clock) -> None:
-        self._platform, self._bus, self._reporter, self._clock = platform, bus, reporter, clock
+    def __init__(self, inventory: Inventory, bus: Bus, reporter: Reporter, clock: Clock) -> None:
+        self._inventory, self._bus, self._reporter, self._clock = inventory, bus, reporter, clock
         self._asked: dict[str, int] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -32,7 +33,7 @@ class Prober:
 
     def _take(self, command: Command) -> None:
         name = command.workload
-        if isinstance(command, Probe) and name in self._platform.workloads:
+        if isinstance(command, Probe) and name in self._inventory.workloads:
             self._asked[name] = command.version
             if name not in self._tasks:
                 self._tasks[name] = asyncio.create_task(self._keep_probing(name))
@@ -40,7 +41,7 @@ class Prober:
     async def _keep_probing(self, name: str) -> None:
         time = asyncio.get_running_loop().time
         give_up_at = time() + GIVE_UP_S
-        while (failure := await self._probe(self._platform.workloads.get(name))) and time() < give_up_at:
+        while (failure := await self._probe(self._inventory.workloads.get(name))) and time() < give_up_at:
             await asyncio.sleep(PERIOD_S)
         del self._tasks[name]
         version = self._asked.pop(name)

@@ -10,7 +10,7 @@ from functools import partial
 from msgspec import DecodeError
 
 from tidebook.consumers.role import Beat, Share, log, together, wait, work_on_share
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.commands import command_for
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import COMMANDS, Bus, Outgoing
@@ -45,7 +45,7 @@ class Relay:
             beat()
 
 
-def _messages(partition: int, entry: Entry) -> Iterator[Outgoing]:
+def _messages(partition: int, entry: StoredEvent) -> Iterator[Outgoing]:
     try:
         if command := command_for(entry.workload, entry.version, entry.at, entry.event()):
             yield Outgoing(COMMANDS, partition, entry.workload, wire.encode(command))

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from tidebook.consumers.role import Beat, wait
 from tidebook.domain.observations import Sample
-from tidebook.infra import telemetry
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Bus
 from tidebook.infra.bus.wire import Message
+from tidebook.infra.runtime import telemetry
 
 MAX_WAITING = 100_000
 # Samples wait this long for company: many to a message cost a thirtieth each.

@@ -83,7 +83,7 @@ async def follow_commands(bus: Bus, group: str, take: Callable[[Command], None],
                 await member.start(partition)
             records = await member.poll(1)
             for record in records:
-                if isinstance(command := wire.unpack_command(record.value), wire.Refusal):
+                if isinstance(command := wire.unpack_command(record.value), wire.RefusedMessage):
                     log.warning("Passed over a command that cannot be read", cause=command.detail, offset=record.offset)
                 else:
                     take(command)

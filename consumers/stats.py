@@ -15,14 +15,14 @@ from time import monotonic
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from tidebook.consumers.fallback_activator import FallbackActivator
 from tidebook.consumers.listener import Listener
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.rescuer import Rescuer
 from tidebook.consumers.role import Beat, Clock, log, together, wait
 from tidebook.domain.autoscaler.sampling import Stat
 from tidebook.domain.observations import MAX_LOAD, SCRAPER, Sample, printable, rounded
 from tidebook.infra.knative.stats import MAX_BATCH_BYTES, TooLarge, decode_batch
-from tidebook.infra.platform import Platform
+from tidebook.infra.platform.base import Platform
 
 # An activator repeats itself each second, so frames older than these are of no use.
 MAX_BYTES_TO_PASS_ON = 4 * MAX_BATCH_BYTES
@@ -50,7 +50,7 @@ class StatsServer:
         self._platform, self._reporter, self._clock = platform, reporter, clock
         self._listener = Listener(listener, self._handle)
         self._forwarder = _Forwarder(pass_to) if pass_to else None
-        self._rescuer = Rescuer(platform, clock, source)
+        self._fallback = FallbackActivator(platform, clock, source)
         self._sockets: set[web.WebSocketResponse] = set()
         self._waiting_at: dict[str, float] = {}
         self._at = 0.0
@@ -72,7 +72,7 @@ class StatsServer:
                         async with asyncio.timeout(1):
                             await asyncio.gather(*closing)
         finally:
-            await self._rescuer.aclose()
+            await self._fallback.aclose()
 
     async def _keep_time(self, beat: Beat) -> None:
         self._ticked_at = monotonic()
@@ -130,7 +130,11 @@ class StatsServer:
         has_waited = self._catching_up or self._has_stalled()
         for namespace, revision, stat in entries:
             name = f"{namespace}/{revision}"
-            if not (name in self._platform.workloads and stat and all(0 <= (x or 0) <= MAX_LOAD for x in stat.loads)):
+            if not (
+                name in self._platform.inventory.workloads
+                and stat
+                and all(0 <= (x or 0) <= MAX_LOAD for x in stat.loads)
+            ):
                 continue
             # A source's sample replaces its last, so none may pass for the scraper or for another activator.
             source = unnamed if stat.pod in ("", SCRAPER) else printable(stat.pod, 253)
@@ -146,7 +150,7 @@ class StatsServer:
         self._at = now if self._at > now + AHEAD_S else max(now, self._at + 1e-6)
         # Activators set no timestamp. If one is there, the fraction still tells its frames apart.
         at = stat.timestamp + self._at % 1 if stat.timestamp > 0 else self._at
-        workload = self._platform.workloads.get(name)
+        workload = self._platform.inventory.workloads.get(name)
         if workload is None or at > now + AHEAD_S:
             return
         stranded = bool(stat.concurrency) and not workload.ready and now - at < WAITING_S
@@ -154,7 +158,7 @@ class StatsServer:
             self._reporter.report(_sample(name, source, at, stat), urgent=stranded)
         if stranded:
             self._waiting_at[name] = monotonic()
-            self._rescuer.watch(name, partial(self._is_waiting, name))
+            self._fallback.watch(name, partial(self._is_waiting, name))
 
     def _is_waiting(self, name: str) -> bool:
         return name in self._waiting_at

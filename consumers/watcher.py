@@ -8,14 +8,15 @@ from msgspec.structs import replace
 
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock, Share, work_on_share
-from tidebook.domain.observations import MAX_SKEW_S, Declaration, OverridesReport, PodsReport, Removal, RollCall
-from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolPodReport, PoolReport, PoolRollCall
+from tidebook.domain.observations import MAX_SKEW_S, Declaration, OverridesReport, PodsReport, Removal, Resync
+from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolPodReport, PoolReport, PoolResync
 from tidebook.domain.target import Target
-from tidebook.infra import schedules
 from tidebook.infra.bus.base import Bus, partition_of
 from tidebook.infra.bus.wire import MAX_MESSAGE_BYTES, Message
-from tidebook.infra.platform import Platform, Workload
-from tidebook.infra.pools import Pool, for_the_log
+from tidebook.infra.platform import schedules
+from tidebook.infra.platform.inventory import Inventory
+from tidebook.infra.platform.pools import LivePool, for_the_log
+from tidebook.infra.platform.workloads import Workload
 
 # Everything is said again as each minute begins: for schedules, and for a log that was lost.
 # What is no news is not stored.
@@ -23,8 +24,8 @@ REPEAT_S = 60
 
 
 class Watcher:
-    def __init__(self, platform: Platform, bus: Bus, reporter: Reporter, clock: Clock) -> None:
-        self._platform, self._bus, self._reporter, self._clock = platform, bus, reporter, clock
+    def __init__(self, inventory: Inventory, bus: Bus, reporter: Reporter, clock: Clock) -> None:
+        self._inventory, self._bus, self._reporter, self._clock = inventory, bus, reporter, clock
         self._at = 0.0
 
     async def run(self, beat: Beat) -> None:
@@ -33,10 +34,10 @@ class Watcher:
     async def _watch(self, beat: Beat, share: Share) -> None:
         while True:
             minute = self._clock() // REPEAT_S
-            with self._platform.watch(partial(self._tell, share, {})):
-                if self._platform.lists_all:
-                    self._call_roll(share)
-                    self._platform.removed.clear()
+            with self._inventory.watch(partial(self._tell, share, {})):
+                if self._inventory.lists_all:
+                    self._resync(share)
+                    self._inventory.removed.clear()
                 while self._clock() // REPEAT_S == minute:
                     beat()
                     await asyncio.sleep(min(1, REPEAT_S - self._clock() % REPEAT_S))
@@ -50,9 +51,9 @@ class Watcher:
     def _tell(self, share: Share, told: dict[str, dict[Hashable, Message]], name: str) -> None:
         if not share.has(name):
             return
-        found, before = self._platform.find(name), told.get(name, {})
+        found, before = self._inventory.find(name), told.get(name, {})
         now: dict[Hashable, Message] = {Removal: Removal(workload=name, at=0)}
-        if isinstance(found, Pool):
+        if isinstance(found, LivePool):
             now = _describe_pool(found, before)
         elif found and found.scaled:
             now = {type(message): message for message in _describe(found, self._clock())}
@@ -61,12 +62,12 @@ class Watcher:
             if message != before.get(key):
                 self._send(message)
 
-    def _call_roll(self, share: Share) -> None:
-        known = sorted(self._platform.workloads.keys() | self._platform.pools.keys() | self._platform.pending)
+    def _resync(self, share: Share) -> None:
+        known = sorted(self._inventory.workloads.keys() | self._inventory.pools.keys() | self._inventory.pending)
         for partition in sorted(share.partitions):
             present = tuple(name for name in known if partition_of(name, share.out_of) == partition)
             if sum(len(name) + 3 for name in present) < MAX_MESSAGE_BYTES - 200:
-                self._send(RollCall(at=0, partition=partition, out_of=share.out_of, present=present))
+                self._send(Resync(at=0, partition=partition, out_of=share.out_of, present=present))
 
 
 def _describe(workload: Workload, now: float) -> list[Message]:
@@ -98,7 +99,7 @@ def _describe(workload: Workload, now: float) -> list[Message]:
     return messages
 
 
-def _describe_pool(pool: Pool, before: dict[Hashable, Message]) -> dict[Hashable, Message]:
+def _describe_pool(pool: LivePool, before: dict[Hashable, Message]) -> dict[Hashable, Message]:
     name, target = pool.name, pool.target or Target("", 0)
     declared = PoolDeclaration(workload=name, at=0, settings=pool.settings, executor=pool.executor)
     problems = dict(list(pool.problems.items())[:16])
@@ -121,5 +122,5 @@ def _describe_pool(pool: Pool, before: dict[Hashable, Message]) -> dict[Hashable
     for key, pod in pool.pods.items():
         now["pod", key] = PoolPodReport(workload=name, at=0, pod=key, view=for_the_log(pod.view))
     if not before and sum(len(each) + 3 for each in (*pool.pods, *pool.functions)) < MAX_MESSAGE_BYTES - 500:
-        now[PoolRollCall] = PoolRollCall(workload=name, at=0, pods=tuple(pool.pods), functions=tuple(pool.functions))
+        now[PoolResync] = PoolResync(workload=name, at=0, pods=tuple(pool.pods), functions=tuple(pool.functions))
     return now

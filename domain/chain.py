@@ -23,7 +23,7 @@ def _hash(fields: tuple[object, ...]) -> str:
     return sha256("\n".join(map(str, fields)).encode()).hexdigest()
 
 
-class Entry(NamedTuple):
+class StoredEvent(NamedTuple):
     workload: str
     version: int
     at: float
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
     hash: str
 
     @classmethod
-    def after(cls, previous_hash: str, workload: str, fact: NewEvent) -> "Entry":
+    def after(cls, previous_hash: str, workload: str, fact: NewEvent) -> "StoredEvent":
         kind = type(fact.event)
         payload = json.encode(fact.event).decode()
         fields = workload, fact.version, fact.at, fact.seq, kind.__name__, kind.schema, payload

@@ -8,7 +8,7 @@ from tidebook.domain.autoscaler.events import Mode, Order, ProbeRequested, Shown
 from tidebook.domain.events import Event
 from tidebook.domain.observations import Fence, Seconds
 from tidebook.domain.pool.events import PodClaimed, PodDismissed, PoolResized
-from tidebook.domain.pool.observations import Load
+from tidebook.domain.pool.observations import CodeLoad
 
 # No traffic goes to a pool's Deployment.
 _UNROUTED: dict[str, Any] = {"at_least": False, "mode": "Serve", "activators": 0}
@@ -46,7 +46,7 @@ class Specialize(_Command, kw_only=True, frozen=True, tag="specialize"):
 
     version: int
     pod: str
-    load: Load
+    load: CodeLoad
     until: Seconds
 
 
@@ -90,7 +90,7 @@ def command_for(workload: str, version: int, at: float, event: Event) -> Command
                 **_UNROUTED,
             )
         case PodClaimed():
-            load = Load(event.function, event.version, event.claim, "loading")
+            load = CodeLoad(event.function, event.version, event.claim, "loading")
             return Specialize(workload=workload, at=at, version=version, pod=event.pod, load=load, until=event.until)
         case PodDismissed():
             return Dismiss(workload=workload, at=at, version=version, pod=event.pod, action=event.action)

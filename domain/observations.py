@@ -142,7 +142,7 @@ class OverridesReport(Observed, kw_only=True, tag="overrides"):
     minimum_until: Seconds = 0.0
 
 
-class RollCall(Observed, kw_only=True, tag="roll_call"):
+class Resync(Observed, kw_only=True, tag="roll_call"):
     """Every workload that the cluster has in one partition. The others were deleted while nobody watched."""
 
     workload: str = ""

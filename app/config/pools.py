@@ -11,7 +11,7 @@ from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.pool.observations import PREFIX, Function, PoolSettings
 from tidebook.infra.local.pools import Code
 from tidebook.infra.local.replica_set import MAX_PODS
-from tidebook.infra.pools import Pool
+from tidebook.infra.platform.pools import LivePool
 
 _SECONDS = duration("from 0s to 24h", lambda seconds: 0 <= seconds <= 86400)
 _TIMEOUT = duration("from 1s to 24h", lambda seconds: 1 <= seconds <= 86400)
@@ -49,7 +49,7 @@ def add_pool(config: Config, key: str, given: Any, folder: Path) -> None:
     least = settings.setdefault("min_size", min(3, settings.get("max_size", 3)))
     if (most := settings.setdefault("max_size", least)) < max(1, least):
         raise BadInput(f"max-size is {most}, but must be at least 1 and at least min-size, which is {least}.")
-    config.pools[name] = Pool(
+    config.pools[name] = LivePool(
         name=name, settings=PoolSettings(runtime=runs.digest, **settings), executor="local", filler=name
     )
 

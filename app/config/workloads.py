@@ -18,8 +18,8 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import NAME_PATTERN
 from tidebook.infra.local.pools import Code
 from tidebook.infra.local.process import Program
-from tidebook.infra.platform import MetricSource, Workload
-from tidebook.infra.pools import Pool
+from tidebook.infra.platform.pools import LivePool
+from tidebook.infra.platform.workloads import MetricSource, Workload
 
 _WORKLOAD_KEYS = ("command", "directory", "env", "ready-path", "hosts", "metrics", "executor", "settings")
 _METRICS_KEYS = ("format", "path", "concurrency", "requests", "separate-port")
@@ -32,7 +32,7 @@ class Config:
     listen: Address
     state_folder: Path
     workloads: list[Workload] = field(default_factory=list)
-    pools: dict[str, Pool] = field(default_factory=dict)
+    pools: dict[str, LivePool] = field(default_factory=dict)
     # By the name of a workload or a pool, and of a function.
     programs: dict[str, Program] = field(default_factory=dict)
     code: dict[str, Code] = field(default_factory=dict)

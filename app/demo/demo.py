@@ -15,10 +15,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from rich.text import Text
 
-from tidebook.app import views
+from tidebook.app.cli import terminal
 from tidebook.app.demo import load, service
-from tidebook.audit.explain import explain
-from tidebook.audit.replay import replay
+from tidebook.audit.explain.workload import explain
+from tidebook.audit.replay.verify import replay
 from tidebook.domain.autoscaler.events import PhaseChanged, PodsChanged, ScaleDecided
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.database import Database
@@ -40,7 +40,7 @@ PATIENCE_S = 60
 _BAR = 36
 
 
-class Result(Struct):
+class DemoResult(Struct):
     workload: str
     requests: int
     failed: int
@@ -54,15 +54,15 @@ class Result(Struct):
         return not (self.failed or self.final_replicas or self.mismatches) and self.peak_replicas > 0
 
 
-def run_demo(trace: Path | None, db: str, kafka: str | None, quiet: bool) -> Result:
+def run_demo(trace: Path | None, db: str, kafka: str | None, quiet: bool) -> DemoResult:
     plan, database = load.from_trace(trace) if trace else load.ramp(), Database(db)
     taken = names_in(database, kafka)
     # Each run has a workload of its own. Kafka may still hold an earlier run that this log never saw.
     name = "demo/hello" + (f"-{secrets.token_hex(2)}" if kafka or "demo/hello" in taken else "")
-    views.console.quiet = quiet
-    views.say(f"Scaling {name}, a small web server, from zero. The log is {database.name}.", "bold")
-    views.say("Settings: " + ", ".join(f"{key}={value}" for key, value in SETTINGS.items()))
-    views.say(f"Load: {plan.description}.")
+    terminal.console.quiet = quiet
+    terminal.say(f"Scaling {name}, a small web server, from zero. The log is {database.name}.", "bold")
+    terminal.say("Settings: " + ", ".join(f"{key}={value}" for key, value in SETTINGS.items()))
+    terminal.say(f"Load: {plan.description}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with service.running(configured(name, SETTINGS), db, kafka) as running:
         tally = asyncio.run(_watch(plan, running, database, name))
@@ -93,10 +93,10 @@ def suggest(database: Database, db: str, questions: list[str], example: str) -> 
     # An installed package has no examples.
     if Path(example).exists():
         lines.append(f"{program} run --config {example}    (then put your own code in that file)")
-    views.section("Try next", lines)
+    terminal.section("Try next", lines)
 
 
-async def _watch(plan: load.Plan, running: service.Running, database: Database, name: str) -> load.Tally:
+async def _watch(plan: load.LoadPlan, running: service.Running, database: Database, name: str) -> load.LoadTally:
     def look() -> Status | None:
         running.check()
         with reading(database) as reader:
@@ -108,9 +108,9 @@ async def _watch(plan: load.Plan, running: service.Running, database: Database, 
             raise BadInput(f"Tidebook did not get ready within {PATIENCE_S} s. It said:\n{running.output()}")
         await asyncio.sleep(0.1)
 
-    views.say()
-    views.say(f"{'TIME':>4}  {'REQUESTS IN FLIGHT':<{_BAR + 4}}  {'PODS':<12}  PHASE", "bold")
-    tally, start = load.Tally(), time.monotonic()
+    terminal.say()
+    terminal.say(f"{'TIME':>4}  {'REQUESTS IN FLIGHT':<{_BAR + 4}}  {'PODS':<12}  PHASE", "bold")
+    tally, start = load.LoadTally(), time.monotonic()
     _show(0, 0, status)
     sending = asyncio.create_task(load.send(plan, running.url, tally))
     for second in range(1, math.ceil(plan.times[-1]) + PATIENCE_S):
@@ -133,16 +133,16 @@ def _show(second: int, in_flight: int, status: Status) -> None:
         (f"  {status.phase}", {"Activating": "yellow", "Active": "green"}.get(status.phase, "dim")),
         (", panic" * status.panic, "red"),
     )
-    views.console.print(line)
+    terminal.console.print(line)
 
 
-def _conclude(database: Database, name: str, tally: load.Tally) -> Result:
+def _conclude(database: Database, name: str, tally: load.LoadTally) -> DemoResult:
     with reading(database) as reader:
         events = [(entry.at, entry.event()) for entry in reader.entries(name)]
         status, report = reader.status(name), replay(reader, name)
         orders = [(event.replicas, at) for at, event in events if isinstance(event, ScaleDecided)]
         peak = explain(reader, name, max(orders, key=lambda order: order[0])[1]) if orders else None
-    result = Result(
+    result = DemoResult(
         workload=name,
         requests=tally.sent,
         failed=tally.failures.total(),
@@ -152,13 +152,13 @@ def _conclude(database: Database, name: str, tally: load.Tally) -> Result:
         mismatches=report.mismatches,
     )
     if peak:
-        views.say()
-        views.say("What `tidebook explain` says of the moment of the peak:")
-        views.say()
-        views.explanation(replace(peak, departures={}))
-    views.section("Failures", [f"{count} × {failure}" for failure, count in tally.failures.items()])
-    views.say()
+        terminal.say()
+        terminal.say("What `tidebook explain` says of the moment of the peak:")
+        terminal.say()
+        terminal.explanation(replace(peak, departures={}))
+    terminal.section("Failures", [f"{count} × {failure}" for failure, count in tally.failures.items()])
+    terminal.say()
     journey = f"0 → {result.peak_replicas} → {result.final_replicas} pods"
-    views.say(f"{result.requests:,} requests, {result.failed} failed; {journey}.", "bold")
-    views.replay(report)
+    terminal.say(f"{result.requests:,} requests, {result.failed} failed; {journey}.", "bold")
+    terminal.replay(report)
     return result

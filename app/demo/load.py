@@ -18,23 +18,23 @@ TRACE_S = 30
 TRACE_CONCURRENCY = 15
 
 
-class Plan(NamedTuple):
+class LoadPlan(NamedTuple):
     description: str
     # Seconds from the start.
     times: list[float]
     duration_s: float
 
 
-def ramp() -> Plan:
+def ramp() -> LoadPlan:
     times = [
         start + index / rate
         for start, length, rate in ((0, 4, 6), (4, 10, 44), (14, 8, 16))
         for index in range(length * rate)
     ]
-    return Plan("6, then 44, then 16 requests a second, of 500 ms each, for 22 s", times, 0.5)
+    return LoadPlan("6, then 44, then 16 requests a second, of 500 ms each, for 22 s", times, 0.5)
 
 
-def from_trace(path: Path) -> Plan:
+def from_trace(path: Path) -> LoadPlan:
     """The first requests of the trace, with the gaps between them shrunk in proportion."""
     firsts = (load.requests(seed=1).arrivals[:TRACE_REQUESTS].tolist() for load in read_trace(path).loads)
     arrivals = sorted(chain.from_iterable(firsts))[:TRACE_REQUESTS]
@@ -48,17 +48,17 @@ def from_trace(path: Path) -> Plan:
         f"the first {len(arrivals):,} requests of {path.name}, {length:,.0f} s of it at {speed:,.1f} times its speed, "
         f"of {duration * 1000:.0f} ms each"
     )
-    return Plan(description, [(at - arrivals[0]) / speed for at in arrivals], duration)
+    return LoadPlan(description, [(at - arrivals[0]) / speed for at in arrivals], duration)
 
 
 @dataclass
-class Tally:
+class LoadTally:
     sent: int = 0
     done: int = 0
     failures: Counter[str] = field(default_factory=Counter)
 
 
-async def send(plan: Plan, url: str, tally: Tally) -> None:
+async def send(plan: LoadPlan, url: str, tally: LoadTally) -> None:
     async def request() -> None:
         tally.sent += 1
         try:

@@ -12,11 +12,11 @@ import aiohttp
 from msgspec import Struct
 from rich.text import Text
 
-from tidebook.app import views
+from tidebook.app.cli import terminal
 from tidebook.app.demo import demo, service
 from tidebook.audit.pools import subjects
 from tidebook.audit.pools.explain import explain
-from tidebook.audit.replay import replay
+from tidebook.audit.replay.verify import replay
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
@@ -26,7 +26,7 @@ _RUNTIME, _CODE = (str(Path(__file__).with_name(name)) for name in ("runtime.py"
 _KINDS = {"pool": "from the pool", "plain": "from nothing", "again": "called again"}
 
 
-class Result(Struct):
+class PoolDemoResult(Struct):
     pool: str
     requests: int
     failed: int
@@ -41,7 +41,7 @@ class Result(Struct):
         return not (self.failed or self.mismatches)
 
 
-def run_demo(db: str, kafka: str | None, quiet: bool) -> Result:
+def run_demo(db: str, kafka: str | None, quiet: bool) -> PoolDemoResult:
     database = Database(db)
     taken = demo.names_in(database, kafka)
     space = "demo" + (f"-{secrets.token_hex(2)}" if kafka or "pool:demo/python" in taken else "")
@@ -51,9 +51,9 @@ def run_demo(db: str, kafka: str | None, quiet: bool) -> Result:
         "functions": {f"{space}/pool-{n}": {"pool": "python", "code": _CODE} for n in range(1, ROUNDS + 1)},
         "workloads": {f"{space}/plain-{n}": plain for n in range(1, ROUNDS + 1)},
     }
-    views.console.quiet = quiet
-    views.say(f"Starting one small Python function in two ways. The log is {database.name}.", "bold")
-    views.say(f"From a pool of {SIZE} warm processes, which only load its code; and from nothing, as a new process.")
+    terminal.console.quiet = quiet
+    terminal.say(f"Starting one small Python function in two ways. The log is {database.name}.", "bold")
+    terminal.say(f"From a pool of {SIZE} warm processes, which only load its code; and from nothing, as a new process.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with service.running(config, db, kafka) as running:
         times, failed = asyncio.run(_call(running, database, space))
@@ -61,13 +61,15 @@ def run_demo(db: str, kafka: str | None, quiet: bool) -> Result:
         found, report = explain(reader, subjects.find(reader, f"{space}/pool-{ROUNDS}"), time.time()), replay(reader)
     database.close()
     medians = [round(statistics.median(times[kind]), 1) for kind in _KINDS]
-    result = Result(found.workload, ROUNDS * len(_KINDS), failed, medians[0], medians[1], medians[2], report.mismatches)
-    views.section(f"What `tidebook explain {found.subject}` says of its start", found.sections["Its last starts"])
-    views.say()
+    result = PoolDemoResult(
+        found.workload, ROUNDS * len(_KINDS), failed, medians[0], medians[1], medians[2], report.mismatches
+    )
+    terminal.section(f"What `tidebook explain {found.subject}` says of its start", found.sections["Its last starts"])
+    terminal.say()
     told = ", ".join(f"{median:.0f} ms {words}" for median, words in zip(medians, _KINDS.values(), strict=True))
-    views.say(f"{result.requests} requests, {failed} failed. At the median: {told}.", "bold")
-    views.say("In a cluster a start from nothing takes seconds: it also schedules a pod and starts its containers.")
-    views.replay(report)
+    terminal.say(f"{result.requests} requests, {failed} failed. At the median: {told}.", "bold")
+    terminal.say("In a cluster a start from nothing takes seconds: it also schedules a pod and starts its containers.")
+    terminal.replay(report)
     demo.suggest(database, db, ["status", f"history {found.workload}"], "examples/pool/tidebook.yaml")
     return result
 
@@ -82,7 +84,7 @@ async def _call(running: service.Running, database: Database, space: str) -> tup
     failed = 0
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(demo.PATIENCE_S)) as session:
         for number in range(1, ROUNDS + 1):
-            views.say()
+            terminal.say()
             for kind, words in _KINDS.items():
                 deadline = time.monotonic() + demo.PATIENCE_S
                 while await asyncio.sleep(0.25, True) and not (is_full() and await running.is_ready()):
@@ -100,5 +102,5 @@ async def _call(running: service.Running, database: Database, space: str) -> tup
                 failed += not text.startswith("Hello")
                 bar = "█" * min(round(took / 10), 40) or "▏"
                 line = Text.assemble(f"{words:<14}{took:>5.0f} ms ", (f"{bar:<41}", "cyan"), (text.strip(), "dim"))
-                views.console.print(line)
+                terminal.console.print(line)
     return times, failed

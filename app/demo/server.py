@@ -7,11 +7,11 @@ import time
 from aiohttp import web
 
 from tidebook.domain.autoscaler.sampling import Stat
+from tidebook.infra.http.proxy import PROXY_HEADER
 from tidebook.infra.knative import stats
-from tidebook.infra.proxy import PROXY_HEADER
 
 
-class Server:
+class DemoServer:
     def __init__(self) -> None:
         self._started = self._changed = time.monotonic()
         # All requests, and those that came through the gateway.
@@ -51,7 +51,7 @@ class Server:
 
 
 def main() -> None:
-    server, app, loop = Server(), web.Application(), asyncio.new_event_loop()
+    server, app, loop = DemoServer(), web.Application(), asyncio.new_event_loop()
     app.add_routes([web.get("/", server.work), web.get("/metrics", server.metrics)])
     refreshing = loop.create_task(server.refresh_each_second())
     web.run_app(app, host="127.0.0.1", port=int(os.environ["PORT"]), access_log=None, loop=loop)

@@ -14,8 +14,8 @@ from pathlib import Path
 import aiohttp
 import yaml
 
-from tidebook.app.kafka_settings import kafka_settings
-from tidebook.app.service import configure_logging, roles_for
+from tidebook.app.config.kafka_settings import kafka_settings
+from tidebook.app.service.wiring import configure_logging, roles_for
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.kafka import KafkaBus
 from tidebook.infra.bus.kafka_member import SESSION_S

@@ -5,22 +5,22 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from tidebook.app.times import parse_time
-from tidebook.app.web import events, gaps, standings
+from tidebook.app.web import events, gaps, status_rows
 from tidebook.app.web import queries as q
-from tidebook.app.web.events import Feed, History
+from tidebook.app.web.events import Feed, HistoryPage
 from tidebook.app.web.gaps import PoolChart, WorkloadChart
-from tidebook.app.web.standings import One, Pools, Workloads
-from tidebook.audit import tune as tunings
-from tidebook.audit import whatif as whatifs
-from tidebook.audit.explain import explain
-from tidebook.audit.explanation import Explanation
+from tidebook.app.web.status_rows import One, Pools, Workloads
+from tidebook.audit.explain.explanation import Explanation
+from tidebook.audit.explain.workload import explain
 from tidebook.audit.pools import explain as pool_explanations
 from tidebook.audit.pools import timeline as pool_timelines
 from tidebook.audit.pools.explain import PoolExplanation
 from tidebook.audit.pools.subjects import Subject
-from tidebook.audit.timeline import timeline
-from tidebook.audit.tune import Tuning
-from tidebook.audit.whatif import WhatIf
+from tidebook.audit.simulation import tune as tunings
+from tidebook.audit.simulation import whatif as whatifs
+from tidebook.audit.simulation.tune import Tuning
+from tidebook.audit.simulation.whatif import WhatIf
+from tidebook.audit.timeline.workload_timeline import timeline
 from tidebook.domain.autoscaler.setting_keys import read_pairs
 from tidebook.domain.errors import BadInput
 from tidebook.domain.pool.observations import PREFIX
@@ -41,33 +41,33 @@ class Asked(NamedTuple):
 
 def workloads(asked: Asked, query: q.Listing) -> Workloads:
     """The workloads, with those that need attention first."""
-    found, listed = standings.listing(asked.reader, query, asked.now, of_pools=False)
+    found, listed = status_rows.listing(asked.reader, query, asked.now, of_pools=False)
     return Workloads(workloads=found, **listed)
 
 
 def pools(asked: Asked, query: q.Listing) -> Pools:
     """The warm pools, with those that need attention first. The search also covers their functions' names."""
-    found, listed = standings.listing(asked.reader, query, asked.now, of_pools=True)
+    found, listed = status_rows.listing(asked.reader, query, asked.now, of_pools=True)
     return Pools(pools=found, **listed)
 
 
 def workload(asked: Asked, query: q.Nothing) -> One:
     """One workload's phase and pods."""
-    return standings.one(asked.reader, _status(asked), asked.now)
+    return status_rows.one(asked.reader, _status(asked), asked.now)
 
 
 def pool(asked: Asked, query: q.Nothing) -> One:
     """One pool's size and warm pods."""
-    return standings.one(asked.reader, _status(asked, PREFIX), asked.now)
+    return status_rows.one(asked.reader, _status(asked, PREFIX), asked.now)
 
 
-def workload_history(asked: Asked, query: q.Paging) -> History:
+def workload_history(asked: Asked, query: q.Paging) -> HistoryPage:
     """A workload's events, newest first."""
     status = _status(asked)
     return events.history(asked.reader, Subject(status, "workload", status.workload), query, asked.now)
 
 
-def pool_history(asked: Asked, query: q.PoolPaging) -> History:
+def pool_history(asked: Asked, query: q.PoolPaging) -> HistoryPage:
     """The events of a pool, or of one of its functions or pods, newest first."""
     return events.history(asked.reader, _in_pool(asked, query.function, query.pod), query, asked.now)
 

@@ -13,10 +13,10 @@ from functools import cache
 from msgspec import DecodeError, json, msgpack
 
 from tidebook.app.web import answers, openapi, queries
-from tidebook.app.web.children import ANSWERED, ASKED, HEAVY_S, Answer, Question, refusal
+from tidebook.app.web.children import ANSWERED, ASKED, HEAVY_S, ApiAnswer, Question, refusal
 from tidebook.domain.errors import BadInput
-from tidebook.infra.outage import Unavailable
-from tidebook.infra.plugins import load_policies
+from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.runtime.plugins import load_policies
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import reading
@@ -24,9 +24,9 @@ from tidebook.infra.store.reader import reading
 MAX_MEMORY = 2 * 2**30
 
 
-def answer(question: Question) -> Answer:
+def answer(question: Question) -> ApiAnswer:
     if question.name == "openapi":
-        return Answer(200, json.encode(openapi.document()))
+        return ApiAnswer(200, json.encode(openapi.document()))
     try:
         database = _open(question.db)
     except (BadInput, Unavailable) as error:
@@ -36,7 +36,7 @@ def answer(question: Question) -> Answer:
         query = queries.read(question.query, queries.kind_of(function))
         with reading(database) as reader:
             name = "/".join(question.path[part] for part in ("namespace", "name") if question.path)
-            return Answer(200, json.encode(function(answers.Asked(reader, name, time.time()), query)))
+            return ApiAnswer(200, json.encode(function(answers.Asked(reader, name, time.time()), query)))
     except BadInput as error:
         return refusal(404 if isinstance(error, answers.NotFound) else 400, str(error))
     except Unavailable as error:

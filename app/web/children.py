@@ -24,13 +24,13 @@ class Question(Struct):
     query: list[tuple[str, str]]
 
 
-class Answer(NamedTuple):
+class ApiAnswer(NamedTuple):
     status: int
     body: bytes
 
 
-def refusal(status: int, message: str) -> Answer:
-    return Answer(status, json.encode({"error": message}))
+def refusal(status: int, message: str) -> ApiAnswer:
+    return ApiAnswer(status, json.encode({"error": message}))
 
 
 class Children:
@@ -40,10 +40,10 @@ class Children:
         self._turns, self._room = asyncio.Semaphore(count), count + most_waiting
         self._limit_s, self._end_if_unwanted = limit_s, end_if_unwanted
         self._idle: dict[Process, asyncio.TimerHandle] = {}
-        self._jobs: set[asyncio.Task[Answer]] = set()
+        self._jobs: set[asyncio.Task[ApiAnswer]] = set()
         self._ending: set[asyncio.Task[object]] = set()
 
-    async def ask(self, question: Question) -> Answer:
+    async def ask(self, question: Question) -> ApiAnswer:
         if not self._room:
             return refusal(429, "Too many such questions are waiting. Try again in a moment.")
         self._room -= 1
@@ -64,11 +64,11 @@ class Children:
             self._end(child)
         await asyncio.gather(*self._ending)
 
-    def _done(self, job: "asyncio.Task[Answer]") -> None:
+    def _done(self, job: "asyncio.Task[ApiAnswer]") -> None:
         self._jobs.remove(job)
         self._turns.release()
 
-    async def _ask(self, question: Question) -> Answer:
+    async def _ask(self, question: Question) -> ApiAnswer:
         child = answer = None
         try:
             async with asyncio.timeout(self._limit_s):
@@ -106,9 +106,9 @@ class Children:
         ending.add_done_callback(self._ending.discard)
 
 
-async def _exchange(child: Process, question: bytes) -> Answer:
+async def _exchange(child: Process, question: bytes) -> ApiAnswer:
     if not (child.stdin and child.stdout):
         raise BrokenPipeError
     child.stdin.write(ASKED.pack(len(question)) + question)
     status, length = ANSWERED.unpack(await child.stdout.readexactly(ANSWERED.size))
-    return Answer(status, await child.stdout.readexactly(length))
+    return ApiAnswer(status, await child.stdout.readexactly(length))

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import Struct, json
 
 from tidebook.app.web import queries as q
-from tidebook.audit import words
+from tidebook.audit.history import words
 from tidebook.audit.pools.subjects import Subject
-from tidebook.audit.rewind import dropped_events
-from tidebook.domain.chain import Entry, NewerRelease
+from tidebook.audit.replay.rewind import dropped_events
+from tidebook.domain.chain import NewerRelease, StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.reader import Reader
 
@@ -25,7 +25,7 @@ class Told(Struct):
     text: str
 
 
-class History(Struct):
+class HistoryPage(Struct):
     events: list[Told]
     # Give it as `before` for the older events. Null on the last page.
     next: int | None
@@ -40,7 +40,7 @@ class Feed(Struct):
     more: bool
 
 
-def told(entry: Entry) -> Told:
+def told(entry: StoredEvent) -> Told:
     try:
         text = words.tell(entry)
     except NewerRelease:
@@ -48,7 +48,7 @@ def told(entry: Entry) -> Told:
     return Told(entry.workload, entry.version, entry.at, entry.type, json.decode(entry.payload), text)
 
 
-def history(reader: Reader, subject: Subject, query: q.Paging, now: float) -> History:
+def history(reader: Reader, subject: Subject, query: q.Paging, now: float) -> HistoryPage:
     since, until = query.times(now)
     name, about = subject.status.workload, (subject.kind, subject.name) if subject.kind in ("function", "pod") else None
     kept = reader.kept(name)
@@ -56,8 +56,8 @@ def history(reader: Reader, subject: Subject, query: q.Paging, now: float) -> Hi
     entries = reader.latest_entries(name, query.limit + 1, *stretch, query.type, about, query.before)
     page = entries[::-1][: query.limit]
     if len(entries) > query.limit:
-        return History([told(entry) for entry in page], page[-1].version, None)
-    return History([told(entry) for entry in page], None, dropped_events(kept, since or 0))
+        return HistoryPage([told(entry) for entry in page], page[-1].version, None)
+    return HistoryPage([told(entry) for entry in page], None, dropped_events(kept, since or 0))
 
 
 def feed(reader: Reader, query: q.Following) -> Feed:

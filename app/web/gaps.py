@@ -4,7 +4,7 @@ from msgspec import Struct, structs
 
 from tidebook.audit.gaps import CAUSES, merged
 from tidebook.audit.pools.timeline import PoolTimeline
-from tidebook.audit.timeline import Timeline
+from tidebook.audit.timeline.workload_timeline import Timeline
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import GapCause
 

@@ -28,25 +28,25 @@ _OPEN = {
 }
 
 
-class Refusal(Struct):
+class ErrorBody(Struct):
     error: str
 
 
 def document() -> dict[str, Any]:
     functions = {path: getattr(answers, name) for path, name in routes.READS.items()}
     returned = {path: get_type_hints(function)["return"] for path, function in functions.items()}
-    kinds = [*returned.values(), Refusal, Override, Service, Told]
+    kinds = [*returned.values(), ErrorBody, Override, Service, Told]
     listed, components = json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     content = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(kinds, listed, strict=True)}
 
     def operation(name: str, text: str, path: str, answer: Any, *refusals: str, query: Any = None) -> dict[str, Any]:
         summary, _, more = inspect.cleandoc(text).partition("\n\n")
         refused: dict[str, Any] = {
-            code: {"description": _REFUSALS[code], "content": content[Refusal]} for code in refusals
+            code: {"description": _REFUSALS[code], "content": content[ErrorBody]} for code in refusals
         }
         if "400" in refused:
             # The HTTP server itself turns down an address that is too long.
-            refused["400"]["content"] = content[Refusal] | {"text/plain": {}}
+            refused["400"]["content"] = content[ErrorBody] | {"text/plain": {}}
         return {
             "operationId": name,
             "summary": summary,

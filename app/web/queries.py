@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_origin, get_type_hints
 
 from msgspec import Meta, Struct, ValidationError, convert, structs
 
-from tidebook.app.options import TIME
+from tidebook.app.cli.options import TIME
 from tidebook.app.times import parse_range, parse_time
 from tidebook.audit.units import moment
 from tidebook.domain.chain import EVENT_TYPES

@@ -15,7 +15,7 @@ from msgspec import json
 
 from tidebook.app.web import routes
 from tidebook.app.web.access import Guard
-from tidebook.app.web.children import HEAVY_S, QUICK_S, Answer, Children, Question, refusal
+from tidebook.app.web.children import HEAVY_S, QUICK_S, ApiAnswer, Children, Question, refusal
 from tidebook.consumers.listener import Listener
 from tidebook.domain.errors import BadInput
 
@@ -36,7 +36,7 @@ _HEADERS = {
 _NO_LOG = "This process has no log. Ask one with the decider role, or start this one with --db postgresql://..."
 _NO_TOKEN = "The token is missing or wrong. Set TIDEBOOK_TOKEN as the service has it: `tidebook token` there prints it."
 
-Overrider = Callable[[str, bytes], Awaitable[Answer]]
+Overrider = Callable[[str, bytes], Awaitable[ApiAnswer]]
 
 
 def listen(what: str, host: str, port: int) -> socket.socket:
@@ -85,7 +85,7 @@ class Server:
             await runner.cleanup()
             await asyncio.gather(self._quick.close(), self._heavy.close())
 
-    async def _ask(self, name: str, path: dict[str, str], query: list[tuple[str, str]]) -> Answer:
+    async def _ask(self, name: str, path: dict[str, str], query: list[tuple[str, str]]) -> ApiAnswer:
         if self._db is None and name != "openapi":
             return refusal(503, _NO_LOG)
         # Bytes that are not UTF-8 arrive as lone surrogates, which cannot be passed on.
@@ -98,7 +98,7 @@ class Server:
 
     async def _service(self, _: web.Request) -> web.Response:
         service = routes.Service(round(time.time(), 3), self._db is not None, self.override is not None)
-        return _respond(Answer(200, json.encode(service)))
+        return _respond(ApiAnswer(200, json.encode(service)))
 
     async def _override(self, request: web.Request) -> web.Response:
         if self.override is None:
@@ -149,7 +149,7 @@ def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _respond(answer: Answer) -> web.Response:
+def _respond(answer: ApiAnswer) -> web.Response:
     headers = {"WWW-Authenticate": "Bearer"} if answer.status == 401 else None
     return web.Response(status=answer.status, body=answer.body, content_type="application/json", headers=headers)
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import DecodeError, Struct
 
-from tidebook.audit.rewind import inputs_after
+from tidebook.audit.replay.rewind import inputs_after
 from tidebook.domain.autoscaler.events import Configured
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Sample, rounded

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 
-from tidebook.audit import gaps, words
-from tidebook.audit.freshness import ends_before
+from tidebook.audit import gaps
+from tidebook.audit.history import words
 from tidebook.audit.pools import from_events
 from tidebook.audit.pools.explain_pod import standing
-from tidebook.audit.pools.explanation import PodStanding
+from tidebook.audit.pools.explanation import PodStatus
 from tidebook.audit.pools.explanation import PoolExplanation as PoolExplanation
 from tidebook.audit.pools.subjects import Subject
 from tidebook.audit.pools.words import burst, describe, failed_start, why_moved
-from tidebook.audit.rewind import rewind
+from tidebook.audit.replay.rewind import rewind
+from tidebook.audit.status.freshness import ends_before
 from tidebook.audit.units import moment, pods, problems, span
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.domain.pool.decide import pods_against_cap, wanted_size
 from tidebook.domain.pool.events import ClaimEnded, LoadChanged, PodMoved, StartedDirectly
@@ -94,7 +95,7 @@ def _not_known(reader: Reader, subject: Subject, now: float, gap: Gap) -> PoolEx
     )
 
 
-def _select(found: PoolExplanation, subject: Subject, functions: list[str], standings: list[PodStanding]) -> None:
+def _select(found: PoolExplanation, subject: Subject, functions: list[str], standings: list[PodStatus]) -> None:
     whole = subject.kind == "pool"
     found.functions = [name for name in functions if whole or name == subject.name]
     found.pods = [each for each in standings if whole or subject.name in (each.pod, *each.functions)]
@@ -110,7 +111,7 @@ def _from_state(found: PoolExplanation, subject: Subject, pool: Pool) -> None:
         _of_pool(found, pool, found.at)
 
 
-def _from_events(found: PoolExplanation, subject: Subject, pool: from_events.Recorded) -> None:
+def _from_events(found: PoolExplanation, subject: Subject, pool: from_events.RecordedPool) -> None:
     _select(found, subject, pool.functions, pool.pods)
     stages = [each.stage for each in found.pods]
     serving = stages.count(Stage.SERVING)
@@ -127,7 +128,7 @@ def _from_events(found: PoolExplanation, subject: Subject, pool: from_events.Rec
         found.sections["Its pods"] = _listed(found.pods)
 
 
-def _told(entries: list[Entry]) -> list[str]:
+def _told(entries: list[StoredEvent]) -> list[str]:
     return [f"{moment(entry.at)}: {words.tell(entry)}." for entry in entries]
 
 
@@ -135,7 +136,7 @@ def _some(lines: list[str]) -> list[str]:
     return lines[:_LISTED] + [f"And {len(lines) - _LISTED} more."] * (len(lines) > _LISTED)
 
 
-def _listed(standings: list[PodStanding]) -> list[str]:
+def _listed(standings: list[PodStatus]) -> list[str]:
     return _some([f"{each.pod} ({each.stage}): {each.why}" for each in standings])
 
 
@@ -201,10 +202,10 @@ def _of_function(found: PoolExplanation, pool: Pool, name: str) -> None:
 
 
 def _add_starts(found: PoolExplanation, reader: Reader, function: str) -> None:
-    def latest(limit: int, *kinds: str) -> list[Entry]:
+    def latest(limit: int, *kinds: str) -> list[StoredEvent]:
         return reader.latest_entries(found.workload, limit, 0, found.at, kinds, ("function", function))
 
-    def took(entry: Entry) -> float:
+    def took(entry: StoredEvent) -> float:
         event = entry.event()
         if not isinstance(event, ClaimEnded):
             return 0.0
@@ -224,7 +225,7 @@ def _add_starts(found: PoolExplanation, reader: Reader, function: str) -> None:
             return
 
 
-def _add_life(found: PoolExplanation, life: list[Entry]) -> None:
+def _add_life(found: PoolExplanation, life: list[StoredEvent]) -> None:
     for last in [event for entry in life if isinstance(event := entry.event(), PodMoved)][-1:]:
         found.phase, found.reason = last.phase, last.reason
         found.summary = found.pods[0].why if found.pods else f"It has gone: {why_moved(last)}."

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 
-from tidebook.audit.pools.explanation import PodStanding
+from tidebook.audit.pools.explanation import PodStatus
 from tidebook.audit.pools.words import REASONS, failure
 from tidebook.audit.units import moment, pods, span
 from tidebook.domain.pool import lives
 from tidebook.domain.pool.stages import Stage
-from tidebook.domain.pool.state import Pool, PoolPod
+from tidebook.domain.pool.state import Pool, TrackedPod
 
 _KEEPER = "its keeper (the process that counts its requests)"
 
 
-def standing(pool: Pool, name: str, pod: PoolPod, now: float) -> PodStanding:
+def standing(pool: Pool, name: str, pod: TrackedPod, now: float) -> PodStatus:
     stage = pod.stage or Stage.STARTING
     why = " ".join(_why_there(pool, name, pod, now))
-    return PodStanding(name, stage.phase, stage, pod.since, list(pod.loads), why)
+    return PodStatus(name, stage.phase, stage, pod.since, list(pod.loads), why)
 
 
-def _why_there(pool: Pool, name: str, pod: PoolPod, now: float) -> Iterator[str]:
+def _why_there(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[str]:
     function = pool.functions.get(pool.function_of(pod))
     held = sum(use.held for _, use in pod.uses.values() if use.busy_until > now)
     requests = f"{held} request{'s' * (held != 1)}"

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from tidebook.audit.explanation import Basis
+from tidebook.audit.explain.explanation import Basis
 
 
-class PodStanding(Struct):
+class PodStatus(Struct):
     pod: str
     phase: str
     stage: str
@@ -30,7 +30,7 @@ class PoolExplanation(Struct, kw_only=True):
     # Lines of text, by their heading.
     sections: dict[str, list[str]] = {}
     functions: list[str] = []
-    pods: list[PodStanding] = []
+    pods: list[PodStatus] = []
     notes: list[str] = []
     # A pool averages no load.
     observed_stable: None = None

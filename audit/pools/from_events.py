@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from tidebook.audit.pools.explanation import PodStanding
+from tidebook.audit.pools.explanation import PodStatus
 from tidebook.audit.pools.words import why_moved
-from tidebook.audit.rewind import Dropped, dropped_events
+from tidebook.audit.replay.rewind import Dropped, dropped_events
 from tidebook.audit.units import moment
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool.stages import Stage
 from tidebook.infra.store.reader import Reader
@@ -17,23 +17,23 @@ FIRST_REPORT_S = 60
 _KINDS = "PoolConfigured", "PoolResized", "FunctionConfigured", "FunctionRemoved", "PodMoved", "LoadChanged"
 
 
-class Recorded(NamedTuple):
+class RecordedPool(NamedTuple):
     exists: bool
     shared: bool
     size: int
     # The reason of the last resize.
     reason: str
     functions: list[str]
-    pods: list[PodStanding]
+    pods: list[PodStatus]
 
 
-def recorded(reader: Reader, name: str, at: float) -> Recorded:
+def recorded(reader: Reader, name: str, at: float) -> RecordedPool:
     if dropped := dropped_events(reader.kept(name), at):
         raise Dropped(f"{dropped} Nothing is left of {moment(at)}.")
     ended = reader.latest_entries(name, 1, until=at, kind=("Removed", "Faulted"))
     since, after = (ended[0].at, ended[0].version) if ended else (0.0, 0)
     config, order, functions = None, None, set()
-    pods: dict[str, PodStanding] = {}
+    pods: dict[str, PodStatus] = {}
     for entry in reader.latest_entries(name, None, since, at, _KINDS):
         match event := entry.event():
             case _ if entry.version <= after:
@@ -52,13 +52,13 @@ def recorded(reader: Reader, name: str, at: float) -> Recorded:
                 loaded = pods[event.pod].functions if event.pod in pods else []
                 why = f"It has been so since {moment(entry.at)}, when {why_moved(event)}."
                 its = [event.function] if event.function else loaded
-                pods[event.pod] = PodStanding(event.pod, event.phase, event.stage, entry.at, its, why)
+                pods[event.pod] = PodStatus(event.pod, event.phase, event.stage, entry.at, its, why)
             case e.LoadChanged(state="serving") if event.pod in pods:
                 pods[event.pod].functions = sorted({*pods[event.pod].functions, event.function})
     if config is None:
-        return Recorded(False, False, 0, "", [], [])
+        return RecordedPool(False, False, 0, "", [], [])
     size, reason = (order.replicas, order.reason) if order else (config.settings.min_size, "min_size")
-    return Recorded(True, config.settings.shared, size, reason, sorted(functions), list(pods.values()))
+    return RecordedPool(True, config.settings.shared, size, reason, sorted(functions), list(pods.values()))
 
 
 def started_in(reader: Reader, name: str, gap: Gap) -> list[e.StartedDirectly]:
@@ -67,7 +67,7 @@ def started_in(reader: Reader, name: str, gap: Gap) -> list[e.StartedDirectly]:
     return [event for event in starts if event.started_at <= gap.ended_at]
 
 
-def gone_in(reader: Reader, name: str, gap: Gap) -> list[tuple[Entry, e.PodMoved]]:
+def gone_in(reader: Reader, name: str, gap: Gap) -> list[tuple[StoredEvent, e.PodMoved]]:
     """The pods that went in a gap. The log tells of them just after it."""
     until = gap.ended_at + FIRST_REPORT_S
     entries = reader.latest_entries(name, None, gap.ended_at, until, "PodMoved")

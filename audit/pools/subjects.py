@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.pool.events import FunctionConfigured
 from tidebook.domain.pool.observations import PREFIX
@@ -20,7 +20,7 @@ class Subject(NamedTuple):
     def __str__(self) -> str:
         return self.name if self.kind in ("workload", "pool") else f"{self.kind}:{self.name}"
 
-    def entries(self, reader: Reader, limit: int | None, since: float = 0, until: float = 1e18) -> list[Entry]:
+    def entries(self, reader: Reader, limit: int | None, since: float = 0, until: float = 1e18) -> list[StoredEvent]:
         about = (self.kind, self.name) if self.kind in ("function", "pod") else None
         return reader.latest_entries(self.status.workload, limit, since, until, about=about)
 

@@ -10,10 +10,10 @@ from msgspec import Struct, structs
 from tidebook.audit.gaps import CAUSES
 from tidebook.audit.pools.from_events import gone_in
 from tidebook.audit.pools.words import REASONS
-from tidebook.audit.rewind import Dropped, checkpoint_before
-from tidebook.audit.stretch import Frame, Mark, Steps, stretch
-from tidebook.audit.timeline import broken
-from tidebook.domain.chain import Entry
+from tidebook.audit.replay.rewind import Dropped, checkpoint_before
+from tidebook.audit.timeline.time_range import Frame, Mark, Steps, stretch
+from tidebook.audit.timeline.workload_timeline import broken
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool.stages import Stage
 from tidebook.domain.stream import Stream
@@ -104,11 +104,13 @@ def pool_timeline(
     )
 
 
-def _turn(entry: Entry, event: e.PodMoved) -> Turn:
+def _turn(entry: StoredEvent, event: e.PodMoved) -> Turn:
     return Turn(min(event.stopped_at or entry.at, entry.at), event.stage, event.function, REASONS[event.reason])
 
 
-def _break_lives(turns: Mapping[str, list[Turn]], gap: Gap, gone: list[tuple[Entry, e.PodMoved]], end: float) -> None:
+def _break_lives(
+    turns: Mapping[str, list[Turn]], gap: Gap, gone: list[tuple[StoredEvent, e.PodMoved]], end: float
+) -> None:
     """No pod is shown in its last stage through a gap. Those that are found again afterwards go on in it."""
     endings = {event.pod: _turn(entry, event) for entry, event in gone}
     for pod, life in turns.items():

@@ -37,7 +37,7 @@ class Readings:
             self.rows[seen.source, seen.gateway].append((seen.at, *loads))
 
 
-class Demand(NamedTuple):
+class RebuiltDemand(NamedTuple):
     requests: Requests
     # Between each two edges: the requests that were waiting, and whether the ready pods had more than they can take.
     edges: Floats
@@ -97,7 +97,7 @@ def counts_at(counts: Sequence[Count], times: Floats) -> tuple[Floats, Floats]:
     return ordered, ready
 
 
-def rebuild(readings: Readings, counts: Sequence[Count], settings: Settings) -> Demand:
+def rebuild(readings: Readings, counts: Sequence[Count], settings: Settings) -> RebuiltDemand:
     sources = [_Source(rows, gateway, settings.stale_after, counts) for (_, gateway), rows in readings.rows.items()]
     edges = np.unique(np.round(np.concatenate([[counts[0].at], *(source.times for source in sources)]), 3))
     lengths = np.diff(edges)
@@ -150,7 +150,7 @@ def rebuild(readings: Readings, counts: Sequence[Count], settings: Settings) -> 
     overloaded = (ready > 0) & (load > ready * settings.total)
     has_durations = any(source.has_concurrency for source in sources)
     requests = Requests(np.maximum(arrivals, counts[0].at), durations)
-    return Demand(
+    return RebuiltDemand(
         requests, edges, waiting, loaded, overloaded, bool(all_seen), has_durations or not sources, waiting_is
     )
 

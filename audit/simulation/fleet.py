@@ -16,7 +16,7 @@ from tidebook.audit.simulation.outcome import Outcome, total
 from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
-from tidebook.infra.traces.trace import Load, Trace
+from tidebook.infra.traces.trace import Trace, WorkloadTrace
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -31,7 +31,7 @@ class Brief(Struct):
     pod_seconds: float
 
 
-class Report(Struct):
+class SimulationReport(Struct):
     format: str
     since: float
     until: float
@@ -72,7 +72,9 @@ def simulate(
     return dict(sorted(outcomes.items()))
 
 
-def report(trace: Trace, settings: Settings, seed: int, pod_start_s: float, outcomes: Mapping[str, Outcome]) -> Report:
+def report(
+    trace: Trace, settings: Settings, seed: int, pod_start_s: float, outcomes: Mapping[str, Outcome]
+) -> SimulationReport:
     whole, slots = total(outcomes.values()), settings.container_concurrency
     assumptions = [
         *trace.assumptions,
@@ -81,7 +83,7 @@ def report(trace: Trace, settings: Settings, seed: int, pod_start_s: float, outc
         "Each workload starts with no pod, and runs on past the trace's end until its pods have gone.",
         "A gateway measures the load each second. Messages and commands take no time.",
     ]
-    return Report(
+    return SimulationReport(
         format=trace.format,
         since=trace.start,
         until=trace.end,
@@ -125,10 +127,12 @@ def _end_quietly_on_interrupt() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _effort(load: Load) -> float:
+def _effort(load: WorkloadTrace) -> float:
     # Requests that come close together share their samples and their pod.
     return float(1 + load.size**0.5)
 
 
-def _simulate(settings: Settings, start: float, end: float, seed: int, pod_start_s: float, load: Load) -> Outcome:
+def _simulate(
+    settings: Settings, start: float, end: float, seed: int, pod_start_s: float, load: WorkloadTrace
+) -> Outcome:
     return Simulation(load.name, load.requests(seed), settings, start, pod_start_s).finish(end)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tidebook.audit.simulation.outcome import Outcome
-from tidebook.audit.simulation.pods import Pods
+from tidebook.audit.simulation.pods import PodModel
 from tidebook.domain import target as targets
 from tidebook.domain.autoscaler.policy import TICK_S
 from tidebook.domain.autoscaler.settings import Settings
@@ -70,7 +70,7 @@ class Simulation:
         self.name, self.stream, self.inputs = name, Stream(name), inputs
         self.counts: list[Count] = []
         self.over = False
-        self._pods = pods = Pods(name, requests, settings, pod_start_s, start)
+        self._pods = pods = PodModel(name, requests, settings, pod_start_s, start)
         self._target = targets.Target(UID, max(ready, settings.min_scale))
         self._changes = deque(changes)
         self._facts: deque[NewEvent] = deque()

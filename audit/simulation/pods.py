@@ -25,7 +25,7 @@ class _Pod(Struct, gc=False):
     free_at: float = 0.0
 
 
-class Pods:
+class PodModel:
     """A request goes to the ready pod with the fewest. With no free slot it waits, first come first served."""
 
     def __init__(self, name: str, requests: Requests, settings: Settings, start_s: float, now: float) -> None:

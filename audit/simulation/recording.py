@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from tidebook.audit import units
 from tidebook.audit.gaps import describe
 from tidebook.audit.missing import gaps_in, is_missing, known_parts, left_out, missing_seconds, within
-from tidebook.audit.rewind import dropped_samples, rewind
+from tidebook.audit.replay.rewind import dropped_samples, rewind
 from tidebook.audit.simulation.counted import Counted
-from tidebook.audit.simulation.demand import Demand, Readings, TooManyRequests, rebuild
+from tidebook.audit.simulation.demand import Readings, RebuiltDemand, TooManyRequests, rebuild
 from tidebook.audit.simulation.loop import POD_START_S, Change, Count, declare
 from tidebook.domain.autoscaler.events import GaugeJudged, PodsChanged
 from tidebook.domain.autoscaler.settings import Settings
@@ -51,7 +51,7 @@ class Recording(NamedTuple):
     settings: Settings
     changes: list[Change]
     counts: list[Count]
-    demand: Demand
+    demand: RebuiltDemand
     counted: Counted
     # The periods from the start on that the log has no record of. No figure counts them.
     gaps: list[Gap]

@@ -16,11 +16,11 @@ from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.decider.timekeeping import Skew
 from tidebook.consumers.role import Beat, Clock, log
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import MAX_SKEW_S, RollCall
-from tidebook.infra import telemetry
+from tidebook.domain.observations import MAX_SKEW_S, Resync
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import INPUT_TOPICS, Bus, Member, Record, partition_of
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime import telemetry
+from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Notice
 from tidebook.infra.store.writer import Writer
@@ -191,11 +191,11 @@ class Decider:
             partition, origin = self._partitions[record.partition], Origin(record.topic, record.offset)
             self._compare_clocks(record, partition)
             last_sent[record.partition][record.topic] = record.sent_at
-            unreadable = [wire.Refusal("undecodable", record.unreadable, b"")] if record.unreadable else None
+            unreadable = [wire.RefusedMessage("undecodable", record.unreadable, b"")] if record.unreadable else None
             for message in unreadable or wire.unpack(record.topic, record.value):
-                if isinstance(message, wire.Refusal):
+                if isinstance(message, wire.RefusedMessage):
                     partition.refuse(origin, message)
-                elif isinstance(message, RollCall):
+                elif isinstance(message, Resync):
                     if (message.partition, message.out_of) == (record.partition, self._homes):
                         partition.remove_absent(message, origin)
                 elif partition_of(message.workload, self._homes) == record.partition:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.role import Clock, log
-from tidebook.infra import telemetry
+from tidebook.infra.runtime import telemetry
 from tidebook.infra.store.rows import Changes
 
 _DOUBTS = "no_data", "partial_data", "silent_source", "stuck_gauge"

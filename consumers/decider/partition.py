@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from tidebook.consumers.decider.recovery import Chained
+from tidebook.consumers.decider.recovery import ChainedStream
 from tidebook.consumers.decider.timekeeping import HANDOVER_S, SET_BACK_S, SetBack, gap_cause
 from tidebook.consumers.role import log
 from tidebook.domain.commands import ORDERS
@@ -22,7 +22,7 @@ from tidebook.domain.observations import (
     PodsReport,
     Removal,
     Reset,
-    RollCall,
+    Resync,
     Skip,
     printable,
 )
@@ -39,8 +39,8 @@ from tidebook.infra.store.rows import (
     Commit,
     DeadLetter,
     Gap,
-    Head,
     Notice,
+    PartitionHead,
     Snapshot,
     Status,
 )
@@ -58,7 +58,7 @@ class Origin(NamedTuple):
     offset: int
 
 
-class Stray(Struct, array_like=True):
+class EarlyMessage(Struct, array_like=True):
     until: float
     origin: Origin
     message: Message | PoolMessage
@@ -69,7 +69,7 @@ class Progress(Struct):
 
     bus: str = ""
     offsets: dict[str, Offset] = {}
-    strays: list[Stray] = []
+    strays: list[EarlyMessage] = []
     set_back: SetBack | None = None
 
 
@@ -82,7 +82,7 @@ def _shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
 
 
 class Partition:
-    def __init__(self, head: Head, streams: dict[str, Chained], moved: set[str], bus: str) -> None:
+    def __init__(self, head: PartitionHead, streams: dict[str, ChainedStream], moved: set[str], bus: str) -> None:
         self.head, self.streams, self.now = head, streams, head.clock
         stored = msgpack.decode(head.progress, type=Progress) if head.progress else Progress()
         self.progress = replace(stored, bus=bus, offsets=stored.offsets if stored.bus == bus else {})
@@ -164,14 +164,14 @@ class Partition:
         while strays and strays[0].until <= self.now:
             stray = strays.pop(0)
             detail = f"no workload {stray.message.workload!r} is declared"
-            self.refuse(stray.origin, wire.Refusal("unknown_workload", detail, wire.encode(stray.message)))
+            self.refuse(stray.origin, wire.RefusedMessage("unknown_workload", detail, wire.encode(stray.message)))
         if self._moved and self._snapshot_is_due():
             self.dirty = True
 
     def take(self, message: Message | PoolMessage, origin: Origin) -> None:
         if isinstance(message, Declaration | PoolDeclaration):
             message = replace(message, logic=LOGIC_VERSION)
-        found = self.streams.get(message.workload) or Chained(Stream(message.workload))
+        found = self.streams.get(message.workload) or ChainedStream(Stream(message.workload))
         try:
             if not found.stream.admits(message, self.now):
                 self.passed_over += 1
@@ -180,11 +180,11 @@ class Partition:
                 raise BadInput(f"its partition already has {MAX_STREAMS} workloads, removed ones included")
         except BadInput as error:
             if isinstance(error, Undeclared) and len(self.progress.strays) < MAX_STRAYS:
-                self.progress.strays.append(Stray(self.now + STRAY_S, origin, message))
+                self.progress.strays.append(EarlyMessage(self.now + STRAY_S, origin, message))
             else:
                 reasons = {Undeclared: "unknown_workload", FromTheFuture: "far_future"}
                 self.refuse(
-                    origin, wire.Refusal(reasons.get(type(error), "unusable"), str(error), wire.encode(message))
+                    origin, wire.RefusedMessage(reasons.get(type(error), "unusable"), str(error), wire.encode(message))
                 )
             return
         self.streams[message.workload] = found
@@ -201,13 +201,13 @@ class Partition:
                 else:
                     self.progress.strays.append(stray)
 
-    def remove_absent(self, roll_call: RollCall, origin: Origin) -> None:
-        for name in sorted(self.streams.keys() - roll_call.present):
+    def remove_absent(self, resync: Resync, origin: Origin) -> None:
+        for name in sorted(self.streams.keys() - resync.present):
             state = self.streams[name].stream.state
             if state and not state.removed and state.config.executor in ("cluster", "shadow"):
-                self.take(Removal(workload=name, at=roll_call.at), origin)
+                self.take(Removal(workload=name, at=resync.at), origin)
 
-    def refuse(self, origin: Origin, refusal: wire.Refusal) -> None:
+    def refuse(self, origin: Origin, refusal: wire.RefusedMessage) -> None:
         where = origin.topic, self.head.partition, origin.offset
         letter = DeadLetter(self.now, *where, refusal.reason, printable(refusal.detail), refusal.value)
         self.changes.dead_letters.append(letter)
@@ -244,12 +244,12 @@ class Partition:
         phase = self.head.partition * 0.618 * SNAPSHOT_S
         return (self.now + phase) // SNAPSHOT_S > (self._snapshot_at + phase) // SNAPSHOT_S
 
-    def _tell_lag(self, found: Chained) -> None:
+    def _tell_lag(self, found: ChainedStream) -> None:
         state = found.stream.state
         if state and not state.removed and state.behind != self.behind:
             self._step(found, Lag(workload=found.stream.name, at=self.now, behind=self.behind))
 
-    def _step(self, found: Chained, seen: AnyObservation) -> None:
+    def _step(self, found: ChainedStream, seen: AnyObservation) -> None:
         stream = found.stream
         facts = stream.step(seen, self.now)
         self.changes.inputs.setdefault(stream.name, []).append(Input(stream.seq, self.now, seen))
@@ -258,7 +258,7 @@ class Partition:
         self.recorded += 1
         self._keep(found, facts)
 
-    def _keep(self, found: Chained, facts: list[NewEvent]) -> None:
+    def _keep(self, found: ChainedStream, facts: list[NewEvent]) -> None:
         name = found.stream.name
         self._arm(found.stream)
         if facts:

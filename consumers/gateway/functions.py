@@ -5,32 +5,32 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from tidebook.consumers.pools.keeper import Keeper
+from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.domain.pool.observations import Function
-from tidebook.infra.fission.executor_api import Ask, Refusal
+from tidebook.infra.fission.executor_api import ApiError, Ask
 from tidebook.infra.http.pods import PodUnreachable
-from tidebook.infra.pools import Pool
-from tidebook.infra.proxy import Exchange, PodBroke, PodTimedOut, Timeouts
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.http.proxy import Exchange, PodBroke, PodTimedOut, Timeouts
+from tidebook.infra.platform.pools import LivePool
+from tidebook.infra.platform.traffic import PodTraffic
 
 # By then the pod's end has been noticed.
 RETRY_S, MAX_TRIES = 0.1, 50
 
 
 class Functions:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
+    def __init__(self, leader: PoolLeader) -> None:
+        self._leader = leader
         self._releases: set[asyncio.Task[None]] = set()
 
-    async def call(self, pool: Pool, name: str, exchange: Exchange) -> None:
+    async def call(self, pool: LivePool, name: str, exchange: Exchange) -> None:
         """Raises Refusal."""
         # A runtime takes code on the port that serves the function, and no caller may give it any.
         path = unquote(re.split(rb"[?#]", exchange.request.target, maxsplit=1)[0])
         if posixpath.normpath(path).strip("/").lower() in ("specialize", "v2/specialize"):
-            raise Refusal(404, "That path is the runtime's own, and is not passed on.")
+            raise ApiError(404, "That path is the runtime's own, and is not passed on.")
         function, broke = pool.functions[name], False
         for _ in range(MAX_TRIES):
-            address = await self._keeper.acquire(Ask(pool.name, function.name, patient=True))
+            address = await self._leader.acquire(Ask(pool.name, function.name, patient=True))
             renewing = asyncio.create_task(self._renew(function, address))
             try:
                 await exchange.send(address, Timeouts(start=function.timeout), PodTraffic())
@@ -40,28 +40,28 @@ class Functions:
             except PodBroke as fault:
                 # Once only: it may be this very request that brings pods down.
                 if broke or not exchange.repeatable:
-                    raise Refusal(502, f"A pod of {function.name} {fault}.") from None
+                    raise ApiError(502, f"A pod of {function.name} {fault}.") from None
                 broke = True
             except PodTimedOut as fault:
-                raise Refusal(504, f"A pod of {function.name} {fault}, which is the function's timeout.") from None
+                raise ApiError(504, f"A pod of {function.name} {fault}, which is the function's timeout.") from None
             finally:
                 # In a task of its own, so that a caller who hangs up cannot stop it and a 504 need not wait for it.
                 release = asyncio.create_task(self._release(function, address, renewing, exchange.unanswered))
                 self._releases.add(release)
                 release.add_done_callback(self._releases.discard)
             await asyncio.sleep(RETRY_S)
-        raise Refusal(502, f"The pods of {function.name} refuse connections.")
+        raise ApiError(502, f"The pods of {function.name} refuse connections.")
 
     async def _renew(self, function: Function, address: str) -> None:
         while True:
             await asyncio.sleep(function.timeout / 3)
-            await self._keeper.tap(function.name, address)
+            await self._leader.tap(function.name, address)
 
     async def _release(self, function: Function, address: str, renewing: "asyncio.Task[None]", stuck: bool) -> None:
         try:
             # The slot is kept until the pod is retired, or the next caller would be sent there.
             if stuck:
-                await self._keeper.timed_out(function.name, address)
+                await self._leader.timed_out(function.name, address)
         finally:
             renewing.cancel()
-            await self._keeper.release(function.name, address)
+            await self._leader.release(function.name, address)

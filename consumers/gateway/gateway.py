@@ -3,18 +3,18 @@
 import socket
 
 from tidebook.consumers.gateway.functions import Functions
-from tidebook.consumers.gateway.lane import QueueFull, QueueTimeout, Ticket
+from tidebook.consumers.gateway.request_queue import QueueFull, QueueTimeout, Ticket
 from tidebook.consumers.gateway.router import Router
-from tidebook.consumers.pools.keeper import Keeper
+from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock
-from tidebook.infra import telemetry
-from tidebook.infra.fission.executor_api import Refusal
+from tidebook.infra.fission.executor_api import ApiError
 from tidebook.infra.http.caller import Caller, Request
-from tidebook.infra.http.pods import Pods, PodUnreachable
+from tidebook.infra.http.pods import PodConnections, PodUnreachable
 from tidebook.infra.http.port import Port, share_of_files
-from tidebook.infra.platform import Platform
-from tidebook.infra.proxy import ACTIVATOR, PROBE_HEADER, Exchange, PodBroke, PodTimedOut, Timeouts
+from tidebook.infra.http.proxy import ACTIVATOR, PROBE_HEADER, Exchange, PodBroke, PodTimedOut, Timeouts
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.runtime import telemetry
 
 # Of the limit on open files: this much for callers, and as much again for their connections to pods.
 FILES_SHARE = 5 / 16
@@ -29,14 +29,14 @@ class Gateway:
         clock: Clock,
         source: str,
         listener: socket.socket,
-        keeper: Keeper | None = None,
+        leader: PoolLeader | None = None,
     ) -> None:
         self._platform, self._port = platform, Port(listener, FILES_SHARE)
-        self._functions = None if keeper is None else Functions(keeper)
+        self._functions = None if leader is None else Functions(leader)
         self.router = Router(platform, reporter, clock, source)
 
     async def run(self, beat: Beat) -> None:
-        self._pods = Pods(share_of_files(FILES_SHARE))
+        self._pods = PodConnections(share_of_files(FILES_SHARE))
         try:
             async with self._port.serving(lambda: Caller(self._port, self._handle)):
                 await self.router.run(beat)
@@ -64,34 +64,34 @@ class Gateway:
         elif name in router.functions and self._functions:
             pool, function = router.functions[name]
             try:
-                await self._functions.call(self._platform.pools[pool], function, exchange)
-            except Refusal as refusal:
+                await self._functions.call(self._platform.inventory.pools[pool], function, exchange)
+            except ApiError as refusal:
                 _refuse(request, refusal.status, "function", str(refusal))
         else:
             usual = "Unless `hosts` says otherwise, each has NAME.NAMESPACE."
             _refuse(request, 404, "unknown_host", f"No workload has the host {host[:253]!a}. {usual}")
 
     async def _forward(self, exchange: Exchange, ticket: Ticket) -> None:
-        request, lane = exchange.request, ticket.lane
+        request, queue = exchange.request, ticket.queue
         broke = refused = False
-        name, settings = lane.workload.name, lane.workload.settings
+        name, settings = queue.workload.name, queue.workload.settings
         # A caller that keeps its connection would go on coming here after the workload has been handed back.
-        request.keep_alive = request.keep_alive and lane.workload.scaled
+        request.keep_alive = request.keep_alive and queue.workload.scaled
         try:
             while True:
                 async with ticket as pod:
                     try:
-                        await exchange.send(pod.address, Timeouts(*settings.timeouts), lane.traffic[pod.name])
+                        await exchange.send(pod.address, Timeouts(*settings.timeouts), queue.traffic[pod.name])
                         return
                     except PodUnreachable:
                         refused = True
-                        lane.avoid(pod)
+                        queue.avoid(pod)
                     except PodBroke:
                         # Once only: it may be this very request that brings pods down.
                         if broke or not exchange.repeatable:
                             raise
                         broke = True
-                        lane.avoid(pod)
+                        queue.avoid(pod)
         except PodBroke as fault:
             _refuse(request, 502, "pod_broke", f"The pod {pod.name} {fault}.")
         except PodTimedOut as fault:
@@ -99,8 +99,8 @@ class Gateway:
         except QueueFull:
             _refuse(request, 503, "queue_full", f"{settings.queue_depth} requests are already waiting for {name}.")
         except QueueTimeout:
-            what = "had room" if lane.workload.ready else "became ready"
-            if refused and lane.workload.ready:
+            what = "had room" if queue.workload.ready else "became ready"
+            if refused and queue.workload.ready:
                 what = "had room and took the connection"
             _refuse(request, 504, "queue_timeout", f"No pod of {name} {what} within {settings.queue_timeout:g} s.")
 

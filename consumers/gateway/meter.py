@@ -2,7 +2,7 @@
 
 from tidebook.consumers.role import Clock
 from tidebook.domain.observations import Sample, rounded
-from tidebook.infra.platform import Workload
+from tidebook.infra.platform.workloads import Workload
 
 # Refusals are added up for this long, so that an overload does not write an event a second.
 REFUSALS_S = 5

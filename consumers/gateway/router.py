@@ -8,13 +8,13 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from tidebook.consumers.gateway.lane import Lane, Ticket
+from tidebook.consumers.fallback_activator import FallbackActivator
+from tidebook.consumers.gateway.request_queue import RequestQueue, Ticket
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.rescuer import Rescuer
 from tidebook.consumers.role import Beat, Clock
 from tidebook.domain.autoscaler.settings import CARRY_MISSING
-from tidebook.infra.platform import Platform
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.traffic import PodTraffic
 
 REPORT_S = 1.0
 
@@ -22,19 +22,19 @@ REPORT_S = 1.0
 class Router:
     def __init__(self, platform: Platform, reporter: Reporter, clock: Clock, source: str) -> None:
         self._platform, self._reporter, self._clock, self._source = platform, reporter, clock, source
-        self.lanes: dict[str, Lane] = {}
+        self.queues: dict[str, RequestQueue] = {}
         # The workload that a host leads to, or else the pool and the function.
         self.workloads: dict[str, str] = {}
         self.functions: dict[str, tuple[str, str]] = {}
         # The lanes that are reported on, in a fixed order. A workload that is asleep costs nothing.
-        self._awake: dict[Lane, None] = {}
-        self._rescuer = Rescuer(platform, clock, source)
+        self._awake: dict[RequestQueue, None] = {}
+        self._fallback = FallbackActivator(platform, clock, source)
 
     async def run(self, beat: Beat) -> None:
         time = asyncio.get_running_loop().time
-        self._platform.in_flight, self._platform.traffic = self.in_flight, self.traffic
+        self._platform.hooks.in_flight, self._platform.hooks.traffic = self.in_flight, self.traffic
         try:
-            with self._platform.watch(self._follow):
+            with self._platform.inventory.watch(self._follow):
                 due = time()
                 while True:
                     beat()
@@ -42,73 +42,73 @@ class Router:
                     await asyncio.sleep(due - time())
                     self._report()
         finally:
-            await self._rescuer.aclose()
+            await self._fallback.aclose()
 
     def admit(self, name: str) -> Ticket:
         """Counts a request for one of the workloads in `lanes`. Entering the ticket waits for a slot on a pod."""
-        lane = self.lanes[name]
-        self._rouse(lane)
-        return Ticket(lane)
+        queue = self.queues[name]
+        self._rouse(queue)
+        return Ticket(queue)
 
     def in_flight(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
-        for lane in self._awake:
-            counts.update({pod.name: 0 for pod in lane.workload.ready} | lane.in_flight)
+        for queue in self._awake:
+            counts.update({pod.name: 0 for pod in queue.workload.ready} | queue.in_flight)
         return dict(counts)
 
     def traffic(self) -> dict[str, PodTraffic]:
         """Copies, for the same pods as `in_flight`."""
         unused = {name: PodTraffic() for name in self.in_flight()}
-        return unused | {name: replace(seen) for lane in self._awake for name, seen in lane.traffic.items()}
+        return unused | {name: replace(seen) for queue in self._awake for name, seen in queue.traffic.items()}
 
     def drain_timeout(self) -> float:
         """The longest that any request which is here now may be waited for."""
         # A request wakes its lane only once its body has come, so there may be one while all lanes sleep.
-        timeouts = [lane.workload.settings.drain_timeout for lane in self._awake or self.lanes.values()]
-        timeouts += [pool.settings.drain_timeout for pool in self._platform.pools.values()]
+        timeouts = [queue.workload.settings.drain_timeout for queue in self._awake or self.queues.values()]
+        timeouts += [pool.settings.drain_timeout for pool in self._platform.inventory.pools.values()]
         return max(timeouts, default=0)
 
     def _follow(self, name: str) -> None:
-        if pool := self._platform.pools.get(name):
+        if pool := self._platform.inventory.pools.get(name):
             self.functions |= {host: (name, function) for host, function in pool.hosts.items()}
-        workload, lane = self._platform.workloads.get(name), self.lanes.get(name)
-        for host in lane.workload.hosts if lane else ():
+        workload, queue = self._platform.inventory.workloads.get(name), self.queues.get(name)
+        for host in queue.workload.hosts if queue else ():
             if self.workloads.get(host) == name:
                 del self.workloads[host]
         if workload is None or workload.target is None:
-            if self.lanes.pop(name, None) and lane:
-                lane.update(replace(lane.workload, ready=()))
+            if self.queues.pop(name, None) and queue:
+                queue.update(replace(queue.workload, ready=()))
             return
-        if lane is None:
+        if queue is None:
             # Requests that were waiting when it went, as when a Deployment is replaced, are still served.
             kept = (each for each in self._awake if each.workload.name == name)
-            lane = self.lanes[name] = next(kept, None) or Lane(workload, self._clock, self._wake)
-        waiting, settings = lane.waiting, workload.settings
-        lane.update(workload)
+            queue = self.queues[name] = next(kept, None) or RequestQueue(workload, self._clock, self._wake)
+        waiting, settings = queue.waiting, workload.settings
+        queue.update(workload)
         # Only where a later sample replaces an earlier one; Knative's windows would add the two up.
         replaces = CARRY_MISSING in settings.departures and settings.metric == "concurrency"
-        if lane.waiting < waiting and workload.pods_count_proxied and replaces:
-            self._reporter.report(lane.meter.handed_over(workload, self._source), urgent=True)
+        if queue.waiting < waiting and workload.pods_count_proxied and replaces:
+            self._reporter.report(queue.meter.handed_over(workload, self._source), urgent=True)
         self.workloads |= dict.fromkeys(workload.hosts, name)
         if not workload.asleep:
-            self._rouse(lane)
+            self._rouse(queue)
 
-    def _rouse(self, lane: Lane) -> None:
-        if lane not in self._awake:
-            lane.meter.restart()
-            self._awake[lane] = None
+    def _rouse(self, queue: RequestQueue) -> None:
+        if queue not in self._awake:
+            queue.meter.restart()
+            self._awake[queue] = None
 
     def _report(self) -> None:
-        for lane in list(self._awake):
-            gone = self.lanes.get(lane.workload.name) is not lane
+        for queue in list(self._awake):
+            gone = self.queues.get(queue.workload.name) is not queue
             # The last word on a workload is a zero.
-            if lane.meter.idle and (gone or lane.workload.asleep):
-                del self._awake[lane]
-            sample = lane.meter.sample(lane.workload, self._source)
-            if lane.workload.scaled and not gone:
+            if queue.meter.idle and (gone or queue.workload.asleep):
+                del self._awake[queue]
+            sample = queue.meter.sample(queue.workload, self._source)
+            if queue.workload.scaled and not gone:
                 self._reporter.report(sample)
 
-    def _wake(self, lane: Lane) -> None:
-        if sample := lane.meter.first_request(lane.workload, self._source):
+    def _wake(self, queue: RequestQueue) -> None:
+        if sample := queue.meter.first_request(queue.workload, self._source):
             self._reporter.report(sample, urgent=True)
-        self._rescuer.watch(lane.workload.name, lambda: lane.stranded)
+        self._fallback.watch(queue.workload.name, lambda: queue.stranded)

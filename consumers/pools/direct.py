@@ -6,14 +6,14 @@ with a mark from which the log learns of the start later.
 
 from collections.abc import Iterator
 
+from tidebook.consumers.fallback_activator import PATIENCE_S
 from tidebook.consumers.pools.orders import PodOrders
 from tidebook.consumers.pools.slots import Slots
-from tidebook.consumers.rescuer import PATIENCE_S
 from tidebook.consumers.role import Clock, log
 from tidebook.domain.commands import Specialize
 from tidebook.domain.pool.decide import NEW_RUNTIME_PATIENCE_S
-from tidebook.domain.pool.observations import Function, Load, PodView
-from tidebook.infra.pools import Pool
+from tidebook.domain.pool.observations import CodeLoad, Function, PodView
+from tidebook.infra.platform.pools import LivePool
 
 # Only the decider deletes pods. Until it is back, code that fails or hangs must not fill the machine with them.
 MAX_PODS = 50
@@ -43,7 +43,7 @@ class DirectStarts:
                     self._free_since[pod] = now
                 self._start(pool, function, pod)
 
-    def _wake_if_empty(self, pool: Pool, is_wanted: bool, now: float) -> None:
+    def _wake_if_empty(self, pool: LivePool, is_wanted: bool, now: float) -> None:
         if not is_wanted or pool.target is None or pool.target.replicas:
             self._empty_since = None
         elif self._empty_since is None:
@@ -53,7 +53,7 @@ class DirectStarts:
             log.warning("No order came for a waiting request, so the pool is woken directly", pool=pool.name)
             self._orders.wake(pool.name, self._slots.new_name())
 
-    def _choose(self, pool: Pool, function: Function, now: float) -> list[str]:
+    def _choose(self, pool: LivePool, function: Function, now: float) -> list[str]:
         """By name, so that two processes that both start the function choose the same pod."""
         current, outdated = [], []
         for name, since in sorted(self._free_since.items()):
@@ -67,7 +67,7 @@ class DirectStarts:
                 outdated.append(name)
         return current or outdated
 
-    def _start(self, pool: Pool, function: Function, pod: str) -> None:
+    def _start(self, pool: LivePool, function: Function, pod: str) -> None:
         log.warning(
             "No order came for a waiting request, so the function is started directly", function=function.name, pod=pod
         )
@@ -76,23 +76,23 @@ class DirectStarts:
             if not view.ready and not view.retired:
                 self._orders.retire(pool.name, name, "stayed_unready")
         now = round(self._clock(), 3)
-        load = Load(function.name, function.version, self._slots.new_name(), "loading", direct_at=now)
+        load = CodeLoad(function.name, function.version, self._slots.new_name(), "loading", direct_at=now)
         until = now + function.start_timeout
         self._orders.take(Specialize(workload=pool.name, at=now, version=0, pod=pod, load=load, until=until))
 
 
-def _free_pods(pool: Pool) -> Iterator[str]:
+def _free_pods(pool: LivePool) -> Iterator[str]:
     for name, (view, *_) in pool.pods.items():
         # One with no runtime is left from Fission's own executor.
         if view.ready and view.runtime and not view.retired and (pool.settings.shared or not view.loads):
             yield name
 
 
-def _pods_of(pool: Pool, function: Function) -> list[tuple[str, PodView]]:
+def _pods_of(pool: LivePool, function: Function) -> list[tuple[str, PodView]]:
     return [(name, pod.view) for name, pod in pool.pods.items() if pod.view.load_of(function.name)]
 
 
-def _room(pool: Pool, function: Function) -> int:
+def _room(pool: LivePool, function: Function) -> int:
     loads = [load for _, view in _pods_of(pool, function) for load in view.loads if load.function == function.name]
     # Behind one name, even a pod that is retired is in the way.
     if pool.settings.exclusive and any(load.state != "failed" for load in loads):

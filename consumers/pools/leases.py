@@ -3,7 +3,7 @@
 from bisect import insort
 from dataclasses import dataclass, field
 
-from tidebook.domain.pool.observations import Function, Load, RetireCause, Use
+from tidebook.domain.pool.observations import CodeLoad, Function, RetireCause, Use
 
 # Fission's router taps for a stream every 30 s from its first byte on, and sends its taps every 5 s.
 # This allows for one of them to be lost.
@@ -29,7 +29,7 @@ class Leases:
     # Until then a release may be for a lease that is not among these, and so proves nothing.
     stray_until: float = 0.0
     # A load that has ended, though the pod may not show that yet.
-    loaded: Load | None = None
+    loaded: CodeLoad | None = None
     # Why it is offered no more, though the pod may not show that yet.
     retired_for: RetireCause = ""
     told: Use | None = None

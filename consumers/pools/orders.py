@@ -12,9 +12,9 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import CommandResult, Fence, printable
 from tidebook.domain.pool import target
 from tidebook.domain.pool.observations import Function, PoolPodReport, RetireCause
-from tidebook.infra import telemetry
-from tidebook.infra.platform import Platform
-from tidebook.infra.pools import LoadFailed, Pool, for_the_log
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.pools import LivePool, LoadFailed, for_the_log
+from tidebook.infra.runtime import telemetry
 
 FIRST_RETRY_S, MAX_RETRY_S = 0.1, 5.0
 # After this the repeats of the decider or the keeper take over, if they still want it done.
@@ -22,7 +22,7 @@ GIVE_UP_S = 30
 # A watch does not miss this many pods, so a cap that is further off needs no reading to check it.
 _FAR_FROM_CAP = 50
 
-_Job = Callable[[Pool], Awaitable[object]]
+_Job = Callable[[LivePool], Awaitable[object]]
 
 
 class PodOrders:
@@ -59,7 +59,7 @@ class PodOrders:
         """`version` is that of the event which ordered it, if one did."""
         loop = asyncio.get_running_loop()
         delay, said, give_up_at = FIRST_RETRY_S, "", loop.time() + GIVE_UP_S
-        while (pool := self._platform.pools.get(name)) and loop.time() < give_up_at:
+        while (pool := self._platform.inventory.pools.get(name)) and loop.time() < give_up_at:
             try:
                 await job(pool)
                 return
@@ -77,10 +77,10 @@ class PodOrders:
             fence, at = Fence(0, version), self._clock()
             self._reporter.report(CommandResult(workload=name, at=at, fence=fence, outcome="failed", detail=cause))
 
-    async def _retire(self, pool: Pool, pod: str, cause: RetireCause) -> None:
+    async def _retire(self, pool: LivePool, pod: str, cause: RetireCause) -> None:
         await self._platform.pool_pods.edit(pool, pod, lambda view: target.retire(view, cause))
 
-    async def _load(self, pool: Pool, order: Specialize) -> None:
+    async def _load(self, pool: LivePool, order: Specialize) -> None:
         pods, load, shared = self._platform.pool_pods, order.load, pool.settings.shared
         timeout_s = order.until - self._clock()
         if timeout_s <= 0:
@@ -102,7 +102,7 @@ class PodOrders:
         try:
             async with asyncio.timeout_at(deadline):
                 await pods.load(pool, order.pod, load.function)
-            self._platform.on_loaded(pool.name, order.pod, done)
+            self._platform.hooks.on_loaded(pool.name, order.pod, done)
         except TimeoutError:
             done = replace(load, state="failed", failure="timed_out")
         except LoadFailed as error:
@@ -111,7 +111,7 @@ class PodOrders:
         await pods.edit(pool, order.pod, lambda pod: target.finish(pod, done, shared))
         log.info("Load ended", pod=order.pod, function=load.function, outcome=done.failure or "serving")
 
-    async def _is_over_cap(self, pool: Pool, function: Function) -> bool:
+    async def _is_over_cap(self, pool: LivePool, function: Function) -> bool:
         """An order and a direct start may take two pods at once. Each writes and then reads, so the later sees both."""
         if pool.settings.shared or target.cap(pool.settings, function) > len(pool.pods) + _FAR_FROM_CAP:
             return False

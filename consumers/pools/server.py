@@ -8,13 +8,13 @@ import aiohttp
 from aiohttp import web
 
 from tidebook.consumers.listener import Listener
-from tidebook.consumers.pools.keeper import Keeper
+from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock
-from tidebook.infra import telemetry
 from tidebook.infra.fission import executor_api as api
 from tidebook.infra.fission.signing import Signer
-from tidebook.infra.platform import Platform
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.runtime import telemetry
 
 # etcd holds no object above 1.5 MiB.
 MAX_BODY_BYTES = 4 * 2**20
@@ -32,7 +32,7 @@ class ExecutorServer:
         listener: socket.socket,
     ) -> None:
         """Other processes reach the listener at `address`."""
-        self.keeper = Keeper(platform, reporter, clock, Random(), address, self._post)
+        self.leader = PoolLeader(platform, reporter, clock, Random(), address, self._post)
         self._signer, self._clock, self._listener = signer, clock, Listener(listener, self._handle)
         self._session: aiohttp.ClientSession | None = None
 
@@ -42,13 +42,13 @@ class ExecutorServer:
             aiohttp.ClientSession(connector=connector, timeout=timeout) as self._session,
             self._listener.serving(),
         ):
-            await self.keeper.run(beat)
+            await self.leader.run(beat)
 
     async def drain(self) -> None:
         await self._listener.drain(DRAIN_S)
 
-    async def _post(self, keeper: str, path: str, body: bytes) -> tuple[int, str] | None:
-        url, headers = f"http://{keeper}{path}", self._signer.headers(path, body, self._clock())
+    async def _post(self, leader: str, path: str, body: bytes) -> tuple[int, str] | None:
+        url, headers = f"http://{leader}{path}", self._signer.headers(path, body, self._clock())
         with suppress(aiohttp.ClientError, OSError):
             if self._session:
                 async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as answer:
@@ -79,4 +79,4 @@ class ExecutorServer:
             return 404, f"There is no route {request.path!a}.\n"
         if request.method != "POST":
             return 405, f"{request.path} takes POST.\n"
-        return await self.keeper.answer(request.path, request.query, bytes(body))
+        return await self.leader.answer(request.path, request.query, bytes(body))

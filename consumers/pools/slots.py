@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from tidebook.consumers.pools.function_queue import FunctionQueue, Waiter
 from tidebook.consumers.pools.leases import Leases, lease_s
-from tidebook.consumers.pools.line import Line, Waiter
 from tidebook.consumers.role import Clock
-from tidebook.domain.pool.observations import Function, Load, PoolMessage, RetireCause, Usage
-from tidebook.infra.fission.executor_api import Refusal
-from tidebook.infra.pools import Pool
+from tidebook.domain.pool.observations import CodeLoad, Function, PoolMessage, RetireCause, Usage
+from tidebook.infra.fission.executor_api import ApiError
+from tidebook.infra.platform.pools import LivePool
 
 # Use is reported each second if it has changed. It is also said again this often, as evidence of idleness.
 SWEEP_S = 5
@@ -24,7 +24,7 @@ _CLOCK_STEP_S = 0.25
 class Slots:
     def __init__(
         self,
-        pool: Pool,
+        pool: LivePool,
         address: str,
         token: str,
         report: Callable[[PoolMessage], None],
@@ -36,14 +36,14 @@ class Slots:
         self._token, self._names = token, (f"{token}-{number}" for number in itertools.count(1))
         self._monotonic, self._to_wall = monotonic, clock() - monotonic()
         self._held: defaultdict[str, Leases] = defaultdict(Leases)
-        self._lines: dict[str, Line] = {}
-        self._loads: dict[str, dict[str, Load]] = {}
+        self._lines: dict[str, FunctionQueue] = {}
+        self._loads: dict[str, dict[str, CodeLoad]] = {}
         self._failures: set[tuple[str, str]] = set()
         self.keeping, self._sweep_at = False, 0.0
         self.update(pool)
 
-    def update(self, pool: Pool) -> None:
-        self.pool, was_keeping, self.keeping = pool, self.keeping, pool.keeper == self._address
+    def update(self, pool: LivePool) -> None:
+        self.pool, was_keeping, self.keeping = pool, self.keeping, pool.leader == self._address
         for gone in self._held.keys() - pool.pods.keys():
             del self._held[gone]
         self._loads, failures = defaultdict(dict), {}
@@ -66,7 +66,7 @@ class Slots:
         for name in list(self._lines):
             self._serve(name)
 
-    def loaded(self, pod: str, load: Load) -> None:
+    def loaded(self, pod: str, load: CodeLoad) -> None:
         """A Service leads to the pod only once that is written on it, so then there is nothing to gain."""
         if self._is_ours(load) and pod in self.pool.pods and load.function not in self.pool.services:
             self._held[pod].loaded = load
@@ -78,9 +78,9 @@ class Slots:
         if name not in self._lines and not new and (pod := self._choose(function, new)):
             return self._lease(pod, function)
         if not self.pool.settings.max_size:
-            raise Refusal(500, f"{name} has no pod to start in: the size of {self.pool.name} is 0.")
+            raise ApiError(500, f"{name} has no pod to start in: the size of {self.pool.name} is 0.")
         if name not in self._lines:
-            self._lines[name] = Line(self.pool.name, self._names, self._report, self._clock)
+            self._lines[name] = FunctionQueue(self.pool.name, self._names, self._report, self._clock)
         line, waiter = self._lines[name], Waiter(asyncio.get_running_loop().create_future(), self._clock(), new)
         served = ""
         try:
@@ -90,7 +90,7 @@ class Slots:
                 return (served := await waiter.turn)
         except TimeoutError:
             line.leaving = "timed_out"
-            raise Refusal(500, self._why_none(function)) from None
+            raise ApiError(500, self._why_none(function)) from None
         except asyncio.CancelledError:
             line.leaving = "left"
             raise
@@ -204,10 +204,10 @@ class Slots:
         ranked = [(len(held.ends), held.last_used, name) for held, name in found if len(held.ends) < limit]
         return max(ranked)[2] if ranked else None
 
-    def _is_ours(self, load: Load) -> bool:
+    def _is_ours(self, load: CodeLoad) -> bool:
         return load.claim.startswith(self._token)
 
-    def _usable_loads(self, function: Function) -> list[Load]:
+    def _usable_loads(self, function: Function) -> list[CodeLoad]:
         # A shared pod may show for ever a load that was given up, and there the decider holds a second claim back.
         only_ours = function.once_only or self.pool.settings.shared
         return [load for load in self._loads.get(function.name, {}).values() if self._is_ours(load) or not only_ours]
@@ -252,7 +252,7 @@ class Slots:
             return
         if (function := self.pool.functions.get(name)) is None:
             del self._lines[name]
-            line.close(Refusal(500, f"The function {name} has been deleted."))
+            line.close(ApiError(500, f"The function {name} has been deleted."))
             return
         for waiter in list(line.waiters) if self._choose(function, new=False) else ():
             if not waiter.turn.done() and (pod := self._choose(function, waiter.new)):

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from tidebook.consumers.role import cancel, together
 from tidebook.domain.autoscaler.sampling import Stat, sample_size
-from tidebook.infra.platform import MetricSource, Pod, Workload
-from tidebook.infra.scraping import SILENT, PodFailure, Remembered, ScrapeClient
+from tidebook.infra.platform.workloads import MetricSource, Pod, Workload
+from tidebook.infra.scraping.scrape_client import SILENT, PodFailure, Remembered, ScrapeClient
 
 # How long a slow pod is waited for before another is asked, where partial scrapes are in use.
 PATIENCE_S = 0.25

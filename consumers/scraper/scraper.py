@@ -13,11 +13,12 @@ from tidebook.consumers.scraper.scrape import Scrape, WorkloadScraper
 from tidebook.domain.autoscaler.sampling import Stat, extrapolate
 from tidebook.domain.autoscaler.settings import PARTIAL_SCRAPES
 from tidebook.domain.observations import SCRAPER, Message, Sample, ScrapeReport, printable, rounded
-from tidebook.infra import telemetry
 from tidebook.infra.bus.base import Bus, partition_of
-from tidebook.infra.platform import MetricSource, Platform, Workload
-from tidebook.infra.polling import HttpClient, Poller
-from tidebook.infra.scraping import ScrapeClient
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.workloads import MetricSource, Workload
+from tidebook.infra.runtime import telemetry
+from tidebook.infra.scraping.polling import HttpClient, Poller
+from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 # Spread over the second, but in groups: waking for each workload alone would cost more than its scrape.
 PERIOD_S, GROUPS = 1.0, 10
@@ -50,7 +51,7 @@ class Scraper:
         groups: list[dict[str, ScrapeLoop]] = [{} for _ in range(GROUPS)]
 
         def follow(name: str) -> None:
-            workload, group = self._platform.workloads.get(name), groups[partition_of(name, GROUPS)]
+            workload, group = self._platform.inventory.workloads.get(name), groups[partition_of(name, GROUPS)]
             if not (workload and workload.scraped and not workload.asleep and share.has(name)):
                 if name in group:
                     group.pop(name).stop()
@@ -59,12 +60,12 @@ class Scraper:
 
         due = (time := asyncio.get_running_loop().time)()
         async with asyncio.TaskGroup() as scrapes:
-            with self._platform.watch(follow):
+            with self._platform.inventory.watch(follow):
                 for group in itertools.cycle(groups):
                     beat()
                     for count, name in enumerate(list(group), 1):
                         if name in group:
-                            group[name].begin(self._platform.workloads[name], scrapes)
+                            group[name].begin(self._platform.inventory.workloads[name], scrapes)
                         if not count % AT_ONCE:
                             await asyncio.sleep(0)
                     # Rounds that were missed are not made up for: Knative's windows would add their samples up.

@@ -32,7 +32,7 @@ channels:
               - $ref: '#/components/schemas/ProbeReport'
               - $ref: '#/components/schemas/PoolReport'
               - $ref: '#/components/schemas/PoolPodReport'
-              - $ref: '#/components/schemas/PoolRollCall'
+              - $ref: '#/components/schemas/PoolResync'
               - $ref: '#/components/schemas/Usage'
           - anyOf:
             - $ref: '#/components/schemas/PodsReport'
@@ -40,7 +40,7 @@ channels:
             - $ref: '#/components/schemas/ProbeReport'
             - $ref: '#/components/schemas/PoolReport'
             - $ref: '#/components/schemas/PoolPodReport'
-            - $ref: '#/components/schemas/PoolRollCall'
+            - $ref: '#/components/schemas/PoolResync'
             - $ref: '#/components/schemas/Usage'
   control:
     address: tidebook.control
@@ -57,7 +57,7 @@ channels:
               - $ref: '#/components/schemas/Removal'
               - $ref: '#/components/schemas/CommandResult'
               - $ref: '#/components/schemas/OverridesReport'
-              - $ref: '#/components/schemas/RollCall'
+              - $ref: '#/components/schemas/Resync'
               - $ref: '#/components/schemas/PoolDeclaration'
               - $ref: '#/components/schemas/FunctionReport'
               - $ref: '#/components/schemas/Claim'
@@ -67,7 +67,7 @@ channels:
             - $ref: '#/components/schemas/Removal'
             - $ref: '#/components/schemas/CommandResult'
             - $ref: '#/components/schemas/OverridesReport'
-            - $ref: '#/components/schemas/RollCall'
+            - $ref: '#/components/schemas/Resync'
             - $ref: '#/components/schemas/PoolDeclaration'
             - $ref: '#/components/schemas/FunctionReport'
             - $ref: '#/components/schemas/Claim'
@@ -718,7 +718,7 @@ components:
         loads:
           type: array
           items:
-            $ref: '#/components/schemas/Load'
+            $ref: '#/components/schemas/CodeLoad'
           default: []
         retired:
           type: boolean
@@ -733,8 +733,8 @@ components:
           default: ''
       required:
       - runtime
-    Load:
-      title: Load
+    CodeLoad:
+      title: CodeLoad
       description: One function's code in one pod. It is written on the pod before
         any code is sent.
       type: object
@@ -783,8 +783,8 @@ components:
       - version
       - claim
       - state
-    PoolRollCall:
-      title: PoolRollCall
+    PoolResync:
+      title: PoolResync
       description: All that the pool has. The others went while nobody watched.
       type: object
       properties:
@@ -1286,8 +1286,8 @@ components:
       - start_minute
       - end_minute
       - zone
-    RollCall:
-      title: RollCall
+    Resync:
+      title: Resync
       description: Every workload that the cluster has in one partition. The others
         were deleted while nobody watched.
       type: object
@@ -1719,7 +1719,7 @@ components:
         pod:
           type: string
         load:
-          $ref: '#/components/schemas/Load'
+          $ref: '#/components/schemas/CodeLoad'
         until:
           description: Unix time, in seconds
           type: number

@@ -65,7 +65,7 @@ def _record(pool: Pool, seen: object, now: float) -> Iterator[Event]:
             yield filler
         case o.FunctionReport():
             yield e.FunctionConfigured(seen.name, seen.function) if seen.function else e.FunctionRemoved(seen.name)
-        case o.PoolRollCall():
+        case o.PoolResync():
             yield from map(e.FunctionRemoved, pool.absent_functions(seen))
         case CommandResult():
             yield CommandFinished(seen.fence, seen.outcome, seen.detail)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tidebook.domain.events import Event
 from tidebook.domain.pool import events as e
-from tidebook.domain.pool.stages import Facts, Stage, next_stage
-from tidebook.domain.pool.state import Pool, PoolPod
+from tidebook.domain.pool.stages import PodConditions, Stage, next_stage
+from tidebook.domain.pool.state import Pool, TrackedPod
 
 # Only a function's latest failed pod is kept. The others stay until their callers have seen why they failed.
 SUPERSEDED_S = 2.0
@@ -27,7 +27,7 @@ def review(pool: Pool, now: float) -> list[Event]:
         view, loads = pod.view, frozenset([load.state for load in pod.loads.values()])
         ready, retired = (view.ready, view.retired) if view else (False, False)
         verdict = _own_verdict(pool, pod, now) or verdicts.get(name, "")
-        facts = Facts(view is None, ready, retired, pool.settings.shared, loads, verdict)
+        facts = PodConditions(view is None, ready, retired, pool.settings.shared, loads, verdict)
         if step := next_stage(pod.stage, facts):
             events.append(moved(pool, name, *step))
         else:
@@ -40,7 +40,7 @@ def moved(pool: Pool, name: str, stage: Stage, reason: str) -> e.PodMoved:
     return e.PodMoved(name, stage.phase, stage, reason, pool.function_of(pod), pod.stopped_at)
 
 
-def replaced_at(pool: Pool, pod: PoolPod) -> float | None:
+def replaced_at(pool: Pool, pod: TrackedPod) -> float | None:
     """When a pod that was warm, and is no longer ready, is given up."""
     if pool.config.logic >= 2 and pod.reason == "Unready":
         return round(pod.since + UNREADY_S, 3)
@@ -57,7 +57,7 @@ def deadlines(pool: Pool) -> Iterator[float | None]:
                 yield from (pod.resend_at, load.until)
 
 
-def _evidence(pool: Pool, name: str, pod: PoolPod, now: float) -> Iterator[Event]:
+def _evidence(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[Event]:
     if (view := pod.view) is None:
         return
     if pod.stage is None:
@@ -99,7 +99,7 @@ def retained(pool: Pool) -> set[str]:
     }
 
 
-def _how_it_went(pool: Pool, pod: PoolPod) -> str:
+def _how_it_went(pool: Pool, pod: TrackedPod) -> str:
     if pod.stopped_at:
         return "stopped"
     if pod.missing:
@@ -108,7 +108,7 @@ def _how_it_went(pool: Pool, pod: PoolPod) -> str:
     return "deleted" if ordered else ""
 
 
-def _own_verdict(pool: Pool, pod: PoolPod, now: float) -> str:
+def _own_verdict(pool: Pool, pod: TrackedPod, now: float) -> str:
     """What follows from the pod alone, whatever its function and the other pods do."""
     if pod.view is None:
         return _how_it_went(pool, pod)
@@ -164,7 +164,7 @@ def deletion(pool: Pool, name: str) -> tuple[float, str]:
     return max(kept, drained)
 
 
-def _drained(pool: Pool, pod: PoolPod) -> tuple[float, str]:
+def _drained(pool: Pool, pod: TrackedPod) -> tuple[float, str]:
     timed_out = round(pod.since + pool.settings.drain_timeout, 3), "drain_timeout"
     if pod.reason in TIMEOUTS:
         # One caller's timeout must not cut another's request short, however long that may take.
@@ -179,7 +179,7 @@ def _drained(pool: Pool, pod: PoolPod) -> tuple[float, str]:
     return timed_out
 
 
-def _orders(pool: Pool, name: str, pod: PoolPod, now: float) -> Iterator[Event]:
+def _orders(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[Event]:
     due = pod.resend_at is not None and pod.resend_at <= now
     if pod.awake:
         for function, load in pod.loads.items() if due else ():

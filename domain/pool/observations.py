@@ -51,7 +51,7 @@ class Function(Struct, frozen=True, kw_only=True):
     streaming: bool | UnsetType = UNSET
 
 
-class Load(Struct, frozen=True, omit_defaults=True):
+class CodeLoad(Struct, frozen=True, omit_defaults=True):
     """One function's code in one pod. It is written on the pod before any code is sent."""
 
     function: Text
@@ -72,12 +72,12 @@ class PodView(Struct, frozen=True, omit_defaults=True):
     runtime: Text
     ready: bool = False
     problem: Text = ""
-    loads: tuple[Load, ...] = ()
+    loads: tuple[CodeLoad, ...] = ()
     # It takes no more requests and no more code.
     retired: bool = False
     retired_for: RetireCause = ""
 
-    def load_of(self, function: str) -> Load | None:
+    def load_of(self, function: str) -> CodeLoad | None:
         return next((load for load in self.loads if load.function == function), None)
 
 
@@ -129,7 +129,7 @@ class PoolPodReport(_OfPool, kw_only=True, tag="pool_pod"):
     stopped_at: Seconds | UnsetType = UNSET
 
 
-class PoolRollCall(_OfPool, kw_only=True, tag="pool_roll_call"):
+class PoolResync(_OfPool, kw_only=True, tag="pool_roll_call"):
     """All that the pool has. The others went while nobody watched."""
 
     pods: tuple[Text, ...]
@@ -158,5 +158,5 @@ class Usage(_OfPool, kw_only=True, tag="usage"):
 
 
 PoolControl = PoolDeclaration | FunctionReport | Claim | Withdrawal
-PoolProbe = PoolReport | PoolPodReport | PoolRollCall | Usage
+PoolProbe = PoolReport | PoolPodReport | PoolResync | Usage
 PoolMessage = PoolControl | PoolProbe

@@ -32,7 +32,7 @@ _PHASES = {
 AWAKE = tuple(_PHASES)
 
 
-class Facts(NamedTuple):
+class PodConditions(NamedTuple):
     gone: bool
     ready: bool
     retired: bool
@@ -43,88 +43,88 @@ class Facts(NamedTuple):
     verdict: str
 
 
-def gone(pod: Facts) -> bool:
+def gone(pod: PodConditions) -> bool:
     return pod.gone
 
 
-def ready(pod: Facts) -> bool:
+def ready(pod: PodConditions) -> bool:
     return pod.ready
 
 
-def unready(pod: Facts) -> bool:
+def unready(pod: PodConditions) -> bool:
     return not pod.ready
 
 
-def retired(pod: Facts) -> bool:
+def retired(pod: PodConditions) -> bool:
     return pod.retired
 
 
-def load_failed(pod: Facts) -> bool:
+def load_failed(pod: PodConditions) -> bool:
     # One function that does not load must not take a shared pod's others with it.
     return "failed" in pod.loads and not pod.shared
 
 
-def all_loads_failed(pod: Facts) -> bool:
+def all_loads_failed(pod: PodConditions) -> bool:
     return pod.loads == {"failed"}
 
 
-def ordered(pod: Facts) -> bool:
+def ordered(pod: PodConditions) -> bool:
     return "ordered" in pod.loads
 
 
-def loading(pod: Facts) -> bool:
+def loading(pod: PodConditions) -> bool:
     return "loading" in pod.loads
 
 
-def loaded(pod: Facts) -> bool:
+def loaded(pod: PodConditions) -> bool:
     return "serving" in pod.loads
 
 
-def stopped(pod: Facts) -> bool:
+def stopped(pod: PodConditions) -> bool:
     return pod.verdict == "stopped"
 
 
-def deleted(pod: Facts) -> bool:
+def deleted(pod: PodConditions) -> bool:
     return pod.verdict == "deleted"
 
 
-def missing(pod: Facts) -> bool:
+def missing(pod: PodConditions) -> bool:
     return pod.verdict == "missing"
 
 
-def request_timeout(pod: Facts) -> bool:
+def request_timeout(pod: PodConditions) -> bool:
     return pod.verdict == "request_timeout"
 
 
-def lease_expired(pod: Facts) -> bool:
+def lease_expired(pod: PodConditions) -> bool:
     return pod.verdict == "lease_expired"
 
 
-def over_cap(pod: Facts) -> bool:
+def over_cap(pod: PodConditions) -> bool:
     return pod.verdict == "over_cap"
 
 
-def stayed_unready(pod: Facts) -> bool:
+def stayed_unready(pod: PodConditions) -> bool:
     return pod.verdict == "stayed_unready"
 
 
-def function_removed(pod: Facts) -> bool:
+def function_removed(pod: PodConditions) -> bool:
     return pod.verdict == "function_removed"
 
 
-def function_changed(pod: Facts) -> bool:
+def function_changed(pod: PodConditions) -> bool:
     return pod.verdict == "function_changed"
 
 
-def replaceable(pod: Facts) -> bool:
+def replaceable(pod: PodConditions) -> bool:
     return pod.verdict == "replaceable"
 
 
-def used_once(pod: Facts) -> bool:
+def used_once(pod: PodConditions) -> bool:
     return pod.verdict == "used_once"
 
 
-def idle(pod: Facts) -> bool:
+def idle(pod: PodConditions) -> bool:
     return pod.verdict == "idle"
 
 
@@ -133,7 +133,7 @@ _TAKEN = (Stage.CLAIMED, Stage.SPECIALIZING)
 _RETIRED = (Stage.DRAINING, Stage.QUARANTINED)
 
 # A pod that is found with a load, as after a restore, skips the stages that it has been through.
-_TABLE: tuple[Transition[Stage, Facts], ...] = (
+_TABLE: tuple[Transition[Stage, PodConditions], ...] = (
     Transition("Stopped", (*AWAKE, *_RETIRED), Stage.GONE, [stopped]),
     Transition("Missing", (*AWAKE, *_RETIRED), Stage.GONE, [missing]),
     Transition("Deleted", _RETIRED, Stage.GONE, [deleted]),

@@ -17,7 +17,7 @@ from tidebook.domain.pool.stages import AWAKE, Stage
 REMEMBERED_S = 600
 # Topics are not in step, so a pod can be reported before the function that it serves.
 SETTLE_S = 10
-MAX_CLAIMS, MAX_KEEPERS = 10_000, 8
+MAX_CLAIMS, MAX_LEADERS = 10_000, 8
 
 
 class Loading(Struct):
@@ -29,7 +29,7 @@ class Loading(Struct):
     failure: str = ""
 
 
-class PoolPod(Struct, kw_only=True):
+class TrackedPod(Struct, kw_only=True):
     # What the events have said. The stage is None until the first.
     stage: Stage | None = None
     reason: str = ""
@@ -85,7 +85,7 @@ class Pool(Struct, kw_only=True, tag=True):
     created_at: float
     removed: bool = False
     functions: dict[str, o.Function] = {}
-    pods: dict[str, PoolPod] = {}
+    pods: dict[str, TrackedPod] = {}
     claims: dict[str, OpenClaim] = {}
     demand: Demand
     # The Deployment, or on one machine the supervisor, that keeps the pool filled.
@@ -141,12 +141,12 @@ class Pool(Struct, kw_only=True, tag=True):
     def waiting(self) -> list[OpenClaim]:
         return [claim for claim in self.claims.values() if not claim.pod]
 
-    def available(self) -> Iterator[tuple[str, PoolPod]]:
+    def available(self) -> Iterator[tuple[str, TrackedPod]]:
         for name, pod in self.pods.items():
             if pod.stage == Stage.WARM or (self.settings.shared and pod.awake and pod.stage != Stage.STARTING):
                 yield name, pod
 
-    def function_of(self, pod: PoolPod) -> str:
+    def function_of(self, pod: TrackedPod) -> str:
         return "" if self.settings.shared else next(iter(pod.loads), "")
 
     def is_news(self, seen: object) -> bool:
@@ -168,7 +168,7 @@ class Pool(Struct, kw_only=True, tag=True):
                 # A watcher that was behind may have called it gone, so a report from well after that is believed.
                 gone_at = self.ended.get(seen.pod, 0.0) - REMEMBERED_S
                 return seen.view is not None and seen.at > gone_at + SETTLE_S
-            case o.PoolRollCall():
+            case o.PoolResync():
                 return bool(self.absent_pods(seen) or self.absent_functions(seen))
             case o.Claim():
                 if claim := self.claims.get(seen.claim):
@@ -190,10 +190,10 @@ class Pool(Struct, kw_only=True, tag=True):
                 return seen.behind != self.behind
         raise BadInput("it is for an autoscaler, and names a pool")
 
-    def absent_pods(self, roll: o.PoolRollCall) -> list[str]:
+    def absent_pods(self, roll: o.PoolResync) -> list[str]:
         return sorted(name for name in self.pods.keys() - roll.pods if self.pods[name].reported_at < roll.at)
 
-    def absent_functions(self, roll: o.PoolRollCall) -> list[str]:
+    def absent_functions(self, roll: o.PoolResync) -> list[str]:
         return sorted(name for name in self.functions.keys() - roll.functions if self.functions_at[name] < roll.at)
 
     def _is_new_use(self, usage: o.Usage, name: str, use: o.Use) -> bool:
@@ -218,10 +218,10 @@ class Pool(Struct, kw_only=True, tag=True):
             case o.PoolReport():
                 self.report = seen
             case o.PoolPodReport():
-                pod = self.pods.setdefault(seen.pod, PoolPod(since=now, view=None, reported_at=0.0))
+                pod = self.pods.setdefault(seen.pod, TrackedPod(since=now, view=None, reported_at=0.0))
                 pod.view, pod.reported_at = seen.view, seen.at
                 pod.stopped_at = seen.stopped_at or None
-            case o.PoolRollCall():
+            case o.PoolResync():
                 for name in self.absent_pods(seen):
                     self.pods[name].view = None
                     self.pods[name].missing = self.config.logic >= 2
@@ -235,7 +235,7 @@ class Pool(Struct, kw_only=True, tag=True):
                     if self._is_new_use(seen, name, use):
                         pod = self.pods[name]
                         others = [item for item in pod.uses.items() if item[0] != seen.source]
-                        pod.uses = dict([*others, (seen.source, (seen.at, use))][-MAX_KEEPERS:])
+                        pod.uses = dict([*others, (seen.source, (seen.at, use))][-MAX_LEADERS:])
                         pod.last_used, pod.heard_at = max(pod.last_used, use.last_used), now
             case Lag():
                 self.behind = seen.behind
@@ -287,7 +287,7 @@ class Pool(Struct, kw_only=True, tag=True):
             case Removed():
                 self.removed = True
 
-    def _ordered(self, name: str, again: bool, now: float) -> PoolPod:
+    def _ordered(self, name: str, again: bool, now: float) -> TrackedPod:
         pod = self.pods[name]
         pod.resends, pod.resend_at = next_resend(pod.resends, again, now)
         return pod

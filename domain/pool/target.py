@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from tidebook.domain.pool.observations import Function, Load, PodView, PoolSettings, RetireCause
+from tidebook.domain.pool.observations import CodeLoad, Function, PodView, PoolSettings, RetireCause
 
 
-def begin(pod: PodView, load: Load, shared: bool) -> PodView:
+def begin(pod: PodView, load: CodeLoad, shared: bool) -> PodView:
     """Comes before any code is sent, so that not even a crash can give the pod to another function."""
     earlier = pod.load_of(load.function)
     retry = earlier is None or (earlier.state != "serving" and earlier.claim != load.claim)
@@ -15,12 +15,12 @@ def begin(pod: PodView, load: Load, shared: bool) -> PodView:
     return _with(pod, load) if free and not pod.retired else pod
 
 
-def is_loading(pod: PodView, load: Load) -> bool:
+def is_loading(pod: PodView, load: CodeLoad) -> bool:
     found = pod.load_of(load.function)
     return found is not None and (found.claim, found.state) == (load.claim, "loading") and not pod.retired
 
 
-def finish(pod: PodView, load: Load, shared: bool) -> PodView:
+def finish(pod: PodView, load: CodeLoad, shared: bool) -> PodView:
     if not is_loading(pod, load):
         return pod
     # The decider repeats an order without the mark of a direct start, which must stay.
@@ -47,5 +47,5 @@ def is_over_cap(pods: Iterable[PodView], settings: PoolSettings, function: Funct
     return len(current) > cap(settings, function) and any(load.direct_at for load in current)
 
 
-def _with(pod: PodView, load: Load) -> PodView:
+def _with(pod: PodView, load: CodeLoad) -> PodView:
     return replace(pod, loads=(*(other for other in pod.loads if other.function != load.function), load))

@@ -48,7 +48,7 @@ class Offset(NamedTuple):
     digest: str = ""
 
 
-class Gap(NamedTuple):
+class LostMessages(NamedTuple):
     """Messages that may have been lost before they were read."""
 
     partition: int
@@ -70,7 +70,7 @@ class Member(Protocol):
 
     async def poll(self, timeout: float) -> list[Record]: ...
 
-    def gaps(self) -> list[Gap]:
+    def gaps(self) -> list[LostMessages]:
         """Those that `poll` has met since the last call."""
 
     def offsets(self, partition: int) -> dict[str, Offset]:

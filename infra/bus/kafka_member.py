@@ -11,8 +11,8 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
-from tidebook.infra.bus.base import OWN_KEY, Gap, Offset, Record
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.bus.base import OWN_KEY, LostMessages, Offset, Record
+from tidebook.infra.runtime.outage import Unavailable
 
 TIMEOUT_S = 5
 # The least that a broker allows by default. It is how long a dead process keeps its partitions.
@@ -67,7 +67,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._offsets: dict[TopicPartition, Offset] = {}
         # The record before each of these offsets is read again, to see that it is still the same one.
         self._verifying: set[TopicPartition] = set()
-        self._gaps: list[Gap] = []
+        self._gaps: list[LostMessages] = []
         self._to_commit: dict[TopicPartition, int] = {}
         # Recent (time, end offsets), and for each partition the time of the latest that it has reached.
         self._ends: deque[tuple[float, dict[TopicPartition, int]]] = deque(maxlen=8)
@@ -231,9 +231,9 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _gap(self, place: TopicPartition, kind: str, what: str) -> None:
         detail = f"partition {place.partition} of {place.topic} {what}; it is read from its first message"
-        self._gaps.append(Gap(place.partition, kind, detail))
+        self._gaps.append(LostMessages(place.partition, kind, detail))
 
-    def gaps(self) -> list[Gap]:
+    def gaps(self) -> list[LostMessages]:
         gaps, self._gaps = self._gaps, []
         return gaps
 

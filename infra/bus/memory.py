@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from tidebook.infra.bus.base import DEFAULT_PARTITIONS, OWN_KEY, Gap, Offset, Outgoing, Record
+from tidebook.infra.bus.base import DEFAULT_PARTITIONS, OWN_KEY, LostMessages, Offset, Outgoing, Record
 
 RETAINED_BYTES = 2 * 2**20
 _RECORD_OVERHEAD = 200
@@ -76,7 +76,7 @@ class MemoryMember:
         self.partitions = frozenset(range(bus.partitions))
         self.positions: dict[tuple[str, int], int] = {}
         self.arrived = asyncio.Event()
-        self._gaps: list[Gap] = []
+        self._gaps: list[LostMessages] = []
 
     def unstarted(self) -> list[int]:
         return sorted(number for number in self.partitions if (self._topics[0], number) not in self.positions)
@@ -100,12 +100,12 @@ class MemoryMember:
             log, position = self._bus.logs[topic, partition], self.positions[topic, partition]
             if position < log.start:
                 detail = f"{log.start - position} messages of {topic} were dropped before they were read"
-                self._gaps.append(Gap(partition, "offsets_lost", detail))
+                self._gaps.append(LostMessages(partition, "offsets_lost", detail))
             records += log.records[max(0, position - log.start) :]
             self.positions[topic, partition] = log.end
         return records
 
-    def gaps(self) -> list[Gap]:
+    def gaps(self) -> list[LostMessages]:
         gaps, self._gaps = self._gaps, []
         return gaps
 

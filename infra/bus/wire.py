@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import DecodeError, Raw, Struct, json
 
 from tidebook.domain import observations as o
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.commands import Command
 from tidebook.domain.pool.observations import PoolControl, PoolMessage, PoolProbe
 from tidebook.infra.bus.base import CONTROL, DEAD_LETTERS, EVENTS, OWN_KEY, PROBES, SCRAPES, Outgoing, partition_of
@@ -22,11 +22,11 @@ MAX_REFUSALS = 16
 _PACK_BYTES = 64 * 1024
 DEAD_LETTER_HEADERS = tuple(f"tidebook-{name}" for name in ("reason", "detail", "topic", "partition", "offset"))
 
-Message = o.Message | PoolMessage | o.RollCall
+Message = o.Message | PoolMessage | o.Resync
 MESSAGES: dict[str, Any] = {
     SCRAPES: o.Sample,
     PROBES: o.PodsReport | o.ScrapeReport | o.ProbeReport | PoolProbe,
-    CONTROL: o.Declaration | o.Removal | o.CommandResult | o.OverridesReport | o.RollCall | PoolControl,
+    CONTROL: o.Declaration | o.Removal | o.CommandResult | o.OverridesReport | o.Resync | PoolControl,
 }
 _TOPIC_OF = {kind: topic for topic, kinds in MESSAGES.items() for kind in getattr(kinds, "__args__", [kinds])}
 _ONE = {topic: json.Decoder(kinds) for topic, kinds in MESSAGES.items()}
@@ -36,7 +36,7 @@ _command: json.Decoder[Command] = json.Decoder(Command)
 encode = json.Encoder().encode
 
 
-class Refusal(NamedTuple):
+class RefusedMessage(NamedTuple):
     reason: str
     detail: str
     value: bytes
@@ -66,7 +66,7 @@ def pack(messages: Iterable[Message], partitions: int) -> Iterator[Outgoing]:
     """Many observations to a message, in order for each workload."""
     groups: defaultdict[tuple[str, int], list[bytes]] = defaultdict(list)
     for message in messages:
-        home = message.partition if isinstance(message, o.RollCall) else partition_of(message.workload, partitions)
+        home = message.partition if isinstance(message, o.Resync) else partition_of(message.workload, partitions)
         groups[_TOPIC_OF[type(message)], home].append(encode(message))
     for (topic, partition), items in groups.items():
         step = max(1, _PACK_BYTES // max(map(len, items)))
@@ -74,27 +74,27 @@ def pack(messages: Iterable[Message], partitions: int) -> Iterator[Outgoing]:
             yield Outgoing(topic, partition, OWN_KEY, b"[%b]" % b",".join(items[first : first + step]))
 
 
-def unpack(topic: str, value: bytes) -> list[Message | Refusal]:
+def unpack(topic: str, value: bytes) -> list[Message | RefusedMessage]:
     """One observation or an array of them. A bad one does not take its neighbours with it."""
     if len(value) > MAX_MESSAGE_BYTES:
-        return [Refusal("oversized", f"it has {len(value)} bytes, and the limit is {MAX_MESSAGE_BYTES}", value)]
+        return [RefusedMessage("oversized", f"it has {len(value)} bytes, and the limit is {MAX_MESSAGE_BYTES}", value)]
     if not value.lstrip().startswith(b"["):
         return [_unpack_one(topic, value)]
     try:
-        found: list[Message | Refusal] = _MANY[topic].decode(value)
+        found: list[Message | RefusedMessage] = _MANY[topic].decode(value)
         return found
     except _MALFORMED:
         try:
             found = [_unpack_one(topic, bytes(item)) for item in json.decode(value, type=list[Raw])]
         except _MALFORMED as error:
-            return [Refusal("undecodable", str(error), value)]
-    if len(bad := [item for item in found if isinstance(item, Refusal)]) <= MAX_REFUSALS:
+            return [RefusedMessage("undecodable", str(error), value)]
+    if len(bad := [item for item in found if isinstance(item, RefusedMessage)]) <= MAX_REFUSALS:
         return found
-    together = Refusal(bad[0].reason, f"{len(bad)} items; the first: {bad[0].detail}", value)
-    return [*(item for item in found if not isinstance(item, Refusal)), together]
+    together = RefusedMessage(bad[0].reason, f"{len(bad)} items; the first: {bad[0].detail}", value)
+    return [*(item for item in found if not isinstance(item, RefusedMessage)), together]
 
 
-def _unpack_one(topic: str, value: bytes) -> Message | Refusal:
+def _unpack_one(topic: str, value: bytes) -> Message | RefusedMessage:
     try:
         message: Message = _ONE[topic].decode(value)
         return message
@@ -104,22 +104,24 @@ def _unpack_one(topic: str, value: bytes) -> Message | Refusal:
         except _MALFORMED:
             version = 1
         if version != 1:
-            return Refusal("unknown_version", f"it is version {version!r}, and this release reads version 1", value)
-        return Refusal("undecodable", str(error), value)
+            return RefusedMessage(
+                "unknown_version", f"it is version {version!r}, and this release reads version 1", value
+            )
+        return RefusedMessage("undecodable", str(error), value)
 
 
-def unpack_command(value: bytes) -> Command | Refusal:
+def unpack_command(value: bytes) -> Command | RefusedMessage:
     try:
         return _command.decode(value)
     except _MALFORMED as error:
-        return Refusal("undecodable", str(error), value)
+        return RefusedMessage("undecodable", str(error), value)
 
 
 def event_type(name: str, schema_version: int) -> str:
     return f"dev.tidebook.{name}.v{schema_version}"
 
 
-def cloud_event(entry: Entry, partition: int) -> Outgoing:
+def cloud_event(entry: StoredEvent, partition: int) -> Outgoing:
     event = CloudEvent(
         specversion="1.0",
         id=entry.hash,

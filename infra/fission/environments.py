@@ -18,7 +18,7 @@ from tidebook.infra.kubernetes.api import ROUTES, Kind, Object
 from tidebook.infra.kubernetes.cache import Source
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, Write, reference
 from tidebook.infra.kubernetes.targets import DEPLOYMENTS, Found, Scalable
-from tidebook.infra.pools import Pool, PoolPod
+from tidebook.infra.platform.pools import LivePool, PoolPod
 
 TEMPLATE, FINALIZER = "tidebook.dev/template", "fission.io/function-cleanup"
 ACCOUNTS = Kind("v1", "serviceaccounts")
@@ -162,7 +162,7 @@ class Environments:
         self._plan_services(name, made, plan)
         return plan if plan.pool or plan.writes else None
 
-    def _pool(self, name: str, made: Makings, plan: Plan) -> Pool:
+    def _pool(self, name: str, made: Makings, plan: Plan) -> LivePool:
         filler = plan.found.object if plan.found else {}
         problems = {made.deployment: filler["problem"]} if filler.get("problem") else {}
         try:
@@ -179,7 +179,7 @@ class Environments:
             )
         if failure := self._failures.get(name):
             problems["write"] = printable(failure)
-        return Pool(
+        return LivePool(
             name=name,
             settings=settings,
             executor="cluster",
@@ -192,7 +192,7 @@ class Environments:
                 for key, pod in made.pods.items()
             },
             services={key: address for key, (address, _) in self._services(made).items()},
-            keeper=filler.get("keeper", ""),
+            leader=filler.get("keeper", ""),
         )
 
     def _pool_settings(self, environment: Object) -> PoolSettings:

@@ -18,7 +18,7 @@ POOLMGR, OTHER_TYPES = "poolmgr", ("newdeploy", "container")
 _T = TypeVar("_T")
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """With the status that Fission's router expects."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -89,12 +89,12 @@ def _decode(body: bytes, kind: type[_T]) -> _T:
     try:
         return json.decode(body, type=kind)
     except (DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Refusal(400, f"The body cannot be read: {error}.") from None
+        raise ApiError(400, f"The body cannot be read: {error}.") from None
 
 
 def _check_type(kind: str, function: _Metadata, status: int) -> None:
     if kind != POOLMGR:
-        raise Refusal(status, f"{function} has the executor type {kind!a}, and Tidebook serves only {POOLMGR}.")
+        raise ApiError(status, f"{function} has the executor type {kind!a}, and Tidebook serves only {POOLMGR}.")
 
 
 def read_ask(path: str, query: Mapping[str, str], body: bytes) -> Ask:
@@ -103,7 +103,7 @@ def read_ask(path: str, query: Mapping[str, str], body: bytes) -> Ask:
     # Of the 5xx, the router gives up at once only on 501.
     _check_type(kind, metadata, 400 if path == ENSURE else 501 if kind in OTHER_TYPES else 500)
     if "fission.io/function-version" in (metadata.labels or {}):
-        raise Refusal(501, f"The call is pinned to a version of {metadata}, and Tidebook serves only the newest.")
+        raise ApiError(501, f"The call is pinned to a version of {metadata}, and Tidebook serves only the newest.")
     pool = f"{PREFIX}{metadata.namespace}/{function.spec.environment.name}"
     flags = path == ENSURE, PATIENT in query, PASSED_ON in query
     return Ask(pool, str(metadata), metadata.uid, metadata.generation, *flags)

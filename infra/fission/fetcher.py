@@ -9,7 +9,7 @@ from msgspec import json
 from tidebook.infra.fission.signing import Signer
 from tidebook.infra.fission.template import CODE
 from tidebook.infra.kubernetes.api import Object
-from tidebook.infra.pools import LoadFailed
+from tidebook.infra.platform.pools import LoadFailed
 
 ATTEMPTS, FIRST_PAUSE_S, MAX_PAUSE_S = 20, 0.05, 2.0
 

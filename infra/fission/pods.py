@@ -6,7 +6,7 @@ import aiohttp
 from msgspec import DecodeError, Struct, json
 
 from tidebook.domain.errors import BadInput
-from tidebook.domain.pool.observations import PREFIX, Load, PodView, RetireCause
+from tidebook.domain.pool.observations import PREFIX, CodeLoad, PodView, RetireCause
 from tidebook.infra.fission import fetcher
 from tidebook.infra.fission.settings import FissionSettings
 from tidebook.infra.fission.signing import Signer
@@ -14,7 +14,7 @@ from tidebook.infra.fission.template import FETCHER_PORT, INSTANCE, RUNTIME
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ORDERS, URGENT, Api, Kind, Object, Refused
 from tidebook.infra.kubernetes.cache import Source
-from tidebook.infra.pools import LoadFailed, Pool
+from tidebook.infra.platform.pools import LivePool, LoadFailed
 
 LOADS, KEEPER = "tidebook.dev/loads", "tidebook.dev/keeper"
 SERVED, GENERATION = "fission.io/served", "fission.io/function-generation"
@@ -25,7 +25,7 @@ _MAX_ATTEMPTS = 8
 
 
 class _Given(Struct, omit_defaults=True):
-    loads: tuple[Load, ...] = ()
+    loads: tuple[CodeLoad, ...] = ()
     retired: bool = False
     # A container that restarts after this has lost its code.
     restarts: int = 0
@@ -91,7 +91,7 @@ class ClusterPods:
     async def aclose(self) -> None:
         await self._session.close()
 
-    async def _read(self, pool: Pool, name: str) -> Object | None:
+    async def _read(self, pool: LivePool, name: str) -> Object | None:
         try:
             pod = _trim(await self._api.call("get", PODS.kind, self.makings[pool.name].namespace, name))
         except Refused as error:
@@ -100,7 +100,7 @@ class ClusterPods:
             raise
         return pod if pool.name in pool_of(pod) and not pod["ending"] else None
 
-    async def edit(self, pool: Pool, pod: str, change: Callable[[PodView], PodView]) -> PodView | None:
+    async def edit(self, pool: LivePool, pod: str, change: Callable[[PodView], PodView]) -> PodView | None:
         made = self.makings[pool.name]
         current, is_fresh = made.pods.get(pod), False
         for _ in range(_MAX_ATTEMPTS):
@@ -123,14 +123,14 @@ class ClusterPods:
                 current, is_fresh = await self._read(pool, pod), True
         raise Refused(409, f"the pod {pod} keeps changing under the write")
 
-    async def read(self, pool: Pool, function: str) -> list[PodView]:
+    async def read(self, pool: LivePool, function: str) -> list[PodView]:
         namespace, _, name = function.partition("/")
         selector = f"{POOLED},functionNamespace={namespace},functionName={name}"
         listed = await self._api.call("list", PODS.kind, self.makings[pool.name].namespace, labelSelector=selector)
         found = map(_trim, listed["items"])
         return [pod["view"] for pod in found if pool.name in pool_of(pod) and not pod["ending"]]
 
-    async def load(self, pool: Pool, pod: str, function: str) -> None:
+    async def load(self, pool: LivePool, pod: str, function: str) -> None:
         made = self.makings[pool.name]
         found = made.pods[pod] if made.pods.get(pod, {}).get("ip") else await self._read(pool, pod)
         if not (found and found["ip"]):
@@ -155,7 +155,7 @@ class ClusterPods:
             self._signers[namespace] = [Signer(self._settings.secrets, service) for service in services]
         return self._signers[namespace]
 
-    async def delete(self, pool: Pool, pod: str) -> None:
+    async def delete(self, pool: LivePool, pod: str) -> None:
         made = self.makings[pool.name]
         if found := made.pods.get(pod):
             try:
@@ -165,7 +165,7 @@ class ClusterPods:
                 if error.status not in (404, 409):
                     raise
 
-    async def name_keeper(self, pool: Pool, address: str) -> None:
+    async def set_leader(self, pool: LivePool, address: str) -> None:
         made, body = self.makings[pool.name], {"metadata": {"annotations": {KEEPER: address}}}
         await self._api.call(
             "patch", DEPLOYMENT, made.namespace, made.deployment, body, URGENT, fieldManager="tidebook"

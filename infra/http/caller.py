@@ -12,10 +12,10 @@ from http import HTTPStatus
 
 import structlog
 
-from tidebook.infra import telemetry
 from tidebook.infra.http.connection import BUFFER_BYTES, Connection, reset
-from tidebook.infra.http.messages import Body, Framing, Head, Malformed, chunk, read_request_head
+from tidebook.infra.http.messages import Body, Framing, Malformed, MessageHead, chunk, read_request_head
 from tidebook.infra.http.port import Accepted, Port
+from tidebook.infra.runtime import telemetry
 
 # A quick answer reaches a caller that has half-closed before there is any need to ask whether it still listens.
 FIRST_CHECK_S = 0.1
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 class Request:
-    def __init__(self, caller: "Caller", head: Head) -> None:
+    def __init__(self, caller: "Caller", head: MessageHead) -> None:
         """Raises Malformed."""
         self.caller, self.head, self.target = caller, head, head.target
         hosts = head.values(b"host")
@@ -60,18 +60,18 @@ class Request:
         finally:
             self.reading = False
 
-    def inform(self, interim: Head) -> None:
+    def inform(self, interim: MessageHead) -> None:
         """Passes on an interim answer, such as 103 Early Hints. HTTP/1.0 has none."""
         if self.head.version == "1.1":
             self.caller.write_head(b"HTTP/1.1 %d %b\r\n%b\r\n" % (interim.status, interim.reason, interim.end_to_end()))
 
-    def switch_protocols(self, answer: Head) -> None:
+    def switch_protocols(self, answer: MessageHead) -> None:
         """From here on `body` is whatever else the caller sends."""
         upgrade = b"Upgrade: %b\r\nConnection: Upgrade\r\n" % b", ".join(answer.values(b"upgrade"))
         self.caller.write_head(b"HTTP/1.1 101 %b\r\n%b%b\r\n" % (answer.reason, answer.end_to_end(), upgrade))
         self.begun, self.keep_alive, self.body = True, False, Body(self.caller, Framing.UNTIL_CLOSE)
 
-    def begin(self, answer: Head, length: int | Framing, start: bytes) -> None:
+    def begin(self, answer: MessageHead, length: int | Framing, start: bytes) -> None:
         """Writes the answer's head, with the start of its body if that has a length."""
         fields = answer.end_to_end() + (b"" if answer.values(b"date") else _date(int(time.time())))
         if isinstance(length, Framing) and self.head.version == "1.1":

@@ -43,7 +43,7 @@ class Framing(Enum):
     UNTIL_CLOSE = "until close"
 
 
-class Head:
+class MessageHead:
     """A request's or an answer's first line and header fields. The `on_` methods are the parser's."""
 
     def __init__(self) -> None:
@@ -99,16 +99,16 @@ class Head:
         return int(lengths[0].lstrip(b"0") or 0) if lengths else otherwise
 
 
-async def read_request_head(connection: Connection) -> Head:
-    head = Head()
+async def read_request_head(connection: Connection) -> MessageHead:
+    head = MessageHead()
     parser = httptools.HttpRequestParser(head)
     await _parse(connection, parser, head)
     head.method = parser.get_method()
     return head
 
 
-async def read_answer_head(connection: Connection) -> Head:
-    head = Head()
+async def read_answer_head(connection: Connection) -> MessageHead:
+    head = MessageHead()
     parser = httptools.HttpResponseParser(head)
     # A handwritten server may end its lines with LF alone. They are written anew, so no caller can read them otherwise.
     parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)
@@ -120,7 +120,7 @@ async def read_answer_head(connection: Connection) -> Head:
 
 
 async def _parse(
-    connection: Connection, parser: httptools.HttpRequestParser | httptools.HttpResponseParser, head: Head
+    connection: Connection, parser: httptools.HttpRequestParser | httptools.HttpResponseParser, head: MessageHead
 ) -> None:
     """Takes nothing from the buffer until the head is whole, so it can be cancelled and begun again."""
     buffer, parsed = connection.buffer, 0

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tidebook.infra.http.connection import Connection, reset
-from tidebook.infra.keepalive import keep_alive
+from tidebook.infra.http.keepalive import keep_alive
 
 CONNECT_S = 5
 # Well under 1 s, the least that common servers can be set to, so that none closes a connection as we use it.
@@ -29,7 +29,7 @@ class PodUnreachable(Exception):
 
 
 class PodConnection(Connection):
-    def __init__(self, pods: "Pods", address: str) -> None:
+    def __init__(self, pods: "PodConnections", address: str) -> None:
         super().__init__()
         self.address, self._pods = address, pods
         # Set while it is idle.
@@ -66,7 +66,7 @@ class _Pod:
     never_answered: set[PodConnection] = field(default_factory=set)
 
 
-class Pods:
+class PodConnections:
     def __init__(self, most: int) -> None:
         """At `most` connections, a new one takes the place of one that is idle, or else of one whose caller left."""
         self._most, self._count = most, 0

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 import structlog
 
 from tidebook.infra.http.connection import reset
-from tidebook.infra.keepalive import keep_alive
+from tidebook.infra.http.keepalive import keep_alive
 
 # Longer than the 60 s for which common load balancers keep an idle connection, so that it is they who close it.
 STALL_S = 75.0

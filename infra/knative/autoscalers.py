@@ -20,7 +20,7 @@ from tidebook.infra.kubernetes.api import ROUTES, Kind, Object
 from tidebook.infra.kubernetes.cache import Source
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, Write, condition, problems, reference
 from tidebook.infra.kubernetes.targets import DEPLOYMENTS, Found
-from tidebook.infra.platform import MetricSource, Workload
+from tidebook.infra.platform.workloads import MetricSource, Workload
 
 OUR_CLASS, OUR_PREFIX = "kpa.tidebook.dev", "tidebook.dev/"
 AUTOSCALERS = Source(Kind("autoscaling.internal.knative.dev/v1alpha1", "podautoscalers"))

@@ -14,7 +14,7 @@ from msgspec import DecodeError, json
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.kubernetes.http_proxy import proxy_for
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable
 
 Object = dict[str, Any]
 SERVICE = "The Kubernetes API"

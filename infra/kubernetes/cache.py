@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import structlog
 from msgspec import json
 
-from tidebook.infra.keepalive import keep_alive
+from tidebook.infra.http.keepalive import keep_alive
 from tidebook.infra.kubernetes.api import SERVICE, Api, Kind, Object, Refused
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable
 
 PAGE = 500
 # The server ends a watch after this long, and the next replays whatever it missed. So this bounds how long a watch that

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import aiohttp
 import structlog
 
-from tidebook.infra import prometheus, telemetry
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused
 from tidebook.infra.kubernetes.probes import Probes
-from tidebook.infra.platform import Pod, Workload
-from tidebook.infra.scraping import PodFailure, ScrapeClient
+from tidebook.infra.platform.workloads import Pod, Workload
+from tidebook.infra.runtime import telemetry
+from tidebook.infra.scraping import prometheus
+from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
 
 # A gateway that is passed over may have a request in the very pod that goes, and a scale-down is in no hurry.
 PATIENCE_S = 3

@@ -17,7 +17,7 @@ from tidebook.infra.kubernetes.api import ROUTES, Kind, Object, Refused
 from tidebook.infra.kubernetes.cache import Source
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, condition, event, problems, timestamp
 from tidebook.infra.kubernetes.targets import Found
-from tidebook.infra.platform import MetricSource, Workload
+from tidebook.infra.platform.workloads import MetricSource, Workload
 
 FINALIZER = "tidebook.dev/hand-back"
 HAND_BACK_S = 120

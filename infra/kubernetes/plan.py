@@ -11,8 +11,8 @@ from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import STATUSES, Kind, Object
 from tidebook.infra.kubernetes.cache import Cache, Source
 from tidebook.infra.kubernetes.targets import Found, Targets
-from tidebook.infra.platform import Pod, Workload
-from tidebook.infra.pools import Pool
+from tidebook.infra.platform.pools import LivePool
+from tidebook.infra.platform.workloads import Pod, Workload
 
 
 def _trim_service(service: Object) -> Object:
@@ -61,7 +61,7 @@ class Plan:
     # The resource, with its apiVersion and kind.
     owner: Object
     workload: Workload | None = None
-    pool: Pool | None = None
+    pool: LivePool | None = None
     found: Found | None = None
     pods: list[Object] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)

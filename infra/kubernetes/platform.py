@@ -30,7 +30,7 @@ from tidebook.infra.kubernetes.plain import PlainAutoscalers
 from tidebook.infra.kubernetes.plan import ClusterSettings, Context, Plan, event
 from tidebook.infra.kubernetes.targets import OVERRIDES, Found, Targets, overrides_of
 from tidebook.infra.kubernetes.writer import PlanWriter
-from tidebook.infra.platform import Platform
+from tidebook.infra.platform.base import Platform
 
 log = structlog.get_logger()
 PATIENCE_S = 8
@@ -97,14 +97,15 @@ class KubernetesPlatform(Platform):
                 waiting = True
         # The targets' kinds are listed only now. One that does not answer must not keep the others waiting.
         give_up_at = time.monotonic() + PATIENCE_S
-        while (self._stale or self.pending) and time.monotonic() < give_up_at:
+        while (self._stale or self.inventory.pending) and time.monotonic() < give_up_at:
             self._plan_stale()
             await asyncio.sleep(0.02)
-        if self.pending:
+        if self.inventory.pending:
             log.warning(
-                "Going on without workloads whose targets cannot be read yet", workloads=sorted(self.pending)[:20]
+                "Going on without workloads whose targets cannot be read yet",
+                workloads=sorted(self.inventory.pending)[:20],
             )
-        self.lists_all = True
+        self.inventory.lists_all = True
 
     async def _is_installed(self, source: Source) -> bool:
         try:
@@ -155,20 +156,20 @@ class KubernetesPlatform(Platform):
     def _note_failure(self, name: str, failure: str) -> None:
         self._context.failures.pop(name, None)
         self._context.failures |= {name: failure} if failure else {}
-        if name in self.pools:
+        if name in self.inventory.pools:
             self._mark_stale(name)
 
     def _plan_stale(self) -> None:
         stale, self._stale = self._stale, {}
         for name in stale:
-            self.pending.discard(name)
+            self.inventory.pending.discard(name)
             try:
                 with self._cache.reading_for(name):
                     self._adopt(name, self._plan(name))
             except NotYet:
-                self.pending.add(name)
+                self.inventory.pending.add(name)
             except Exception:
-                self.pending.add(name)
+                self.inventory.pending.add(name)
                 # One resource that we cannot make sense of must not stop the others.
                 log.exception("Could not read a workload", workload=name)
 
@@ -192,8 +193,8 @@ class KubernetesPlatform(Platform):
             if plan.again_at and (wait := plan.again_at - self._clock()) > 0:
                 self._timers[name] = asyncio.get_running_loop().call_later(wait, self._mark_stale, name)
         self._writer.carry_out(name, plan)
-        if (found := (plan.workload or plan.pool) if plan else None) or self.find(name):
-            self.update(name, found)
+        if (found := (plan.workload or plan.pool) if plan else None) or self.inventory.find(name):
+            self.inventory.update(name, found)
 
     def _complain(self, about: Object, message: str) -> None:
         metadata = about["metadata"]
@@ -219,7 +220,7 @@ class KubernetesPlatform(Platform):
         return f"{host}.{namespace}" if namespace else host
 
     async def wait_until_unrouted(self, gateway: socket.socket) -> None:
-        if any(workload.hosts for workload in self.workloads.values()) and not self._settings.shadow:
+        if any(workload.hosts for workload in self.inventory.workloads.values()) and not self._settings.shadow:
             await withdrawal.wait_until_unrouted(self._context, gateway)
 
     async def turn(self, urgent: bool) -> None:

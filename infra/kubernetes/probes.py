@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import closing
 
-from tidebook.infra.platform import Pod
+from tidebook.infra.platform.workloads import Pod
 
 # A postponed scale-down is tried again every 5 s. Probes that nobody asks after for this long are dropped.
 FORGET_S = 30
 
 
-class Probe:
+class PodProbe:
     """One request, which stays open: a pod with one worker answers it as soon as it is free."""
 
     def __init__(self, address: str, patience_s: float) -> None:
@@ -34,16 +34,16 @@ class Probe:
 
 class Probes:
     def __init__(self) -> None:
-        self._by_workload: dict[str, dict[str, Probe]] = {}
+        self._by_workload: dict[str, dict[str, PodProbe]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    async def send(self, workload: str, pods: Sequence[Pod], wait_s: float, patience_s: float) -> dict[str, Probe]:
+    async def send(self, workload: str, pods: Sequence[Pod], wait_s: float, patience_s: float) -> dict[str, PodProbe]:
         """Each pod's probe, by its name. They are waited for up to `wait_s`, and fail after `patience_s`."""
         if timer := self._timers.get(workload):
             timer.cancel()
         self._timers[workload] = asyncio.get_running_loop().call_later(FORGET_S, self.forget, workload)
         probes = self._by_workload.setdefault(workload, {})
-        probes |= {pod.name: Probe(pod.address, patience_s) for pod in pods if pod.name not in probes}
+        probes |= {pod.name: PodProbe(pod.address, patience_s) for pod in pods if pod.name not in probes}
         await asyncio.wait([probes[pod.name].task for pod in pods], timeout=wait_s)
         return probes
 

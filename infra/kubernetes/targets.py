@@ -15,11 +15,11 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import printable
 from tidebook.domain.overrides import Override
 from tidebook.domain.target import Target
-from tidebook.infra import schedules
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import URGENT, Api, Kind, Object, Refused
 from tidebook.infra.kubernetes.cache import Cache, NotYet, Source
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.platform import schedules
+from tidebook.infra.runtime.outage import Unavailable
 
 ORDER, OVERRIDES = "tidebook.dev/order", "tidebook.dev/overrides"
 _CRDS = Kind("apiextensions.k8s.io/v1", "customresourcedefinitions")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tidebook.infra.kubernetes.api import ROUTES, STATUSES, Api, Kind, Refused
 from tidebook.infra.kubernetes.plan import EVENTS, Plan, Write
 from tidebook.infra.kubernetes.targets import Targets
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable
 
 log = structlog.get_logger()
 # A write is followed by a new plan as soon as its watch shows it. If none comes, it is made again after this.

@@ -15,11 +15,11 @@ from typing import Any, BinaryIO, Literal
 
 from msgspec import DecodeError, Struct, json
 
-from tidebook.domain.pool.observations import Load, RetireCause
+from tidebook.domain.pool.observations import CodeLoad, RetireCause
 from tidebook.domain.target import Target
-from tidebook.infra.locks import try_lock
-from tidebook.infra.outage import Unavailable
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.runtime.locks import try_lock
+from tidebook.infra.runtime.outage import Unavailable
 
 SHARED_MEMORY = Path("/dev/shm")
 # More than the few blocks that replacing a file sets free.
@@ -52,14 +52,14 @@ class PodSet(Struct):
 class Given(Struct, omit_defaults=True):
     """What has been done with a pool's pod."""
 
-    loads: tuple[Load, ...] = ()
+    loads: tuple[CodeLoad, ...] = ()
     retired: bool = False
     deleted: bool = False
     retired_for: RetireCause = ""
 
 
 class PoolMarks(Struct):
-    keeper: str = ""
+    leader: str = ""
     pods: dict[str, Given] = {}
     # When Tidebook stopped each of the pods that it stopped as it shut down.
     stopped: dict[str, float] = {}

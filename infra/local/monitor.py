@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from tidebook.infra.local.process import HOST, Process, is_bound
-from tidebook.infra.polling import Poller, TooLong, Unreachable
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.scraping.polling import Poller, TooLong, Unreachable
 
 TICK_S = 1.0
 # A ready pod gets no more requests after this many failed checks, or this many ticks stopped or silent.

@@ -29,11 +29,12 @@ from tidebook.infra.local.files import Files, PodSet
 from tidebook.infra.local.pools import Code, LocalPools
 from tidebook.infra.local.process import HOST, Program
 from tidebook.infra.local.replica_set import MAX_PROBLEM_LENGTH, ReplicaSet, Template
-from tidebook.infra.locks import try_lock
-from tidebook.infra.outage import Unavailable
-from tidebook.infra.platform import Platform, Pod, Workload
-from tidebook.infra.pools import Pool
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.pools import LivePool
+from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.platform.workloads import Pod, Workload
+from tidebook.infra.runtime.locks import try_lock
+from tidebook.infra.runtime.outage import Unavailable
 
 POLL_S, TIDY_S = 0.05, 1.0
 
@@ -46,7 +47,7 @@ class LocalPlatform(Platform):
         programs: Mapping[str, Program],
         clock: Callable[[], float],
         supervise: bool,
-        pools: Sequence[Pool] = (),
+        pools: Sequence[LivePool] = (),
         code: Mapping[str, Code] = {},
     ) -> None:
         """A declared workload without a program has another system as its executor."""
@@ -140,12 +141,12 @@ class LocalPlatform(Platform):
             async with self._files.editing_targets() as known:
                 for name, count in first.items():
                     # If the file was deleted under us, the count stays what it was.
-                    shown = self.find(name)
+                    shown = self.inventory.find(name)
                     known.setdefault(name, (shown and shown.target) or Target(secrets.token_hex(8), count))
         if self._may_supervise and self._lead():
-            self._supervise(known, self.traffic() if self.traffic else {})
+            self._supervise(known, self.hooks.traffic() if self.hooks.traffic else {})
         self._show(known, self._files.pod_sets())
-        if self.traffic and (own := self.traffic()) != self._published:
+        if self.hooks.traffic and (own := self.hooks.traffic()) != self._published:
             with suppress(OSError):
                 self._files.write_traffic(own)
                 self._published = own
@@ -208,11 +209,11 @@ class LocalPlatform(Platform):
         for workload in self._declared:
             if workload.name in self._programs:
                 workload = self._with_pods(workload, known[workload.name], pod_sets.get(workload.name, PodSet()))
-            self.update(workload.name, replace(workload, overrides=known[workload.name].overrides))
+            self.inventory.update(workload.name, replace(workload, overrides=known[workload.name].overrides))
         for pool in self._pools.show(known, pod_sets):
-            self.update(pool.name, pool)
-        for name in known.keys() - self.workloads.keys() - self.pools.keys():
-            self.update(name, None)
+            self.inventory.update(pool.name, pool)
+        for name in known.keys() - self.inventory.workloads.keys() - self.inventory.pools.keys():
+            self.inventory.update(name, None)
 
     def _with_pods(self, workload: Workload, target: Target, pod_set: PodSet) -> Workload:
         records = [pod for pod in pod_set.pods if pod.state == "ready"]

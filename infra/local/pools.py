@@ -18,8 +18,8 @@ from tidebook.infra.fission import fetcher
 from tidebook.infra.local.files import Files, Given, PodRecord, PodSet, PoolMarks
 from tidebook.infra.local.logs import Logs
 from tidebook.infra.local.process import HOST
-from tidebook.infra.outage import Unavailable
-from tidebook.infra.pools import LoadFailed, Pool, PoolPod
+from tidebook.infra.platform.pools import LivePool, LoadFailed, PoolPod
+from tidebook.infra.runtime.outage import Unavailable
 
 LOOK_S = 1
 # Earlier shutdowns are remembered too, as a run that could not reach the log has not told of them.
@@ -46,7 +46,7 @@ class Code(NamedTuple):
 class LocalPools:
     def __init__(
         self,
-        declared: Sequence[Pool],
+        declared: Sequence[LivePool],
         code: Mapping[str, Code],
         files: Files,
         session: aiohttp.ClientSession,
@@ -58,7 +58,7 @@ class LocalPools:
         self._functions: dict[str, dict[str, Function]] = {}
         self._looked_at = 0.0
 
-    def show(self, targets: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> list[Pool]:
+    def show(self, targets: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> list[LivePool]:
         if not 0 <= self._clock() - self._looked_at < LOOK_S:
             self._looked_at = self._clock()
             self._functions = {
@@ -76,7 +76,7 @@ class LocalPools:
                 if (view := _view(pod, marks, pod_set.problems))
             }
             problems = {name: cause for name, cause in pod_set.problems.items() if name not in pods}
-            live = {"target": targets[pool.name], "functions": self._functions[pool.name], "keeper": marks.keeper}
+            live = {"target": targets[pool.name], "functions": self._functions[pool.name], "keeper": marks.leader}
             pools.append(replace(pool, pods=pods, problems=problems, stopped=marks.stopped, **live))
         return pools
 
@@ -92,7 +92,7 @@ class LocalPools:
             for pool in self._declared
         }
 
-    async def edit(self, pool: Pool, pod: str, change: Callable[[PodView], PodView]) -> PodView | None:
+    async def edit(self, pool: LivePool, pod: str, change: Callable[[PodView], PodView]) -> PodView | None:
         async with self._files.editing_pool_marks() as all_marks:
             marks, records = all_marks.setdefault(pool.name, PoolMarks()), self._records(pool)
             marks.pods = {name: given for name, given in marks.pods.items() if name in records}
@@ -102,7 +102,7 @@ class LocalPools:
         self._changed()
         return view
 
-    async def read(self, pool: Pool, function: str) -> list[PodView]:
+    async def read(self, pool: LivePool, function: str) -> list[PodView]:
         marks = self._files.pool_marks().get(pool.name, PoolMarks())
         views = (_view(pod, marks, {}) for pod in self._records(pool).values())
         return [view for view in views if view and view.load_of(function)]
@@ -120,7 +120,7 @@ class LocalPools:
                     stopped = marks.stopped | dict.fromkeys(living, round(self._clock(), 3))
                     marks.stopped = dict(list(stopped.items())[-max(len(living), KEPT_STOPS) :])
 
-    async def load(self, pool: Pool, pod: str, function: str) -> None:
+    async def load(self, pool: LivePool, pod: str, function: str) -> None:
         if (record := self._records(pool).get(pod)) is None:
             raise LoadFailed("the pod has gone")
         code, (namespace, _, name) = self._code[function], function.partition("/")
@@ -132,17 +132,17 @@ class LocalPools:
             output = Logs(self._files.folder / "logs" / pool.name).path(pod)
             raise LoadFailed(printable(f"{failure}; its output is in {output}", 1000), said)
 
-    async def delete(self, pool: Pool, pod: str) -> None:
+    async def delete(self, pool: LivePool, pod: str) -> None:
         async with self._files.editing_pool_marks() as all_marks:
             all_marks.setdefault(pool.name, PoolMarks()).pods[pod] = Given(retired=True, deleted=True)
         self._changed()
 
-    async def name_keeper(self, pool: Pool, address: str) -> None:
+    async def set_leader(self, pool: LivePool, address: str) -> None:
         async with self._files.editing_pool_marks() as all_marks:
-            all_marks.setdefault(pool.name, PoolMarks()).keeper = address
+            all_marks.setdefault(pool.name, PoolMarks()).leader = address
         self._changed()
 
-    def _records(self, pool: Pool) -> dict[str, PodRecord]:
+    def _records(self, pool: LivePool) -> dict[str, PodRecord]:
         return {pod.name: pod for pod in self._files.pod_sets().get(pool.name, PodSet()).pods}
 
 

@@ -24,9 +24,9 @@ from tidebook.infra.local.files import PodRecord, PodSet, PodState
 from tidebook.infra.local.logs import Logs
 from tidebook.infra.local.monitor import Monitor
 from tidebook.infra.local.process import HOST, Process, Program, free_port
-from tidebook.infra.platform import MetricSource
-from tidebook.infra.scraping import PodFailure, ScrapeClient
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.platform.workloads import MetricSource
+from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
 
 # A flood of requests must not become a flood of processes.
 MAX_PODS = 100

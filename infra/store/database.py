@@ -16,8 +16,8 @@ from sqlalchemy import URL, Connection, Table, create_engine, event, exc, inspec
 from tidebook import migrations
 from tidebook.domain.chain import NewerRelease
 from tidebook.domain.errors import BadInput
-from tidebook.infra.locks import try_lock
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.locks import try_lock
+from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store.log_file import LogFile
 
 # Postgres advisory locks, in a range of our own.

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 
 from sqlalchemy import bindparam, exists, select, update
 
-from tidebook.domain.chain import Entry
-from tidebook.infra.outage import Unavailable
+from tidebook.domain.chain import StoredEvent
+from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
 
@@ -18,7 +18,7 @@ _WAITING = select(_outbox.partition, _outbox.relayed).where(
     schema.partitions.c.partition == _outbox.partition, schema.partitions.c.position > _outbox.relayed
 )
 _PAGE = (
-    select(_events.position, *(_events[name] for name in Entry._fields))
+    select(_events.position, *(_events[name] for name in StoredEvent._fields))
     .where(_events.partition == bindparam("number"), _events.position > bindparam("after"))
     .order_by(_events.position)
     .limit(PAGE)
@@ -41,11 +41,11 @@ class Outbox:
         if not self._listening:
             self.bell.set()
 
-    def pending(self, partitions: Collection[int]) -> list[tuple[int, int, Entry]]:
+    def pending(self, partitions: Collection[int]) -> list[tuple[int, int, StoredEvent]]:
         """(partition, position, event), in order within each partition."""
         with self.database.read() as connection:
             return [
-                (partition, position, Entry(*fields))
+                (partition, position, StoredEvent(*fields))
                 for partition, relayed in connection.execute(_WAITING).all()
                 if partition in partitions
                 for position, *fields in connection.execute(_PAGE, {"number": partition, "after": relayed})

@@ -9,12 +9,23 @@ from typing import Any
 from msgspec import json
 from sqlalchemy import Connection, Select, Table, bindparam, case, exists, func, select, union
 
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.stream import Input
 from tidebook.infra.store import packing, schema
 from tidebook.infra.store.database import Database
-from tidebook.infra.store.rows import Checkpoint, Chunk, DeadLetter, Gap, Head, Kept, Misdated, Notice, Snapshot, Status
+from tidebook.infra.store.rows import (
+    Checkpoint,
+    Chunk,
+    DeadLetter,
+    Gap,
+    Kept,
+    Misdated,
+    Notice,
+    PartitionHead,
+    Snapshot,
+    Status,
+)
 
 _PAGE, _ALL = 200, 2**62
 _events, _inputs, _chunks = schema.events.c, schema.inputs.c, schema.chunks.c
@@ -48,8 +59,8 @@ class Reader:
         self._run = connection.execute
         self._embedded = connection.dialect.name == "sqlite"
 
-    def heads(self) -> dict[int, Head]:
-        return {row.partition: Head(*row) for row in self._run(_select(schema.partitions, Head))}
+    def heads(self) -> dict[int, PartitionHead]:
+        return {row.partition: PartitionHead(*row) for row in self._run(_select(schema.partitions, PartitionHead))}
 
     def statuses(self, partition: int | None = None) -> list[Status]:
         query = _select(schema.workloads, Status).order_by("workload")
@@ -93,18 +104,18 @@ class Reader:
             events_from=believed(cut.events_version, cut.events_from),
         )
 
-    def standing(self, workload: str) -> list[Entry]:
+    def standing(self, workload: str) -> list[StoredEvent]:
         """The events from before the cut that still held at it."""
-        query = _select(schema.standing, Entry).filter_by(workload=workload).order_by("version")
-        return [Entry(*row) for row in self._run(query)]
+        query = _select(schema.standing, StoredEvent).filter_by(workload=workload).order_by("version")
+        return [StoredEvent(*row) for row in self._run(query)]
 
-    def entries(self, workload: str, after: int = 0, dated: bool = False) -> Iterator[Entry]:
+    def entries(self, workload: str, after: int = 0, dated: bool = False) -> Iterator[StoredEvent]:
         """The chain. With `dated`, less what a wrong clock has dated, so that the times never go back."""
-        query = _select(schema.events, Entry).filter_by(workload=workload).order_by("version")
+        query = _select(schema.events, StoredEvent).filter_by(workload=workload).order_by("version")
         query = query.where(schema.dated(schema.events)) if dated else query
         # Many callers want only the first few, and a replay has every workload of a partition open at once.
         for size in chain([20], repeat(_PAGE)):
-            page = list(map(Entry._make, self._run(query.where(_events.version > after).limit(size)).all()))
+            page = list(map(StoredEvent._make, self._run(query.where(_events.version > after).limit(size)).all()))
             yield from page
             if len(page) < size:
                 return
@@ -119,15 +130,15 @@ class Reader:
         kind: str | Collection[str] | None = None,
         about: tuple[str, str] | None = None,
         before: int | None = None,
-    ) -> list[Entry]:
+    ) -> list[StoredEvent]:
         """The last few of a stretch of time, oldest first. `about` is a field that they have, and its text.
 
         `before` is a version. With `kind` or `about`, events that still stood at the cut are found too.
         """
-        found: list[Entry] = []
+        found: list[StoredEvent] = []
         for table in (schema.events, schema.standing) if kind or about else (schema.events,):
             query = (
-                _select(table, Entry)
+                _select(table, StoredEvent)
                 .filter_by(workload=workload)
                 .where(table.c.at.between(since, until), schema.dated(table))
             )
@@ -139,18 +150,20 @@ class Reader:
                 field = json.encode(dict([about])).decode()[1:-1]
                 query = query.where(table.c.payload.contains(field, autoescape=True))
             query = query.order_by(table.c.at.desc(), table.c.version.desc()).limit(limit and limit - len(found))
-            found += map(Entry._make, self._run(query).all())
+            found += map(StoredEvent._make, self._run(query).all())
             if len(found) == limit:
                 break
         return found[::-1]
 
-    def entries_past(self, partition: int, position: int, limit: int, kinds: Collection[str] = ()) -> dict[int, Entry]:
+    def entries_past(
+        self, partition: int, position: int, limit: int, kinds: Collection[str] = ()
+    ) -> dict[int, StoredEvent]:
         """A partition's next events, by position. With `kinds`, only those, and none that a wrong clock has dated."""
-        query = _select(schema.events, Entry).add_columns(_events.position).filter_by(partition=partition)
+        query = _select(schema.events, StoredEvent).add_columns(_events.position).filter_by(partition=partition)
         if kinds:
             query = query.where(_events.type.in_(kinds), schema.dated(schema.events))
         rows = self._run(query.where(_events.position > position).order_by(_events.position).limit(limit))
-        return {row.position: Entry(*row[:-1]) for row in rows}
+        return {row.position: StoredEvent(*row[:-1]) for row in rows}
 
     def checkpoint(self, workload: str, version: int) -> Checkpoint | None:
         """Raises Damaged for one that cannot be read."""

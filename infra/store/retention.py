@@ -9,10 +9,10 @@ from msgspec import Struct
 from sqlalchemy import Connection, Select, Table, case, delete, exists, func, select, update
 
 from tidebook.infra.store import schema
+from tidebook.infra.store.baseline import baseline_of
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Kept, Notice
-from tidebook.infra.store.standing import still_standing
 
 # For one transaction, which on SQLite keeps the decider waiting.
 STEP_CHECKPOINTS = 30
@@ -32,7 +32,7 @@ class Expiry(NamedTuple):
     events: float
 
 
-class Tally(Struct):
+class CompactionTally(Struct):
     repacked_inputs: int = 0
     dropped_inputs: int = 0
     dropped_events: int = 0
@@ -51,9 +51,11 @@ class _Due(NamedTuple):
     removed: bool
 
 
-def expire(database: Database, expiry: Expiry, slack_s: float, now: float, pause: Callable[[], None]) -> Tally:
+def expire(
+    database: Database, expiry: Expiry, slack_s: float, now: float, pause: Callable[[], None]
+) -> CompactionTally:
     """A workload is left alone until it has something that is `slack_s` past its age."""
-    tally = Tally()
+    tally = CompactionTally()
     with database.read() as connection:
         # A cut must not pass inputs that are still in batches.
         unpacked_from = {number: math.nextafter(at, 0) for number, at in Reader(connection).oldest_batches().items()}
@@ -99,7 +101,7 @@ def _due(expiry: Expiry) -> Select[*tuple[Any, ...]]:
     )
 
 
-def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: Tally) -> bool:
+def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: CompactionTally) -> bool:
     """Moves both cuts on by a step. Returns whether there may be more to drop."""
     name, reader = due.workload, Reader(connection)
     kept = before = reader.cut(name)
@@ -140,7 +142,7 @@ def _seal(connection: Connection, before: Kept, kept: Kept, notice: Notice) -> N
     if kept.events_version != before.events_version:
         links = [entry.hash_after(previous.hash) == entry.hash for previous, entry in pairwise(walked)]
         if sound and all(links) and (first or walked[0].hash_after("") == walked[0].hash):
-            standing = still_standing([*standing, *walked])
+            standing = baseline_of([*standing, *walked])
         else:
             detail = f"the events of {name} that retention has just dropped did not match their hashes"
             connection.execute(schema.notices.insert(), notice._replace(detail=detail)._asdict())
@@ -153,7 +155,7 @@ def _seal(connection: Connection, before: Kept, kept: Kept, notice: Notice) -> N
     connection.execute(schema.cuts.insert(), kept._replace(seal=seal)._asdict())
 
 
-def _forget(connection: Connection, due: _Due, expired: float, tally: Tally) -> bool:
+def _forget(connection: Connection, due: _Due, expired: float, tally: CompactionTally) -> bool:
     """Drops the last of a workload that was removed, once that is no more than a step."""
     name, partitions = due.workload, schema.partitions
     rest = select(func.count()).where(_events.workload == name, _events.type == "Checkpointed")

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.stream import Input, Stream
 from tidebook.infra.store.packing import Damaged
 
 
-class Head(NamedTuple):
+class PartitionHead(NamedTuple):
     """A partition's row."""
 
     partition: int
@@ -49,7 +49,7 @@ class Status(NamedTuple):
     troubled: bool = False
 
     @classmethod
-    def of(cls, stream: Stream, partition: int, last: Entry) -> "Status":
+    def of(cls, stream: Stream, partition: int, last: StoredEvent) -> "Status":
         status = cls(stream.name, partition, last.version, last.hash, last.at)
         if pool := stream.pool:
             return status._replace(
@@ -130,7 +130,7 @@ class Kept(NamedTuple):
     events_from: float = 0.0
     seal: str = ""
 
-    def seal_over(self, unchained: Iterable[Entry]) -> str:
+    def seal_over(self, unchained: Iterable[StoredEvent]) -> str:
         """Covers this row and what has lost its place in the chain: the standing events, and the first one kept."""
         return sha256("\n".join(str(part) for row in (self[:-1], *unchained) for part in row).encode()).hexdigest()
 
@@ -193,7 +193,7 @@ class Changes:
     """What one commit adds to a partition."""
 
     inputs: dict[str, list[Input]] = field(default_factory=dict)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[StoredEvent] = field(default_factory=list)
     statuses: list[Status] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
     # If given, they cover every workload that has changed since the last ones.
@@ -207,7 +207,7 @@ class Changes:
 
 class Commit(NamedTuple):
     # The row as this writer last left it.
-    head: Head
+    head: PartitionHead
     clock: float
     progress: bytes
     changes: Changes

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Executable, Table, bindparam, delete, func, s
 from tidebook.infra.store import gaps, packing, schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import CHANNEL
-from tidebook.infra.store.rows import Checkpoint, Commit, Head, Notice
+from tidebook.infra.store.rows import Checkpoint, Commit, Notice, PartitionHead
 
 MAX_DEAD_LETTERS = 100_000
 # The only events that can follow `Removed`.
@@ -32,7 +32,7 @@ class Writer:
 
     def open_partitions(self, count: int) -> tuple[int, int]:
         """Adds the rows that are missing. Returns the book's own count, and how many rows there were."""
-        blank = [Head(number, "", 0, 0, 0.0, 0, b"")._asdict() for number in range(count)]
+        blank = [PartitionHead(number, "", 0, 0, 0.0, 0, b"")._asdict() for number in range(count)]
         rows: dict[Table, list[dict[str, Any]]] = {
             schema.book: [{"singleton": 1, "partitions": count}],
             schema.partitions: blank,
@@ -44,28 +44,30 @@ class Writer:
                 connection.execute(self.database.insert(table).on_conflict_do_nothing(), values)
             return connection.execute(select(schema.book.c.partitions)).scalar_one(), before
 
-    def claim(self, partition: int, owner: str) -> Head:
+    def claim(self, partition: int, owner: str) -> PartitionHead:
         """From here on, the commits of whoever had the partition fail."""
         self.database.refuse_if_replaced()
         claim = update(schema.partitions).where(_row.partition == partition)
         with self.database.write() as connection:
             connection.execute(claim.values(owner=owner, commits=_row.commits + 1))
             # Not RETURNING: SQLite would give a whole-second clock as an integer, which hashes differently.
-            return Head._make(connection.execute(select(schema.partitions).filter_by(partition=partition)).one())
+            return PartitionHead._make(
+                connection.execute(select(schema.partitions).filter_by(partition=partition)).one()
+            )
 
     def release(self, owner: str) -> None:
         """So that readers can tell that nobody is deciding."""
         with self.database.write() as connection:
             connection.execute(update(schema.partitions).filter_by(owner=owner).values(owner=""))
 
-    def lost(self, heads: Collection[Head]) -> list[int]:
+    def lost(self, heads: Collection[PartitionHead]) -> list[int]:
         """Those of the partitions that are no longer as their writer left them."""
         self.database.refuse_if_replaced()
         with self.database.read() as connection:
             found = {tuple(row) for row in connection.execute(select(_row.partition, _row.owner, _row.commits))}
         return [head.partition for head in heads if (head.partition, head.owner, head.commits) not in found]
 
-    def commit(self, commits: Iterable[Commit]) -> dict[int, Head]:
+    def commit(self, commits: Iterable[Commit]) -> dict[int, PartitionHead]:
         """One transaction. Returns the new head of each partition that was still this writer's."""
         heads, won = {}, []
         with self.database.write() as connection:
@@ -77,7 +79,7 @@ class Writer:
             self._append(connection, won)
         return heads
 
-    def _advance(self, connection: Connection, commit: Commit) -> Head | None:
+    def _advance(self, connection: Connection, commit: Commit) -> PartitionHead | None:
         head, changes = commit.head, commit.changes
         values: dict[str, Any] = {
             "commits": head.commits + 1,

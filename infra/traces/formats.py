@@ -15,7 +15,7 @@ from tidebook.domain.observations import NAME_PATTERN
 from tidebook.infra.traces import cells, unused
 from tidebook.infra.traces.cells import Column
 from tidebook.infra.traces.table import Table, open_table
-from tidebook.infra.traces.trace import Floats, Load, Trace
+from tidebook.infra.traces.trace import Floats, Trace, WorkloadTrace
 
 DURATION_S = 0.1
 # A model server reads a prompt, and writes its answer, at about these speeds.
@@ -136,7 +136,7 @@ def _per_request(table: Table, duration_s: float) -> Trace:
         assumptions.append(f"Names that differ only in their signs, as {alike[0]!r} does, are different workloads.")
     for key, name in names.items():
         order = np.array(rows[key])[np.lexsort((durations[rows[key]], arrivals[rows[key]]))]
-        loads.append(Load(name, arrivals[order], durations[order]))
+        loads.append(WorkloadTrace(name, arrivals[order], durations[order]))
     if "workload" in columns:
         _refuse_a_series(columns["workload"], arrivals)
     assumptions += left_out
@@ -217,7 +217,9 @@ def _per_minute(table: Table, averages: dict[tuple[str, ...], float] | None, dur
     loads = []
     for key, name in _names(counts).items():
         busy, duration = counts[key] > 0, duration_s if (average := found[key]) is None else average
-        loads.append(Load(name, starts[busy], np.full(busy.sum(), duration), counts[key][busy].astype(np.int64)))
+        loads.append(
+            WorkloadTrace(name, starts[busy], np.full(busy.sum(), duration), counts[key][busy].astype(np.int64))
+        )
     assumptions = [
         "Each request is placed at random within its minute, by the seed.",
         "The trace has no dates, so its minute 1 is put at 2024-01-01T00:00:00Z.",

@@ -20,7 +20,7 @@ class Requests(NamedTuple):
     durations: Floats
 
 
-class Load(NamedTuple):
+class WorkloadTrace(NamedTuple):
     name: str
     # Of each request; or with `counts`, of the start of each minute that has some.
     times: Floats
@@ -49,5 +49,5 @@ class Trace(NamedTuple):
     start: float
     end: float
     # In order of name.
-    loads: list[Load]
+    loads: list[WorkloadTrace]
     assumptions: list[str]

@@ -19,15 +19,17 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from tests.support.live import ROOT, TIDEBOOK
-from tidebook.app import cli
+from tidebook.app.cli import main
 from tidebook.app.config.file import load
+from tidebook.app.config.kafka_settings import kafka_settings
 from tidebook.app.demo import demo, pool
-from tidebook.app.kafka_settings import kafka_settings
-from tidebook.app.service import roles_for
+from tidebook.app.service.wiring import roles_for
 from tidebook.app.web import answers, events, openapi, routes
-from tidebook.audit import awake, compare, explain, export, replay, tune, whatif
+from tidebook.audit.explain import period, workload
+from tidebook.audit.history import compare, export
 from tidebook.audit.pools.explain import PoolExplanation
-from tidebook.audit.simulation import fleet
+from tidebook.audit.replay import verify
+from tidebook.audit.simulation import fleet, tune, whatif
 from tidebook.domain.autoscaler import policy, setting_keys
 from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.domain.chain import EVENT_TYPES
@@ -35,11 +37,11 @@ from tidebook.domain.commands import Scale
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import CommandResult, PodsReport, Sample
 from tidebook.domain.overrides import Override
-from tidebook.infra import telemetry
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import TOPICS
 from tidebook.infra.fission import settings as fission
 from tidebook.infra.local.process import free_port
+from tidebook.infra.runtime import telemetry
 from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.rows import DeadLetter, Notice
@@ -51,14 +53,14 @@ HEADING = "# What stability.md promises, by place. Add with `python -m tests.app
 SAVED_LOG, NOW = ROOT / "tests/releases/0.1.0/faults.sqlite.gz", 1_800_010_000
 # The commands whose JSON has a type. The others are run.
 ANSWERS = {
-    "demo": demo.Result,
-    "demo --pool": pool.Result,
-    "explain": explain.Explanation,
-    "explain --from": awake.Awake,
+    "demo": demo.DemoResult,
+    "demo --pool": pool.PoolDemoResult,
+    "explain": workload.Explanation,
+    "explain --from": period.PeriodExplanation,
     "explain POOL": PoolExplanation,
-    "replay": replay.Report,
-    "compare": compare.Report,
-    "simulate": fleet.Report,
+    "replay": verify.ReplayReport,
+    "compare": compare.ComparisonReport,
+    "simulate": fleet.SimulationReport,
     "whatif": whatif.WhatIf,
     "tune": tune.Tuning,
 }
@@ -67,7 +69,7 @@ ANSWERS = {
 def surface(folder):
     """The names in each place. It makes its files in that folder."""
     (log := folder / "log.db").write_bytes(gzip.decompress(SAVED_LOG.read_bytes()))
-    parts = commands(get_command(cli.app), "tidebook"), printed(log), variables(), python(), api(), metrics()
+    parts = commands(get_command(main.app), "tidebook"), printed(log), variables(), python(), api(), metrics()
     parts += topics(), tables(log), files(folder), kubernetes()
     return {place: list(dict.fromkeys(names)) for part in parts for place, names in part}
 
@@ -106,7 +108,7 @@ def printed(log):
 
     def run(*words):
         with mock.patch("time.time", return_value=NOW):
-            result = CliRunner().invoke(cli.app, [*words, "--json"], env={"TIDEBOOK_DB": str(log)})
+            result = CliRunner().invoke(main.app, [*words, "--json"], env={"TIDEBOOK_DB": str(log)})
         assert result.exit_code == 0, result.exception
         return keys(json.loads(result.stdout))
 

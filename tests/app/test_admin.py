@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.live import eventually
 from tests.support.roles import NAME, MemoryPlatform
-from tidebook.app.admin import Admin
-from tidebook.app.health import Health
+from tidebook.app.service.admin import Admin
+from tidebook.app.service.health import Health
 
 WEEKLY = {"days": [0], "start_minute": 0, "end_minute": 60, "zone": "UTC"}
 
@@ -37,7 +37,7 @@ async def test_a_count_is_neither_assumed_nor_ignored(stack, monkeypatch, body, 
 
     async with aiohttp.request("POST", url, data=data, headers={"Authorization": "Bearer secret"}) as answer:
         assert (answer.status, expected in await answer.text()) == (status, True)
-    assert len(platform.workloads[NAME].overrides) == (status == 200)
+    assert len(platform.inventory.workloads[NAME].overrides) == (status == 200)
 
 
 async def test_a_role_whose_wait_was_cancelled_by_something_else_starts_again():

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.ports import free_port
 from tests.support.world import NAME, START
-from tidebook.app import cli
+from tidebook.app.cli import main
 from tidebook.app.demo.load import from_trace
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import PodsReport, ScrapeReport
@@ -19,12 +19,12 @@ from tidebook.infra.store import schema
 @pytest.fixture
 def tidebook(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.time, "time", lambda: START + 100)
+    monkeypatch.setattr(main.time, "time", lambda: START + 100)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["tidebook", *arguments])
         with pytest.raises(SystemExit) as ended:
-            cli.main()
+            main.main()
         return ended.value.code, *capsys.readouterr()
 
     return run

@@ -1,7 +1,7 @@
 import pytest
 
 from tidebook.app.config.file import load
-from tidebook.app.kafka_settings import kafka_settings
+from tidebook.app.config.kafka_settings import kafka_settings
 from tidebook.app.times import parse_time
 from tidebook.domain.errors import BadInput
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.faults.machine import Loop
-from tidebook.app.health import Health
+from tidebook.app.service.health import Health
 from tidebook.consumers.role import cancel
 
 

@@ -11,11 +11,11 @@ import pytest
 from tests.support.live import TIDEBOOK
 from tests.support.logs import command, count, cut, settle
 from tests.support.world import NAME, START
-from tidebook.app import cli
-from tidebook.app.log_commands import parse_ages
+from tidebook.app.cli import main
+from tidebook.app.cli.log_commands import parse_ages
 from tidebook.consumers.compactor import DEFAULT_AGES
 from tidebook.domain import stream
-from tidebook.domain.chain import Entry
+from tidebook.domain.chain import StoredEvent
 
 DAY = 86400
 
@@ -23,7 +23,7 @@ DAY = 86400
 @pytest.fixture
 def tidebook(capfd, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.time, "time", lambda: START + 200)
+    monkeypatch.setattr(main.time, "time", lambda: START + 200)
     return partial(command, capfd, monkeypatch)
 
 
@@ -48,7 +48,7 @@ def test_exported_events_are_the_chain(tidebook, log):
     previous = ""
     for row in lines(out):
         row["payload"] = json.dumps(row["payload"], separators=(",", ":"))
-        assert (previous := Entry(*map(row.get, Entry._fields)).hash_after(previous)) == row["hash"]
+        assert (previous := StoredEvent(*map(row.get, StoredEvent._fields)).hash_after(previous)) == row["hash"]
     assert (code, err, len(lines(out))) == (0, "", len(log.events))
     some = lines(tidebook("export", "events", NAME, "--from", START + 101, "--to", START + 110)[1])
     assert [row["at"] - START for row in some] == [at for at, _ in log.events if 101 <= at <= 110] != []

@@ -15,7 +15,7 @@ from typer.main import get_command
 
 from tests.support.live import ROOT, until
 from tests.support.ports import free_port
-from tidebook.app import cli
+from tidebook.app.cli import main
 from tidebook.app.config.file import load
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/tidebook.yaml"))]
@@ -50,7 +50,7 @@ def mistake(words, whole, command):
 
 
 def test_every_command_parses():
-    found, root = [(page.name, *each) for page in PAGES for each in commands(page)], get_command(cli.app)
+    found, root = [(page.name, *each) for page in PAGES for each in commands(page)], get_command(main.app)
 
     assert [(page, words, why) for page, words, whole in found if (why := mistake(words, whole, root))] == []
     assert len(found) > 60

@@ -2,7 +2,7 @@
 
 from tests.support.logs import cut
 from tests.support.world import NAME, START
-from tidebook.audit.awake import awake
+from tidebook.audit.explain.period import awake
 from tidebook.domain.observations import Removal
 from tidebook.infra.store.reader import reading
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.world import START
-from tidebook.audit.compare import compare
+from tidebook.audit.history.compare import compare
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.reader import reading

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.logs import cut
 from tests.support.world import START
-from tidebook.audit.words import describe
+from tidebook.audit.history.words import describe
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import OverridesReport, PodsReport
 from tidebook.domain.overrides import Override

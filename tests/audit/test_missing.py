@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.world import NAME, START
-from tidebook.audit.awake import awake
-from tidebook.audit.compare import compare
-from tidebook.audit.tune import tune
-from tidebook.audit.whatif import whatif
+from tidebook.audit.explain.period import awake
+from tidebook.audit.history.compare import compare
+from tidebook.audit.simulation.tune import tune
+from tidebook.audit.simulation.whatif import whatif
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import OverridesReport
 from tidebook.domain.overrides import Override

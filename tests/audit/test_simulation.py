@@ -6,7 +6,7 @@ from tests.support.simulated import NAME, bursts, requests, trace
 from tidebook.audit.simulation import loop
 from tidebook.audit.simulation.fleet import simulate
 from tidebook.audit.simulation.loop import Simulation
-from tidebook.audit.simulation.pods import SOURCE, Pods
+from tidebook.audit.simulation.pods import SOURCE, PodModel
 from tidebook.consumers.gateway.meter import Meter
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.registry import POLICIES
@@ -15,9 +15,9 @@ from tidebook.domain.commands import command_for
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, CommandFinished
 from tidebook.domain.stream import Stream
-from tidebook.infra.platform import Workload
+from tidebook.infra.platform.workloads import Workload
 from tidebook.infra.traces.formats import ORIGIN
-from tidebook.infra.traces.trace import Load
+from tidebook.infra.traces.trace import WorkloadTrace
 
 VARIED = [
     {},
@@ -81,7 +81,7 @@ def test_a_full_queue_and_a_long_wait_refuse_requests():
 
 
 def test_a_pod_that_is_taken_away_counts_until_its_requests_end():
-    pods = Pods(NAME, requests([1], 20), parse({}), 0, ORIGIN)
+    pods = PodModel(NAME, requests([1], 20), parse({}), 0, ORIGIN)
     pods.scale(1)
     pods.finish_starting(ORIGIN)
     pods.run(ORIGIN + 5)
@@ -146,7 +146,7 @@ def test_leaping_over_idle_time_gives_the_same_decisions(monkeypatch, policy, se
 
 def test_a_workloads_outcome_does_not_depend_on_the_others():
     alone = trace(bursts(1))
-    both = alone._replace(loads=[Load("shop/other", *requests([5])), *alone.loads])
+    both = alone._replace(loads=[WorkloadTrace("shop/other", *requests([5])), *alone.loads])
 
     assert simulate(both, parse({}), jobs=1)[NAME] == simulate(alone, parse({}), jobs=1)[NAME]
 

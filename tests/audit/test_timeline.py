@@ -5,16 +5,16 @@ import pytest
 from tests.support.logs import cut
 from tests.support.world import NAME, START
 from tests.web import logs
-from tidebook.audit import recorded_load, stretch
-from tidebook.audit.attention import Attention
-from tidebook.audit.freshness import freshness
 from tidebook.audit.pools.timeline import pool_timeline
-from tidebook.audit.timeline import timeline
+from tidebook.audit.status.concerns import ConcernFinder
+from tidebook.audit.status.freshness import freshness
+from tidebook.audit.timeline import recorded_load, time_range
+from tidebook.audit.timeline.workload_timeline import timeline
 from tidebook.domain import stream
 from tidebook.domain.observations import OverridesReport, PodsReport, Removal
 from tidebook.domain.overrides import Override
 from tidebook.infra.store.reader import reading
-from tidebook.infra.store.rows import Gap, Head, Status
+from tidebook.infra.store.rows import Gap, PartitionHead, Status
 
 
 def drawn(world, since=None, until=None, points=600, draw=timeline, now=None):
@@ -137,7 +137,7 @@ def test_nothing_is_drawn_for_a_workload_that_was_removed(world):
 
 
 def test_what_is_too_much_to_read_is_said_and_is_no_gap(incident, monkeypatch):
-    monkeypatch.setattr(stretch, "MAX_EVENTS", 8)
+    monkeypatch.setattr(time_range, "MAX_EVENTS", 8)
     monkeypatch.setattr(recorded_load, "BUDGET_S", 0)
 
     found = drawn(incident)
@@ -195,7 +195,7 @@ def test_a_pool_shows_each_pod_that_lived_in_the_range(tmp_path):
 def concerns(world, later=0):
     world.commit()
     with reading(world.database) as reader:
-        found = Attention(reader, reader.heads().values(), world.now + later).concerns(reader.status(NAME))
+        found = ConcernFinder(reader, reader.heads().values(), world.now + later).concerns(reader.status(NAME))
     return [(each.level, each.text) for each in found]
 
 
@@ -247,7 +247,7 @@ def test_a_shortage_counts_from_its_start_however_often_its_pods_crash(world):
     ],
 )
 def test_a_log_is_stale_when_it_should_have_been_written_to(owner, status, clocks, until, stale):
-    heads = {number: Head(number, owner, 1, 1, clock, 0, b"") for number, clock in enumerate(clocks)}
+    heads = {number: PartitionHead(number, owner, 1, 1, clock, 0, b"") for number, clock in enumerate(clocks)}
 
     found = freshness(heads, [Status(NAME, 0, 1, "", 0, **status)], now=1000)
 

@@ -3,7 +3,7 @@
 from tests.support import world as worlds
 from tests.support.simulated import NAME, logged, requests, trace
 from tidebook.audit.simulation.fleet import simulate
-from tidebook.audit.tune import tune, tune_trace
+from tidebook.audit.simulation.tune import tune, tune_trace
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.store.reader import reading
 

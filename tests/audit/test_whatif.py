@@ -12,14 +12,14 @@ from bench import fidelity
 from tests.support import world as worlds
 from tests.support.pool_world import PoolWorld
 from tests.support.simulated import NAME, bursts, logged, requests
+from tidebook.app.cli.options import open_log
 from tidebook.app.demo import load
 from tidebook.app.demo.demo import SETTINGS
-from tidebook.app.options import open_log
 from tidebook.audit.simulation import demand
 from tidebook.audit.simulation.changes import with_changes
 from tidebook.audit.simulation.loop import Count
 from tidebook.audit.simulation.recording import read
-from tidebook.audit.whatif import whatif
+from tidebook.audit.simulation.whatif import whatif
 from tidebook.consumers.compactor import Ages, compact
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.errors import BadInput
@@ -187,7 +187,7 @@ def test_a_request_that_both_the_gateway_and_its_pod_report_counts_once(world):
 
 @pytest.mark.slow
 def test_the_requests_of_a_live_run_are_rebuilt_from_its_log(tmp_path):
-    plan = load.Plan("", [n / 5 for n in range(20)], 0.5)
+    plan = load.LoadPlan("", [n / 5 for n in range(20)], 0.5)
 
     live = fidelity.run_live(plan, SETTINGS | {"max-scale": "1"}, db := str(tmp_path / "log.db"))
 

@@ -11,7 +11,7 @@ from tidebook.domain.autoscaler import events as e
 from tidebook.domain.observations import OverridesReport
 from tidebook.domain.overrides import Override, Weekly
 from tidebook.domain.target import wake
-from tidebook.infra.schedules import minimum_at
+from tidebook.infra.platform.schedules import minimum_at
 
 
 def order(w, action, seconds=0, **fields):

@@ -229,7 +229,7 @@ def test_a_pod_that_an_earlier_log_gave_away_is_not_given_to_another_function(po
     world.executor_works = False
     world.claim()
     order, world.executor_works = world.commands[-1], True
-    theirs = o.Load(OTHER, "v1", "lost-claim", "serving")
+    theirs = o.CodeLoad(OTHER, "v1", "lost-claim", "serving")
     world.pods[order.pod] = replace(world.pods[order.pod], loads=(theirs,))
     world.execute(order)
     world.tell(o.PoolPodReport, pod=order.pod, view=world.pods[order.pod])
@@ -425,7 +425,7 @@ def test_a_pod_that_breaks_or_loses_its_function_is_drained(pool):
     world = pool()
     broken, orphan = world.start(), world.start()
     world.change(broken, lambda view: replace(view, ready=False))
-    world.tell(o.PoolRollCall, pods=(broken, orphan), functions=())
+    world.tell(o.PoolResync, pods=(broken, orphan), functions=())
 
     assert [life(world, pod)[-1][1] for pod in (broken, orphan)] == ["Broken", "FunctionRemoved"]
     assert len(world.state.pods) == 2
@@ -434,7 +434,7 @@ def test_a_pod_that_breaks_or_loses_its_function_is_drained(pool):
 def test_a_pod_that_is_reported_before_its_function_is_kept(pool):
     world = pool()
     for name in OTHER, "shop/unknown":
-        world.show(name[5:], o.PodView("r1", ready=True, loads=(o.Load(name, "v1", name, "serving"),)))
+        world.show(name[5:], o.PodView("r1", ready=True, loads=(o.CodeLoad(name, "v1", name, "serving"),)))
     world.wait(1)
     world.function(OTHER)
     world.wait(10)

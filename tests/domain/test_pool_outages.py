@@ -45,7 +45,7 @@ def test_the_log_learns_of_a_direct_start_with_its_true_time_and_gives_its_claim
     world.partition.set_behind(True)
     world.tell(o.Claim, at=asked_at, function=HELLO, version="v1", asked_at=asked_at, **claim)
     world.tell(o.Withdrawal, at=asked_at + 2.1, reason="started_directly", **claim)
-    load = o.Load(HELLO, "v1", "d", "loading", direct_at=asked_at + 2)
+    load = o.CodeLoad(HELLO, "v1", "d", "loading", direct_at=asked_at + 2)
     world.change("python-1", target.begin, load, False)
     world.change("python-1", target.finish, replace(load, state="serving"), False)
     world.wait(20)
@@ -109,7 +109,7 @@ def interrupted(pool):
     world.partition.changes.gaps.append(Gap(0, world.now, world.now + 120, "stopped"))
     world.wait(120.5)
     world.tell(o.PoolPodReport, pod="python-1", stopped_at=START + 11)
-    world.tell(o.PoolRollCall, pods=("python-3",), functions=(HELLO,))
+    world.tell(o.PoolResync, pods=("python-3",), functions=(HELLO,))
     world.wait(10)
     return world
 
@@ -143,7 +143,7 @@ def test_no_pod_is_drawn_warm_through_a_gap(interrupted):
 def test_a_pod_that_is_missed_after_a_second_gap_is_drawn_as_it_was_between_the_two(interrupted):
     interrupted.partition.changes.gaps.append(Gap(0, interrupted.now, interrupted.now + 30, "down"))
     interrupted.wait(30.5)
-    interrupted.tell(o.PoolRollCall, pods=(), functions=(HELLO,))
+    interrupted.tell(o.PoolResync, pods=(), functions=(HELLO,))
     found = drawn(interrupted, 0, draw=pool_timeline)
 
     assert [turn.stage for turn in found.pods[2].turns][-4:] == ["unknown", "warm", "unknown", "gone"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bench.slow_pods import ALLOW, LOADS, START, after_warm_up, simulation
-from tidebook.audit.explain import explain_state
+from tidebook.audit.explain.workload import explain_state
 
 
 def test_a_ramp_is_met_in_time():

@@ -8,7 +8,7 @@ from tests.support.logs import command, concerns, count, cut, rows, settle
 from tests.support.pool_world import PoolWorld
 from tests.support.world import NAME, START
 from tidebook.audit import gaps
-from tidebook.audit.stretch import stretch
+from tidebook.audit.timeline.time_range import stretch
 from tidebook.consumers.compactor import DEFAULT_AGES, compact
 from tidebook.consumers.decider import partition
 from tidebook.domain.autoscaler import events as e
@@ -16,7 +16,7 @@ from tidebook.domain.events import Removed
 from tidebook.domain.observations import Declaration, Fence, OverridesReport, PodsReport, Removal
 from tidebook.domain.overrides import Override
 from tidebook.domain.pool.observations import PoolReport
-from tidebook.infra.clock import SteadyClock
+from tidebook.infra.runtime.clock import SteadyClock
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.rows import Gap

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from tidebook.infra.bus.base import Offset
 from tidebook.infra.bus.memory import MemoryBus, MemoryMember
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable
 
 SESSION_S = 6
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from tests.faults.machine import START
 from tidebook.domain import target as targets
 from tidebook.domain.pool.observations import PodView
-from tidebook.infra.platform import Platform, Pod
-from tidebook.infra.pools import LoadFailed, PoolPod
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.pools import LoadFailed, PoolPod
+from tidebook.infra.platform.workloads import Pod
 
 
 class Cluster:
@@ -111,7 +112,7 @@ class View(Platform):
         self._cluster, self._process, self.pool_pods = cluster, process, self
         self._coming, self._due = deque(), 0.0
         for name, found in cluster.objects.items():
-            self.update(name, found)
+            self.inventory.update(name, found)
         cluster.views = [*(view for view in cluster.views if view._process.alive), self]
 
     def see(self, name, found):
@@ -124,7 +125,7 @@ class View(Platform):
 
     def _arrive(self):
         if self._process.alive:
-            self.update(*self._coming.popleft())
+            self.inventory.update(*self._coming.popleft())
 
     async def apply(self, command):
         return await self._process.call("cluster", self._cluster.apply, command, self._process.clock())
@@ -150,5 +151,5 @@ class View(Platform):
     async def delete(self, pool, pod):
         await self._process.call("cluster", self._cluster.delete, pod)
 
-    async def name_keeper(self, pool, address):
-        await self._process.call("cluster", lambda: self._cluster.change(pool.name, keeper=address))
+    async def set_leader(self, pool, address):
+        await self._process.call("cluster", lambda: self._cluster.change(pool.name, leader=address))

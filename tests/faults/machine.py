@@ -5,9 +5,9 @@ import contextvars
 from collections import Counter
 from random import Random
 
-from tidebook.app.health import Health
-from tidebook.infra.clock import SteadyClock
-from tidebook.infra.outage import Unavailable
+from tidebook.app.service.health import Health
+from tidebook.infra.runtime.clock import SteadyClock
+from tidebook.infra.runtime.outage import Unavailable
 
 START = 1_800_000_000.0
 current = contextvars.ContextVar("process", default=None)

@@ -7,7 +7,7 @@ from msgspec import json
 
 from tests.faults.machine import START
 from tests.faults.store import copy_tables
-from tidebook.consumers.decider.recovery import Chained
+from tidebook.consumers.decider.recovery import ChainedStream
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.commands import Command, command_for
 from tidebook.domain.events import Faulted
@@ -178,7 +178,7 @@ class Rules:
 
     def replay(self):
         for name, chain in self.entries.items():
-            again = Chained(Stream(name))
+            again = ChainedStream(Stream(name))
             facts = [fact for item in self.inputs[name] for fact in again.stream.step(item.observation, item.now)]
             found = again.chain(facts + again.stream.advance(chain[-1].at))
             self.hold(found == chain, f"pure: the inputs of {name} do not give its events")

@@ -22,7 +22,7 @@ from tests.faults.traffic import Traffic
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
 from tidebook.consumers.gateway.router import Router
-from tidebook.consumers.pools.keeper import Keeper
+from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import follow_commands
@@ -34,10 +34,11 @@ from tidebook.domain.observations import ProbeReport
 from tidebook.domain.pool.observations import Function, PoolSettings
 from tidebook.domain.target import Target
 from tidebook.infra.bus.base import COMMANDS, EVENTS, INPUT_TOPICS
-from tidebook.infra.clock import LASTS_S
 from tidebook.infra.fission import executor_api as api
-from tidebook.infra.platform import MetricSource, Workload
-from tidebook.infra.pools import Pool
+from tidebook.infra.platform.pools import LivePool
+from tidebook.infra.platform.workloads import MetricSource, Workload
+from tidebook.infra.runtime import backoff
+from tidebook.infra.runtime.clock import LASTS_S
 
 FAULTS_S, SETTLE_S = 30, 200
 TARGET, LEASE_S, DAY_S = 2, 6.0, 86400
@@ -56,6 +57,7 @@ class Outcome(NamedTuple):
 
 def run(seed, log=None):
     """Raises Broken."""
+    backoff.random.seed(seed)
     loop, before = Loop(), structlog.get_config()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"))
     main = loop.create_task(System(Dice(seed), log or MemoryLog()).run())
@@ -136,7 +138,7 @@ class System:
             Function(name="shop/broken", **brief),
         ]
         sizes = {"min_size": dice.randint(0, 2), "max_size": dice.randint(2, 4), "size_window": 8.0}
-        return Pool(
+        return LivePool(
             name=POOL,
             settings=PoolSettings(runtime="1", keep_failed=3.0, **sizes),
             executor="cluster",
@@ -161,14 +163,14 @@ class System:
             view = process.view = View(self.cluster, process)
             reporter = process.reporter = Reporter(bus)
             process.router = Router(view, reporter, clock, name)
-            keeper = process.keeper = Keeper(view, reporter, clock, Random(self.dice.random()), name, self._post)
+            leader = process.leader = PoolLeader(view, reporter, clock, Random(self.dice.random()), name, self._post)
             roles = {
                 "reports": reporter.run,
                 "gateway": process.router.run,
-                "pools": keeper.run,
-                "keeper": partial(keeper.take_share, bus),
+                "pools": leader.run,
+                "keeper": partial(leader.take_share, bus),
                 "executor": Executor(view, bus, reporter, clock).run,
-                "watcher": Watcher(view, bus, reporter, clock).run,
+                "watcher": Watcher(view.inventory, bus, reporter, clock).run,
                 "scraper": Scraper(view, bus, reporter, clock, Random(self.dice.random()), lambda: self.traffic).run,
                 "prober": partial(follow_commands, bus, "prober", partial(self._probe, process)),
             }
@@ -237,7 +239,7 @@ class System:
 
         async def answer():
             await asyncio.sleep(max(0.001, process.stalled_until - self.loop.now))
-            return await process.keeper.answer(route, dict(parse_qsl(query)), body)
+            return await process.leader.answer(route, dict(parse_qsl(query)), body)
 
         if not process.alive:
             return None
@@ -254,21 +256,21 @@ class System:
         def post(path, body):
             return self._post(self.dice.choice(["edge-0", "edge-1"]), path.replace(f"{api.PASSED_ON}=1", ""), body)
 
-        keeper, answer, lease_ends = self.processes.get(self.cluster.pool.keeper), None, self.loop.now + LEASE_S - 1
+        leader, answer, lease_ends = self.processes.get(self.cluster.pool.leader), None, self.loop.now + LEASE_S - 1
         with suppress(TimeoutError):
             answer = await asyncio.wait_for(post(*api.acquisition(api.Ask(POOL, function))), patience)
         if answer is None or answer[0] != 200:
             return answer and answer[0]
         self.rules.served(pod := answer[1], function)
         # A slot that another process gave, while the keeper was away, is protected only once it has been reported.
-        counted = keeper is self.processes.get(self.cluster.pool.keeper) and keeper and keeper.alive
+        counted = leader is self.processes.get(self.cluster.pool.leader) and leader and leader.alive
         if pod in self.cluster.frozen:
             await asyncio.sleep(LEASE_S)
             await post(*api.timed_out(function, pod))
             await post(*api.release(function, pod))
             return 504
         duration = self.dice.uniform(0, 2)
-        counted = bool(counted and keeper.keeper._slots[POOL]._oldest(pod)) and self.loop.now + duration < lease_ends
+        counted = bool(counted and leader.leader._slots[POOL]._oldest(pod)) and self.loop.now + duration < lease_ends
         self.rules.requests[pod] += counted
         await asyncio.sleep(duration)
         self.rules.requests[pod] -= counted

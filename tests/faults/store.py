@@ -9,7 +9,7 @@ from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import PAGE, Outbox
 from tidebook.infra.store.reader import reading
-from tidebook.infra.store.rows import Head
+from tidebook.infra.store.rows import PartitionHead
 from tidebook.infra.store.writer import Writer
 
 
@@ -46,7 +46,7 @@ class MemoryLog:
     def open_partitions(self, count):
         before = len(self._heads)
         for number in range(count):
-            self._heads.setdefault(number, Head(number, "", 0, 0, 0.0, 0, b""))
+            self._heads.setdefault(number, PartitionHead(number, "", 0, 0, 0.0, 0, b""))
         return count, before
 
     def heads(self):

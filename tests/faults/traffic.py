@@ -4,8 +4,8 @@ import asyncio
 from collections import Counter
 from contextlib import suppress
 
-from tidebook.consumers.gateway.lane import QueueTimeout
-from tidebook.infra.polling import Answer, Unreachable
+from tidebook.consumers.gateway.request_queue import QueueTimeout
+from tidebook.infra.scraping.polling import Answer, Unreachable
 
 # How long a request takes, and how long its caller waits for a pod that has frozen.
 WORK_S, PATIENCE_S = 3, 8
@@ -31,7 +31,10 @@ class Traffic:
 
     async def _keep_calling(self, name):
         while True:
-            workload, edges = self._cluster.objects[name], [each for each in self._edges() if name in each.router.lanes]
+            workload, edges = (
+                self._cluster.objects[name],
+                [each for each in self._edges() if name in each.router.queues],
+            )
             if not workload.proxying:
                 await self._work(self._dice.choice(workload.ready).name)
             elif edges:

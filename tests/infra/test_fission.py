@@ -10,11 +10,11 @@ from aiohttp import web
 
 from tests.kubernetes.fission_rig import environment, function
 from tidebook.domain.errors import BadInput
-from tidebook.domain.pool.observations import Load
+from tidebook.domain.pool.observations import CodeLoad
 from tidebook.infra.fission import environments, fetcher, pods, settings, template
 from tidebook.infra.fission.signing import Signer
 from tidebook.infra.kubernetes.pods import address
-from tidebook.infra.pools import LoadFailed
+from tidebook.infra.platform.pools import LoadFailed
 
 USUAL = {"FETCHER_IMAGE": "fetcher:1"}
 
@@ -172,7 +172,7 @@ def test_a_pod_is_not_ready_without_container_statuses_or_after_a_restart_with_c
         True,
         False,
     ]
-    assert view([1], loaded).loads == (Load("a/b", "1", "c", "serving"),)
+    assert view([1], loaded).loads == (CodeLoad("a/b", "1", "c", "serving"),)
 
 
 def test_a_runtime_is_ready_only_while_it_listens_unless_it_has_a_probe_of_its_own():

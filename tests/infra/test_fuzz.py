@@ -18,12 +18,12 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Declaration, PodsReport, Sample
 from tidebook.domain.pool.observations import Claim, PodView, PoolPodReport
 from tidebook.domain.stream import Input
-from tidebook.infra import prometheus
 from tidebook.infra.bus import wire
 from tidebook.infra.fission import executor_api
 from tidebook.infra.fission.signing import SIGNATURE, TIMESTAMP, Signer
 from tidebook.infra.knative import stats
 from tidebook.infra.kubernetes.pods import parse_selector
+from tidebook.infra.scraping import prometheus
 from tidebook.infra.store import packing
 
 fuzz = settings(
@@ -78,7 +78,7 @@ def text(*good):
 @given(near(*map(wire.encode, MESSAGES), wire.encode(MESSAGES)), st.sampled_from(sorted(wire.MESSAGES)))
 def test_a_message_is_read_or_refused(data, topic):
     for found in wire.unpack(topic, data):
-        assert isinstance(found, wire.Refusal) or wire.unpack(topic, wire.encode(found)) == [found]
+        assert isinstance(found, wire.RefusedMessage) or wire.unpack(topic, wire.encode(found)) == [found]
 
 
 PARSERS = {
@@ -105,9 +105,9 @@ PARSERS = {
     "ask": (
         near(json.dumps(FUNCTION).encode()),
         lambda data: executor_api.read_ask(executor_api.ACQUIRE, {}, data),
-        executor_api.Refusal,
+        executor_api.ApiError,
     ),
-    "taps": (near(executor_api.tap("a/f", "10.0.0.1:8888")[1]), executor_api.read_taps, executor_api.Refusal),
+    "taps": (near(executor_api.tap("a/f", "10.0.0.1:8888")[1]), executor_api.read_taps, executor_api.ApiError),
     "signature": (
         text("1800000000"),
         lambda given: Signer([b"s"], "executor").fault("POST", given, b"", {TIMESTAMP: given, SIGNATURE: given}, 1.8e9),

@@ -12,11 +12,11 @@ from aiokafka.record import default_records
 from tests.infra.test_bus import read, send, started, values
 from tests.services import servers
 from tests.support import broker
-from tidebook.app.kafka_settings import kafka_settings
+from tidebook.app.config.kafka_settings import kafka_settings
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import EVENTS, INPUT_TOPICS, SCRAPES, Outgoing
 from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from tests.infra.test_lost_peers import vanish
 from tests.support.live import eventually
 from tidebook.consumers.role import cancel
-from tidebook.infra import keepalive
+from tidebook.infra.http import keepalive
 from tidebook.infra.kubernetes import cache, pods
 from tidebook.infra.kubernetes.api import ORDERS, STATUSES, URGENT, Api, Kind, RateLimit
 from tidebook.infra.kubernetes.cache import Informer, Source

@@ -69,7 +69,7 @@ async def test_a_service_is_not_taken_over_if_some_of_its_callers_would_find_no_
     platform, writes = await start(service, deployment("cart"), autoscaler("cart", target=target))
     await eventually(lambda: writes)
 
-    assert platform.workloads == {}
+    assert platform.inventory.workloads == {}
     (accepted,) = writes[0]["status"]["conditions"]
     assert accepted["reason"] == "ServiceTaken" and named in accepted["message"]
 
@@ -79,7 +79,7 @@ async def test_a_pool_whose_namespace_is_missing_says_so(start):
 
     platform, _ = await start(environment(), answer=(404, said), plain=False, fission=FissionSettings("fetcher:1"))
 
-    await eventually(lambda: platform.pools["pool:n/python"].problems == {"write": said})
+    await eventually(lambda: platform.inventory.pools["pool:n/python"].problems == {"write": said})
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ async def test_any_revision_that_knative_admits_is_scaled(start):
     platform, writes = await start(*objects, plain=False, knative="class")
 
     for name, (_, setting, value) in admitted.items():
-        workload = platform.workloads[f"n/{name}"]
+        workload = platform.inventory.workloads[f"n/{name}"]
         assert (name, workload.scaled, getattr(workload.settings, setting)) == (name, True, value)
 
     def warned():

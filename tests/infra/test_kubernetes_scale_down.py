@@ -11,7 +11,7 @@ from aiohttp import web
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.kubernetes import idle_first
 from tidebook.infra.kubernetes.idle_first import IdleFirst, Postponed
-from tidebook.infra.platform import Pod, Workload
+from tidebook.infra.platform.workloads import Pod, Workload
 
 
 @pytest.fixture

@@ -15,16 +15,16 @@ from tests.support.local import local_fixture, port_of, problems, ready, scale  
 from tests.support.roles import NAME, MemoryPlatform
 from tidebook.infra.local import files, replica_set
 from tidebook.infra.local.process import Process, Program
-from tidebook.infra.outage import Unavailable
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.runtime.outage import Unavailable
 
 
 @pytest.mark.parametrize("kind", ["memory", "local"])
 async def test_every_platform_guards_its_writes_and_tells_its_watchers(local, kind):
     platform = await local() if kind == "local" else MemoryPlatform(replicas=0)
-    uid, seen = platform.workloads[NAME].target.uid, []
+    uid, seen = platform.inventory.workloads[NAME].target.uid, []
 
-    with platform.watch(lambda name: seen.append(platform.workloads[name].target)):
+    with platform.inventory.watch(lambda name: seen.append(platform.inventory.workloads[name].target)):
         await platform.wake(NAME, "mark")
         await eventually(lambda: (seen[-1].replicas, seen[-1].mark) == (1, "mark"))
         commands = [command(1, 5, 0, uid=uid), command(1, 6, 2, uid=uid, mark="mark"), command(1, 5, 0, uid=uid)]
@@ -38,7 +38,7 @@ async def test_a_pod_that_crashes_is_replaced_and_its_end_is_told(local, tmp_pat
     await scale(platform := await local(), 1)
     (first,), problems = ready(platform).values(), {}
 
-    with platform.watch(lambda name: problems.update(platform.workloads[name].problems)):
+    with platform.inventory.watch(lambda name: problems.update(platform.inventory.workloads[name].problems)):
         with pytest.raises(ConnectionError):
             await asyncio.to_thread(get, int(first.address.split(":")[1]), "/crash")
         await eventually(lambda: ready(platform) and first.name not in ready(platform))
@@ -65,7 +65,7 @@ async def test_a_pod_is_ready_only_once_its_path_answers(local, tmp_path, monkey
     await eventually(lambda: "not ready: /loaded answers 404; its output is in" in str(problems(platform)))
     (tmp_path / "loaded").touch()
 
-    await eventually(lambda: ready(platform) and not platform.workloads[NAME].problems)
+    await eventually(lambda: ready(platform) and not platform.inventory.workloads[NAME].problems)
 
 
 async def test_idle_pods_go_first_and_a_busy_one_drains_also_for_a_gateway_elsewhere(local, tmp_path):
@@ -73,7 +73,7 @@ async def test_idle_pods_go_first_and_a_busy_one_drains_also_for_a_gateway_elsew
     await scale(supervisor, 3)
     youngest = max(ready(supervisor).values(), key=lambda pod: pod.started_at).name
     in_flight = {youngest: PodTraffic(callers=1)}
-    elsewhere.traffic = in_flight.copy
+    elsewhere.hooks.traffic = in_flight.copy
     await asyncio.sleep(0.2)
 
     await scale(supervisor, 1)
@@ -94,7 +94,7 @@ async def test_a_drain_has_a_limit_and_a_pod_that_ignores_sigterm_is_killed_with
     monkeypatch.setattr(replica_set, "STOP_GRACE_S", 0.2)
     stubborn = ["sh", "-c", 'trap "" TERM; sleep 600 & exec "$@"', "sh", *POD]
     await scale(platform := await local({"drain-timeout": "200ms"}, stubborn), 1)
-    platform.traffic = dict.fromkeys(ready(platform), PodTraffic(callers=1)).copy
+    platform.hooks.traffic = dict.fromkeys(ready(platform), PodTraffic(callers=1)).copy
     assert len(processes_in(tmp_path)) == 2
 
     await scale(platform, 0)
@@ -121,14 +121,14 @@ async def test_pods_of_an_earlier_command_are_replaced_and_those_of_a_dropped_wo
     await first.stop(stop_pods=False)
 
     second, counts = await local(env={"VERSION": "2"}), []
-    with second.watch(lambda _: counts.append(len(ready(second)))):
+    with second.inventory.watch(lambda _: counts.append(len(ready(second)))):
         await eventually(lambda: [pod.environ().get("VERSION") for pod in processes_in(tmp_path)] == ["2"])
     assert min(counts) == 1
     await second.stop(stop_pods=False)
 
     third = await local(name="shop/other")
     await eventually(lambda: not processes_in(tmp_path))
-    assert third.removed == {NAME}
+    assert third.inventory.removed == {NAME}
 
 
 async def test_a_command_never_runs_if_tidebook_dies_before_its_pid_is_on_record(tmp_path, monkeypatch):
@@ -167,12 +167,12 @@ def test_a_process_that_only_has_a_pods_number_is_not_adopted():
 
 async def test_a_state_directory_that_is_deleted_is_written_again_with_the_same_count_and_pods(local, tmp_path):
     await scale(platform := await local(), 2)
-    before = platform.workloads[NAME]
+    before = platform.inventory.workloads[NAME]
 
     (tmp_path / "state").rename(tmp_path / "deleted")
 
     await eventually((tmp_path / "state/pods.json").exists)
-    await eventually(lambda: platform.workloads[NAME] == before)
+    await eventually(lambda: platform.inventory.workloads[NAME] == before)
 
 
 async def test_if_nothing_can_be_written_anywhere_the_cause_is_named_and_the_pods_still_stop(local, monkeypatch):
@@ -181,7 +181,7 @@ async def test_if_nothing_can_be_written_anywhere_the_cause_is_named_and_the_pod
 
     await scale(platform := await local(), 1)
     (name,) = ready(platform)
-    await platform.apply(command(1, 9, 2, uid=platform.workloads[NAME].target.uid))
+    await platform.apply(command(1, 9, 2, uid=platform.inventory.workloads[NAME].target.uid))
     monkeypatch.setattr(files.Path, "write_bytes", refuse)
 
     with capture_logs() as logged, pytest.raises(Unavailable, match="state: No space left on device"):

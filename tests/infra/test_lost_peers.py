@@ -13,8 +13,7 @@ from tests.support.gateway import Rig, head
 from tests.support.live import eventually
 from tests.support.roles import MemoryPlatform, Reports, start
 from tidebook.consumers import stats
-from tidebook.infra import keepalive
-from tidebook.infra.http import pods, port
+from tidebook.infra.http import keepalive, pods, port
 
 _SO_ATTACH_FILTER = 26
 
@@ -54,7 +53,7 @@ async def test_a_request_ends_when_its_pod_is_lost_and_a_stream_when_its_caller_
     await (rig := Rig(stack, serve)).start(handler=pod)
     async with asyncio.timeout(30):
         assert await asyncio.gather(call("/lost"), call("/stream")) == [b"502", b"200"]
-        await eventually(lambda: not rig.lane.in_flight)
+        await eventually(lambda: not rig.queue.in_flight)
 
 
 async def test_stats_are_passed_on_anew_if_knatives_autoscaler_takes_the_connection_and_says_nothing(

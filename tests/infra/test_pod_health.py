@@ -15,8 +15,8 @@ from tests.support.roles import NAME, Reports, start
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.scraper.scrape import WorkloadScraper
 from tidebook.infra.local import monitor, replica_set
-from tidebook.infra.platform import MetricSource
-from tidebook.infra.scraping import ScrapeClient
+from tidebook.infra.platform.workloads import MetricSource
+from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 pytestmark = pytest.mark.slow
 
@@ -34,10 +34,10 @@ class Rig:
 
     async def send(self, path):
         """Returns once the request is in a pod."""
-        before = sum(self.platform.in_flight().values())
+        before = sum(self.platform.hooks.in_flight().values())
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         writer.write(f"GET {path} HTTP/1.0\r\nHost: cart\r\n\r\n".encode())
-        await eventually(lambda: sum(self.platform.in_flight().values()) > before)
+        await eventually(lambda: sum(self.platform.hooks.in_flight().values()) > before)
         return reader, writer
 
     async def answer(self, caller):
@@ -64,7 +64,7 @@ def rig(local, stack, tmp_path, monkeypatch):
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener).run)
         made = Rig(platform, listener.getsockname()[1], tmp_path)
-        stack.enter_context(platform.watch(made.note_problems))
+        stack.enter_context(platform.inventory.watch(made.note_problems))
         await scale(platform, count)
         return made, *ready(platform)
 
@@ -140,7 +140,7 @@ async def test_a_pod_that_is_only_slow_is_left_alone(rig):
 async def test_a_frozen_pod_with_a_request_in_it_goes_before_a_healthy_idle_one(rig):
     rig, *names = await rig(hanging_pod("many"), count=2)
     caller = await rig.send("/hold")
-    healthy, frozen = sorted(names, key=rig.platform.in_flight().get)
+    healthy, frozen = sorted(names, key=rig.platform.hooks.in_flight().get)
     rig.process(frozen).send_signal(signal.SIGSTOP)
     await eventually(lambda: rig.process(frozen).status() == "stopped")
 
@@ -153,7 +153,7 @@ async def test_a_frozen_pod_with_a_request_in_it_goes_before_a_healthy_idle_one(
 
 async def test_a_gauge_that_counts_the_scrape_gives_only_the_callers_load(rig):
     async def load():
-        workload = rig.platform.workloads[NAME]
+        workload = rig.platform.inventory.workloads[NAME]
         return (await scraper.scrape(workload, workload.metrics, 0)).answers[0].concurrency
 
     rig, _ = await rig(hanging_pod("many"), metrics=MetricSource(format="prometheus", concurrency=("in_flight",)))

@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from tidebook.domain.overrides import Override, Weekly
-from tidebook.infra.schedules import minimum_at
+from tidebook.infra.platform.schedules import minimum_at
 
 
 def minute(text):

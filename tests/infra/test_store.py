@@ -11,11 +11,11 @@ from sqlalchemy import exc, text
 
 from tests.support.live import until
 from tidebook import migrations
-from tidebook.domain.chain import Entry, NewerRelease
+from tidebook.domain.chain import NewerRelease, StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Sample
 from tidebook.domain.stream import Input
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store import schema, writer
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import Outbox
@@ -31,7 +31,7 @@ def store(database):
 
 
 def entry(version, workload="a/b"):
-    return Entry(workload, version, 1800000000.123, 1, "Initialized", 1, '{"x":-0.0,"y":1e22}', "hash")
+    return StoredEvent(workload, version, 1800000000.123, 1, "Initialized", 1, '{"x":-0.0,"y":1e22}', "hash")
 
 
 def commit(head, *entries, progress=b"offsets", **changes):

@@ -13,7 +13,7 @@ from tests.support.live import ROOT
 from tests.support.logs import cut, rows
 from tests.support.pool_world import HELLO, POOL, PoolWorld
 from tests.support.world import NAME, START, World
-from tidebook.audit.replay import replay
+from tidebook.audit.replay.verify import replay
 from tidebook.domain import stream
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.observations import CommandResult, OverridesReport, PodsReport, Removal, Reset, ScrapeReport

@@ -75,9 +75,9 @@ class FissionRig(Rig):
         return [self.wait_for(process) for process in self.started[first:]]
 
     def wait_until_full(self):
-        until(lambda: (status := self.status()).ready == status.desired > 0 and self.keeper())
+        until(lambda: (status := self.status()).ready == status.desired > 0 and self.leader())
 
-    def keeper(self):
+    def leader(self):
         return self.list("deployments")[0]["metadata"]["annotations"].get("tidebook.dev/keeper")
 
     def pod_labels(self, **wanted):

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from tests.kubernetes.rig import KNATIVE, KPA, config_map, deployment, revision
 from tests.kubernetes.test_plain import paths
-from tests.support.live import NEVER_RESCUING, Cluster, get, until
+from tests.support.live import NO_FALLBACK, Cluster, get, until
 from tests.support.ports import free_port
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.observations import Sample
@@ -36,7 +36,7 @@ def conditions(rig, name="cart"):
 
 
 def test_a_revision_goes_ready_and_from_zero_and_back_and_from_proxy_to_serve_and_back(full_rig):
-    full_rig.program = NEVER_RESCUING
+    full_rig.program = NO_FALLBACK
     rig = begin(full_rig, *revision("cart", NO_BURST | {"min-scale": 1}))
     until(lambda: set(conditions(rig).values()) == {"True"})
     status, router = rig.get(KPA)["status"], rig.get("sks")

@@ -11,7 +11,7 @@ from tests.faults.run import run
 from tests.faults.store import RealLog
 from tests.services.servers import Postgres
 from tests.support.world import World
-from tidebook.audit.replay import replay
+from tidebook.audit.replay.verify import replay
 from tidebook.consumers.compactor import Ages, compact
 from tidebook.domain.observations import OverridesReport
 from tidebook.domain.overrides import Override

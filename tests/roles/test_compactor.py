@@ -10,10 +10,10 @@ from sqlalchemy import delete, select, update
 from tests.support.logs import count, cut, rows, run, settle
 from tests.support.pool_world import HELLO, PoolWorld
 from tests.support.world import NAME, START
-from tidebook.audit import ahead
-from tidebook.audit.compare import compare
-from tidebook.audit.replay import replay
-from tidebook.audit.rewind import Dropped
+from tidebook.audit.history.compare import compare
+from tidebook.audit.replay import parallel
+from tidebook.audit.replay.rewind import Dropped
+from tidebook.audit.replay.verify import replay
 from tidebook.consumers.compactor import Ages, Compactor, compact
 from tidebook.consumers.role import cancel
 from tidebook.domain import stream
@@ -150,7 +150,7 @@ def test_nothing_is_cut_that_is_still_in_a_batch(world):
     run(w, update(schema.partitions).values(snapshot_commit=0))
     run(w, update(schema.outbox).values(relayed=10**6))
 
-    assert compact(w.database, Ages(1, 1), w.now + 1000) == retention.Tally()
+    assert compact(w.database, Ages(1, 1), w.now + 1000) == retention.CompactionTally()
 
 
 def test_the_log_stops_growing(world):
@@ -311,11 +311,11 @@ def test_a_replay_on_all_cores_reports_what_one_on_one_core_does(small_log, monk
             "a late chunk": delete(chunks).where(chunks.c.last_at.between(START + 300, START + 400)),
         }
         run(w, changes[what])
-    alone, agreeing = w.replay(), ahead.Workers.agreeing
-    monkeypatch.setattr(ahead, "STRETCH_INPUTS", 30)
-    monkeypatch.setattr(ahead.os, "sched_getaffinity", lambda _: {0, 1})
-    monkeypatch.setattr(ahead.threading, "active_count", lambda: 1)
-    monkeypatch.setattr(ahead.Workers, "agreeing", lambda *given: agreed.extend(agreeing(*given)) or agreed)
+    alone, agreeing = w.replay(), parallel.Workers.agreeing
+    monkeypatch.setattr(parallel, "STRETCH_INPUTS", 30)
+    monkeypatch.setattr(parallel.os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(parallel.threading, "active_count", lambda: 1)
+    monkeypatch.setattr(parallel.Workers, "agreeing", lambda *given: agreed.extend(agreeing(*given)) or agreed)
 
     report = w.replay()
 

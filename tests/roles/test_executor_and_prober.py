@@ -15,7 +15,7 @@ from tidebook.domain.commands import Probe
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import COMMANDS, Outgoing
 from tidebook.infra.bus.memory import MemoryBus
-from tidebook.infra.platform import MetricSource
+from tidebook.infra.platform.workloads import MetricSource
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ async def test_only_the_newest_command_is_applied_and_a_late_one_is_reported_as_
     await send(command(1, 8, 80))
     await eventually(lambda: len(reports) == 2)
 
-    assert platform.workloads[NAME].target.replicas == 3
+    assert platform.inventory.workloads[NAME].target.replicas == 3
     assert [(report.fence, report.outcome) for report in reports] == [((1, 9), "applied"), ((1, 8), "stale")]
     assert (reports[1].found, reports[1].replicas) == ((1, 9), 3)
 
@@ -70,7 +70,7 @@ async def test_commands_that_only_repeat_go_two_at_a_time_and_hold_up_no_change(
 
     asked, platform = [], Slow(replicas=3)
     names = [f"shop/{letter}" for letter in "abcd"]
-    platform.workloads |= dict.fromkeys(names, platform.workloads[NAME])
+    platform.inventory.workloads |= dict.fromkeys(names, platform.inventory.workloads[NAME])
     send, _ = await run(Executor, platform)
 
     await send(*(replace(command(1, 5, 3), workload=name) for name in names))
@@ -93,7 +93,7 @@ async def test_a_failed_write_is_reported_once_and_tried_until_it_works(run):
 
     send, reports = await run(Executor, platform := Flaky())
     await send(command(1, 5, 4))
-    await eventually(lambda: platform.workloads[NAME].target.replicas == 4)
+    await eventually(lambda: platform.inventory.workloads[NAME].target.replicas == 4)
 
     assert [(report.outcome, report.detail) for report in reports] == [("failed", "the disk is full"), ("applied", "")]
 
@@ -105,7 +105,7 @@ async def test_the_probe_is_retried_in_the_background_until_the_gateway_answers(
         asked.append((request.path, request.headers["K-Network-Probe"], request.headers["User-Agent"]))
         return web.Response(text="activator" if len(asked) > 3 else "queue")
 
-    send, reports = await run(Prober, MemoryPlatform(entrance=await serve(entrance)))
+    send, reports = await run(Prober, MemoryPlatform(entrance=await serve(entrance)).inventory)
     await send(Probe(workload=NAME, at=0, version=7), Probe(workload=NAME, at=0, version=8))
     await eventually(lambda: reports)
     await asyncio.sleep(0.05)
@@ -116,7 +116,7 @@ async def test_the_probe_is_retried_in_the_background_until_the_gateway_answers(
 
 async def test_the_prober_gives_up_and_says_why(run, monkeypatch):
     monkeypatch.setattr(prober, "GIVE_UP_S", 0.05)
-    send, reports = await run(Prober, MemoryPlatform())
+    send, reports = await run(Prober, MemoryPlatform().inventory)
 
     await send(Probe(workload=NAME, at=0, version=7))
     await eventually(lambda: reports)
@@ -126,12 +126,12 @@ async def test_the_prober_gives_up_and_says_why(run, monkeypatch):
 
 async def test_no_probe_is_sent_to_a_server_that_would_count_it_as_load(run, serve):
     async def entrance(request):
-        through_gateway.append(platform.workloads[NAME].proxying)
+        through_gateway.append(platform.inventory.workloads[NAME].proxying)
         return web.Response(text="activator")
 
     through_gateway, source = [], MetricSource(format="prometheus", concurrency=("load",))
     platform = MemoryPlatform(entrance=await serve(entrance), metrics=source, proxying=False)
-    send, reports = await run(Prober, platform)
+    send, reports = await run(Prober, platform.inventory)
     await send(Probe(workload=NAME, at=0, version=7))
     await asyncio.sleep(0.1)
     platform.change(proxying=True)

@@ -13,7 +13,7 @@ from tests.support.live import eventually
 from tests.support.roles import MemoryPlatform, Reports, start
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.domain.pool.observations import Claim
-from tidebook.infra.fission.executor_api import Refusal
+from tidebook.infra.fission.executor_api import ApiError
 
 
 class Keeper(list):
@@ -39,12 +39,12 @@ def function(stack):
     """Starts a gateway for one function, whose pod runs that script. Gives the keeper and the gateway's port."""
 
     async def begin(script, **settings):
-        platform, keeper, pool = MemoryPlatform(), Keeper(), Desk(**settings).slots.pool
-        platform.update(pool.name, replace(pool, hosts={"cart.example": HELLO}))
-        keeper.address = await serve_raw(stack, script)
+        platform, leader, pool = MemoryPlatform(), Keeper(), Desk(**settings).slots.pool
+        platform.inventory.update(pool.name, replace(pool, hosts={"cart.example": HELLO}))
+        leader.address = await serve_raw(stack, script)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener, keeper).run)
-        return keeper, listener.getsockname()[1]
+        await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener, leader).run)
+        return leader, listener.getsockname()[1]
 
     return begin
 
@@ -58,32 +58,32 @@ async def test_a_caller_that_hangs_up_keeps_its_slot_until_the_function_answers(
         await finish.wait()
         writer.write(OK)
 
-    keeper, port = await function(works_on)
+    leader, port = await function(works_on)
     _, writer = await call(stack, port, head())
-    await eventually(lambda: keeper)
+    await eventually(lambda: leader)
     writer.close()
     await told.wait()
     await asyncio.sleep(0.05)
-    assert keeper == ["acquire"]
+    assert leader == ["acquire"]
 
     finish.set()
-    await eventually(lambda: keeper == ["acquire", "release"])
+    await eventually(lambda: leader == ["acquire", "release"])
 
 
 @pytest.mark.parametrize("stays", [True, False])
 async def test_a_function_that_never_returns_loses_its_pod_before_its_slot_is_free(function, stack, stays):
-    keeper, port = await function(lambda *_: asyncio.Future(), timeout=0.25)
+    leader, port = await function(lambda *_: asyncio.Future(), timeout=0.25)
 
     reader, writer = await call(stack, port, head(CLOSE))
     if stays:
         answer = await reader.read()
         assert answer.startswith(b"HTTP/1.1 504 ")
         assert answer.endswith(b"did not begin an answer within 0.25 s, which is the function's timeout.\n")
-    await eventually(lambda: keeper)
+    await eventually(lambda: leader)
     writer.close()
 
-    await eventually(lambda: "release" in keeper)
-    assert keeper == ["acquire", "timed out", "release"]
+    await eventually(lambda: "release" in leader)
+    assert leader == ["acquire", "timed out", "release"]
 
 
 @pytest.mark.slow
@@ -94,22 +94,22 @@ async def test_neither_a_slow_upload_nor_a_long_stream_is_held_against_a_functio
         await asyncio.sleep(0.7)
         writer.write(b"2\r\nok\r\n0" + END)
 
-    keeper, port = await function(streams, timeout=0.5)
+    leader, port = await function(streams, timeout=0.5)
     reader, writer = await call(stack, port, post(CLOSE, "Transfer-Encoding: chunked"))
     await asyncio.sleep(0.7)
     writer.write(b"0" + END)
 
     assert (await reader.read()).endswith(b"ok\r\n0" + END)
-    await eventually(lambda: keeper == ["acquire", "release"])
+    await eventually(lambda: leader == ["acquire", "release"])
 
 
 @pytest.mark.parametrize("target", ["/specialize?a", "/a/../v2/%73pecialize/", "http://cart.example/specialize#a"])
 async def test_no_caller_reaches_the_path_that_loads_code(function, stack, target):
-    keeper, port = await function(None)
+    leader, port = await function(None)
 
     reader, _ = await call(stack, port, head(CLOSE, line=f"POST {target} HTTP/1.1"))
 
-    assert ((await reader.read())[:12], keeper) == (b"HTTP/1.1 404", [])
+    assert ((await reader.read())[:12], leader) == (b"HTTP/1.1 404", [])
 
 
 async def test_a_slot_that_comes_just_as_the_start_times_out_is_given_back():
@@ -118,6 +118,6 @@ async def test_a_slot_that_comes_just_as_the_start_times_out_is_given_back():
     # The timeout is due, and has not yet been told to the request.
     desk.load("p", desk.of(Claim)[0])
 
-    with pytest.raises(Refusal, match="got no pod"):
+    with pytest.raises(ApiError, match="got no pod"):
         await asking
     assert desk.use("p", after=1).held == 0

@@ -12,11 +12,11 @@ from tests.support.gateway import Rig
 from tests.support.live import eventually
 from tests.support.ports import free_port
 from tests.support.roles import NAME, MemoryPlatform
-from tidebook.consumers import rescuer
+from tidebook.consumers import fallback_activator
 from tidebook.consumers.gateway import meter, router
 from tidebook.consumers.gateway.meter import Meter
 from tidebook.infra.http.caller import Request
-from tidebook.infra.platform import MetricSource
+from tidebook.infra.platform.workloads import MetricSource
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ async def test_requests_are_held_and_the_first_is_reported_at_once(rig, monkeypa
     await rig.start(pods=0)
 
     held = rig.send(20, "/")
-    await eventually(lambda: rig.lane.waiting == 20)
+    await eventually(lambda: rig.queue.waiting == 20)
     assert [(sample.concurrency, sample.gateway) for sample in rig.reports] == [(1, True)]
 
     await rig.add_pod()
@@ -76,24 +76,24 @@ async def test_requests_are_held_and_the_first_is_reported_at_once(rig, monkeypa
 
 
 async def test_if_no_order_comes_it_wakes_the_workload_itself_and_leaves_a_mark(rig, monkeypatch):
-    monkeypatch.setattr(rescuer, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(fallback_activator, "PATIENCE_S", 0.05)
     await rig.start(pods=0)
 
     (held,) = rig.send(1, "/")
-    await eventually(lambda: rig.platform.workloads[NAME].target.replicas == 1)
+    await eventually(lambda: rig.platform.inventory.workloads[NAME].target.replicas == 1)
     await rig.add_pod()
 
     assert await held == (200, "pod-0")
-    assert rig.platform.workloads[NAME].target.mark.startswith("gateway@")
+    assert rig.platform.inventory.workloads[NAME].target.mark.startswith("gateway@")
 
 
 async def test_a_waiting_request_outlasts_its_workload_being_replaced(rig):
     await rig.start(pods=0)
-    (held,), workload = rig.send(1, "/"), rig.platform.workloads[NAME]
-    await eventually(lambda: rig.lane.waiting)
+    (held,), workload = rig.send(1, "/"), rig.platform.inventory.workloads[NAME]
+    await eventually(lambda: rig.queue.waiting)
 
-    rig.platform.update(NAME, None)
-    rig.platform.update(NAME, workload)
+    rig.platform.inventory.update(NAME, None)
+    rig.platform.inventory.update(NAME, workload)
     await rig.add_pod()
 
     assert await asyncio.wait_for(held, 10) == (200, "pod-0")
@@ -109,7 +109,7 @@ async def test_the_least_busy_pod_is_chosen(rig):
     await eventually(lambda: len(rig.inside) == 8)
 
     assert sorted(rig.inside) == ["pod-0"] * 4 + ["pod-1"] * 4
-    assert rig.platform.in_flight() == {"pod-0": 4, "pod-1": 4}
+    assert rig.platform.hooks.in_flight() == {"pod-0": 4, "pod-1": 4}
     rig.finish.set()
     await asyncio.gather(*held)
 
@@ -129,7 +129,7 @@ async def test_the_hard_limit_holds_and_the_queue_is_first_come_first_served(rig
     held = []
     for number in range(6):
         held += rig.send(1, f"/{number}")
-        await eventually(lambda number=number: rig.lane.waiting + len(running) == number + 1)
+        await eventually(lambda number=number: rig.queue.waiting + len(running) == number + 1)
     rig.finish.set()
     await asyncio.gather(*held)
 
@@ -154,7 +154,7 @@ async def test_load_ends_at_exactly_zero_whatever_became_of_the_requests(rig):
     burst = [
         task for path in ("/", "/fail", "/break", "/hang-up") for task in rig.send(1 if path == "/break" else 10, path)
     ]
-    await eventually(lambda: rig.lane.waiting == 31)
+    await eventually(lambda: rig.queue.waiting == 31)
     for task in burst[-5:]:
         task.cancel()
     await rig.add_pod(unreliable)
@@ -164,7 +164,7 @@ async def test_load_ends_at_exactly_zero_whatever_became_of_the_requests(rig):
     results = await asyncio.gather(*burst, return_exceptions=True)
 
     assert [result[0] for result in results[:21]] == [200] * 10 + [500] * 10 + [502]
-    await eventually(lambda: (rig.lane.waiting, rig.lane.in_flight) == (0, {}))
+    await eventually(lambda: (rig.queue.waiting, rig.queue.in_flight) == (0, {}))
     assert (await rig.next_sample()).concurrency == 0
 
 
@@ -185,11 +185,11 @@ async def test_under_lasting_overload_the_queue_is_bounded_and_those_who_left_ar
         # Overflow is answered while the pod is still full.
         await eventually(lambda wave=wave: sum(task.done() for task in wave) == 70)
         refused += sum(task.done() and task.result()[0] == 503 for task in wave)
-        assert rig.lane.waiting == 30
+        assert rig.queue.waiting == 30
         for task in wave:
             task.cancel()
         await asyncio.gather(*wave, return_exceptions=True)
-        await eventually(lambda: rig.lane.waiting == 0)
+        await eventually(lambda: rig.queue.waiting == 0)
         # Only the two in the pod, though the callers who were refused still have their connections.
         assert kept() == 2
 
@@ -319,7 +319,7 @@ async def test_a_websocket_wakes_the_workload_and_carries_text_bytes_and_its_clo
 
     await rig.start(pods=0)
     connecting = asyncio.ensure_future(rig.client.ws_connect("/", protocols=["other", "chat"]))
-    await eventually(lambda: rig.lane.waiting)
+    await eventually(lambda: rig.queue.waiting)
     await rig.add_pod(echo)
 
     async with await connecting as ws:
@@ -330,7 +330,7 @@ async def test_a_websocket_wakes_the_workload_and_carries_text_bytes_and_its_clo
         await ws.send_str("bye")
         closed = await ws.receive()
     assert (closed.data, closed.extra) == (4001, "as asked")
-    await eventually(lambda: not rig.lane.in_flight)
+    await eventually(lambda: not rig.queue.in_flight)
 
 
 async def test_a_websocket_handshake_that_the_pod_redirects_is_not_followed(rig):
@@ -356,7 +356,7 @@ async def test_a_request_that_a_scrape_sees_too_counts_once(rig, source, load):
     # Knative's pods subtract what was proxied themselves. With Prometheus text, only the held requests count.
     await rig.start({"container-concurrency": "2"}, metrics=source)
     held = rig.send(5)
-    await eventually(lambda: rig.lane.waiting == 3)
+    await eventually(lambda: rig.queue.waiting == 3)
 
     sample = await rig.next_sample()
 
@@ -380,7 +380,7 @@ async def test_requests_that_go_from_the_queue_to_a_new_pod_stop_counting_at_onc
 
 
 def test_load_is_averaged_over_time_and_the_first_request_is_not_told_twice():
-    now, workload = 100.0, MemoryPlatform().workloads[NAME]
+    now, workload = 100.0, MemoryPlatform().inventory.workloads[NAME]
     counted = Meter(lambda: now)
 
     counted.arrived = 4

@@ -10,8 +10,8 @@ from tests.support.pool_platform import HELLO, POOL, run
 from tidebook.consumers.pools import direct
 from tidebook.consumers.pools.orders import PodOrders
 from tidebook.domain.commands import Specialize
-from tidebook.domain.pool.observations import Claim, Load, Usage, Withdrawal
-from tidebook.infra.fission.executor_api import Refusal
+from tidebook.domain.pool.observations import Claim, CodeLoad, Usage, Withdrawal
+from tidebook.infra.fission.executor_api import ApiError
 
 
 def of(platform, kind):
@@ -21,17 +21,17 @@ def of(platform, kind):
 def order(platform, pod):
     """The decider's answer to the first claim."""
     claim, orders = of(platform, Claim)[0], PodOrders(platform, SimpleNamespace(report=print), platform.clock)
-    load = Load(HELLO, "v1", claim.claim, "loading")
+    load = CodeLoad(HELLO, "v1", claim.claim, "loading")
     orders.take(Specialize(workload=POOL, at=platform.clock(), version=1, pod=pod, load=load, until=claim.until))
 
 
 @pytest.mark.parametrize("settings", [{}, {"shared": True}, {"exclusive": True}])
 def test_a_function_gets_one_marked_pod_when_no_order_comes_and_all_its_callers_are_served(settings):
-    async def scenario(platform, keeper):
+    async def scenario(platform, leader):
         async def call():
-            pod = await platform.ask(keeper)
+            pod = await platform.ask(leader)
             await asyncio.sleep(3)
-            await keeper.release(HELLO, pod)
+            await leader.release(HELLO, pod)
             return pod
 
         assert await asyncio.gather(call(), call(), call()) == ["pod-001"] * 3
@@ -44,10 +44,10 @@ def test_a_function_gets_one_marked_pod_when_no_order_comes_and_all_its_callers_
 
 
 def test_no_pod_is_taken_directly_while_orders_come_however_long_the_pool_was_empty():
-    async def scenario(platform, keeper):
+    async def scenario(platform, leader):
         for pod in platform.pool.pods:
             await platform.edit(None, pod, lambda view: replace(view, ready=False))
-        asking = platform.ask(keeper)
+        asking = platform.ask(leader)
         await asyncio.sleep(20)
         await platform.edit(None, "pod-002", lambda view: replace(view, ready=True))
         await asyncio.sleep(1)
@@ -59,20 +59,20 @@ def test_no_pod_is_taken_directly_while_orders_come_however_long_the_pool_was_em
 
 
 def test_a_pool_of_none_is_woken_with_a_mark_and_two_functions_get_a_pod_each():
-    async def scenario(platform, keeper):
+    async def scenario(platform, leader):
         other = replace(platform.pool.functions[HELLO], name="shop/other")
         platform.change(functions=platform.pool.functions | {other.name: other})
 
-        assert await asyncio.gather(platform.ask(keeper), platform.ask(keeper, other.name)) == ["pod-001", "pod-002"]
+        assert await asyncio.gather(platform.ask(leader), platform.ask(leader, other.name)) == ["pod-001", "pod-002"]
         assert (platform.pool.target.replicas, bool(platform.pool.target.mark), platform.now < 8) == (1, True, True)
 
     run(scenario, size=0)
 
 
 def test_a_late_order_gives_way_to_a_direct_start_before_any_code_is_sent():
-    async def scenario(platform, keeper):
+    async def scenario(platform, leader):
         platform.lagging = True
-        platform.ask(keeper)
+        platform.ask(leader)
         await asyncio.sleep(3)
         order(platform, "pod-002")
         await asyncio.sleep(1)
@@ -83,9 +83,9 @@ def test_a_late_order_gives_way_to_a_direct_start_before_any_code_is_sent():
 
 
 def test_a_direct_start_gives_way_to_an_order_that_its_watch_has_not_shown():
-    async def scenario(platform, keeper):
+    async def scenario(platform, leader):
         platform.lagging = True
-        platform.ask(keeper)
+        platform.ask(leader)
         await asyncio.sleep(1.9)
         order(platform, "pod-002")
         await asyncio.sleep(1)
@@ -96,11 +96,11 @@ def test_a_direct_start_gives_way_to_an_order_that_its_watch_has_not_shown():
 
 
 def test_code_that_does_not_load_uses_up_only_so_many_pods_while_nothing_deletes_them(monkeypatch):
-    async def scenario(platform, keeper):
+    async def scenario(platform, leader):
         platform.broken = True
         for cause in "did not load", "did not load", "no order came":
-            with pytest.raises(Refusal, match=cause):
-                await platform.ask(keeper)
+            with pytest.raises(ApiError, match=cause):
+                await platform.ask(leader)
         assert len(platform.sent) == 2
 
     monkeypatch.setattr(direct, "MAX_PODS", 2)
@@ -108,8 +108,8 @@ def test_code_that_does_not_load_uses_up_only_so_many_pods_while_nothing_deletes
 
 
 def test_each_request_of_a_once_only_function_gets_its_own_pod_with_no_order():
-    async def scenario(platform, keeper):
-        pods = await asyncio.gather(*(platform.ask(keeper) for _ in range(5)))
+    async def scenario(platform, leader):
+        pods = await asyncio.gather(*(platform.ask(leader) for _ in range(5)))
 
         assert (len(set(pods)), len(platform.sent)) == (5, 5)
 
@@ -117,8 +117,8 @@ def test_each_request_of_a_once_only_function_gets_its_own_pod_with_no_order():
 
 
 def test_a_pod_in_which_a_request_timed_out_is_offered_to_nobody_and_keeps_its_other_request():
-    async def scenario(platform, keeper):
-        gateway = await platform.keeper()
+    async def scenario(platform, leader):
+        gateway = await platform.leader()
         pod, _ = await asyncio.gather(platform.ask(gateway), platform.ask(gateway))
         waiting, platform.lagging = platform.ask(gateway), True
         await asyncio.sleep(1)
@@ -137,12 +137,12 @@ def test_a_pod_in_which_a_request_timed_out_is_offered_to_nobody_and_keeps_its_o
 
 
 def test_a_pod_that_makes_fissions_router_time_out_is_retired_and_a_slow_one_is_not():
-    async def scenario(platform, keeper):
+    async def scenario(platform, leader):
         pods = []
         for seconds in 9.9, 10.01, 1:
-            pods.append(await platform.ask(keeper))
+            pods.append(await platform.ask(leader))
             await asyncio.sleep(seconds)
-            await keeper.release(HELLO, pods[-1])
+            await leader.release(HELLO, pods[-1])
 
         assert (pods, platform.view("pod-001").retired_for) == (["pod-001", "pod-001", "pod-002"], "lease_expired")
 

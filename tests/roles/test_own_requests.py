@@ -21,9 +21,9 @@ from tidebook.consumers.scraper.scrape import WorkloadScraper
 from tidebook.consumers.scraper.scraper import Scraper
 from tidebook.domain.observations import Sample, ScrapeReport
 from tidebook.infra.bus.memory import MemoryBus
-from tidebook.infra.platform import MetricSource, Pod
-from tidebook.infra.polling import Answer
-from tidebook.infra.scraping import PodFailure, ScrapeClient
+from tidebook.infra.platform.workloads import MetricSource, Pod
+from tidebook.infra.scraping.polling import Answer
+from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
 
 GAUGE = MetricSource(format="prometheus", concurrency=("load",))
 
@@ -43,7 +43,7 @@ async def test_a_scrape_leaves_a_servers_only_worker_free(stack):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     stack.callback(server.shutdown)
     address = f"127.0.0.1:{server.server_port}"
-    (workload,) = MemoryPlatform(ready=(Pod("pod", address, address, 0),)).workloads.values()
+    (workload,) = MemoryPlatform(ready=(Pod("pod", address, address, 0),)).inventory.workloads.values()
 
     async with aclosing(ScrapeClient(lambda: 0)) as client:
         scrape = await WorkloadScraper(client, Random(1)).scrape(workload, GAUGE, 0)

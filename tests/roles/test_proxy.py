@@ -213,7 +213,7 @@ async def test_a_request_that_could_be_read_in_two_ways_is_refused_with_the_caus
 
     assert {name: int(answer[9:12]) for name, answer in answers.items()} == {n: s for n, (_, s) in REFUSED.items()}
     assert all(b"The request is refused: " in answer for answer in answers.values())
-    await eventually(lambda: not rig.lane.in_flight)
+    await eventually(lambda: not rig.queue.in_flight)
 
 
 async def test_a_url_names_the_host_and_connection_cannot_remove_the_length(rig):

@@ -10,7 +10,7 @@ from tests.support.roles import NAME, MemoryPlatform, Reports, start
 from tidebook.consumers.gateway import router
 from tidebook.consumers.gateway.meter import Meter
 from tidebook.consumers.gateway.router import Router
-from tidebook.infra.platform import MetricSource, Pod
+from tidebook.infra.platform.workloads import MetricSource, Pod
 
 
 @pytest.mark.parametrize("metrics", [None, MetricSource(format="prometheus", concurrency=("x",))])
@@ -39,7 +39,7 @@ async def test_each_request_that_finds_no_ready_pod_is_one_cold_start(stack, mon
 
 
 def test_a_clock_that_is_set_back_neither_inflates_the_load_nor_leaves_samples_in_the_future():
-    now, workload = 100_000.0, MemoryPlatform().workloads[NAME]
+    now, workload = 100_000.0, MemoryPlatform().inventory.workloads[NAME]
     counted = Meter(lambda: now)
     counted.timed_out = 1
     counted.sample(workload, "gateway")

@@ -19,11 +19,11 @@ from tidebook.consumers.scraper.scraper import AT_ONCE, ScrapeLoop, Scraper
 from tidebook.domain.autoscaler.sampling import Stat
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.observations import Sample, ScrapeReport
-from tidebook.infra import scraping
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.knative.stats import CONTENT_TYPE, encode_stat
-from tidebook.infra.platform import MetricSource, Pod, Workload
-from tidebook.infra.scraping import ScrapeClient
+from tidebook.infra.platform.workloads import MetricSource, Pod, Workload
+from tidebook.infra.scraping import scrape_client
+from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 VLLM = ("vllm:num_requests_running", "vllm:num_requests_waiting")
 
@@ -88,7 +88,7 @@ class Rig:
 
 @pytest.fixture
 async def rig(serve, monkeypatch):
-    monkeypatch.setattr(scraping, "TIMEOUT_S", 3600)
+    monkeypatch.setattr(scrape_client, "TIMEOUT_S", 3600)
     async with aclosing(ScrapeClient(time.time)) as client:
         yield Rig(serve, client)
 
@@ -367,7 +367,7 @@ async def test_the_role_scrapes_while_there_are_pods_and_times_it(rig, stack):
 
     await start(stack, Scraper(platform, MemoryBus(time.time), rig.reports, time.time, Random(1)).run)
     await eventually(lambda: len(rig.reports.of(Sample)) == 2)
-    platform.change(ready=(), target=replace(platform.workloads[NAME].target, replicas=0))
+    platform.change(ready=(), target=replace(platform.inventory.workloads[NAME].target, replicas=0))
     await asyncio.sleep(1.2)
 
     assert len(rig.reports.of(Sample)) == REGISTRY.get_sample_value("tidebook_scrape_seconds_count") - timed == 2
@@ -376,16 +376,16 @@ async def test_the_role_scrapes_while_there_are_pods_and_times_it(rig, stack):
 async def test_many_workloads_are_scraped_a_few_at_a_time_so_that_other_roles_keep_their_turns(rig, stack):
     platform = MemoryPlatform(metrics=rig.source)
     for number in range(20 * AT_ONCE):
-        platform.update(name := f"shop/w{number}", replace(platform.workloads[NAME], name=name))
+        platform.inventory.update(name := f"shop/w{number}", replace(platform.inventory.workloads[NAME], name=name))
     await start(stack, Scraper(platform, MemoryBus(time.time), rig.reports, time.time, Random(1)).run)
 
     most = 0
-    while (before := len(rig.reports)) < len(platform.workloads):
+    while (before := len(rig.reports)) < len(platform.inventory.workloads):
         await asyncio.sleep(0)
         most = max(most, len(rig.reports) - before)
 
     assert most == AT_ONCE
-    assert {sample.workload for sample in rig.reports} == platform.workloads.keys()
+    assert {sample.workload for sample in rig.reports} == platform.inventory.workloads.keys()
 
 
 @pytest.mark.parametrize(("policy", "asked"), [("knative", 1), ("standard", 2)])

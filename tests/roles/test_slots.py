@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from tidebook.consumers.pools.slots import Slots
-from tidebook.domain.pool.observations import Claim, Function, Load, PodView, PoolSettings, Usage, Withdrawal
-from tidebook.infra.fission.executor_api import Refusal
-from tidebook.infra.pools import Pool, PoolPod
+from tidebook.domain.pool.observations import Claim, CodeLoad, Function, PodView, PoolSettings, Usage, Withdrawal
+from tidebook.infra.fission.executor_api import ApiError
+from tidebook.infra.platform.pools import LivePool, PoolPod
 
 HELLO = "shop/hello"
 
@@ -17,21 +17,21 @@ class Desk:
     def __init__(self, pods=(), **function):
         self.now, self.jump, self.sent = 1000.0, 0.0, []
         self.function = Function(name=HELLO, version="v1", **function)
-        pool = Pool(
+        pool = LivePool(
             name="pool:shop/python",
             settings=PoolSettings(runtime="r", min_size=3, max_size=3),
             executor="cluster",
             filler="the Deployment d in the namespace shop",
             functions={HELLO: self.function},
             pods={name: self.pod(name, "earlier") for name in pods},
-            keeper="here",
+            leader="here",
         )
         self.slots = Slots(
             pool, "here", "token", self.sent.append, lambda: self.now + self.jump, lambda: self.now - 900
         )
 
     def pod(self, name, claim, state="serving"):
-        return PoolPod(PodView("r", ready=True, loads=(Load(HELLO, "v1", claim, state),)), name)
+        return PoolPod(PodView("r", ready=True, loads=(CodeLoad(HELLO, "v1", claim, state),)), name)
 
     def change(self, **fields):
         self.slots.update(replace(self.slots.pool, **fields))
@@ -68,7 +68,7 @@ async def test_a_pod_that_this_process_has_loaded_is_offered_before_the_platform
     desk = Desk()
     (asking,) = await desk.ask()
     desk.load("p", claim := desk.of(Claim)[0], "loading")
-    desk.slots.loaded("p", Load(HELLO, "v1", claim.claim, "serving"))
+    desk.slots.loaded("p", CodeLoad(HELLO, "v1", claim.claim, "serving"))
 
     assert (await asyncio.wait_for(asking, 1), desk.of(Withdrawal)) == ("p", [])
 
@@ -93,7 +93,7 @@ async def test_a_slot_that_is_never_given_back_expires_unless_it_is_tapped_and_i
     desk.now += 9
     desk.slots.tap("p", HELLO)
     assert desk.use("p", after=9).held == 1
-    with pytest.raises(Refusal, match="cap of 1 pods"):
+    with pytest.raises(ApiError, match="cap of 1 pods"):
         await desk.slots.acquire(desk.function)
 
     (patient,) = await desk.ask(patient=True)
@@ -134,7 +134,7 @@ async def test_a_clock_that_jumps_neither_ends_a_lease_nor_lengthens_it(jump):
 async def test_a_quick_functions_release_does_not_end_a_slow_ones_lease_in_a_shared_pod():
     desk = Desk(timeout=600)
     quick = Function(name="shop/quick", version="v1", timeout=5)
-    loads = tuple(Load(name, "v1", name, "serving") for name in (HELLO, quick.name))
+    loads = tuple(CodeLoad(name, "v1", name, "serving") for name in (HELLO, quick.name))
     desk.change(
         settings=replace(desk.slots.pool.settings, shared=True),
         functions={HELLO: desk.function, quick.name: quick},
@@ -179,7 +179,7 @@ async def test_a_once_only_pod_is_offered_once_and_only_by_the_keeper_that_claim
 async def test_a_waiting_claim_is_renewed_and_a_timeout_names_the_pods_troubles():
     desk = Desk(start_timeout=0.05)
     desk.change(pods={"w": PoolPod(PodView("r", problem="Unschedulable: no node has room"), "")})
-    with pytest.raises(Refusal, match=r"Deployment d in the namespace shop has no warm pod \(w: Unschedulable"):
+    with pytest.raises(ApiError, match=r"Deployment d in the namespace shop has no warm pod \(w: Unschedulable"):
         await desk.slots.acquire(desk.function)
     assert desk.of(Withdrawal)[0].reason == "timed_out"
 
@@ -189,7 +189,7 @@ async def test_a_waiting_claim_is_renewed_and_a_timeout_names_the_pods_troubles(
     desk.slots.tick()
     assert [(claim.claim, claim.at) for claim in desk.of(Claim)] == [(desk.sent[0].claim, at) for at in (1000, 1004)]
     desk.change(functions={})
-    with pytest.raises(Refusal, match="has been deleted"):
+    with pytest.raises(ApiError, match="has been deleted"):
         await waiting
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.services.activator import frame
 from tests.support.live import eventually
 from tests.support.roles import NAME, MemoryPlatform, Reports, start
-from tidebook.consumers import rescuer, stats
+from tidebook.consumers import fallback_activator, stats
 from tidebook.consumers.role import cancel
 from tidebook.consumers.stats import StatsServer
 from tidebook.domain.autoscaler.sampling import Stat
@@ -57,14 +57,14 @@ async def test_it_answers_the_kubelet(server):
 
 
 async def test_if_no_order_comes_it_wakes_the_revision_itself(server, monkeypatch):
-    monkeypatch.setattr(rescuer, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(fallback_activator, "PATIENCE_S", 0.05)
     client, platform, _, _ = server
 
     async with client.ws_connect("/") as ws:
         await ws.send_bytes(frame("shop", "cart", Stat("activator-1", 1)))
-        await eventually(lambda: platform.workloads[NAME].target.replicas == 1)
+        await eventually(lambda: platform.inventory.workloads[NAME].target.replicas == 1)
 
-    assert platform.workloads[NAME].target.mark.startswith("stats@")
+    assert platform.inventory.workloads[NAME].target.mark.startswith("stats@")
 
 
 async def send(client, *frames):
@@ -97,7 +97,7 @@ async def test_a_frame_that_would_take_long_to_read_is_refused_and_others_are_st
 
 
 async def test_a_stat_counts_only_for_what_it_is(server, monkeypatch):
-    monkeypatch.setattr(rescuer, "PATIENCE_S", 0)
+    monkeypatch.setattr(fallback_activator, "PATIENCE_S", 0)
     client, platform, reports, _ = server
     now = int(time.time())
     sent = [
@@ -112,7 +112,7 @@ async def test_a_stat_counts_only_for_what_it_is(server, monkeypatch):
     assert [each.source for each in reports] == ["cancels", "activator@127.0.0.1", "old"]
     assert (reports[0].load("concurrency"), reports[0].load("rps"), int(reports[2].at)) == (0, 0, now - 60)
     assert {(each.cold_starts, each.queued) for each in reports} == {(None, None)}
-    assert platform.workloads[NAME].target.replicas == 0
+    assert platform.inventory.workloads[NAME].target.replicas == 0
 
 
 async def test_of_the_frames_that_waited_through_a_stall_only_the_last_is_present_load(server, monkeypatch):

@@ -12,11 +12,11 @@ from aiohttp import web
 from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET, Rig, call, head, post
 from tests.support.live import eventually
 from tidebook.app.web.server import Server
-from tidebook.consumers.gateway import gateway, lane
+from tidebook.consumers.gateway import gateway, request_queue
 from tidebook.consumers.listener import Listener
-from tidebook.infra import proxy, telemetry
-from tidebook.infra.http import pods, port
-from tidebook.infra.traffic import PodTraffic
+from tidebook.infra.http import pods, port, proxy
+from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.runtime import telemetry
 
 ON_UVLOOP = True
 pytestmark = pytest.mark.usefixtures("time_limit")
@@ -74,7 +74,7 @@ async def site(request, impatient, rig, stack):
     site = Site()
     if request.param == "the gateway":
         await rig.start(handler=site.handle)
-        site.port, site.has_requests = rig.port, lambda: site.inside or rig.lane.in_flight
+        site.port, site.has_requests = rig.port, lambda: site.inside or rig.queue.in_flight
     else:
         listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         await stack.enter_async_context(Listener(listening, site.handle).serving())
@@ -163,7 +163,7 @@ async def test_a_caller_that_never_sends_its_body_takes_no_slot(rig, length):
 async def test_pods_that_take_no_connection_are_not_tried_past_the_queue_timeout(rig, monkeypatch):
     # As in earnest, a pod is chosen again sooner than the attempt on the other one ends.
     monkeypatch.setattr(pods, "CONNECT_S", 0.05)
-    monkeypatch.setattr(lane, "AVOID_S", 0.005)
+    monkeypatch.setattr(request_queue, "AVOID_S", 0.005)
     await rig.start({"queue-timeout": "100ms"}, pods=0)
     for _ in range(2):
         full = rig.stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
@@ -231,14 +231,14 @@ async def test_a_pod_is_told_of_a_hang_up_and_keeps_its_slot_until_it_is_done(ri
     (second,) = rig.send(1)
 
     await told.wait()
-    await eventually(lambda: rig.lane.waiting)
+    await eventually(lambda: rig.queue.waiting)
     await asyncio.sleep(0.05)
-    assert (len(jobs), rig.lane.waiting) == (1, 1)
+    assert (len(jobs), rig.queue.waiting) == (1, 1)
     if not first:
-        assert rig.platform.traffic() == {"pod-0": PodTraffic(callers=0, unanswered=1, given_up=1)}
+        assert rig.platform.hooks.traffic() == {"pod-0": PodTraffic(callers=0, unanswered=1, given_up=1)}
     finish.set()
     assert await second == (200, "ok")
-    await eventually(lambda: rig.platform.traffic() == {"pod-0": PodTraffic(answers=2)})
+    await eventually(lambda: rig.platform.hooks.traffic() == {"pod-0": PodTraffic(answers=2)})
 
 
 async def test_a_pod_that_ends_its_stream_because_the_caller_left_is_not_counted_as_broken(rig):
@@ -254,7 +254,7 @@ async def test_a_pod_that_ends_its_stream_because_the_caller_left_is_not_counted
     await reader.readuntil(END)
     writer.close()
 
-    await eventually(lambda: not rig.lane.in_flight)
+    await eventually(lambda: not rig.queue.in_flight)
     assert telemetry.REQUESTS.collect() == before
 
 
@@ -271,10 +271,10 @@ async def test_a_pod_that_ignores_a_hang_up_does_not_keep_the_slot_for_good(rig,
     await rig.start({"response-start-timeout": "0s"}, pods=0)
     await rig.add_raw_pod(deaf)
     _, writer = await rig.call(head())
-    await eventually(lambda: rig.lane.in_flight)
+    await eventually(lambda: rig.queue.in_flight)
     writer.close()
 
-    await eventually(lambda: not rig.lane.in_flight)
+    await eventually(lambda: not rig.queue.in_flight)
 
 
 async def test_connections_whose_callers_left_give_way_when_files_are_short(rig, monkeypatch):
@@ -284,19 +284,19 @@ async def test_connections_whose_callers_left_give_way_when_files_are_short(rig,
 
     for number in range(1, 4):
         _, writer = await rig.call(head())
-        await eventually(lambda: rig.lane.traffic["pod-0"].callers)
+        await eventually(lambda: rig.queue.traffic["pod-0"].callers)
         writer.close()
-        await eventually(lambda number=number: rig.lane.traffic["pod-0"].given_up == number)
+        await eventually(lambda number=number: rig.queue.traffic["pod-0"].given_up == number)
 
-    assert rig.lane.in_flight == {"pod-0": 2}
+    assert rig.queue.in_flight == {"pod-0": 2}
 
 
 async def test_a_pod_that_does_not_begin_its_answer_in_time_gives_504_and_is_not_asked_again(rig):
     await rig.start({"response-start-timeout": "50ms"}, pods=2)
 
     assert await rig.get("/hold") == (504, "The pod pod-0 did not begin an answer within 0.05 s.\n")
-    await eventually(lambda: not rig.inside and not rig.lane.in_flight)
-    assert rig.platform.traffic() == {"pod-0": PodTraffic(given_up=1), "pod-1": PodTraffic()}
+    await eventually(lambda: not rig.inside and not rig.queue.in_flight)
+    assert rig.platform.hooks.traffic() == {"pod-0": PodTraffic(given_up=1), "pod-1": PodTraffic()}
 
 
 @pytest.mark.parametrize(("setting", "parts"), [("response-idle-timeout", 20), ("request-timeout", 10_000)])
@@ -325,5 +325,5 @@ async def test_a_stream_is_cut_at_a_timeout_that_was_set(rig, setting, parts, we
 async def test_by_default_only_the_start_of_an_answer_has_a_limit(rig):
     await rig.start({"container-concurrency": "5000"})
 
-    settings = rig.lane.workload.settings
+    settings = rig.queue.workload.settings
     assert (settings.timeouts, settings.container_concurrency) == ((300, 0, 0), 5000)

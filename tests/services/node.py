@@ -17,7 +17,7 @@ from tidebook.infra.kubernetes.api import Api, Kind, Refused
 from tidebook.infra.kubernetes.cache import Cache, Source
 from tidebook.infra.kubernetes.plan import reference, timestamp
 from tidebook.infra.kubernetes.routes import SLICES
-from tidebook.infra.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable
 
 PODS, SERVICES = Kind("v1", "pods"), Kind("v1", "services")
 ROUTERS = Kind("networking.internal.knative.dev/v1alpha1", "serverlessservices")

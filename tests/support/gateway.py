@@ -12,7 +12,7 @@ from tests.support.live import eventually
 from tests.support.roles import NAME, MemoryPlatform, Reports, start
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.role import cancel
-from tidebook.infra.platform import Pod
+from tidebook.infra.platform.workloads import Pod
 
 END = b"\r\n\r\n"
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -74,7 +74,7 @@ class Rig:
             await self.add_pod(handler)
 
     async def add_pod(self, handler=None, address=None):
-        ready = self.platform.workloads[NAME].ready
+        ready = self.platform.inventory.workloads[NAME].ready
         name = f"pod-{len(ready)}"
 
         async def usual(request):
@@ -109,8 +109,8 @@ class Rig:
         return await reader.read()
 
     @property
-    def lane(self):
-        return self.gateway.router.lanes[NAME]
+    def queue(self):
+        return self.gateway.router.queues[NAME]
 
     async def next_sample(self):
         """The first whose whole period lies ahead."""

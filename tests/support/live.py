@@ -17,7 +17,7 @@ import psutil
 import yaml
 
 from tests.support.ports import free_port
-from tidebook.audit.replay import replay
+from tidebook.audit.replay.verify import replay
 from tidebook.domain.autoscaler.events import CommandFinished, Order
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
@@ -25,10 +25,10 @@ from tidebook.infra.store.reader import reading
 ROOT = Path(__file__).parents[2]
 TIDEBOOK = [sys.executable, "-m", "tidebook.app"]
 # Its gateways leave every wake to the decider, however long a busy machine keeps the order back.
-NEVER_RESCUING = [
+NO_FALLBACK = [
     sys.executable,
     "-c",
-    "from tidebook.consumers import rescuer; rescuer.PATIENCE_S *= 1000; import tidebook.app.__main__",
+    "from tidebook.consumers import fallback_activator as fallback; fallback.PATIENCE_S *= 1000; import tidebook.app.__main__",
 ]
 POD = [sys.executable, "-S", str(Path(__file__).with_name("pod.py")), "$PORT"]
 NAME = "shop/cart"

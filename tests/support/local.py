@@ -15,7 +15,7 @@ from tidebook.consumers.role import cancel
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.local.platform import LocalPlatform
 from tidebook.infra.local.process import Program
-from tidebook.infra.platform import Workload
+from tidebook.infra.platform.workloads import Workload
 
 AT_ZERO = {"initial-scale": "0", "allow-zero-initial-scale": "true"}
 
@@ -45,19 +45,19 @@ async def local_fixture(tmp_path):
 
 
 def ready(platform):
-    return {pod.name: pod for pod in platform.workloads[NAME].ready}
+    return {pod.name: pod for pod in platform.inventory.workloads[NAME].ready}
 
 
 async def scale(platform, replicas, wait=True):
-    target = platform.workloads[NAME].target
+    target = platform.inventory.workloads[NAME].target
     await platform.apply(command(1, target.fence.version + 1, replicas, uid=target.uid))
-    await eventually(lambda: platform.workloads[NAME].target.fence != target.fence)
+    await eventually(lambda: platform.inventory.workloads[NAME].target.fence != target.fence)
     if wait:
         await eventually(lambda: len(ready(platform)) == replicas)
 
 
 def problems(platform):
-    return platform.workloads[NAME].problems
+    return platform.inventory.workloads[NAME].problems
 
 
 def port_of(pod):

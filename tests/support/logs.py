@@ -9,8 +9,8 @@ import pytest
 from sqlalchemy import text
 
 from tests.support.world import START
-from tidebook.app import cli
-from tidebook.audit.attention import Attention
+from tidebook.app.cli import main
+from tidebook.audit.status.concerns import ConcernFinder
 from tidebook.consumers.compactor import Ages, compact
 from tidebook.infra.store.outbox import Outbox
 from tidebook.infra.store.reader import reading
@@ -62,14 +62,14 @@ def cut(w, samples=-math.inf, events=-math.inf, relay=True):
 def command(capfd, monkeypatch, *arguments):
     monkeypatch.setattr(sys, "argv", ["tidebook", *map(str, arguments)])
     with pytest.raises(SystemExit) as ended:
-        cli.main()
+        main.main()
     return ended.value.code, *capfd.readouterr()
 
 
 def concerns(w):
     w.commit()
     with reading(w.database) as reader:
-        found = Attention(reader, reader.heads().values(), w.now).concerns(reader.statuses()[0])
+        found = ConcernFinder(reader, reader.heads().values(), w.now).concerns(reader.statuses()[0])
     return {concern.code: concern.text for concern in found}
 
 

@@ -9,14 +9,14 @@ from urllib.parse import parse_qsl
 from msgspec.structs import replace
 
 from tests.faults.machine import START, Loop
-from tidebook.consumers.pools.keeper import Keeper
+from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.consumers.role import cancel
 from tidebook.domain import target as targets
 from tidebook.domain.pool.observations import Function, PodView, PoolSettings
 from tidebook.domain.target import Target
 from tidebook.infra.fission.executor_api import Ask
-from tidebook.infra.platform import Platform
-from tidebook.infra.pools import LoadFailed, Pool, PoolPod
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.pools import LivePool, LoadFailed, PoolPod
 
 POOL, HELLO = "pool:shop/python", "shop/hello"
 
@@ -27,17 +27,17 @@ class MemoryPool(Platform):
     def __init__(self, size=3, settings=(), **function):
         super().__init__()
         self.pool_pods, self.sent, self.reports, self.broken = self, [], [], False
-        self.keepers, self.tasks, self._numbers = {}, [], itertools.count(1)
+        self.leaders, self.tasks, self._numbers = {}, [], itertools.count(1)
         # While it is set, writes are not shown to the keepers.
         self.lagging = False
-        self.pool = Pool(
+        self.pool = LivePool(
             name=POOL,
             settings=PoolSettings(runtime="r", min_size=size, max_size=max(size, 1), **dict(settings)),
             executor="cluster",
             filler="the pool",
             target=Target("uid", size),
             functions={HELLO: Function(name=HELLO, version="v1", **function)},
-            keeper="keeper-1",
+            leader="keeper-1",
         )
         self.change()
 
@@ -59,25 +59,25 @@ class MemoryPool(Platform):
             pods[name] = PoolPod(PodView("r", ready=True), name)
         self.pool = replace(pool, pods=pods)
         if not self.lagging:
-            self.update(POOL, self.pool)
+            self.inventory.update(POOL, self.pool)
 
     def view(self, pod):
         return self.pool.pods[pod].view
 
-    async def keeper(self):
-        address, reporter = f"keeper-{len(self.keepers) + 1}", SimpleNamespace(report=self.reports.append)
-        keeper = self.keepers[address] = Keeper(self, reporter, self.clock, Random(address), address, self._post)
-        self.tasks.append(asyncio.create_task(keeper.run(lambda: None)))
+    async def leader(self):
+        address, reporter = f"keeper-{len(self.leaders) + 1}", SimpleNamespace(report=self.reports.append)
+        leader = self.leaders[address] = PoolLeader(self, reporter, self.clock, Random(address), address, self._post)
+        self.tasks.append(asyncio.create_task(leader.run(lambda: None)))
         await asyncio.sleep(0)
-        return keeper
+        return leader
 
-    def ask(self, keeper, function=HELLO):
-        self.tasks.append(asyncio.create_task(keeper.acquire(Ask(POOL, function, patient=True))))
+    def ask(self, leader, function=HELLO):
+        self.tasks.append(asyncio.create_task(leader.acquire(Ask(POOL, function, patient=True))))
         return self.tasks[-1]
 
     async def _post(self, address, path, body):
         route, _, query = path.partition("?")
-        return await self.keepers[address].answer(route, dict(parse_qsl(query)), body)
+        return await self.leaders[address].answer(route, dict(parse_qsl(query)), body)
 
     async def edit(self, pool, pod, change):
         found = self.pool.pods[pod]
@@ -109,7 +109,7 @@ def run(scenario, **options):
     async def main():
         platform = MemoryPool(**options)
         try:
-            await scenario(platform, await platform.keeper())
+            await scenario(platform, await platform.leader())
         finally:
             await cancel(*platform.tasks)
 

@@ -9,7 +9,8 @@ from tidebook.consumers.role import cancel
 from tidebook.domain import overrides
 from tidebook.domain import target as targets
 from tidebook.domain.autoscaler.setting_keys import parse
-from tidebook.infra.platform import Platform, Workload
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.workloads import Workload
 
 NAME = "shop/cart"
 
@@ -30,22 +31,22 @@ class MemoryPlatform(Platform):
     def __init__(self, settings=(), replicas=1, **fields):
         super().__init__()
         target = targets.Target("uid", replicas)
-        self.update(NAME, Workload(name=NAME, settings=parse(dict(settings)), target=target, **fields))
+        self.inventory.update(NAME, Workload(name=NAME, settings=parse(dict(settings)), target=target, **fields))
 
     def change(self, **fields):
-        self.update(NAME, replace(self.workloads[NAME], **fields))
+        self.inventory.update(NAME, replace(self.inventory.workloads[NAME], **fields))
 
     async def apply(self, command):
-        verdict = targets.apply(command, self.workloads[NAME].target, time.time())
+        verdict = targets.apply(command, self.inventory.workloads[NAME].target, time.time())
         self.change(target=verdict.target)
         return verdict
 
     async def wake(self, name, mark):
-        self.change(target=targets.wake(self.workloads[name].target, mark, time.time()))
+        self.change(target=targets.wake(self.inventory.workloads[name].target, mark, time.time()))
 
     async def add_override(self, name, override):
-        standing = overrides.add(self.workloads[name].overrides, override)
-        self.change(overrides=standing, target=replace(self.workloads[name].target, overrides=standing))
+        standing = overrides.add(self.inventory.workloads[name].overrides, override)
+        self.change(overrides=standing, target=replace(self.inventory.workloads[name].target, overrides=standing))
 
 
 async def start(stack, role):

@@ -4,12 +4,12 @@ from contextlib import closing
 
 import numpy as np
 
-from tidebook.app.options import open_log
-from tidebook.app.simulated_log import simulate_into
+from tidebook.app.cli.options import open_log
+from tidebook.app.cli.simulated_log import simulate_into
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.store.database import Database
 from tidebook.infra.traces.formats import ORIGIN
-from tidebook.infra.traces.trace import Load, Requests, Trace
+from tidebook.infra.traces.trace import Requests, Trace, WorkloadTrace
 
 NAME = "shop/cart"
 
@@ -31,7 +31,7 @@ def bursts(seed, count=12, most=150):
 
 
 def trace(of):
-    return Trace("Timestamps", ORIGIN, float(of.arrivals[-1]), [Load(NAME, *of)], [])
+    return Trace("Timestamps", ORIGIN, float(of.arrivals[-1]), [WorkloadTrace(NAME, *of)], [])
 
 
 def logged(url, of, settings, pod_start_s=2.0):

@@ -2,8 +2,8 @@
 
 from msgspec import json
 
-from tidebook.audit.explain import explain
-from tidebook.audit.replay import replay
+from tidebook.audit.explain.workload import explain
+from tidebook.audit.replay.verify import replay
 from tidebook.consumers.decider.partition import Origin, Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.domain import target as targets

@@ -122,9 +122,9 @@ def test_two_gateways_share_one_set_of_slots_and_one_serves_alone_when_the_keepe
     until(lambda: not overlap())
 
     kafka.stop()
-    keeper = int(json.loads(marks.read_text())["pool:default/python"]["keeper"].rpartition(":")[2])
+    leader = int(json.loads(marks.read_text())["pool:default/python"]["keeper"].rpartition(":")[2])
     for port, process in ports.items():
-        if keeper in [each.laddr.port for each in psutil.Process(process.pid).net_connections()]:
+        if leader in [each.laddr.port for each in psutil.Process(process.pid).net_connections()]:
             process.send_signal(signal.SIGSTOP)
         else:
             survivor = port

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.live import NAME, NEVER_RESCUING, ROOT, Cluster, get, until
+from tests.support.live import NAME, NO_FALLBACK, ROOT, Cluster, get, until
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.observations import Sample
 from tidebook.infra.store.reader import reading
@@ -89,7 +89,7 @@ def test_f1_and_f3_with_scrapes_as_the_only_source_of_load(cluster):
 
 
 def test_f4_and_f7_a_burst_ends_at_zero_and_a_request_right_after_is_served(cluster):
-    cluster.program = NEVER_RESCUING
+    cluster.program = NO_FALLBACK
     cluster.start()
     until(lambda: cluster.status().phase == "Inactive")
 

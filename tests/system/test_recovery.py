@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import broker
-from tests.support.live import NAME, NEVER_RESCUING, get, until
+from tests.support.live import NAME, NO_FALLBACK, get, until
 from tidebook.domain.autoscaler.events import ScaleDecided
 
 pytestmark = pytest.mark.slow
@@ -21,11 +21,11 @@ SKEWED = """
 import pathlib, time
 wall, skew = time.time, pathlib.Path("skew")
 time.time = lambda: wall() + float(skew.read_text())
-from tidebook.infra import clock
+from tidebook.infra.runtime import clock
 clock.LASTS_S = 2
 import tidebook.app.__main__
 """
-IMPATIENT = "from tidebook.app import service; service.PATIENCE_S = 4; import tidebook.app.__main__"
+IMPATIENT = "from tidebook.app.service import wiring; wiring.PATIENCE_S = 4; import tidebook.app.__main__"
 
 
 def metric(process, name):
@@ -52,7 +52,7 @@ def frozen(server):
 
 
 def test_scaling_resumes_after_the_topic_of_commands_is_deleted(on_kafka, kafka):
-    on_kafka.program = NEVER_RESCUING
+    on_kafka.program = NO_FALLBACK
     tidebook = on_kafka.start()
     until(on_kafka.is_applied)
 

@@ -8,8 +8,8 @@ import aiohttp
 import pytest
 
 from tests.support.roles import NAME, MemoryPlatform
-from tidebook.app.admin import Admin
-from tidebook.app.health import Health
+from tidebook.app.service.admin import Admin
+from tidebook.app.service.health import Health
 
 
 @pytest.fixture
@@ -38,16 +38,16 @@ async def post(stack, monkeypatch, platform):
 async def test_a_blank_name_or_reason_is_refused(post, platform, field):
     status, answer = await post(**{field: " \t\u200b"})
 
-    assert (status, platform.workloads[NAME].overrides) == (400, ())
+    assert (status, platform.inventory.workloads[NAME].overrides) == (400, ())
     assert answer["error"].startswith(f"`{field}` is blank")
 
 
 async def test_the_same_request_twice_is_one_override(post, platform):
     await post()
-    stored = platform.workloads[NAME].overrides
+    stored = platform.inventory.workloads[NAME].overrides
 
     repeats = await asyncio.gather(post(), post())
 
-    assert ([status for status, _ in repeats], platform.workloads[NAME].overrides) == ([200, 200], stored)
+    assert ([status for status, _ in repeats], platform.inventory.workloads[NAME].overrides) == ([200, 200], stored)
     await post(why="another sale")
-    assert [each.why for each in platform.workloads[NAME].overrides] == ["another sale"]
+    assert [each.why for each in platform.inventory.workloads[NAME].overrides] == ["another sale"]

@@ -100,19 +100,19 @@ def children():
 
 
 async def test_work_that_takes_too_long_is_ended_and_a_full_queue_refuses():
-    lane, question = Children(1, most_waiting=1, limit_s=0.05), Question("openapi", "", {}, [])
+    queue, question = Children(1, most_waiting=1, limit_s=0.05), Question("openapi", "", {}, [])
 
-    answered = await asyncio.gather(*(lane.ask(question) for _ in range(3)))
-    await lane.close()
+    answered = await asyncio.gather(*(queue.ask(question) for _ in range(3)))
+    await queue.close()
 
     assert ([answer.status for answer in answered], children()) == ([422, 422, 429], [])
 
 
 async def test_a_child_is_kept_between_questions_and_replaced_if_it_dies(tmp_path, stack):
     logs.incident(url := str(tmp_path / "log.db"))
-    lane, question = Children(2, most_waiting=0, limit_s=60), Question("workloads", url, {}, [])
-    stack.push_async_callback(lane.close)
-    assert [(await lane.ask(question)).status for _ in range(2)] == [200, 200]
+    queue, question = Children(2, most_waiting=0, limit_s=60), Question("workloads", url, {}, [])
+    stack.push_async_callback(queue.close)
+    assert [(await queue.ask(question)).status for _ in range(2)] == [200, 200]
     (child,) = children()
 
     child.kill()
@@ -120,7 +120,7 @@ async def test_a_child_is_kept_between_questions_and_replaced_if_it_dies(tmp_pat
         await asyncio.sleep(0.05)
     await asyncio.sleep(0.05)
 
-    assert (await lane.ask(question)).status == 200
+    assert (await queue.ask(question)).status == 200
 
 
 @pytest.mark.parametrize(("bound", "open_to"), [("127.0.0.1", True), ("::1", True), ("0.0.0.0", False)])

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.pool_world import PoolWorld
 from tests.support.world import NAME, START
-from tidebook.app.web import queries, standings
+from tidebook.app.web import queries, status_rows
 from tidebook.domain.observations import OverridesReport
 from tidebook.domain.overrides import Override
 from tidebook.infra.store.reader import reading
@@ -13,7 +13,7 @@ from tidebook.infra.store.reader import reading
 def listed(world, of_pools=False, **query):
     world.commit()
     with reading(world.database) as reader:
-        rows, rest = standings.listing(reader, queries.Listing(**query), world.now, of_pools)
+        rows, rest = status_rows.listing(reader, queries.Listing(**query), world.now, of_pools)
     return rows, rest["counts"]
 
 

@@ -1,0 +1,139 @@
+"""`tidebook pin`, `pause`, `resume` and `schedule`. They write through the running service."""
+
+import getpass
+import os
+import re
+import time
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from tidebook.app.cli.options import Json, Name, print_json
+from tidebook.domain.errors import BadInput
+
+app = typer.Typer()
+
+Count = Annotated[int, Argument(metavar="N", min=0, max=2**31 - 1)]
+For = Annotated[str, Option("--for", metavar="DURATION", help="How long it lasts, such as 30m, 2h or 7d.")]
+Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why. It goes into the log.")]
+By = Annotated[str | None, Option("--by", metavar="NAME", help="Who. Your user name, if left out.")]
+Url = Annotated[str, Option("--url", envvar="TIDEBOOK_URL", metavar="URL", help="The service's --admin address.")]
+_URL = "http://127.0.0.1:9091"
+
+
+@app.command()
+def pin(
+    workload: Name, count: Count, length: For, reason: Reason, by: By = None, url: Url = _URL, as_json: Json = False
+) -> None:
+    """Hold a workload at N pods for a while, whatever its load and its bounds."""
+    _send(url, workload, as_json, "pin", by, reason, length, replicas=count)
+
+
+@app.command()
+def pause(
+    workload: Name, reason: Reason, length: For = "1h", by: By = None, url: Url = _URL, as_json: Json = False
+) -> None:
+    """Leave a workload's count alone for a while, so that it can be scaled by hand."""
+    _send(url, workload, as_json, "pause", by, reason, length)
+
+
+@app.command()
+def resume(
+    workload: Name, reason: Reason = "no reason given", by: By = None, url: Url = _URL, as_json: Json = False
+) -> None:
+    """End a pin or a pause."""
+    _send(url, workload, as_json, "resume", by, reason)
+
+
+@app.command()
+def schedule(
+    workload: Name,
+    count: Annotated[int, Argument(metavar="N", min=1, max=2**31 - 1)],
+    hours: Annotated[str, Option(metavar="HH:MM-HH:MM", help="It may run past midnight.")],
+    zone: Annotated[str, Option(metavar="NAME", help="Such as Europe/Berlin.")],
+    length: For,
+    reason: Reason,
+    days: Annotated[str, Option(metavar="LIST", help="Such as Mon-Fri, or Sat,Sun.")] = "Mon-Sun",
+    by: By = None,
+    url: Url = _URL,
+    as_json: Json = False,
+) -> None:
+    """Keep at least N pods at certain hours of the week."""
+    if not (found := re.fullmatch(r"(\d\d?):([0-5]\d) ?- ?(\d\d?):([0-5]\d)", hours)):
+        raise BadInput(f"--hours is {hours!r}, but must be like 08:00-18:30.")
+    start, end = (int(found[group]) * 60 + int(found[group + 1]) for group in (1, 3))
+    if start >= 24 * 60 or end > 24 * 60:
+        raise BadInput(f"--hours is {hours!r}, but a day ends at 24:00.")
+    weekly = {"days": _days(days), "start_minute": start, "end_minute": end, "zone": zone}
+    _send(url, workload, as_json, "schedule", by, reason, length, replicas=count, weekly=weekly)
+
+
+@app.command()
+def unschedule(
+    workload: Name, reason: Reason = "no reason given", by: By = None, url: Url = _URL, as_json: Json = False
+) -> None:
+    """End all of a workload's schedules."""
+    _send(url, workload, as_json, "unschedule", by, reason)
+
+
+def _days(text: str) -> list[int]:
+    names, days = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"), set()
+    for part in text.lower().replace(" ", "").split(","):
+        ends = [
+            [day for day, name in enumerate(names) if len(end) > 2 and name.startswith(end)] for end in part.split("-")
+        ]
+        if len(ends) > 2 or not all(ends):
+            raise BadInput(f"--days is {text!r}, but must be like Mon-Fri, or Sat,Sun.")
+        first, last = ends[0][0], ends[-1][0]
+        days |= {(first + step) % 7 for step in range((last - first) % 7 + 1)}
+    return sorted(days)
+
+
+def _send(
+    url: str, workload: str, as_json: bool, action: str, by: str | None, why: str, length: str = "", **more: Any
+) -> None:
+    from urllib import error, parse, request
+
+    from msgspec import DecodeError, json
+
+    from tidebook.app.times import parse_duration
+    from tidebook.app.web.access import token
+    from tidebook.audit.history import words
+    from tidebook.domain.observations import NAME_PATTERN
+    from tidebook.domain.overrides import Override
+
+    name, base = workload if "/" in workload else f"default/{workload}", url if "://" in url else f"http://{url}"
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise BadInput(f"{workload!r} is not a workload's name. Write NAMESPACE/NAME.")
+    if not 0 < len(why.strip()) <= len(why) <= 500 or len(by or "") > 500:
+        raise BadInput("--reason must say why, and it and --by can have 500 characters each.")
+    if length and not 0 < parse_duration("--for", length) <= 3660 * 86400:
+        raise BadInput(f"--for is {length!r}, but must be above zero and at most ten years.")
+    until = round(time.time() + parse_duration("--for", length), 3) if length else 0
+    body = {"action": action, "who": by or _user(), "why": why, "until": until} | more
+    address = f"{base.rstrip('/')}/api/v1/workloads/{parse.quote(name)}/overrides"
+    try:
+        asked = request.Request(address, json.encode(body), {"Content-Type": "application/json"})
+        asked.add_unredirected_header("Authorization", f"Bearer {token()}")
+        with request.build_opener(request.ProxyHandler({})).open(asked, timeout=30) as answer:
+            override = json.decode(answer.read(), type=Override)
+    except error.HTTPError as refusal:
+        try:
+            raise BadInput(json.decode(refusal.read(), type=dict[str, str])["error"]) from None
+        except (DecodeError, KeyError):
+            raise BadInput(f"{base} answers {refusal.code}. Is it Tidebook's --admin address?") from None
+    except (OSError, ValueError) as cause:
+        why_not = getattr(cause, "reason", cause)
+        raise BadInput(f"Cannot reach Tidebook at {base}: {why_not}. Give its --admin address with --url.") from None
+    if as_json:
+        print_json({"workload": name, "override": override})
+    else:
+        print(f"{name}: {words.override(override)}")
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"

@@ -1,0 +1,168 @@
+"""`tidebook simulate`, `whatif` and `tune`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from tidebook.app.cli.options import DEFAULT_DB, Db, From, Json, Name, To, open_log, print_json
+from tidebook.domain.errors import BadInput, did_you_mean
+
+if TYPE_CHECKING:
+    from tidebook.domain.autoscaler.settings import Settings
+    from tidebook.infra.traces.trace import Trace
+
+app = typer.Typer()
+
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. May be repeated.")]
+Policy = Annotated[str | None, Option(metavar="NAME", help="Short for --set policy=NAME.")]
+Seed = Annotated[int, Option(metavar="N", min=0, help="Places the requests of a trace that has only counts.")]
+Durations = Annotated[Path | None, Option(metavar="FILE", help="The durations file of Azure Functions 2019.")]
+Duration = Annotated[str | None, Option(metavar="TIME", help="Of requests that have none in the trace. [100ms]")]
+PodStart = Annotated[str | None, Option(metavar="TIME", help="How long a pod takes. [2s, or as recorded]")]
+Only = Annotated[list[str] | None, Option("--workload", metavar="NAME", help="Only this one. May be repeated.")]
+Jobs = Annotated[int | None, Option(metavar="N", min=1, max=1024, help="How many processes. [one for each core]")]
+
+
+@app.command()
+def simulate(
+    trace: Annotated[Path, Argument(metavar="TRACE", help="A CSV or JSON Lines file, gzipped or not.")],
+    policy: Policy = None,
+    given: Set = None,
+    seed: Seed = 1,
+    durations: Durations = None,
+    duration: Duration = None,
+    pod_start: PodStart = None,
+    only: Only = None,
+    jobs: Jobs = None,
+    # Not from TIDEBOOK_DB, which names the log of a real service.
+    db: Annotated[str | None, Option(metavar="URL", help="Also write a new log there, for the other commands.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run the autoscaler on a trace of requests, with a model of the pods."""
+    from tidebook.app.cli import simulation_terminal as views
+    from tidebook.audit.simulation import fleet, loop
+
+    settings, start_s = _settings(given, policy), _seconds("--pod-start", pod_start)
+    start_s = loop.POD_START_S if start_s is None else start_s
+    found = _trace(trace, durations, duration, only)
+    with views.progress_bar("Simulating") as progress:
+        if db is None:
+            outcomes = fleet.simulate(found, settings, seed, start_s, jobs, progress)
+        else:
+            from tidebook.app.cli.simulated_log import simulate_into
+
+            outcomes = simulate_into(db, found, settings, seed, start_s, jobs, progress)
+    (print_json if as_json else views.simulation)(fleet.report(found, settings, seed, start_s, outcomes))
+
+
+@app.command()
+def whatif(
+    workload: Name,
+    given: Set = None,
+    policy: Policy = None,
+    since: From = None,
+    until: To = None,
+    pod_start: PodStart = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Run a workload's history under other settings, beside what happened. Without --from, its last day."""
+    from tidebook.app.cli import simulation_terminal as views
+    from tidebook.audit.simulation.whatif import whatif
+
+    changes, start_s = _changes(given, policy), _seconds("--pod-start", pod_start)
+    with open_log(db) as reader:
+        found = whatif(reader, workload, changes, *_range(since, until), start_s)
+    (print_json if as_json else views.whatif)(found)
+
+
+@app.command()
+def tune(
+    subject: Annotated[str, Argument(metavar="WORKLOAD|TRACE", help="A workload of the log, or a trace's file.")],
+    since: From = None,
+    until: To = None,
+    policy: Policy = None,
+    given: Set = None,
+    seed: Seed = 1,
+    durations: Durations = None,
+    duration: Duration = None,
+    pod_start: PodStart = None,
+    only: Only = None,
+    sample: Annotated[int | None, Option(metavar="N", min=1, help="How many of a trace's workloads. [24]")] = None,
+    jobs: Jobs = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Search for settings that cost less or start cold less. Without --from, over a workload's last week.
+
+    For a trace, --set and --policy say what the present settings are.
+    """
+    from tidebook.app.cli import simulation_terminal as views
+    from tidebook.audit.simulation import tune
+    from tidebook.audit.simulation.loop import POD_START_S
+
+    settings, start_s, path = _settings(given, policy), _seconds("--pod-start", pod_start), Path(subject)
+    with views.progress_bar("Searching") as progress:
+        if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".gz") or (len(subject) < 256 and path.is_file()):
+            if since or until:
+                raise BadInput("--from and --to go with a workload of the log, not with a trace.")
+            trace, start_s = _trace(path, durations, duration, only), POD_START_S if start_s is None else start_s
+            most = sample or len(only or ()) or tune.DEFAULT_WORKLOADS
+            found = tune.tune_trace(path.name, trace, settings, seed, start_s, most, jobs, progress)
+        elif given or policy or durations or duration or only or sample:
+            raise BadInput(
+                f"{subject} is no file, and a workload is tuned from its recorded settings and requests. "
+                "--set, --policy, --durations, --duration, --workload and --sample go with a trace."
+            )
+        else:
+            with open_log(db) as reader:
+                found = tune.tune(reader, subject, *_range(since, until), start_s, jobs, progress)
+    (print_json if as_json else views.tuning)(found)
+
+
+def _changes(given: list[str] | None, policy: str | None) -> dict[str, str]:
+    from tidebook.domain.autoscaler import setting_keys
+    from tidebook.infra.runtime.plugins import load_policies
+
+    load_policies()
+    return setting_keys.read_pairs("--set", [*[f"policy={policy}"] * (policy is not None), *(given or ())])
+
+
+def _settings(given: list[str] | None, policy: str | None) -> "Settings":
+    from tidebook.domain.autoscaler import setting_keys
+    from tidebook.domain.autoscaler.registry import policy_named
+
+    policy_named((settings := setting_keys.parse(_changes(given, policy))).policy)
+    return settings
+
+
+def _seconds(option: str, text: str | None) -> float | None:
+    from tidebook.domain.autoscaler.setting_syntax import duration
+
+    if text is None:
+        return None
+    unit = "s" * text.replace(".", "", 1).isdecimal()
+    return float(duration("from 0s to 1h", lambda seconds: 0 <= seconds <= 3600).read(option, text + unit))
+
+
+def _range(since: str | None, until: str | None) -> tuple[float | None, float]:
+    from tidebook.app.times import parse_range
+
+    start, end = parse_range(since, until, time.time())
+    return start if since else None, end
+
+
+def _trace(path: Path, durations: Path | None, duration: str | None, only: list[str] | None) -> "Trace":
+    from tidebook.infra.traces.formats import DURATION_S, read_trace, workload_name
+
+    duration_s = _seconds("--duration", duration)
+    trace = read_trace(path, durations, DURATION_S if duration_s is None else duration_s)
+    if not only:
+        return trace
+    known, wanted = {load.name for load in trace.loads}, {workload_name(name): name for name in only}
+    for name in sorted(wanted.keys() - known):
+        raise BadInput(f"{path} has no workload {wanted[name]!r}.{did_you_mean(name, known)}")
+    return trace._replace(loads=[load for load in trace.loads if load.name in wanted])

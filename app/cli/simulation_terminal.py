@@ -1,0 +1,134 @@
+"""How simulations, what-ifs and tunings look in a terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from tidebook.app.cli.terminal import say, section, table
+from tidebook.audit import units
+
+if TYPE_CHECKING:
+    from tidebook.audit.simulation import fleet
+    from tidebook.audit.simulation.tune import Trial, Tuning
+    from tidebook.audit.simulation.whatif import Trust, WhatIf
+
+_COLDEST = 10
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator["fleet.Progress"]:
+    """On stderr, and only in a terminal. It has no thread of its own, since the workers are forks."""
+    console = Console(stderr=True)
+    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(title, total=1)
+        yield lambda share: bar.update(task, advance=share, refresh=True)
+
+
+def _settings(given: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in given.items())
+
+
+def _range(since: float, until: float) -> str:
+    return f"{units.moment(since)} to {units.moment(until)} ({units.span(until - since)})"
+
+
+def _change(value: float, base: float) -> str:
+    if not round(base):
+        return f"+{value:,.0f}" if round(value) else ""
+    if abs(value / base - 1) < 0.005:
+        return ""
+    return f"{value / base - 1:+.0%}" if value < 10 * base else f"×{value / base:,.0f}"
+
+
+def _doubts(trust: "Trust", warnings: Sequence[str]) -> None:
+    titles = {"good": "Take note", "rough": "This estimate is rough", "worthless": "This estimate is worthless"}
+    section(titles[trust], warnings)
+
+
+def simulation(report: "fleet.SimulationReport") -> None:
+    say(f"{report.format}, {_range(report.since, report.until)}, under {_settings(report.settings)}", "bold")
+    rows = {
+        "Workloads": f"{report.workloads:,}",
+        "Requests": f"{report.requests:,}",
+        "Cold starts": f"{report.cold_starts:,} ({report.cold_starts / max(report.requests, 1):.1%} of requests)",
+        "Refused": f"{report.refused:,}",
+        "Wait": f"{report.wait_p50_s:g} s at p50, {report.wait_p99_s:g} s at p99, {report.waiting_s:,.0f} s in all",
+        "Pod starts": f"{report.pod_starts:,}",
+        "Pod-seconds": f"{report.pod_seconds:,.0f} ({report.idle_pod_seconds:,.0f} of them idle)",
+        "Scale changes": f"{report.scale_changes:,}",
+    }
+    for label, text in rows.items():
+        say(f"  {label:<15}{text}")
+    if report.workloads > 1:
+        coldest = sorted(report.by_workload.items(), key=lambda item: -item[1].cold_starts)[:_COLDEST]
+        say()
+        table(
+            ("MOST COLD STARTS", "REQUESTS", "COLD STARTS", "POD-SECONDS"),
+            ((name, f"{of.requests:,}", f"{of.cold_starts:,}", f"{of.pod_seconds:,.0f}") for name, of in coldest),
+        )
+    section("Assumptions", report.assumptions)
+
+
+def whatif(found: "WhatIf") -> None:
+    say(f"{found.workload} with {_settings(found.changes)}", "bold")
+    say(f"{_range(found.since, found.until)}, about {found.requests:,} request{'s' * (found.requests != 1)}")
+    say()
+    labels = {
+        "pod_seconds": "Pod-seconds",
+        "cold_starts": "Cold starts",
+        "waiting_s": "Waiting, s",
+        "overloaded_s": "Overloaded, s",
+        "refused": "Refused",
+        "scale_changes": "Scale changes",
+        "peak_pods": "Most pods",
+    }
+    rows = []
+    for name, label in labels.items():
+        recorded, model, candidate = (getattr(side, name) for side in (found.recorded, found.model, found.candidate))
+        known = "unknown" if recorded is None else f"{recorded:,.0f}" + " (estimate)" * (name in found.estimated)
+        rows.append((label, known, f"{model:,.0f}", f"{candidate:,.0f}", _change(candidate, model)))
+    table(("", "RECORDED", "MODEL", "WHAT IF", "AGAINST MODEL"), rows)
+    say()
+    say("RECORDED is what was counted at the time, unless it says otherwise. The other columns are estimates.")
+    say(f"MODEL is the simulation with the recorded settings. Its pod-seconds are off by {found.model_error:+.1%}.")
+    _doubts(found.trust, found.warnings)
+    section("Assumptions", found.assumptions)
+
+
+def tuning(found: "Tuning") -> None:
+    def row(trial: "Trial") -> tuple[str, ...]:
+        mark = "chosen" if trial is found.chosen else "present" if trial is found.present else ""
+        pairs = zip(trial.later.costs, found.present.later.costs, strict=True)
+        cells = (f"{ours:,.0f} {_change(ours, theirs)}" for ours, theirs in pairs)
+        return mark, *cells, f"{trial.later.overloaded_s:,.0f}", _settings(trial.changes)
+
+    say(f"{found.subject}: {len(found.trials)} settings tried", "bold")
+    say(f"Chosen on   {_range(found.since, found.split)}")
+    say(f"Reported on {_range(found.split, found.until)}")
+    say()
+    if found.trust == "worthless":
+        say(found.summary, "bold")
+        _doubts(found.trust, found.warnings)
+        return
+    # Of those that came to the same, the first has the fewest changes.
+    distinct = {(trial.earlier.costs, trial.later.costs): trial for trial in found.trials[::-1] if trial.on_frontier}
+    shown = [*distinct.values(), found.present, found.chosen]
+    frontier = (trial for trial in found.trials if any(trial is each for each in shown))
+    say("The frontier of the earlier part, with its figures on the later part:")
+    table(("", "POD-SECONDS", "COLD STARTS", "WAITING, S", "OVERLOADED, S", "CHANGES"), map(row, frontier))
+    say()
+    say(found.summary, "bold")
+    if found.recommended:
+        say(found.paste_into or "")
+        say()
+        say("settings:")
+        for key, value in found.recommended.items():
+            say(f'  {key}: "{value}"')
+    _doubts(found.trust, found.warnings)
+    section("Assumptions", found.assumptions)

@@ -1,0 +1,200 @@
+"""How answers look in a terminal. Names and reasons are printed as text, never as markup."""
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+
+from tidebook.audit import units
+from tidebook.audit.gaps import describe
+from tidebook.audit.history import words
+from tidebook.domain.chain import StoredEvent
+from tidebook.domain.observations import printable
+from tidebook.infra.store.rows import DeadLetter, Gap, Notice, Status
+
+if TYPE_CHECKING:
+    from tidebook.audit.explain.explanation import Explanation
+    from tidebook.audit.explain.period import PeriodExplanation
+    from tidebook.audit.history.compare import Comparison
+    from tidebook.audit.history.compare import ComparisonReport as Compared
+    from tidebook.audit.pools.explain import PoolExplanation
+    from tidebook.audit.replay.verify import ReplayReport
+    from tidebook.audit.status.concerns import Concern
+
+console = Console(markup=False, highlight=False, emoji=False)
+if not console.is_terminal:
+    # Lines that go to a pipe are left whole, for grep.
+    console.width = 10_000
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    console.print(printable(text, limit=None), style=style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        grid.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+    for row in rows:
+        grid.add_row(*(printable(cell, limit=None) for cell in row))
+    with console.capture() as captured:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def section(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        say()
+        say(title, "bold")
+    for line in lines:
+        for part in textwrap.wrap(
+            printable(line, limit=None), console.width - 4, subsequent_indent="  ", break_on_hyphens=False
+        ):
+            say("  " + part)
+
+
+def status(
+    statuses: Sequence[Status],
+    concerns: Mapping[str, Sequence["Concern"]],
+    pools: Sequence["PoolExplanation"],
+    notices: Sequence[Notice],
+    dead_letters: int,
+    stale: str | None,
+) -> None:
+    if statuses:
+        rows = (_status_row(each, concerns[each.workload]) for each in statuses)
+        table(("WORKLOAD", "PHASE", "SINCE", "READY", "MODE", "POLICY", "NOTE"), rows)
+    else:
+        say("The log has no workloads yet.")
+    for pool in pools:
+        say()
+        table(("POD OF " + pool.workload, "PHASE", "SINCE", "FUNCTION"), _pool_rows(pool))
+    warnings = [f"{units.moment(notice.at)}: {notice.detail}" for notice in notices]
+    if dead_letters:
+        warnings.append(f"Refused messages: {dead_letters:,}. `tidebook dead-letters` lists them.")
+    section("Notices", [*warnings, stale] if stale else warnings)
+
+
+def _pool_rows(pool: "PoolExplanation") -> Iterable[tuple[str, ...]]:
+    for pod in pool.pods:
+        yield pod.pod, f"{pod.phase} ({pod.stage})", units.moment(pod.since), ", ".join(pod.functions)
+    loaded = {name for pod in pool.pods for name in pod.functions}
+    yield from (("-", "no pod", "", name) for name in pool.functions if name not in loaded)
+
+
+def _status_row(status: Status, concerns: Sequence["Concern"]) -> tuple[str, ...]:
+    since = units.moment(status.phase_since or status.updated_at)
+    ready, notes = f"{status.ready}/{status.desired}", ". ".join(each.text for each in concerns)
+    return status.workload, status.phase, since, ready, status.mode, status.policy, notes
+
+
+def history(entries: Sequence[StoredEvent], gaps: Sequence[Gap]) -> None:
+    if not (entries or gaps):
+        say("No events in that time. `tidebook explain` with --from and --to says what kept a workload from zero.")
+        return
+    rows = [(entry.at, str(entry.version), words.tell(entry)) for entry in entries]
+    rows += [(gap.started_at, "", describe(gap)) for gap in gaps]
+    rows.sort(key=lambda row: row[0])
+    table(("#", "TIME", "EVENT"), ((version, units.moment(at), text) for at, version, text in rows))
+
+
+def explanation(found: "Explanation") -> None:
+    say(f"{found.workload} at {units.moment(found.at)}", "bold")
+    say(f"{found.phase}: {found.summary}")
+    section("Why this count", found.why_this_count)
+    section("Take note", found.notes)
+    section("Why no change", found.why_no_change)
+
+    def when(at: float) -> str:
+        return f"{units.moment(at)} (in {units.span(at - found.at)})"
+
+    blockers = [
+        blocker.text + (f" Until {when(blocker.until)}." if blocker.until else "") for blocker in found.keeps_from_zero
+    ]
+    if found.zero_at:
+        blockers.append(f"If no more load comes, it reaches zero at {when(found.zero_at)} at the earliest.")
+    section("What keeps it from zero", blockers)
+    section("Last change", [found.last_change] if found.last_change else [])
+    departures = [f"{switch}: {text}" for switch, text in found.departures.items()]
+    section(f"Where the policy {found.policy} departs from Knative", departures)
+
+
+def awake(found: "PeriodExplanation") -> None:
+    say(f"{found.workload} from {units.moment(found.start)} to {units.moment(found.end)}", "bold")
+    at_zero = f"was at zero for {units.span(found.seconds_at_zero)} of" if found.seconds_at_zero else "had pods for all"
+    on_record = " on record" if found.seconds_missing else ""
+    say(f"It {at_zero} {units.span(found.seconds)}{on_record}." if found.seconds else "Nothing is known of its pods.")
+    section("Take note", found.notes)
+    # Every start and stop has a few that last a moment.
+    for cause in (each for each in found.causes if each.seconds >= min(60, found.causes[0].seconds / 20)):
+        lines = [cause.text]
+        if cause.code == "load_in_window" and found.sources:
+            often = f", typically every {units.span(every)}" if (every := found.load_every_seconds) else ""
+            lines.append(f"Load was reported by {', '.join(found.sources)}{often}.")
+        when = units.moment(cause.at)
+        section(f"For {units.span(cause.seconds)} ({cause.seconds / found.seconds:.0%}), as at {when}", lines)
+
+
+def pool_explanation(found: "PoolExplanation") -> None:
+    say(f"{found.subject} at {units.moment(found.at)}", "bold")
+    say(f"{found.phase}: {found.summary}")
+    for title, lines in ("Take note", found.notes), *found.sections.items():
+        section(title, lines)
+
+
+def replay(report: "ReplayReport") -> None:
+    counts = (
+        f"{report.events - report.verified_only:,} events and {report.inputs:,} inputs of {report.streams:,} workload"
+    )
+    verdict = f"{report.mismatches} with a mismatch" if report.mismatches else "no mismatch"
+    if report.not_replayable:
+        verdict = f"{len(report.not_replayable)} could not be replayed, and of the rest {report.mismatches} differ"
+    say(f"Replayed {counts}{'s' * (report.streams != 1)}: {verdict}.", "bold red" if report.mismatches else "bold")
+    section("First difference", [f"{found.workload}: {found.detail}." for found in report.differences])
+    unchecked = [f"{found.workload}: {found.detail}" for found in report.not_replayable]
+    section("Not replayable here; only the chain was checked", unchecked)
+    if report.cuts:
+        latest = units.moment(max(cut.samples_from for cut in report.cuts))
+        lines = [
+            f"{report.verified_only:,} events have outlived their samples. Their chain was verified, not replayed.",
+            f"Retention has cut {len(report.cuts):,} of the workloads, the latest at {latest}. --json lists each cut.",
+        ]
+        section("Before that", lines)
+
+
+def comparison(report: "Compared") -> None:
+    def row(each: "Comparison") -> tuple[object, ...]:
+        parts = each.seconds_blind, each.seconds_equal, each.seconds_within_one
+        shares = (f"{100 * part / (each.seconds or 1):.0f} %" for part in parts)
+        pod_seconds = f"{each.live_pod_seconds:,.0f}", f"{each.shadow_pod_seconds:,.0f}"
+        return each.workload, units.span(each.seconds), *shares, *pod_seconds, len(each.differences)
+
+    headings = "WORKLOAD", "WATCHED", "BLIND", "EQUAL", "WITHIN 1", "LIVE POD-S", "SHADOW POD-S", "DIFFERENCES"
+    table(headings, map(row, report.workloads))
+    for each in report.workloads:
+        for found in each.differences:
+            when = f"from {units.moment(found.start)} for {units.span(found.end - found.start)}"
+            section(f"{each.workload}, {when}: at the widest, live {found.live} and shadow {found.shadow}", found.why)
+    # One outage leaves the same words for many workloads.
+    texts = (text for each in report.workloads for text in (each.mostly_blind, each.dropped, *each.missing) if text)
+    section("Not compared", list(dict.fromkeys(texts)))
+    section("What a shadow cannot see", [report.cannot_see])
+
+
+def dead_letters(letters: Mapping[int, DeadLetter]) -> None:
+    if not letters:
+        say("No dead letters.")
+        return
+    rows = (
+        (
+            number,
+            units.moment(letter.at),
+            f"{letter.topic}[{letter.partition}]@{letter.message_offset}",
+            letter.reason,
+            f"{letter.detail} | {letter.value[:120].decode(errors='replace')}",
+        )
+        for number, letter in letters.items()
+    )
+    table(("ID", "TIME", "ORIGIN", "REASON", "DETAIL | MESSAGE"), rows)

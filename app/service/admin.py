@@ -1,0 +1,87 @@
+"""What `tidebook run` serves at its admin address: health, metrics and overrides, beside the API and dashboard."""
+
+import socket
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+
+from aiohttp import web
+from msgspec import DecodeError, Raw, json
+from msgspec.structs import replace
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from tidebook.app.service.health import Health
+from tidebook.app.web.children import ApiAnswer, refusal
+from tidebook.app.web.server import Server
+from tidebook.consumers.role import Clock, log
+from tidebook.domain.errors import BadInput, did_you_mean
+from tidebook.domain.observations import printable
+from tidebook.domain.overrides import Override, in_force
+from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.schedules import zone_named
+from tidebook.infra.platform.workloads import Workload
+from tidebook.infra.runtime.outage import Unavailable
+
+# An override that is further ahead than this was made before the clock was set back.
+AHEAD_S = 10
+
+
+class Admin:
+    def __init__(self, health: Health, clock: Clock, db: str | None) -> None:
+        self._health, self._clock, self._server = health, clock, Server(db)
+
+    def serving(self, listener: socket.socket) -> AbstractAsyncContextManager[None]:
+        health = web.get("/healthz", self._health.alive), web.get("/readyz", self._health.ready)
+        return self._server.serving(listener, *health, web.get("/metrics", _metrics))
+
+    def take_overrides(self, platform: Platform) -> None:
+        self._server.override = partial(self._override, platform)
+
+    async def _override(self, platform: Platform, name: str, body: bytes) -> ApiAnswer:
+        if (workload := platform.inventory.workloads.get(name)) is None or not workload.scaled:
+            hint = did_you_mean(name, platform.inventory.workloads.keys() - {name})
+            return refusal(404, f"Tidebook scales no workload {name!r}.{hint}")
+        try:
+            override = self._checked(_read(body), workload)
+            await platform.add_override(name, override)
+        except (DecodeError, UnicodeError, RecursionError, BadInput) as error:
+            return refusal(400, str(error))
+        except Unavailable as error:
+            return refusal(503, str(error))
+        log.info("Overridden", workload=name, action=override.action, who=override.who, why=override.why)
+        return ApiAnswer(200, json.encode(override))
+
+    def _checked(self, override: Override, workload: Workload) -> Override:
+        if workload.executor == "shadow":
+            raise BadInput("A shadow changes nothing, so it takes no overrides.")
+        # Overrides are told apart by their time, which is therefore ours to give.
+        now = round(self._clock(), 3)
+        at = max([now, *(each.at + 0.001 for each in workload.overrides if each.at <= now + AHEAD_S)])
+        if (override.until > at) != (override.action in ("pin", "pause", "schedule")):
+            raise BadInput("A pin, pause or schedule needs an `until` in the future, and the others take none.")
+        if bool(override.weekly) != (override.action == "schedule"):
+            raise BadInput("A schedule needs `weekly`, and the others take none.")
+        if override.action == "resume" and not in_force(workload.overrides, at):
+            raise BadInput(f"{workload.name} is neither pinned nor paused.")
+        if override.weekly:
+            if 0 < (most := workload.settings.max_scale) < override.replicas:
+                raise BadInput(f"A schedule keeps within max-scale, which is {most}. Only a pin can pass it.")
+            zone_named(override.weekly.zone)
+        return replace(override, at=at)
+
+
+def _read(body: bytes) -> Override:
+    """A count that is left out or mistyped would be taken for 0, and a pin at 0 stops all traffic."""
+    override, given = json.decode(body, type=Override), json.decode(body, type=dict[str, Raw])
+    for name in sorted(given.keys() - Override.__struct_fields__):
+        raise BadInput(f"{name!r} is not a field of an override.{did_you_mean(name, Override.__struct_fields__)}")
+    for name, text in ("who", override.who), ("why", override.why):
+        if not printable(text).strip():
+            raise BadInput(f"`{name}` is blank. The log keeps who made an override, and why.")
+    counted = {"pin": "replicas" in given, "schedule": override.replicas > 0}
+    if not counted.get(override.action, not override.replicas):
+        raise BadInput("A pin needs `replicas`, a schedule needs 1 or more, and the others take none.")
+    return override
+
+
+async def _metrics(_: web.Request) -> web.Response:
+    return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,0 +1,1 @@
+"""Why a workload has its count, at a moment or over a period."""

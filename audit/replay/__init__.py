@@ -1,0 +1,1 @@
+"""Deciding again from the recorded inputs."""

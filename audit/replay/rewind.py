@@ -1,0 +1,151 @@
+"""A workload's state at any moment: worked out again from the checkpoint before it, or else from its events."""
+
+from collections.abc import Iterator
+
+from tidebook.audit.gaps import gap_at
+from tidebook.audit.units import moment
+from tidebook.domain.autoscaler import events as e
+from tidebook.domain.autoscaler.policy import Advice
+from tidebook.domain.autoscaler.state import Autoscaler
+from tidebook.domain.chain import StoredEvent
+from tidebook.domain.errors import BadInput
+from tidebook.domain.events import Checkpointed, Faulted, Removed
+from tidebook.domain.observations import Skip
+from tidebook.domain.overrides import MAX_SCHEDULES
+from tidebook.domain.stream import Input, Stream, digest
+from tidebook.infra.store.packing import Damaged
+from tidebook.infra.store.reader import Reader
+from tidebook.infra.store.rows import Kept, Status
+
+
+class Dropped(BadInput):
+    """Retention has dropped what the answer needs."""
+
+
+def dropped_samples(kept: Kept, since: float) -> str | None:
+    """What to tell someone who asks for samples from that time on, if some of them are gone."""
+    if since >= kept.samples_from:
+        return None
+    return f"Retention has dropped the samples of {kept.workload} from before {moment(kept.samples_from)}."
+
+
+def dropped_events(kept: Kept, since: float) -> str | None:
+    if since >= kept.events_from:
+        return None
+    return f"Retention has dropped the events of {kept.workload} from before {moment(kept.events_from)}."
+
+
+def rewind(reader: Reader, status: Status, at: float) -> Stream:
+    """`at` must not lie past the partition's clock: beyond it are decisions that were never made."""
+    name = status.workload
+    if gap := gap_at(reader, name, at):
+        # No timer fired in a gap, so the state is as it was when that began.
+        at = gap.started_at
+    try:
+        stream = checkpoint_before(reader, status, at)
+        for item in inputs_after(reader, status, stream, at):
+            stream.step(item.observation, item.now)
+        stream.advance(_timers_until(reader, status, stream, at))
+    except Damaged as error:
+        raise BadInput(f"Cannot work out the state of {name}: {error}") from None
+    if stream.version != max((entry.version for entry in reader.latest_entries(name, 1, until=at)), default=0):
+        raise _misleading(name, at)
+    return stream
+
+
+def _timers_until(reader: Reader, status: Status, stream: Stream, at: float) -> float:
+    """Nor did one fire during a handover between deciders that was too short to be a gap."""
+    if stream.deadline is None or stream.deadline > at:
+        return at
+    following = next((item for item in reader.inputs_between(status, at, at + 60) if item.seq > stream.seq), None)
+    return min(at, following.observation.at) if following and type(following.observation) is Skip else at
+
+
+def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
+    """The state as far as the events tell it. Its advice is the last that they recorded, and its windows are empty."""
+    kept = reader.kept(name)
+    if dropped := dropped_events(kept, at):
+        raise Dropped(f"{dropped} Nothing is left of {moment(at)}.")
+    ended = reader.latest_entries(name, 1, until=at, kind=("Removed", "Faulted"))
+    since, after = (ended[0].at, ended[0].version) if ended else (0.0, 0)
+    # The last event of each type is enough, but a pin can stand behind later schedules.
+    depths = {kind.__name__: 2 * MAX_SCHEDULES if kind is e.Overridden else 1 for kind in e.ALL}
+    latest = (entry for kind, depth in depths.items() for entry in reader.latest_entries(name, depth, since, at, kind))
+    events = [(entry, entry.event()) for entry in sorted(latest) if entry.version > after]
+    config = next((event for _, event in events if isinstance(event, e.Configured)), None)
+    if config is None:
+        return None
+    state = Autoscaler.start(config, events[0][0].at)
+    # The event that says so does not outlive a cut, and has nearly always come before one.
+    state.status.initialized = bool(kept.events_from)
+    for entry, event in events:
+        if not isinstance(event, e.Configured):
+            after_event(state, entry)
+    # Only some of the commands were taken in, so their count means nothing.
+    state.order.resends = 0
+    return state
+
+
+def after_event(state: Autoscaler | None, entry: StoredEvent) -> Autoscaler | None:
+    """Takes a state that has no samples one event further."""
+    event = entry.event()
+    if isinstance(event, e.Configured) and (state is None or state.config.executor != event.executor):
+        return Autoscaler.start(event, entry.at)
+    if state is None or isinstance(event, Removed | Faulted):
+        return None
+    advice = _as_advice(event, entry.at) if isinstance(event, e.LoadAssessed) else state.assessment.advice
+    state.evolve(event, entry.version, entry.at)
+    state.assessment.advice = advice
+    return state
+
+
+def _as_advice(event: e.LoadAssessed, at: float) -> Advice:
+    return Advice(
+        at=at,
+        desired=event.desired,
+        reason=event.reason,
+        observed_stable=event.observed_stable,
+        observed_panic=event.observed_panic,
+        ready=event.ready,
+        panic=event.panic,
+        excess_burst=event.excess_burst,
+        at_once=event.reason == "none_expected",
+    )
+
+
+def checkpoint_before(reader: Reader, status: Status, at: float) -> Stream:
+    """A blank stream, if there is none. Raises Dropped if the inputs from there on are not all kept."""
+    name, kept = status.workload, reader.kept(status.workload)
+    if samples := dropped_samples(kept, at):
+        events = dropped_events(kept, at) or f"`tidebook history {name}` still has its events."
+        raise Dropped(f"{samples} Its state at {moment(at)} cannot be worked out without them. {events}")
+    for entry in reader.latest_entries(name, 1, until=at, kind="Checkpointed"):
+        checkpoint, sealed = reader.checkpoint(name, entry.version), entry.event()
+        if not (checkpoint and isinstance(sealed, Checkpointed) and digest(checkpoint.state) == sealed.state_digest):
+            raise _misleading(name, at)
+        return Stream.restore(checkpoint.state)
+    return Stream(name)
+
+
+def inputs_after(reader: Reader, status: Status, stream: Stream, until: float = 1e18) -> Iterator[Input]:
+    """The inputs that the stream, as it is now, has yet to take."""
+    seq = taken = stream.seq
+    for item in reader.inputs_between(status, stream.now, until):
+        if item.seq > taken:
+            # What a wrong clock had dated is left out, and the state starts afresh after it.
+            if item.seq != seq + 1 and not (type(item.observation) is Skip and item.observation.afresh):
+                raise _misleading(status.workload, item.now)
+            seq = item.seq
+            yield item
+
+
+def timers_until(item: Input) -> float:
+    """Up to when timers fired before that input."""
+    return min(item.observation.at, item.now) if type(item.observation) is Skip else item.now
+
+
+def _misleading(name: str, at: float) -> BadInput:
+    return BadInput(
+        f"The inputs of {name} do not lead to its events as of {moment(at)}, so an answer "
+        f"could mislead. `tidebook replay {name}` names the place."
+    )

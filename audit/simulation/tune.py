@@ -1,0 +1,299 @@
+"""Searches for better settings. It chooses on the earlier part of a history, and reports on the later part."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tidebook.audit import units
+from tidebook.audit.missing import missing_seconds
+from tidebook.audit.simulation.changes import with_changes
+from tidebook.audit.simulation.fleet import Progress, in_parallel
+from tidebook.audit.simulation.loop import POD_START_S, Simulation
+from tidebook.audit.simulation.outcome import Outcome, total
+from tidebook.audit.simulation.recording import read
+from tidebook.audit.simulation.whatif import Trust, check_model, trust
+from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import Lag
+from tidebook.infra.store.reader import Reader
+from tidebook.infra.store.rows import Gap
+from tidebook.infra.traces.trace import Requests, Trace
+
+DEFAULT_SPAN_S = 7 * 86400
+# Of a trace with more, this many are drawn.
+DEFAULT_WORKLOADS = 24
+EARLIER_SHARE = 2 / 3
+# To beat the present settings, one figure must be this much better and none more than that much worse.
+BETTER_BY, WORSE_BY = 0.05, 0.02
+# With less than this in either part, a difference says little.
+_SHORTEST_S, _FEWEST_REQUESTS = 600, 20
+_IN_FILE = "Put these in tidebook.yaml, in the settings of {} under workloads, and start Tidebook again."
+_ON_CLUSTER = (
+    "Put these in spec.settings of its PodAutoscaler. For a Knative Service they are annotations of the revision "
+    "template, with the prefix autoscaling.knative.dev/ for Knative's own settings and tidebook.dev/ for the others."
+)
+
+
+class Figures(Struct):
+    requests: int
+    pod_seconds: float
+    cold_starts: int
+    waiting_s: float
+    overloaded_s: float
+    refused: int
+
+    @property
+    def costs(self) -> tuple[float, float, float]:
+        return self.pod_seconds, self.cold_starts, self.waiting_s
+
+
+class Trial(Struct):
+    # What differs from the present settings.
+    changes: dict[str, str]
+    earlier: Figures
+    later: Figures
+    # On the earlier part, no other trial is as good in pod-seconds, cold starts and waiting, and better in one.
+    on_frontier: bool = False
+
+
+class Tuning(Struct):
+    subject: str
+    since: float
+    # Where the earlier part ends and the later begins.
+    split: float
+    until: float
+    present: Trial
+    # All that were tried, the present settings too, from the fewest pod-seconds up.
+    trials: list[Trial]
+    # The best on the earlier part, if any beat the present settings there.
+    chosen: Trial | None
+    # Its changes, if it won on the later part too and the estimate is worth something.
+    recommended: dict[str, str] | None
+    summary: str
+    # Where the recommended settings go, as a sentence.
+    paste_into: str | None = None
+    # The log has no record of this much of the range, and no figure counts it.
+    seconds_missing: float = 0.0
+    trust: Trust = "good"
+    warnings: list[str] = []
+    assumptions: list[str] = []
+
+
+class _Subject(NamedTuple):
+    name: str
+    requests: Requests
+    start: float
+    pod_start_s: float
+    ready: int = 0
+    # Where the gaps in its log begin and end.
+    gaps: Sequence[Lag] = ()
+
+
+class _Parts(NamedTuple):
+    since: float
+    split: float
+    until: float
+    # How much of the later part is on record.
+    later_s: float
+
+
+def tune(
+    reader: Reader,
+    workload: str,
+    since: float | None = None,
+    until: float | None = None,
+    pod_start_s: float | None = None,
+    jobs: int | None = 1,
+    progress: Progress = lambda _: None,
+) -> Tuning:
+    past = read(reader, workload, since, until, pod_start_s, DEFAULT_SPAN_S, ["adaptive"])
+    gaps = [change for change in past.changes if isinstance(change, Lag)]
+    subject = _Subject(past.workload, past.demand.requests, past.start, past.pod_start_s, past.counts[0].ready, gaps)
+    parts = _parts(past.since, past.until, past.missing)
+    found = _search(past.workload, [subject], past.latest_settings, parts, jobs, progress)
+    found.seconds_missing = missing_seconds(past.missing)
+    _, error, doubts = check_model(past)
+    found.warnings += [*past.notices, *(doubt.text for doubt in doubts)]
+    found.assumptions = [
+        *past.assumptions,
+        "Every figure is simulated, those of the present settings too, without pins, pauses or schedules.",
+        f"With the recorded settings the model's pod-seconds are off by {error:+.1%}.",
+    ]
+    if doubts and found.trust != "worthless":
+        found.trust = trust(doubts)
+        if found.trust == "worthless":
+            found.recommended, found.summary = None, "This history cannot tell which settings are better."
+    if found.recommended:
+        on_cluster = past.executor in ("cluster", "shadow")
+        found.paste_into = _ON_CLUSTER if on_cluster else _IN_FILE.format(past.workload.removeprefix("default/"))
+    return found
+
+
+def tune_trace(
+    name: str,
+    trace: Trace,
+    settings: Settings,
+    seed: int = 1,
+    pod_start_s: float = POD_START_S,
+    workloads: int = DEFAULT_WORKLOADS,
+    jobs: int | None = 1,
+    progress: Progress = lambda _: None,
+) -> Tuning:
+    """One choice of settings for all of the trace's workloads."""
+    loads = Random(seed).sample(trace.loads, min(workloads, len(trace.loads)))
+    subjects = [_Subject(load.name, load.requests(seed), trace.start, pod_start_s) for load in loads]
+    # All stop at one moment: if each ran until its pods went, those that never let them go would look cheap.
+    found = _search(name, subjects, settings, _parts(trace.start, trace.end + settings.stable_window), jobs, progress)
+    if found.recommended:
+        found.paste_into = "Put these under each workload in tidebook.yaml, or in the spec of its PodAutoscaler."
+    found.assumptions = [*trace.assumptions, f"A pod starts in {pod_start_s:g} s."]
+    if len(loads) < len(trace.loads):
+        found.assumptions.append(f"The figures are of {len(loads)} of its {len(trace.loads):,} workloads, by the seed.")
+    return found
+
+
+def _parts(since: float, until: float, gaps: Sequence[Gap] = ()) -> _Parts:
+    """Splits the time that is on record, so that a gap cannot swallow one of the parts."""
+    known_s = until - since - missing_seconds(gaps)
+    split = since + EARLIER_SHARE * known_s
+    for gap in gaps:
+        if gap.started_at < split:
+            split += gap.ended_at - gap.started_at
+    return _Parts(since, round(split, 3), until, (1 - EARLIER_SHARE) * known_s)
+
+
+def _search(
+    name: str, subjects: Sequence[_Subject], settings: Settings, parts: _Parts, jobs: int | None, progress: Progress
+) -> Tuning:
+    since, split, until, later_s = parts
+    candidates, trials = _distinct(settings), []
+    work = partial(_try, subjects, since, split, until)
+    results = in_parallel(work, [each for _, each in candidates], jobs)
+    for (changes, _), (earlier, later) in zip(candidates, results, strict=True):
+        trials.append(Trial(changes, earlier, later))
+        progress(1 / len(candidates))
+    present = trials[0]
+    for trial in trials:
+        trial.on_frontier = not any(_dominates(other.earlier, trial.earlier) for other in trials)
+    better = [trial for trial in trials if _beats(trial.earlier, present.earlier)]
+    chosen = min(better, key=lambda trial: (_score(trial.earlier, present.earlier), len(trial.changes)), default=None)
+    recommended = None
+    if chosen and _beats(chosen.later, present.later):
+        recommended = chosen.changes
+        summary = f"On the later part, which had no say in the choice: {_compare(chosen.later, present.later)}."
+    elif chosen:
+        summary = "Nothing beats the present settings: the best on the earlier part did not win on the later part."
+    else:
+        summary = "Nothing beats the present settings: on the earlier part, all that gain one way lose another."
+    trials.sort(key=lambda trial: (trial.earlier.costs, len(trial.changes)))
+    found = Tuning(name, since, split, until, present, trials, chosen, recommended, summary)
+    fewest = min(present.earlier.requests, present.later.requests)
+    if not fewest:
+        # Without requests, whatever lets its pods go first would win.
+        empty = "later part, which checks" if present.earlier.requests else "earlier part, which makes"
+        found.chosen, found.recommended, found.trust = None, None, "worthless"
+        found.summary = f"It cannot tell which settings are better: there are no requests in the {empty} the choice."
+        found.warnings.append("Give it a stretch with requests both in its first two thirds and in its last.")
+    elif later_s < _SHORTEST_S or fewest < _FEWEST_REQUESTS:
+        found.trust = "rough"
+        found.warnings.append(
+            f"This is little to go by: the earlier part has {present.earlier.requests:,} requests, "
+            f"and the later part {present.later.requests:,} in {units.span(later_s)}."
+        )
+    return found
+
+
+def _candidates(present: Settings) -> Iterator[dict[str, str]]:
+    """What a pod can take is a fact about the workload, so `target` and `container-concurrency` are left alone."""
+    plain = {
+        "policy": "standard",
+        "window": "60s",
+        "scale-down-delay": "0s",
+        "scale-to-zero-pod-retention-period": "0s",
+    }
+    # A floor of several pods is taken to be there for a reason that the load does not show.
+    if present.min_scale <= 1:
+        plain["min-scale"] = "0"
+        yield plain | {"min-scale": "1"}
+    yield plain | {"policy": "knative"}
+    for window in "6s", "15s", "30s", "60s", "2m", "5m":
+        yield plain | {"window": window}
+    for period in "2m", "5m", "15m", "1h":
+        yield plain | {"scale-to-zero-pod-retention-period": period}
+    for delay in "1m", "5m":
+        yield plain | {"scale-down-delay": delay}
+    for cost in "15s", "30s", "1m", "2m", "5m", "15m", "1h":
+        yield plain | {"policy": "adaptive", "cold-start-cost": cost}
+    yield {"allow-for-start-time": "true"}
+    yield {"allow-for-start-time": "false"}
+    for threshold in "120", "200", "400":
+        yield {"panic-threshold-percentage": threshold}
+    # Without a limit on slots, the model would show no price for fuller pods.
+    for share in ("50", "70", "85", "100") if present.container_concurrency else ():
+        yield {"target-utilization-percentage": share}
+
+
+def _distinct(present: Settings) -> list[tuple[dict[str, str], Settings]]:
+    """The present settings first. Each candidate keeps only the changes that make a difference."""
+
+    def resolved(changes: Mapping[str, str]) -> Settings:
+        return replace(with_changes(present, changes), given={})
+
+    found: list[tuple[dict[str, str], Settings]] = [({}, resolved({}))]
+    for changes in _candidates(present):
+        # One that does not fit with the other settings is no candidate.
+        with suppress(BadInput):
+            settings = resolved(changes)
+            for key in list(changes):
+                if resolved(fewer := {name: changes[name] for name in changes if name != key}) == settings:
+                    changes = fewer
+            if all(settings != other for _, other in found):
+                found.append((changes, settings))
+    return found
+
+
+def _try(
+    subjects: Sequence[_Subject], since: float, split: float, until: float, settings: Settings
+) -> tuple[Figures, Figures]:
+    earlier, later = [], []
+    for name, requests, start, pod_start_s, ready, gaps in subjects:
+        simulation = Simulation(name, requests, settings, start, pod_start_s, ready=ready, changes=gaps)
+        if start < since:
+            simulation.run(since)
+        earlier.append(simulation.run(split))
+        later.append(simulation.run(until))
+    return _figures(total(earlier)), _figures(total(later))
+
+
+def _figures(of: Outcome) -> Figures:
+    pod_seconds, waiting_s, overloaded_s = (round(each, 1) for each in (of.pod_seconds, of.waiting_s, of.overloaded_s))
+    return Figures(of.requests, pod_seconds, of.cold_starts, waiting_s, overloaded_s, of.refused)
+
+
+def _dominates(one: Figures, other: Figures) -> bool:
+    return one.costs != other.costs and all(a <= b for a, b in zip(one.costs, other.costs, strict=True))
+
+
+def _beats(one: Figures, present: Figures) -> bool:
+    pairs = list(zip(one.costs, present.costs, strict=True))
+    # Overloaded pods are slower in life, though not in the model, so no saving may come from them.
+    guards = (one.overloaded_s, present.overloaded_s), (one.refused, present.refused)
+    no_worse = all(ours <= theirs * (1 + WORSE_BY) for ours, theirs in (*pairs, *guards))
+    return no_worse and any(ours < theirs * (1 - BETTER_BY) for ours, theirs in pairs)
+
+
+def _score(one: Figures, present: Figures) -> float:
+    """Cost weighs as much as cold starts and waiting together."""
+    pods, cold, waiting = (ours / (theirs or 1) for ours, theirs in zip(one.costs, present.costs, strict=True))
+    return 2 * pods + cold + waiting
+
+
+def _compare(one: Figures, present: Figures) -> str:
+    names = "pod-seconds", "cold starts", "seconds of waiting"
+    rows = zip(names, one.costs, present.costs, strict=True)
+    return ", ".join(f"{ours:,.0f} {name} against {theirs:,.0f}" for name, ours, theirs in rows)

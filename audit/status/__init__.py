@@ -1,0 +1,1 @@
+"""What needs a look now, and how fresh the log is."""

@@ -1,0 +1,146 @@
+"""Which workloads need a look, and why."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from msgspec import DecodeError, Struct
+
+from tidebook.audit.pools.words import failed_start
+from tidebook.audit.units import pods, span
+from tidebook.domain.autoscaler.events import Adopted, Drifted, PhaseChanged, PodsChanged, RequestsRefused, ScaleDecided
+from tidebook.domain.autoscaler.reasons import reason
+from tidebook.domain.chain import StoredEvent
+from tidebook.domain.events import Event
+from tidebook.domain.pool.events import PodTroubled, PoolChanged
+from tidebook.infra.store.reader import Reader
+from tidebook.infra.store.rows import PartitionHead, Status
+
+Level = Literal["trouble", "watch", "note"]
+LEVELS: tuple[Level, ...] = ("trouble", "watch", "note")
+RECENT_S = 600
+# Pods that take longer than this to be ready are more than a cold start.
+SLOW_START_S = 60
+# These bound the work: how many of a partition's last events are searched, and how many troubles are looked into.
+_LOOK_BACK, _MOST_LOOKS = 5000, 300
+_MISHAPS = "RequestsRefused", "Drifted", "ClaimEnded", "LoadChanged"
+_OVERRIDES = {"pin": "Pinned by an operator", "pause": "Paused by an operator", "schedule": "On a scheduled minimum"}
+
+
+class Concern(Struct):
+    level: Level
+    code: str
+    text: str
+
+
+class ConcernFinder:
+    def __init__(self, reader: Reader, heads: Iterable[PartitionHead], now: float) -> None:
+        self._reader, self._now, self._looks = reader, now, 0
+        self._mishaps: dict[str, list[Event | None]] = defaultdict(list)
+        self._damaged: set[str] = set()
+        for head in heads:
+            for entry in reader.entries_past(head.partition, head.position - _LOOK_BACK, _LOOK_BACK, _MISHAPS).values():
+                if now - entry.at <= RECENT_S:
+                    self._mishaps[entry.workload].append(self._read(entry))
+
+    def concerns(self, status: Status) -> list[Concern]:
+        """The gravest first."""
+        found: list[Concern] = []
+        if status.phase != "Removed":
+            found += self._recent(status)
+            found += self._of_pool(status) if status.policy == "pool" else self._of_pods(status)
+            found += _standing(status)
+        if status.workload in self._damaged:
+            found.append(Concern("trouble", "damaged", "An event of it cannot be read; `tidebook replay` names it"))
+        return sorted(found, key=lambda concern: LEVELS.index(concern.level))
+
+    def _read(self, entry: StoredEvent) -> Event | None:
+        """One workload's damaged event must not hide the others."""
+        try:
+            return entry.event()
+        except DecodeError:
+            self._damaged.add(entry.workload)
+            return None
+
+    def _recent(self, status: Status) -> Iterator[Concern]:
+        if not (mishaps := self._mishaps.get(status.workload)):
+            return
+        lately = f"in the last {span(RECENT_S)}"
+        if refused := sum(each.timed_out + each.overflowed for each in mishaps if isinstance(each, RequestsRefused)):
+            yield Concern("trouble", "refused", f"{refused:,} request{'s' * (refused != 1)} failed {lately}")
+        if causes := list(filter(None, map(failed_start, mishaps))):
+            text = f"{len(causes):,} start{'s' * (len(causes) != 1)} of a function failed {lately}"
+            yield Concern("trouble", "failed_starts", f"{text}: {causes[-1]}")
+        if any(isinstance(each, Drifted) for each in mishaps):
+            yield Concern("watch", "drift", f"Something else changed the count {lately}")
+
+    def _latest(self, status: Status, count: int, *kinds: str) -> list[StoredEvent]:
+        self._looks += 1
+        return self._reader.latest_entries(status.workload, count, kind=kinds) if self._looks <= _MOST_LOOKS else []
+
+    def _of_pool(self, status: Status) -> Iterator[Concern]:
+        if status.phase_reason == "Troubled":
+            of_pool: dict[str, str] = {}
+            of_pods: dict[str, str] = {}
+            for entry in *self._latest(status, 1, "PoolChanged"), *self._latest(status, 20, "PodTroubled"):
+                match event := self._read(entry):
+                    case PoolChanged():
+                        of_pool = event.problems
+                    case PodTroubled():
+                        of_pods = {event.pod: event.problem} | {k: v for k, v in of_pods.items() if k != event.pod}
+            yield Concern("trouble", "troubled", _because("The pool or its pods are in trouble", of_pool or of_pods))
+        if status.desired and not status.ready:
+            yield Concern("watch", "empty", "No pod is warm")
+
+    def _of_pods(self, status: Status) -> Iterator[Concern]:
+        if status.phase_reason == "TimedOut":
+            timeouts = map(self._read, self._latest(status, 1, "PhaseChanged"))
+            problems = next((each.problems for each in timeouts if isinstance(each, PhaseChanged)), {})
+            yield Concern("trouble", "timed_out", _because("Its pods did not become ready in time", problems))
+        short = status.ready < status.desired
+        if not (short or status.troubled) or status.executor == "shadow":
+            return
+        since, problems = self._shortage(status)
+        level: Level = "watch" if status.ready else "trouble"
+        if not short:
+            yield Concern("watch", "troubled", _because("Its pods are ready, but not well", problems))
+        elif problems or self._now - since > SLOW_START_S:
+            text = f"{status.ready} of {pods(status.desired)} ready, after {span(self._now - since)}"
+            yield Concern(level, "short", _because(text, problems))
+
+    def _shortage(self, status: Status) -> tuple[float, dict[str, str]]:
+        """Since when it has had too few ready pods, and what is wrong with them."""
+        since, problems, ready, ordered = None, dict[str, str](), 0, None
+        for entry in self._latest(status, 50, "PodsChanged", "ScaleDecided", "Adopted"):
+            match event := self._read(entry):
+                case PodsChanged():
+                    problems, ready = event.problems, event.ready
+                    ordered = event.replicas if ordered is None else ordered
+                case ScaleDecided() | Adopted():
+                    ordered = event.replicas
+            since = (since or entry.at) if ready < (ordered or 0) else None
+        return since or status.updated_at, problems
+
+
+def _because(text: str, problems: dict[str, str]) -> str:
+    cause = next(filter(None, problems.values()), None)
+    return f"{text}: {cause}" if cause else text
+
+
+def _standing(status: Status) -> Iterator[Concern]:
+    if status.phase == "Faulted":
+        yield Concern("trouble", "faulted", "Its state was dropped, and it is not being scaled")
+    if status.hold == "silent_source":
+        yield Concern("trouble", status.hold, "Its source of load is silent, so no load can wake it")
+    if status.stuck_gauge:
+        yield Concern("watch", "stuck_gauge", "Its pods' gauge has long stood still above zero, and may be stuck")
+    if status.capped:
+        yield Concern("watch", "capped", "The load wants more pods than max-scale")
+    if status.hold in ("no_data", "partial_data", "behind"):
+        yield Concern("watch", status.hold, f"Held, because of {reason(status.hold)}")
+    if status.panic:
+        yield Concern("watch", "panic", "In panic")
+    if status.override:
+        yield Concern("note", status.override, _OVERRIDES[status.override])
+    if status.executor == "shadow":
+        yield Concern("note", "shadow", "A shadow: nothing is applied")

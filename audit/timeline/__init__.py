@@ -1,0 +1,1 @@
+"""A workload's history, ready to be drawn."""

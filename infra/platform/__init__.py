@@ -1,0 +1,1 @@
+"""What the roles need of the place where pods run. `local` and `kubernetes` provide it."""

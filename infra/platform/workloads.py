@@ -1,0 +1,88 @@
+"""A workload and its pods, as the platform shows them."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import Executor, LoadSource, RouteState
+from tidebook.domain.overrides import Override
+from tidebook.domain.target import Target
+from tidebook.infra.scraping import prometheus
+
+
+class Pod(NamedTuple):
+    name: str
+    # host:port
+    address: str
+    metrics_address: str
+    started_at: float
+
+
+class MetricSource(Struct, frozen=True, kw_only=True):
+    """How a workload's pods tell their load."""
+
+    format: Literal["knative", "prometheus"]
+    path: str = "/metrics"
+    # With Prometheus text: gauges that add up to the concurrency, and counters of requests.
+    concurrency: tuple[str, ...] = ()
+    requests: tuple[str, ...] = ()
+    # Where a mesh hides the pods: host:port of a Service in front of their metrics, and its name.
+    service: str | None = None
+    service_host: str = ""
+    mesh: Literal["auto", "enabled", "disabled"] = "auto"
+    passthrough: bool = False
+    # The gauges include the scrape that reads them, so an idle pod says 1.
+    counts_scrape: bool = False
+
+    def check(self, settings: Settings) -> None:
+        needed, series = ("requests", self.requests) if settings.metric == "rps" else ("concurrency", self.concurrency)
+        if self.format == "prometheus" and not series:
+            raise BadInput(f"metrics.{needed} must name the series to read, since metric is {settings.metric}.")
+        if self.format == "knative" and (self.concurrency or self.requests):
+            raise BadInput("metrics names series, which only `format: prometheus` has.")
+        for text in (*self.concurrency, *self.requests):
+            try:
+                prometheus.selector(text)
+            except ValueError as error:
+                raise BadInput(f"metrics: {error}.") from None
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    name: str
+    settings: Settings
+    hosts: tuple[str, ...] = ()
+    load_from: LoadSource = "gateway"
+    metrics: MetricSource | None = None
+    executor: Executor = "local"
+    # None if another system is its executor.
+    target: Target | None = None
+    overrides: tuple[Override, ...] = ()
+    # False for one that is refused but has been served: its traffic must still flow.
+    scaled: bool = True
+    # False after a bad edit. The log's settings then stand, and `settings` are only the best at hand.
+    settings_valid: bool = True
+    established: bool = False
+    ready: tuple[Pod, ...] = ()
+    problems: dict[str, str] = {}
+    route: RouteState = "ready"
+    proxying: bool = True
+    # host:port by which its traffic enters.
+    entrance: str | None = None
+    entrance_host: str = ""
+
+    @property
+    def asleep(self) -> bool:
+        return not self.ready and not (self.target and self.target.replicas)
+
+    @property
+    def scraped(self) -> bool:
+        return self.scaled and self.metrics is not None and (self.settings.scraped or self.executor == "shadow")
+
+    @property
+    def pods_count_proxied(self) -> bool:
+        """Whether the pods' load includes the gateway's requests, with no way to tell them apart."""
+        if self.metrics is None:
+            return self.load_from != "gateway" and self.settings.scraped
+        return self.scraped and self.metrics.format == "prometheus"

@@ -1,0 +1,1 @@
+"""Reading load from pods."""

@@ -1,0 +1,192 @@
+"""One request for one pod's load."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from yarl import URL
+
+from tidebook.domain.autoscaler.sampling import Stat
+from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import MAX_LOAD
+from tidebook.infra.knative import stats
+from tidebook.infra.platform.base import Tunnel
+from tidebook.infra.platform.workloads import MetricSource
+from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.scraping import prometheus
+from tidebook.infra.scraping.polling import Answer, HttpClient, Poller, TooLong, Unreachable
+
+TIMEOUT_S = 3
+# A request that is given up stays in the listen queue of a busy one-worker server, which may hold only five,
+# and callers need those places. So each is waited for longer than the last, in multiples of the timeout.
+_PATIENCE = (1, 4, 16, 64)
+MAX_REDIRECTS = 3
+_REDIRECTS = (301, 302, 303, 307, 308)
+MAX_TEXT_BYTES = 4 * 2**20
+# A mesh's 503 must be known for one, though it is longer than a stat.
+_ERROR_PAGE_BYTES = 16 * 1024
+SILENT = "no answer in time"
+
+
+@dataclass
+class Remembered:
+    """What one scrape of a pod leaves for the next."""
+
+    # Its request count and when that was read, to make a rate of.
+    counter: tuple[float, float] | None = None
+    # A path that redirected, and where to. Asking there at once halves the requests, which the pod may count as load.
+    moved: tuple[str, str] | None = None
+
+
+class PodFailure(Exception):
+    def __init__(self, cause: str, mesh: bool = False) -> None:
+        super().__init__(cause)
+        # Whether it is what a mesh answers for a pod that it hides.
+        self.mesh = mesh
+
+
+class ScrapeClient:
+    def __init__(
+        self, clock: Callable[[], float], tunnel: Tunnel | None = None, http: HttpClient | None = None
+    ) -> None:
+        """`clock` times the rates of counters, so it must be monotonic."""
+        self._clock, self._tunnel = clock, tunnel
+        self._http = http or Poller()
+        self._asking: dict[tuple[str, MetricSource], asyncio.Task[Stat | PodFailure]] = {}
+
+    async def aclose(self) -> None:
+        for task in self._asking.values():
+            task.cancel()
+        await asyncio.gather(*self._asking.values(), return_exceptions=True)
+        self._http.close()
+
+    async def ask_pod(
+        self, source: MetricSource, address: str, memory: dict[str, Remembered], keep: bool = False
+    ) -> Stat:
+        """`memory` is by address. `keep` is for a port that serves only metrics.
+
+        On the callers' port a kept connection would take a worker, perhaps the only one. There each request has
+        a connection of its own, and scrapes that overlap share one request.
+        """
+        known = memory.get(address) or memory.setdefault(address, Remembered())
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                if keep:
+                    return await self._ask(source, address, known, keep)
+                key = address, source
+                if key not in self._asking:
+                    self._asking[key] = asyncio.create_task(self._ask_patiently(source, address, known))
+                outcome = await asyncio.shield(self._asking[key])
+        except TimeoutError:
+            raise PodFailure(SILENT) from None
+        if isinstance(outcome, PodFailure):
+            raise outcome
+        return outcome
+
+    async def ask_service(self, source: MetricSource, address: str) -> Stat:
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                # A new connection each time, or the Service would keep choosing the same pod.
+                known = Remembered()
+                return self._read(source, await self._get(source, address, {}, known, keep=False), known)
+        except TimeoutError:
+            raise PodFailure(SILENT) from None
+
+    async def _ask_patiently(self, source: MetricSource, address: str, known: Remembered) -> Stat | PodFailure:
+        try:
+            for factor in _PATIENCE:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(factor * TIMEOUT_S):
+                        return await self._ask(source, address, known, keep=False)
+            return PodFailure(SILENT)
+        except PodFailure as failure:
+            return failure
+        finally:
+            del self._asking[address, source]
+
+    async def _ask(self, source: MetricSource, address: str, known: Remembered, keep: bool) -> Stat:
+        headers = {"Host": source.service_host, "Knative-Direct-Lb": "true"} if source.passthrough else {}
+        return self._read(source, await self._get(source, address, headers, known, keep), known)
+
+    async def _get(
+        self, source: MetricSource, address: str, headers: dict[str, str], known: Remembered, keep: bool
+    ) -> bytes:
+        protobuf = source.format == "knative"
+        limit = stats.MAX_STAT_BYTES if protobuf else MAX_TEXT_BYTES
+        headers["Accept"] = stats.CONTENT_TYPE if protobuf else "text/plain;version=0.0.4"
+        path = known.moved[1] if known.moved and known.moved[0] == source.path else source.path
+        known.moved = None
+        try:
+            for _ in range(1 + MAX_REDIRECTS):
+                if self._tunnel:
+                    answer = await _through(self._tunnel, address, path, limit)
+                else:
+                    answer = await self._http.get(address, path, headers, max(limit, _ERROR_PAGE_BYTES), keep)
+                if answer.status not in _REDIRECTS or not answer.location:
+                    break
+                path = self._redirected(answer, headers.get("Host", address), path)
+            else:
+                raise PodFailure(f"it answers {answer.status} again after {MAX_REDIRECTS} redirects")
+        except TimeoutError:
+            raise PodFailure(SILENT) from None
+        except (BadInput, Unavailable) as error:
+            raise PodFailure(str(error)) from None
+        except Unreachable:
+            raise PodFailure("it cannot be connected to") from None
+        except TooLong:
+            raise PodFailure(f"its answer is longer than {limit} bytes") from None
+        except OSError:
+            raise PodFailure("its answer broke off or is not HTTP") from None
+        if not 200 <= answer.status < 300:
+            raise PodFailure(f"it answers {answer.status}", mesh=answer.status in (502, 503))
+        if protobuf and answer.content_type != stats.CONTENT_TYPE:
+            raise PodFailure(f"its Content-Type is not {stats.CONTENT_TYPE}")
+        if len(answer.body) > limit:
+            raise PodFailure(f"its answer is longer than {limit} bytes")
+        if path != source.path:
+            known.moved = source.path, path
+        return answer.body
+
+    def _redirected(self, answer: Answer, host: str, path: str) -> str:
+        """The path to ask the same address for. No redirect leads anywhere else."""
+        with suppress(ValueError):
+            asked = URL(f"http://{host}{path}")
+            target = asked.join(URL(answer.location))
+            if self._tunnel:
+                # The API server rewrites the location. A path of the pod's choice would also be sent there with
+                # our credentials, so only the common case is followed.
+                if target.path.endswith(f"{asked.path}/"):
+                    return asked.with_path(f"{asked.path}/", keep_query=True).raw_path_qs
+            elif (target.scheme, target.host, target.port) == (asked.scheme, asked.host, asked.port):
+                return target.raw_path_qs
+        raise PodFailure(f"it answers {answer.status}, and a redirect is followed only to the same pod and port")
+
+    def _read(self, source: MetricSource, body: bytes, known: Remembered) -> Stat:
+        try:
+            if source.format == "knative":
+                stat = stats.decode_stat(body)
+            else:
+                stat = Stat()
+                if source.concurrency:
+                    stat.concurrency = prometheus.total(body, source.concurrency, source.path)
+                if source.requests:
+                    count, now = prometheus.total(body, source.requests, source.path), self._clock()
+                    before, then = known.counter or (count, now)
+                    known.counter = count, now
+                    # The first reading gives no rate, and neither does one after the counter was reset.
+                    stat.rps = (count - before) / (now - then) if now > then and count >= before else None
+        except ValueError as error:
+            raise PodFailure(str(error)) from None
+        if not all(load is None or 0 <= load <= MAX_LOAD for load in stat.loads):
+            raise PodFailure("its load is negative, too large or not a number")
+        return stat
+
+
+async def _through(tunnel: Tunnel, address: str, path: str, limit: int) -> Answer:
+    body = bytearray()
+    async with tunnel(address, path) as answer:
+        while len(body) <= limit and (chunk := await answer.content.readany()):
+            body += chunk
+        headers = answer.headers
+        return Answer(answer.status, headers.get("Content-Type", ""), bytes(body), headers.get("Location", ""))
