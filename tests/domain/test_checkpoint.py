@@ -10,7 +10,8 @@ from tidebook.domain.stream import Stream
 
 # What the record's fields hold in turn, where that is not an event, an input or a policy's own memory.
 NESTED = {
-    "advice": "at desired reason observed_stable observed_panic ready panic excess_burst sustained settled next_at at_once",
+    "advice": "at desired reason observed_stable observed_panic ready panic excess_burst sustained settled "
+    "next_at at_once",
     "screening": "late_at reading read_at flat_since idle_at bypassed",
     "pod": "stage reason since problem loads dismissed resend_at resends judged_from view reported_at stopped_at "
     "missing uses last_used heard_at",

@@ -28,7 +28,8 @@ TIDEBOOK = [sys.executable, "-m", "tidebook.app"]
 NO_FALLBACK = [
     sys.executable,
     "-c",
-    "from tidebook.consumers import fallback_activator as fallback; fallback.PATIENCE_S *= 1000; import tidebook.app.__main__",
+    "from tidebook.consumers import fallback_activator as fallback; fallback.PATIENCE_S *= 1000;"
+    "import tidebook.app.__main__",
 ]
 POD = [sys.executable, "-S", str(Path(__file__).with_name("pod.py")), "$PORT"]
 NAME = "shop/cart"
