@@ -18,7 +18,7 @@ from tests.support.ports import free_port
 from tidebook.app.cli import main
 from tidebook.app.config.file import load
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/tidebook.yaml"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/tidebook.yaml"))]
 
 
 def blocks(page, language):

@@ -30,7 +30,7 @@ def test_every_package_goes_into_the_wheel():
     assert {".".join(("tidebook", *folder.relative_to(ROOT).parts)) for folder in folders} == set(listed["packages"])
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     def is_there(link):
         file, _, anchor = link.partition("#")
