@@ -13,7 +13,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Struct, field, json
 
 from tidebook.domain.pool.observations import CodeLoad, RetireCause
 from tidebook.domain.target import Target
@@ -59,7 +59,7 @@ class Given(Struct, omit_defaults=True):
 
 
 class PoolMarks(Struct):
-    leader: str = ""
+    leader: str = field(default="", name="keeper")
     pods: dict[str, Given] = {}
     # When Tidebook stopped each of the pods that it stopped as it shut down.
     stopped: dict[str, float] = {}

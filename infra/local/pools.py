@@ -76,7 +76,7 @@ class LocalPools:
                 if (view := _view(pod, marks, pod_set.problems))
             }
             problems = {name: cause for name, cause in pod_set.problems.items() if name not in pods}
-            live = {"target": targets[pool.name], "functions": self._functions[pool.name], "keeper": marks.leader}
+            live = {"target": targets[pool.name], "functions": self._functions[pool.name], "leader": marks.leader}
             pools.append(replace(pool, pods=pods, problems=problems, stopped=marks.stopped, **live))
         return pools
 

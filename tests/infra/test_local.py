@@ -189,3 +189,9 @@ async def test_if_nothing_can_be_written_anywhere_the_cause_is_named_and_the_pod
 
     assert {each["cause"].rpartition(":")[0] for each in logged} == {"could not be started: No space left on device"}
     assert (list(ready(platform)), list(problems(platform))) == ([name], ["disk"])
+
+
+def test_a_pools_leader_is_read_from_the_key_that_earlier_releases_wrote(tmp_path):
+    (tmp_path / "pools.json").write_text('{"pool:n/python": {"keeper": "127.0.0.1:1"}}')
+
+    assert files.Files(tmp_path).pool_marks()["pool:n/python"].leader == "127.0.0.1:1"
