@@ -2,13 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum
-from typing import Generic, TypeVar
+from enum import Enum, StrEnum
+from typing import Any, Generic, TypeVar
 
 from transitions import Machine
 
 State = TypeVar("State", bound=Enum)
 Conditions = TypeVar("Conditions")
+
+
+class Start(StrEnum):
+    """The source of the rows that give a first state. Its value is what a Mermaid diagram calls it."""
+
+    START = "[*]"
+
+
+START = Start.START
 
 
 @dataclass(frozen=True)
@@ -17,14 +26,16 @@ class Transition(Generic[State, Conditions]):
 
     # The name of the trigger, and the reason that goes on record.
     reason: str
-    sources: Sequence[State]
+    sources: Sequence[State | Start]
     dest: State
     guards: Sequence[Callable[[Conditions], bool]] = ()
 
 
 @dataclass
-class _Model(Generic[State]):
-    state: State
+class _Model:
+    """The object whose `state` `transitions` reads and sets."""
+
+    state: Any
 
 
 class Lifecycle(Generic[State, Conditions]):
@@ -32,11 +43,11 @@ class Lifecycle(Generic[State, Conditions]):
 
     def __init__(self, states: type[State], table: Sequence[Transition[State, Conditions]]) -> None:
         self.table = table
-        self._machine = Machine(model=None, states=states, initial=next(iter(states)), auto_transitions=False)
+        self._machine = Machine(model=None, states=[START, *states], initial=START, auto_transitions=False)
         for row in table:
             self._machine.add_transition(row.reason, list(row.sources), row.dest, conditions=list(row.guards))
 
-    def next(self, state: State, conditions: Conditions) -> tuple[State, str] | None:
+    def next(self, state: State | Start, conditions: Conditions) -> tuple[State, str] | None:
         """Takes the first row that fits, and returns the new state and the reason. None if no row fits."""
         model = _Model(state)
         for reason, trigger in self._machine.events.items():

@@ -1,4 +1,8 @@
-"""The reports that bring a blank stream to know what another knew of its workload, with none of its times."""
+"""Turns a state back into the reports that it was built from, all dated now.
+
+After the clock has been set, a stream drops its state and is given these. So it keeps what it knew of its workload,
+and none of the wrong times.
+"""
 
 from msgspec.structs import asdict, replace
 
@@ -30,11 +34,11 @@ def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[Message | Po
 
 def _of_pool(name: str, pool: Pool, at: float) -> list[Message | PoolMessage]:
     reports: list[Message | PoolMessage] = [PoolDeclaration(workload=name, at=at, **asdict(pool.config))]
-    for key, function in pool.functions.items():
-        reports.append(FunctionReport(workload=name, at=at, name=key, function=function))
-    if pool.report:
-        reports.append(replace(pool.report, at=at))
-    for key, pod in pool.pods.items():
+    for function_name, function in pool.functions.items():
+        reports.append(FunctionReport(workload=name, at=at, name=function_name, function=function))
+    if pool.deployment.report:
+        reports.append(replace(pool.deployment.report, at=at))
+    for pod_name, pod in pool.pods.items():
         if pod.view:
-            reports.append(PoolPodReport(workload=name, at=at, pod=key, view=pod.view))
+            reports.append(PoolPodReport(workload=name, at=at, pod=pod_name, view=pod.view))
     return reports

@@ -3,10 +3,11 @@
 from typing import Literal
 
 from tidebook.domain.events import Event
-from tidebook.domain.pool.observations import Function, LoadState, PoolSettings
+from tidebook.domain.pool.observations import Function, LoadState, PoolDeclaration, PoolSettings
 from tidebook.domain.pool.stages import Stage
 
 ClaimOutcome = Literal["served", "failed", "left", "timed_out", "not_needed", "expired", "started_directly"]
+ResizeReason = Literal["claims", "min_size", "max_size", "new_runtime", "adopted", "woken", "drift", "unconfirmed"]
 
 
 class PoolConfigured(Event, frozen=True):
@@ -14,9 +15,13 @@ class PoolConfigured(Event, frozen=True):
     executor: str
     logic: int
 
+    @classmethod
+    def of(cls, declaration: PoolDeclaration) -> "PoolConfigured":
+        return cls(declaration.settings, declaration.executor, declaration.logic)
+
 
 class PoolChanged(Event, frozen=True):
-    """What keeps the pool filled has a new count, or new troubles."""
+    """The pool's Deployment, or on one machine its supervisor, has a new count or new problems."""
 
     replicas: int
     problems: dict[str, str]
@@ -25,7 +30,7 @@ class PoolChanged(Event, frozen=True):
 class PoolResized(Event, frozen=True, omit_defaults=True):
     """Becomes a scale command."""
 
-    reason: Literal["claims", "min_size", "max_size", "new_runtime", "adopted", "woken", "drift", "unconfirmed"]
+    reason: ResizeReason
     replicas: int
     previous: int
     # The most claims that came within one refill time, in the size window.
@@ -33,7 +38,7 @@ class PoolResized(Event, frozen=True, omit_defaults=True):
     refill_s: float
     uid: str
     epoch: int
-    # The keeper's mark that the pool had, which this order takes off.
+    # The mark of a pool leader that woke the pool itself. This order takes it off.
     mark: str = ""
 
 
@@ -52,7 +57,7 @@ class ClaimMade(Event, frozen=True):
     version: str
     asked_at: float
     until: float
-    # The warm pods that earlier claims had left for it.
+    # How many warm pods were left for it, after the claims that were already waiting.
     warm: int
 
 
@@ -79,12 +84,12 @@ class PodClaimed(Event, frozen=True):
     version: str
     claim: str
     until: float
-    # The command goes out again, as the pod does not yet show it done.
+    # Whether this repeats a command that the pod does not yet show as done.
     again: bool
 
 
 class StartedDirectly(Event, frozen=True):
-    """No order came for a function that had no pod, so its keeper took a warm one. The log learns of it afterwards."""
+    """No order came for a function with no pod, so the pool leader took a warm one. This is recorded afterwards."""
 
     pod: str
     function: str
@@ -114,12 +119,12 @@ class PodMoved(Event, frozen=True, omit_defaults=True):
 
 class PodTroubled(Event, frozen=True):
     pod: str
-    # Empty once it is over.
+    # Empty once the problem is over.
     problem: str
 
 
 class PodDismissed(Event, frozen=True):
-    """Becomes a command: to take no more requests, or to go."""
+    """Becomes a command: `retire` stops new requests to the pod, and `delete` removes it."""
 
     pod: str
     function: str

@@ -1,43 +1,56 @@
-"""Each pool pod's next step: what its platform shows of it, whether it should go, and the orders that follow."""
+"""The end of a pool pod's life: why it should be retired, and when it can then be deleted."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
-from tidebook.domain.events import Event
-from tidebook.domain.pool import events as e
-from tidebook.domain.pool.stages import PodConditions, Stage, next_stage
-from tidebook.domain.pool.state import Pool, TrackedPod
+from tidebook.domain.pool.parts import TrackedPod
+from tidebook.domain.pool.stages import Stage, Verdict
+from tidebook.domain.pool.state import Pool
 
-# Only a function's latest failed pod is kept. The others stay until their callers have seen why they failed.
+# Only a function's latest failed pod is kept. The others stay this long, so that their callers can see why they failed.
 SUPERSEDED_S = 2.0
-# A process whose watch lags may give a slot in a pod that its keeper has closed. This is time to hear of that.
+# A process whose watch lags may give out a slot in a pod that the pool leader has closed. A drained pod is kept this
+# long, so that the report of such a slot can arrive.
 LAST_CALL_S = 3.0
 # A warm pod that has been unready for this long is replaced. Nothing else would, as it still counts towards the size.
 UNREADY_S = 30.0
 # The reasons for which one request retires a pod.
 TIMEOUTS = "RequestTimedOut", "LeaseExpired"
-_PROGRESS = {"ordered": 0, "loading": 1, "serving": 2, "failed": 2}
 
 
-def review(pool: Pool, now: float) -> list[Event]:
-    if events := [event for name, pod in pool.pods.items() for event in _evidence(pool, name, pod, now)]:
-        return events
-    verdicts = _verdicts(pool, now)
+def verdicts(pool: Pool, now: float) -> dict[str, Verdict]:
+    """For each pod, why it should go or has gone. The verdict is empty for a pod that should stay."""
+    retained_pods = retained(pool)
+    spare = _spare_pods(pool)
+    by_pod: dict[str, Verdict] = {}
     for name, pod in pool.pods.items():
-        view, loads = pod.view, frozenset([load.state for load in pod.loads.values()])
-        ready, retired = (view.ready, view.retired) if view else (False, False)
-        verdict = _own_verdict(pool, pod, now) or verdicts.get(name, "")
-        facts = PodConditions(view is None, ready, retired, pool.settings.shared, loads, verdict)
-        if step := next_stage(pod.stage, facts):
-            events.append(moved(pool, name, *step))
-        else:
-            events += _orders(pool, name, pod, now)
-    return events
+        verdict: Verdict = ""
+        if pod.awake and pod.loads and pod.view and now >= pod.judged_from:
+            outdated = pod.stage == Stage.SERVING and pod.view.runtime != pool.settings.runtime
+            if _has_old_code(pool, pod):
+                verdict = "function_changed"
+            elif outdated and spare > 0:
+                # An old runtime's pods go only as warm ones can take their place, so a broken image stops nothing.
+                verdict = "replaceable"
+                spare -= 1
+            elif not pool.settings.shared:
+                verdict = _verdict_on_use(pool, pod, name in retained_pods)
+        by_pod[name] = _verdict_of_platform(pool, pod, now) or verdict
+    return by_pod
 
 
-def moved(pool: Pool, name: str, stage: Stage, reason: str) -> e.PodMoved:
-    pod = pool.pods[name]
-    return e.PodMoved(name, stage.phase, stage, reason, pool.function_of(pod), pod.stopped_at)
+def retained(pool: Pool) -> set[str]:
+    """The pods that are kept however idle they are: each function's `retain_pods` most recently used ones."""
+    serving = defaultdict(list)
+    for name, pod in pool.pods.items():
+        if pod.stage != Stage.SERVING:
+            continue
+        function = pool.functions.get(pool.function_of(pod))
+        if function and function.retain_pods and not function.once_only:
+            serving[function].append((pod.last_used, name))
+    names: set[str] = set()
+    for function, pods in serving.items():
+        names.update(name for _, name in sorted(pods)[-function.retain_pods :])
+    return names
 
 
 def replaced_at(pool: Pool, pod: TrackedPod) -> float | None:
@@ -47,148 +60,96 @@ def replaced_at(pool: Pool, pod: TrackedPod) -> float | None:
     return None
 
 
-def deadlines(pool: Pool) -> Iterator[float | None]:
-    for name, pod in pool.pods.items():
-        yield from (pod.judged_from, replaced_at(pool, pod))
-        if not pod.awake:
-            yield from (pod.resend_at, deletion(pool, name)[0])
-        for load in pod.loads.values() if pod.awake else ():
-            if _PROGRESS[load.state] < 2:
-                yield from (pod.resend_at, load.until)
+def _spare_pods(pool: Pool) -> int:
+    """The warm pods of the current runtime that neither a waiting claim nor an earlier replacement will need."""
+    warm = sum(1 for _, pod in pool.available() if pod.view and pod.view.runtime == pool.settings.runtime)
+    being_replaced = sum(pod.reason == "RuntimeChanged" for pod in pool.pods.values())
+    return warm - len(pool.waiting) - being_replaced
 
 
-def _evidence(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[Event]:
-    if (view := pod.view) is None:
-        return
-    if pod.stage is None:
-        yield moved(pool, name, Stage.STARTING, "Found" if view.ready or view.loads else "Created")
-    if view.problem != pod.problem:
-        yield e.PodTroubled(name, view.problem)
-    told = set()
-    for found in view.loads:
-        known = pod.loads.get(found.function)
-        if known and known.claim == found.claim:
-            is_new = _PROGRESS[found.state] > _PROGRESS[known.state]
-        else:
-            # A shared pod goes on showing a load that came to nothing until it is sent the next try.
-            is_new = not (known and found.state != "serving" and pool.settings.shared)
-        if is_new:
-            told.add(found.function)
-            if found.direct_at and not (known and known.claim == found.claim):
-                yield e.StartedDirectly(name, found.function, found.direct_at)
-            yield e.LoadChanged(
-                name, found.function, found.version, found.claim, found.state, found.load_s, found.failure
-            )
-    # The backlog may hold word that it has loaded.
-    for function, load in pod.loads.items() if pod.awake and not (told or pool.behind) else ():
-        if _PROGRESS[load.state] < 2 and load.until <= now:
-            yield e.LoadChanged(name, function, load.version, load.claim, "failed", 0.0, "timed_out")
+def _has_old_code(pool: Pool, pod: TrackedPod) -> bool:
+    for name, load in pod.loads.items():
+        function = pool.functions.get(name)
+        if function and function.version != load.version:
+            return True
+    return False
 
 
-def retained(pool: Pool) -> set[str]:
-    """Those of each function's serving pods that were used last."""
-    serving = defaultdict(list)
-    for name, pod in pool.pods.items():
-        if pod.stage == Stage.SERVING and (function := pool.functions.get(pool.function_of(pod))):
-            serving[function].append((pod.last_used, name))
-    return {
-        name
-        for function, pods in serving.items()
-        if function.retain_pods and not function.once_only
-        for _, name in sorted(pods)[-function.retain_pods :]
-    }
+def _verdict_on_use(pool: Pool, pod: TrackedPod, is_retained: bool) -> Verdict:
+    """Whether the function of a pod that is not shared still needs it."""
+    function = pool.functions.get(pool.function_of(pod))
+    if function is None:
+        return "function_removed"
+    if pod.stage != Stage.SERVING:
+        return ""
+    if function.once_only and pod.last_used and not pod.busy_until:
+        return "used_once"
+    # Silence is not idleness, so it takes a usage report from after the idle timeout.
+    if pod.idle_at(function) <= pod.measured_at and not is_retained and not pool.behind:
+        return "idle"
+    return ""
 
 
-def _how_it_went(pool: Pool, pod: TrackedPod) -> str:
-    if pod.stopped_at:
-        return "stopped"
-    if pod.missing:
-        return "missing"
-    ordered = pod.dismissed == "delete" if pool.config.logic >= 2 else not pod.awake
-    return "deleted" if ordered else ""
-
-
-def _own_verdict(pool: Pool, pod: TrackedPod, now: float) -> str:
-    """What follows from the pod alone, whatever its function and the other pods do."""
+def _verdict_of_platform(pool: Pool, pod: TrackedPod, now: float) -> Verdict:
+    """What follows from the platform's view of the pod alone, whatever its function and the other pods do."""
     if pod.view is None:
         return _how_it_went(pool, pod)
-    due = replaced_at(pool, pod)
-    # The backlog may hold word that it is ready again.
-    if due is not None and due <= now and not (pod.view.ready or pool.behind):
+    replace_at = replaced_at(pool, pod)
+    overdue = replace_at is not None and replace_at <= now
+    # While the decider is behind, the backlog may hold the report that the pod is ready again.
+    if overdue and not pod.view.ready and not pool.behind:
         return "stayed_unready"
     return pod.view.retired_for
 
 
-def _verdicts(pool: Pool, now: float) -> dict[str, str]:
-    """Why each pod that should go should."""
-    settings, kept, verdicts = pool.settings, retained(pool), {}
-    # An earlier runtime's pods go only as warm ones can take their place, so a broken image stops nothing.
-    spare = sum(bool(pod.view and pod.view.runtime == settings.runtime) for _, pod in pool.available())
-    spare -= len(pool.waiting) + sum(pod.reason == "RuntimeChanged" for pod in pool.pods.values())
-    for name, pod in pool.pods.items():
-        if not (pod.awake and pod.loads and pod.view) or now < pod.judged_from:
-            continue
-        functions = [(pool.functions.get(loaded), load) for loaded, load in pod.loads.items()]
-        if any(function and function.version != load.version for function, load in functions):
-            verdicts[name] = "function_changed"
-        elif pod.stage == Stage.SERVING and pod.view.runtime != settings.runtime and spare > 0:
-            verdicts[name], spare = "replaceable", spare - 1
-        elif settings.shared:
-            continue
-        elif (function := functions[0][0]) is None:
-            verdicts[name] = "function_removed"
-        elif pod.stage != Stage.SERVING:
-            continue
-        elif function.once_only and pod.last_used and not pod.busy_until:
-            verdicts[name] = "used_once"
-        elif pod.idle_at(function) <= pod.measured_at and name not in kept and not pool.behind:
-            verdicts[name] = "idle"
-    return verdicts
+def _how_it_went(pool: Pool, pod: TrackedPod) -> Verdict:
+    if pod.stopped_at:
+        return "stopped"
+    if pod.missing:
+        return "missing"
+    was_ordered = pod.dismissed == "delete" if pool.config.logic >= 2 else not pod.awake
+    return "deleted" if was_ordered else ""
 
 
 def deletion(pool: Pool, name: str) -> tuple[float, str]:
-    """When and why a pod that is draining or quarantined is to be deleted, as things stand."""
-    pod, settings = pool.pods[name], pool.settings
-    drained = _drained(pool, pod)
+    """When and why a pod that is draining or quarantined is to be deleted, if no more reports come."""
+    pod = pool.pods[name]
+    drain_end = _drain_end(pool, pod)
     if pod.stage != Stage.QUARANTINED:
-        return drained
-    rivals = [
-        (other.since, its_name)
-        for its_name, other in pool.pods.items()
+        return drain_end
+    # A pod whose load timed out may have loaded after all, and have requests to drain.
+    return max(_quarantine_end(pool, name, pod), drain_end)
+
+
+def _quarantine_end(pool: Pool, name: str, pod: TrackedPod) -> tuple[float, str]:
+    kept = (round(pod.since + pool.settings.keep_failed, 3), "kept_long_enough")
+    _, latest_failed = max(
+        (other.since, other_name)
+        for other_name, other in pool.pods.items()
         if other.stage == Stage.QUARANTINED and other.loads.keys() == pod.loads.keys()
-    ]
-    kept = round(pod.since + settings.keep_failed, 3), "kept_long_enough"
-    if max(rivals)[1] != name:
-        kept = min(kept, (round(pod.since + SUPERSEDED_S, 3), "superseded"))
-    # One whose load timed out may have loaded after all, and have requests.
-    return max(kept, drained)
+    )
+    if name == latest_failed:
+        return kept
+    superseded = (round(pod.since + SUPERSEDED_S, 3), "superseded")
+    return min(kept, superseded)
 
 
-def _drained(pool: Pool, pod: TrackedPod) -> tuple[float, str]:
-    timed_out = round(pod.since + pool.settings.drain_timeout, 3), "drain_timeout"
+def _drain_end(pool: Pool, pod: TrackedPod) -> tuple[float, str]:
+    timeout_at = round(pod.since + pool.settings.drain_timeout, 3)
     if pod.reason in TIMEOUTS:
         # One caller's timeout must not cut another's request short, however long that may take.
-        timed_out = max(timed_out[0], pod.busy_until), "drain_timeout"
-    if pod.view and pod.view.retired:
-        # Its keeper offers a pod a moment before the pod shows that it has loaded.
-        if all(load.state == "failed" for load in pod.view.loads):
-            return pod.since, "never_served"
-        # A lease may have been renewed, so its end counts only once a keeper has reported since.
-        if any(use.closed for _, use in pod.uses.values()) and pod.busy_until <= pod.measured_at and not pool.behind:
-            return min(timed_out, (round(pod.heard_at + LAST_CALL_S, 3), "drained"))
+        timeout_at = max(timeout_at, pod.busy_until)
+    timed_out = (timeout_at, "drain_timeout")
+    if pod.view is None or not pod.view.retired:
+        return timed_out
+    # A pool leader offers a pod a moment before the pod shows that it has loaded. So a load that is still under way
+    # may have requests, and only one that has failed cannot.
+    if all(load.state == "failed" for load in pod.view.loads):
+        return pod.since, "never_served"
+    closed = any(use.closed for _, use in pod.uses.values())
+    # A lease may have been renewed, so its end counts only once a pool leader has reported since.
+    leases_ended = pod.busy_until <= pod.measured_at
+    if closed and leases_ended and not pool.behind:
+        drained = (round(pod.heard_at + LAST_CALL_S, 3), "drained")
+        return min(timed_out, drained)
     return timed_out
-
-
-def _orders(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[Event]:
-    due = pod.resend_at is not None and pod.resend_at <= now
-    if pod.awake:
-        for function, load in pod.loads.items() if due else ():
-            if _PROGRESS[load.state] < 2:
-                yield e.PodClaimed(name, function, load.version, load.claim, load.until, again=True)
-        return
-    at, reason = deletion(pool, name)
-    if pod.dismissed == "delete" or at <= now:
-        if pod.dismissed != "delete" or due:
-            yield e.PodDismissed(name, pool.function_of(pod), "delete", reason, again=pod.dismissed == "delete")
-    elif pod.view and not pod.view.retired and (not pod.dismissed or due):
-        yield e.PodDismissed(name, pool.function_of(pod), "retire", pod.reason, again=bool(pod.dismissed))

@@ -1,4 +1,4 @@
-"""What the decider can be told of a pool. Its functions, pods and claims all share the pool's one stream."""
+"""The observations of a pool. Its functions, pods and claims all share the pool's one stream."""
 
 from typing import Annotated, Literal
 
@@ -8,7 +8,7 @@ from tidebook.domain.observations import NO_FENCE, Count, Fence, Observed, Probl
 
 # A pool and a workload may have the same name, so a pool's stream is `pool:NAMESPACE/NAME`.
 PREFIX = "pool:"
-# A claim that is not repeated within this long has lost its keeper.
+# A claim that is not repeated within this long has lost its pool leader.
 CLAIM_LEASE_S = 10
 
 _Duration = Annotated[float, Meta(ge=0, le=1e10)]
@@ -45,7 +45,7 @@ class Function(Struct, frozen=True, kw_only=True):
     idle_timeout: _Duration = 120.0
     # How long a request may take, and so how long its slot is leased for.
     timeout: _Duration = 60.0
-    # For the wait for a pod and the load together.
+    # The limit on the wait for a pod and the loading of the code together.
     start_timeout: _Duration = 130.0
     # Its answers are streams of any length, and `timeout` bounds only the wait for their first byte.
     streaming: bool | UnsetType = UNSET
@@ -62,7 +62,7 @@ class CodeLoad(Struct, frozen=True, omit_defaults=True):
     failure: Text = ""
     # The pod's own words on a failure. They can hold secrets, so they go to the caller and not to the log.
     said: Text = ""
-    # The mark of a direct start: when a keeper took the pod itself, because no order came.
+    # The mark of a direct start: when a pool leader took the pod itself, because no order came.
     direct_at: Seconds = 0.0
 
 
@@ -82,13 +82,14 @@ class PodView(Struct, frozen=True, omit_defaults=True):
 
 
 class Use(Struct, frozen=True, omit_defaults=True):
-    """What one keeper knows of the requests in one pod."""
+    """What one pool leader knows of the requests in one pod."""
 
+    # How many of its slots are taken.
     held: Count = 0
-    # When its last lease ends. A new keeper cannot know of earlier leases, and assumes one.
+    # When its last lease ends. A new pool leader cannot know of earlier leases, and assumes one.
     busy_until: Seconds = 0.0
     last_used: Seconds = 0.0
-    # The keeper has seen that the pod is retired.
+    # The pool leader has seen that the pod is retired.
     closed: bool = False
 
 
@@ -99,7 +100,7 @@ class _OfPool(Observed, kw_only=True):
 class PoolDeclaration(_OfPool, kw_only=True, tag="declare_pool"):
     settings: PoolSettings
     executor: Literal["local", "cluster"]
-    # As in a workload's declaration.
+    # The logic version that decides from here on, as in a workload's declaration.
     logic: Count = 1
 
 
@@ -117,7 +118,7 @@ class PoolReport(_OfPool, kw_only=True, tag="pool"):
     replicas: Count
     fence: Fence = NO_FENCE
     problems: Problems = {}
-    # Left by a keeper that raised the size from 0 to 1 itself.
+    # Left by a pool leader that raised the size from 0 to 1 itself.
     mark: Text | UnsetType = UNSET
 
 
@@ -130,7 +131,7 @@ class PoolPodReport(_OfPool, kw_only=True, tag="pool_pod"):
 
 
 class PoolResync(_OfPool, kw_only=True, tag="pool_roll_call"):
-    """All that the pool has. The others went while nobody watched."""
+    """All of the pool's pods and functions. Any that are not listed went while nobody watched."""
 
     pods: tuple[Text, ...]
     functions: tuple[Text, ...]

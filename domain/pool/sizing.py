@@ -4,11 +4,14 @@ from msgspec import Struct
 
 from tidebook.domain.machine import typical_start, with_start
 
-# Until a pod's start has been seen.
+# The refill time is how long a new pod takes to start. This one is assumed until a start has been timed.
 ASSUMED_REFILL_S = 2.0
 
 
 class Demand(Struct):
+    """The recent bursts of claims. Its fields are stored in checkpoints."""
+
+    # How many seconds the last few pods took to start.
     starts: list[float] = []
     # When the claims of the last refill time came.
     recent: list[float] = []
@@ -22,12 +25,18 @@ class Demand(Struct):
     def pod_started(self, seconds: float) -> None:
         self.starts = with_start(self.starts, seconds)
 
-    def claimed(self, now: float, waiting: int, window: float) -> None:
+    def claimed(self, now: float, waiting: int, window_s: float) -> None:
         """Claims that have waited for longer than a refill count as part of the burst."""
-        self.recent = [*(at for at in self.recent if at >= round(now - self.refill_s, 3)), now]
+        oldest = round(now - self.refill_s, 3)
+        self.recent = [at for at in self.recent if at >= oldest]
+        self.recent.append(now)
         claims = max(len(self.recent), waiting)
-        self.peaks = [peak for peak in self.peaks if peak[0] > now and peak[1] > claims]
-        self.peaks.append((round(now + window, 3), claims))
+        self.peaks = [(until, size) for until, size in self.peaks if until > now and size > claims]
+        self.peaks.append((round(now + window_s, 3), claims))
 
     def peak(self, now: float) -> tuple[float | None, int]:
-        return next((peak for peak in self.peaks if peak[0] > now), (None, 0))
+        """Until when the largest burst counts, and how many claims it had."""
+        for until, claims in self.peaks:
+            if until > now:
+                return until, claims
+        return None, 0

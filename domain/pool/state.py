@@ -2,110 +2,46 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import CommandFinished, Event, Removed
-from tidebook.domain.machine import RESEND_S, is_newer_report, next_resend
-from tidebook.domain.observations import NO_FENCE, CommandResult, Fence, Lag, Removal
+from tidebook.domain.machine import RESEND_S, is_newer_report
+from tidebook.domain.observations import CommandResult, Fence, Lag, Removal
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
+from tidebook.domain.pool.parts import REMEMBERED_S, KnownDeployment, LastOrder, OpenClaim, RecentlyEnded, TrackedLoad
+from tidebook.domain.pool.parts import TrackedPod as TrackedPod
 from tidebook.domain.pool.sizing import Demand
-from tidebook.domain.pool.stages import AWAKE, Stage
+from tidebook.domain.pool.stages import Stage
 
-# A late report must not bring back what has gone. It is remembered for this long.
-REMEMBERED_S = 600
-# Topics are not in step, so a pod can be reported before the function that it serves.
+# Topics are not in step, so reports may be out of order by this much. A pod's can come before its function's.
 SETTLE_S = 10
-MAX_CLAIMS, MAX_LEADERS = 10_000, 8
-
-
-class Loading(Struct):
-    version: str
-    claim: str
-    state: o.LoadState
-    until: float
-    load_s: float = 0.0
-    failure: str = ""
-
-
-class TrackedPod(Struct, kw_only=True):
-    # What the events have said. The stage is None until the first.
-    stage: Stage | None = None
-    reason: str = ""
-    since: float
-    problem: str = ""
-    loads: dict[str, Loading] = {}
-    dismissed: str = ""
-    resend_at: float | None = None
-    resends: int = 0
-    judged_from: float = 0.0
-
-    # Evidence.
-    view: o.PodView | None
-    reported_at: float
-    # Of one that has gone: when Tidebook stopped it as it shut down; whether it went while nobody watched.
-    stopped_at: float | None = None
-    missing: bool = False
-    # (when, what) by keeper.
-    uses: dict[str, tuple[float, o.Use]] = {}
-    last_used: float = 0.0
-    # When the latest of them was taken in, by the log's clock.
-    heard_at: float = 0.0
-
-    @property
-    def awake(self) -> bool:
-        return self.stage in AWAKE
-
-    @property
-    def busy_until(self) -> float:
-        return max([use.busy_until for _, use in self.uses.values()], default=0.0)
-
-    @property
-    def measured_at(self) -> float:
-        return max([at for at, _ in self.uses.values()], default=0.0)
-
-    def idle_at(self, function: o.Function) -> float:
-        return round(max(max(self.last_used, self.since) + function.idle_timeout, self.busy_until), 3)
-
-
-class OpenClaim(Struct):
-    made: e.ClaimMade
-    opened_at: float
-    renewed_at: float
-    # When its keeper sent the latest renewal.
-    sent_at: float = 0.0
-    pod: str = ""
-    claimed_at: float = 0.0
+MAX_CLAIMS = 10_000
+_MAX_PROBLEMS = 16
+# Gives the defaults for a function that has not been reported yet.
+_UNKNOWN_FUNCTION = o.Function(name="", version="")
 
 
 class Pool(Struct, kw_only=True, tag=True):
-    # What the events have said.
     config: e.PoolConfigured
     created_at: float
+    # The time of the latest declaration or removal, by the sender's clock.
+    declared_at: float = 0.0
     removed: bool = False
+    review_at: float | None = None
+    # Whether the decider is working through a backlog of inputs.
+    behind: bool = False
+
     functions: dict[str, o.Function] = {}
+    # The time of each function's latest report. It outlasts the function by `REMEMBERED_S`.
+    functions_at: dict[str, float] = {}
     pods: dict[str, TrackedPod] = {}
     claims: dict[str, OpenClaim] = {}
+    ended: RecentlyEnded = field(default_factory=RecentlyEnded)
     demand: Demand
-    # The Deployment, or on one machine the supervisor, that keeps the pool filled.
-    deployment: e.PoolChanged | None = None
-    # The last order.
-    order: e.PoolResized | None = None
-    fence: Fence = NO_FENCE
-    held_until: float = 0.0
-    resend_at: float = 0.0
-    resends: int = 0
-    result: CommandFinished | None = None
-    # Claims and pods that have ended, and when each can be forgotten.
-    ended: dict[str, float] = {}
-
-    # Evidence.
-    report: o.PoolReport | None = None
-    behind: bool = False
-    declared_at: float = 0.0
-    functions_at: dict[str, float] = {}
-    review_at: float | None = None
+    deployment: KnownDeployment = field(default_factory=KnownDeployment)
+    order: LastOrder = field(default_factory=LastOrder)
 
     @classmethod
     def start(cls, config: e.PoolConfigured, now: float) -> "Pool":
@@ -121,161 +57,192 @@ class Pool(Struct, kw_only=True, tag=True):
 
     @property
     def replicas(self) -> int:
-        return self.order.replicas if self.order else self.settings.min_size
+        """The size that was last ordered."""
+        return self.order.event.replicas if self.order.event else self.settings.min_size
+
+    @property
+    def fence(self) -> Fence:
+        return self.order.fence
+
+    @property
+    def held_until(self) -> float:
+        return self.order.held_until
+
+    @property
+    def resends(self) -> int:
+        return self.order.resends
+
+    @property
+    def result(self) -> CommandFinished | None:
+        return self.order.result
 
     @property
     def ready(self) -> int:
-        """Its warm pods. A shared pod stays one of them."""
+        """How many pods can take a claim."""
         return sum(1 for _ in self.available())
 
     @property
     def phase(self) -> str:
-        return "Active" if self.ready else "Activating" if self.replicas else "Inactive"
+        """A summary for status rows and explanations, in the words that are used for workloads.
+
+        Only a pool's pods have a lifecycle. This is not a state of one: no event records it, and no decision reads it.
+        """
+        if self.ready:
+            return "Active"
+        return "Activating" if self.replicas else "Inactive"
 
     @property
     def problems(self) -> dict[str, str]:
-        troubled = [(name, pod.problem) for name, pod in self.pods.items() if pod.problem and not pod.loads]
-        return dict([*(self.deployment.problems if self.deployment else {}).items(), *troubled][:16])
+        """What is wrong with the Deployment, and with the pods that have no function yet."""
+        of_pods = [(name, pod.problem) for name, pod in self.pods.items() if pod.problem and not pod.loads]
+        problems = [*self.deployment.problems.items(), *of_pods]
+        return dict(problems[:_MAX_PROBLEMS])
 
     @property
     def waiting(self) -> list[OpenClaim]:
+        """The claims that have no pod yet, oldest first."""
         return [claim for claim in self.claims.values() if not claim.pod]
 
     def available(self) -> Iterator[tuple[str, TrackedPod]]:
+        """The pods that can take a claim: the warm ones, and shared ones that already have functions."""
         for name, pod in self.pods.items():
             if pod.stage == Stage.WARM or (self.settings.shared and pod.awake and pod.stage != Stage.STARTING):
                 yield name, pod
 
     def function_of(self, pod: TrackedPod) -> str:
+        """Empty for a pod that is generic or shared."""
         return "" if self.settings.shared else next(iter(pod.loads), "")
 
-    def is_news(self, seen: object) -> bool:
-        match seen:
+    def absent_pods(self, resync: o.PoolResync) -> list[str]:
+        unlisted = self.pods.keys() - resync.pods
+        return sorted(name for name in unlisted if self.pods[name].reported_at < resync.at)
+
+    def absent_functions(self, resync: o.PoolResync) -> list[str]:
+        unlisted = self.functions.keys() - resync.functions
+        return sorted(name for name in unlisted if self.functions_at[name] < resync.at)
+
+    def is_news(self, observation: object) -> bool:
+        match observation:
             case o.PoolDeclaration():
-                changed = e.PoolConfigured(seen.settings, seen.executor, seen.logic) != self.config
-                return seen.at > self.declared_at and (self.removed or changed)
+                changed = e.PoolConfigured.of(observation) != self.config
+                return observation.at > self.declared_at and (self.removed or changed)
             case _ if self.removed:
                 return False
             case Removal():
-                return seen.at > self.declared_at
-            case o.FunctionReport():
-                return seen.at > self.functions_at.get(seen.name, 0) and seen.function != self.functions.get(seen.name)
+                return observation.at > self.declared_at
+            case o.FunctionReport(name=name):
+                is_later = observation.at > self.functions_at.get(name, 0)
+                return is_later and observation.function != self.functions.get(name)
             case o.PoolReport():
-                return is_newer_report(seen, self.report)
+                return is_newer_report(observation, self.deployment.report)
             case o.PoolPodReport():
-                if pod := self.pods.get(seen.pod):
-                    return seen.at > pod.reported_at and seen.view != pod.view
-                # A watcher that was behind may have called it gone, so a report from well after that is believed.
-                gone_at = self.ended.get(seen.pod, 0.0) - REMEMBERED_S
-                return seen.view is not None and seen.at > gone_at + SETTLE_S
+                return self._is_new_pod_report(observation)
             case o.PoolResync():
-                return bool(self.absent_pods(seen) or self.absent_functions(seen))
+                return bool(self.absent_pods(observation) or self.absent_functions(observation))
             case o.Claim():
-                if claim := self.claims.get(seen.claim):
-                    return seen.at > claim.sent_at
-                if len(self.claims) >= MAX_CLAIMS:
-                    raise BadInput(f"its pool already has {MAX_CLAIMS} open claims")
-                return seen.claim not in self.ended
+                return self._is_new_claim(observation)
             case o.Withdrawal():
-                return seen.claim not in self.ended
+                return observation.claim not in self.ended
             case o.Usage():
-                return any(self._is_new_use(seen, name, use) for name, use in seen.pods.items())
+                return any(self._is_new_use(observation, name, use) for name, use in observation.pods.items())
             case CommandResult():
-                failure = CommandFinished(seen.fence, seen.outcome, seen.detail)
-                newer = self.result is None or (
-                    seen.fence.version >= self.result.fence.version and failure != self.result
-                )
-                return seen.outcome == "failed" and newer
+                return self.order.is_new_failure(observation)
             case Lag():
-                return seen.behind != self.behind
+                return observation.behind != self.behind
         raise BadInput("it is for an autoscaler, and names a pool")
 
-    def absent_pods(self, roll: o.PoolResync) -> list[str]:
-        return sorted(name for name in self.pods.keys() - roll.pods if self.pods[name].reported_at < roll.at)
+    def _is_new_pod_report(self, report: o.PoolPodReport) -> bool:
+        if pod := self.pods.get(report.pod):
+            return report.at > pod.reported_at and report.view != pod.view
+        # A watcher that was behind may have reported the pod gone, so a report from well after that is believed.
+        return report.view is not None and report.at > self.ended.pod_gone_at(report.pod) + SETTLE_S
 
-    def absent_functions(self, roll: o.PoolResync) -> list[str]:
-        return sorted(name for name in self.functions.keys() - roll.functions if self.functions_at[name] < roll.at)
+    def _is_new_claim(self, claim: o.Claim) -> bool:
+        if open_claim := self.claims.get(claim.claim):
+            return claim.at > open_claim.sent_at
+        if len(self.claims) >= MAX_CLAIMS:
+            raise BadInput(f"its pool already has {MAX_CLAIMS} open claims")
+        return claim.claim not in self.ended
 
     def _is_new_use(self, usage: o.Usage, name: str, use: o.Use) -> bool:
-        if (pod := self.pods.get(name)) is None:
+        pod = self.pods.get(name)
+        if pod is None:
             return False
-        at, known = pod.uses.get(usage.source, (0.0, None))
+        last_at, last_use = pod.uses.get(usage.source, (0.0, None))
+        if usage.at <= last_at:
+            return False
+        if use != last_use:
+            return True
+        # An unchanged report is news once it shows that a lease or the idle timeout has run out.
         function = self.functions.get(self.function_of(pod))
-        # The same word again is news once it shows that a lease or the idle timeout has run out.
-        ends = pod.busy_until, pod.idle_at(function) if function else 0.0
-        return usage.at > at and (use != known or any(pod.measured_at < end <= usage.at for end in ends))
+        idle_at = pod.idle_at(function) if function else 0.0
+        return any(pod.measured_at < end <= usage.at for end in (pod.busy_until, idle_at))
 
-    def observe(self, seen: object, now: float) -> bool:
-        match seen:
+    def observe(self, observation: object, now: float) -> bool:
+        match observation:
             case o.PoolDeclaration() | Removal():
-                self.declared_at = seen.at
+                self.declared_at = observation.at
             case o.FunctionReport():
-                forgotten = now - REMEMBERED_S
-                kept = [
-                    (name, at) for name, at in self.functions_at.items() if name in self.functions or at > forgotten
-                ]
-                self.functions_at = dict(kept) | {seen.name: seen.at}
+                self._forget_removed_functions(now)
+                self.functions_at[observation.name] = observation.at
             case o.PoolReport():
-                self.report = seen
+                self.deployment.report = observation
             case o.PoolPodReport():
-                pod = self.pods.setdefault(seen.pod, TrackedPod(since=now, view=None, reported_at=0.0))
-                pod.view, pod.reported_at = seen.view, seen.at
-                pod.stopped_at = seen.stopped_at or None
+                pod = self.pods.setdefault(observation.pod, TrackedPod(since=now, view=None, reported_at=0.0))
+                pod.view = observation.view
+                pod.reported_at = observation.at
+                pod.stopped_at = observation.stopped_at or None
             case o.PoolResync():
-                for name in self.absent_pods(seen):
+                for name in self.absent_pods(observation):
                     self.pods[name].view = None
                     self.pods[name].missing = self.config.logic >= 2
-            case o.Claim() if seen.claim in self.claims:
-                self.claims[seen.claim].sent_at, self.claims[seen.claim].renewed_at = seen.at, now
+            case o.Claim() if observation.claim in self.claims:
+                claim = self.claims[observation.claim]
+                claim.sent_at = observation.at
+                claim.renewed_at = now
             case o.Withdrawal():
-                # It may have overtaken its claim.
-                self._remember(seen.claim, seen.until, now)
+                # It may have overtaken its claim, which must then be ignored.
+                self.ended.remember(observation.claim, observation.until, now)
             case o.Usage():
-                for name, use in seen.pods.items():
-                    if self._is_new_use(seen, name, use):
-                        pod = self.pods[name]
-                        others = [item for item in pod.uses.items() if item[0] != seen.source]
-                        pod.uses = dict([*others, (seen.source, (seen.at, use))][-MAX_LEADERS:])
-                        pod.last_used, pod.heard_at = max(pod.last_used, use.last_used), now
+                for name, use in observation.pods.items():
+                    if self._is_new_use(observation, name, use):
+                        self.pods[name].take_use(observation, use, now)
             case Lag():
-                self.behind = seen.behind
+                self.behind = observation.behind
         return True
 
-    def _remember(self, name: str, until: float, now: float) -> None:
-        while self.ended and self.ended[oldest := next(iter(self.ended))] < now:
-            del self.ended[oldest]
-        self.ended[name] = min(until, now + REMEMBERED_S)
+    def _forget_removed_functions(self, now: float) -> None:
+        oldest = now - REMEMBERED_S
+        self.functions_at = {
+            name: at for name, at in self.functions_at.items() if name in self.functions or at > oldest
+        }
 
     def evolve(self, event: Event, version: int, now: float) -> None:
         match event:
             case e.PodMoved():
-                self._move(event, now)
+                self._move_pod(event, now)
             case e.PodClaimed():
-                pod = self._ordered(event.pod, event.again, now)
-                if not event.again:
-                    pod.loads[event.function] = Loading(event.version, event.claim, "ordered", event.until)
-                    self.claims[event.claim].pod, self.claims[event.claim].claimed_at = event.pod, now
+                self._claim_pod(event, now)
             case e.LoadChanged():
-                self._load(event, now)
+                self._change_load(event, now)
             case e.PodDismissed():
-                self._ordered(event.pod, event.again, now).dismissed = event.action
+                pod = self.pods[event.pod]
+                pod.note_command(event.again, now)
+                pod.dismissed = event.action
             case e.PodTroubled():
                 self.pods[event.pod].problem = event.problem
             case e.ClaimMade():
-                self.claims[event.claim] = OpenClaim(event, now, now)
+                self.claims[event.claim] = OpenClaim(event, opened_at=now, renewed_at=now)
                 self.demand.claimed(now, len(self.waiting), self.settings.size_window)
             case e.ClaimEnded():
-                until = self.claims.pop(event.claim).made.until
-                # One that only expired is opened again if its keeper turns out to be alive.
+                claim = self.claims.pop(event.claim)
+                # A claim that only expired is opened again if its pool leader turns out to be alive.
                 if event.outcome != "expired":
-                    self._remember(event.claim, until, now)
+                    self.ended.remember(event.claim, claim.made.until, now)
             case e.PoolResized():
-                self.order, self.fence = event, Fence(event.epoch, version)
-                self.resends, self.resend_at = next_resend(self.resends, event.reason in ("unconfirmed", "drift"), now)
-                if event.reason in ("adopted", "woken") and event.replicas > self.settings.min_size:
-                    self.held_until = round(now + self.settings.size_window, 3)
+                self.order.place(event, version, self.settings, now)
             case e.PoolChanged():
-                self.deployment = event
+                self.deployment.recorded = event
             case e.FunctionConfigured():
                 self.functions[event.function] = event.settings
             case e.FunctionRemoved():
@@ -283,42 +250,60 @@ class Pool(Struct, kw_only=True, tag=True):
             case e.PoolConfigured():
                 self.config = event
             case CommandFinished():
-                self.result = event
+                self.order.result = event
             case Removed():
                 self.removed = True
 
-    def _ordered(self, name: str, again: bool, now: float) -> TrackedPod:
-        pod = self.pods[name]
-        pod.resends, pod.resend_at = next_resend(pod.resends, again, now)
-        return pod
-
-    def _move(self, event: e.PodMoved, now: float) -> None:
+    def _move_pod(self, event: e.PodMoved, now: float) -> None:
         pod = self.pods[event.pod]
-        if (event.reason, pod.reason) == ("Ready", "Created"):
+        if pod.reason == "Created" and event.reason == "Ready":
             self.demand.pod_started(now - pod.since)
-        pod.stage, pod.reason, pod.since = event.stage, event.reason, now
+        pod.stage = event.stage
+        pod.reason = event.reason
+        pod.since = now
         if event.stage in (Stage.DRAINING, Stage.GONE):
-            self._take_back(event.pod)
+            self._requeue_claims(event.pod)
         if event.stage == Stage.GONE:
             del self.pods[event.pod]
-            self._remember(event.pod, now + REMEMBERED_S, now)
+            self.ended.remember(event.pod, now + REMEMBERED_S, now)
 
-    def _load(self, event: e.LoadChanged, now: float) -> None:
+    def _claim_pod(self, event: e.PodClaimed, now: float) -> None:
         pod = self.pods[event.pod]
-        if (load := pod.loads.get(event.function)) is None or load.claim != event.claim:
-            # An earlier log had claimed the pod. Whatever this one has ordered for it will be refused.
-            if not self.settings.shared:
-                pod.loads.clear()
-                self._take_back(event.pod)
-            timeout = (self.functions.get(event.function) or o.Function(name="", version="")).start_timeout
-            load = pod.loads[event.function] = Loading(event.version, event.claim, event.state, round(now + timeout, 3))
-            pod.judged_from, pod.resend_at = round(now + SETTLE_S, 3), now
-            if pod.view and any(found.direct_at for found in pod.view.loads):
-                # The keeper that took the pod is sending the code, and gets as long as an executor would.
-                pod.resend_at = round(now + RESEND_S, 3)
-        load.state, load.load_s, load.failure = event.state, event.load_s, event.failure
+        pod.note_command(event.again, now)
+        if event.again:
+            return
+        pod.loads[event.function] = TrackedLoad(event.version, event.claim, "ordered", event.until)
+        claim = self.claims[event.claim]
+        claim.pod = event.pod
+        claim.claimed_at = now
 
-    def _take_back(self, pod: str) -> None:
-        """Its claims wait for another pod."""
+    def _change_load(self, event: e.LoadChanged, now: float) -> None:
+        load = self.pods[event.pod].loads.get(event.function)
+        if load is None or load.claim != event.claim:
+            load = self._adopt_load(event, now)
+        load.state = event.state
+        load.load_s = event.load_s
+        load.failure = event.failure
+
+    def _adopt_load(self, event: e.LoadChanged, now: float) -> TrackedLoad:
+        """Takes on a load that this log did not order: an earlier log did, or a pool leader started it directly."""
+        pod = self.pods[event.pod]
+        if not self.settings.shared:
+            # The pod is taken, so it will refuse whatever this log has ordered for it.
+            pod.loads.clear()
+            self._requeue_claims(event.pod)
+        timeout_s = self.functions.get(event.function, _UNKNOWN_FUNCTION).start_timeout
+        load = TrackedLoad(event.version, event.claim, event.state, until=round(now + timeout_s, 3))
+        pod.loads[event.function] = load
+        pod.judged_from = round(now + SETTLE_S, 3)
+        pod.resend_at = now
+        if pod.view and any(reported.direct_at for reported in pod.view.loads):
+            # The pool leader that took the pod is sending the code, and gets as long as an executor would.
+            pod.resend_at = round(now + RESEND_S, 3)
+        return load
+
+    def _requeue_claims(self, pod: str) -> None:
+        """Makes the claims that had this pod wait for another."""
         for claim in self.claims.values():
-            claim.pod = "" if claim.pod == pod else claim.pod
+            if claim.pod == pod:
+                claim.pod = ""

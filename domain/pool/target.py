@@ -8,33 +8,36 @@ from tidebook.domain.pool.observations import CodeLoad, Function, PodView, PoolS
 
 
 def begin(pod: PodView, load: CodeLoad, shared: bool) -> PodView:
-    """Comes before any code is sent, so that not even a crash can give the pod to another function."""
-    earlier = pod.load_of(load.function)
-    retry = earlier is None or (earlier.state != "serving" and earlier.claim != load.claim)
-    free = retry if shared else not pod.loads
-    return _with(pod, load) if free and not pod.retired else pod
+    """Marks the pod before any code is sent, so that not even a crash can give it to another function."""
+    if shared:
+        earlier = pod.load_of(load.function)
+        free = earlier is None or (earlier.state != "serving" and earlier.claim != load.claim)
+    else:
+        free = not pod.loads
+    return _with_load(pod, load) if free and not pod.retired else pod
 
 
 def is_loading(pod: PodView, load: CodeLoad) -> bool:
-    found = pod.load_of(load.function)
-    return found is not None and (found.claim, found.state) == (load.claim, "loading") and not pod.retired
+    current = pod.load_of(load.function)
+    return current is not None and (current.claim, current.state) == (load.claim, "loading") and not pod.retired
 
 
 def finish(pod: PodView, load: CodeLoad, shared: bool) -> PodView:
     if not is_loading(pod, load):
         return pod
     # The decider repeats an order without the mark of a direct start, which must stay.
-    (begun,) = (each for each in pod.loads if each.function == load.function)
+    (begun,) = (other for other in pod.loads if other.function == load.function)
     done = replace(load, direct_at=begun.direct_at)
-    return replace(_with(pod, done), retired=load.state == "failed" and not shared)
+    return replace(_with_load(pod, done), retired=load.state == "failed" and not shared)
 
 
 def retire(pod: PodView, cause: RetireCause = "") -> PodView:
-    """The first cause stands. The decider's own orders give none, as the log has theirs."""
+    """The first cause is kept. The decider's orders give no cause, because the log has their reasons."""
     return pod if pod.retired else replace(pod, retired=True, retired_for=cause)
 
 
 def cap(settings: PoolSettings, function: Function) -> float:
+    """The most pods that the function may have."""
     if settings.shared or settings.exclusive:
         return 1
     return float("inf") if function.once_only else function.max_pods
@@ -47,5 +50,5 @@ def is_over_cap(pods: Iterable[PodView], settings: PoolSettings, function: Funct
     return len(current) > cap(settings, function) and any(load.direct_at for load in current)
 
 
-def _with(pod: PodView, load: CodeLoad) -> PodView:
+def _with_load(pod: PodView, load: CodeLoad) -> PodView:
     return replace(pod, loads=(*(other for other in pod.loads if other.function != load.function), load))

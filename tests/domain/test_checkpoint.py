@@ -44,7 +44,7 @@ def test_every_field_of_the_state_is_in_the_record(streams):
 
     assert places(stream, ["samples"]) == {*checkpoint._STREAM.values(), "state"}
     assert places(stream.state, parts) == set(checkpoint._AUTOSCALER.values())
-    assert places(pool.state) == set(checkpoint._POOL.values())
+    assert places(pool.state, ["ended", "deployment", "order"]) == set(checkpoint._POOL.values())
 
 
 def test_a_stream_comes_back_from_its_record_as_it_was(streams):
