@@ -26,16 +26,18 @@ app.add_typer(db_app, name="db")
 def parse_ages(samples: str | None, events: str | None, defaults: "Ages") -> "Ages":
     from tidebook.app.times import parse_duration
 
-    given = {}
+    ages_s = {}
     for name, text in ("samples", samples), ("events", events):
         if text is not None:
-            given[name] = math.inf if text.lower() == "forever" else parse_duration(f"--keep-{name}", text)
-            if given[name] < 1:
+            ages_s[name] = math.inf if text.lower() == "forever" else parse_duration(f"--keep-{name}", text)
+            if ages_s[name] < 1:
                 raise BadInput(f"--keep-{name} is {text!r}, but must be at least 1s. To drop nothing, give `forever`.")
-    if given.get("samples", 0) > given.get("events", math.inf):
+    samples_s = ages_s.get("samples", 0)
+    if samples_s > ages_s.get("events", math.inf):
         raise BadInput("--keep-samples is longer than --keep-events, but samples cannot be used without their events.")
-    # An age that is given wins over the other's default.
-    return defaults._replace(**{"events": max(defaults.events, given.get("samples", 0))} | given)
+    # Samples need their events, so a long --keep-samples lengthens the default for events.
+    ages_s.setdefault("events", max(defaults.events, samples_s))
+    return defaults._replace(**ages_s)
 
 
 @db_app.command()
@@ -43,8 +45,8 @@ def upgrade(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     """Create the log's tables, or bring them up to this release."""
     from tidebook.infra.store.database import Database
 
-    before, after = (database := Database(db)).upgrade()
-    database.close()
+    with closing(Database(db)) as database:
+        before, after = database.upgrade()
     if as_json:
         print_json({"before": before, "after": after})
     else:
@@ -125,27 +127,31 @@ def export(
 
     if as_json and not output:
         raise BadInput("--json prints a summary, so the rows need a file: give --output.")
-    if output and (log := Database(db)).embedded and output.resolve() == Path(log.name).resolve():
-        raise BadInput(f"--output is {output}, which is the log itself.")
-    table, (start, end) = TABLES[what], parse_range(since, until, time.time())
+    if output:
+        database = Database(db)
+        if database.embedded and output.resolve() == Path(database.name).resolve():
+            raise BadInput(f"--output is {output}, which is the log itself.")
+    table = TABLES[what]
+    start, end = parse_range(since, until, time.time())
     as_csv = form == "csv" if form else bool(output and output.suffix.lower() == ".csv")
     with open_log(db) as reader:
         named = dict.fromkeys(subjects.find(reader, name).status for name in workloads or ())
         statuses = list(named) or reader.statuses()
-        dropped = list(filter(None, (table.dropped(reader.kept(status.workload), start) for status in statuses)))
+        retention_notes = (table.dropped(reader.kept(status.workload), start) for status in statuses)
+        dropped = [note for note in retention_notes if note]
         gaps = merged(gap for status in statuses for gap in reader.gaps(status.workload, start, end))
         rows = (row for status in statuses for row in table.rows(reader, status, start, end))
         with _writing(output) as out:
             count = write(out, as_csv, table.columns, rows)
-    told = list(map(describe, gaps))
+    gap_notes = list(map(describe, gaps))
     if as_json:
-        return print_json({"rows": count, "output": str(output), "dropped": dropped, "gaps": told})
+        return print_json({"rows": count, "output": str(output), "dropped": dropped, "gaps": gap_notes})
     if output:
         print(f"Wrote {count:,} {what} to {output}.")
     if dropped:
-        others = f" {len(dropped) - 1:,} more workloads have been cut too." * (len(dropped) > 1)
+        others = f" {len(dropped) - 1:,} more workloads have been cut too." if len(dropped) > 1 else ""
         print(f"tidebook: {dropped[0]}{others}", file=sys.stderr)
-    for text in told:
+    for text in gap_notes:
         print(f"tidebook: {text}", file=sys.stderr)
     return None
 
@@ -156,7 +162,7 @@ def _writing(path: Path | None) -> Iterator[TextIO]:
         with open(path or os.dup(sys.stdout.fileno()), "w", encoding="utf-8", newline="") as out:  # noqa: PTH123
             yield out
     except BrokenPipeError:
-        # Whoever reads, such as `head`, has had enough.
+        # The reader, such as `head`, has closed the pipe.
         raise typer.Exit from None
     except OSError as error:
         raise BadInput(f"Cannot write to {path or 'stdout'}: {error.strerror}.") from None

@@ -1,8 +1,8 @@
-"""What several commands share."""
+"""The options that several commands take, and how they open the log and print an answer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option
 
@@ -10,6 +10,8 @@ from tidebook.domain.errors import BadInput
 
 if TYPE_CHECKING:
     from tidebook.infra.store.reader import Reader
+
+Answer = TypeVar("Answer")
 
 DEFAULT_DB = "tidebook.db"
 TIME = "14:05, 'yesterday 23:00', '10m ago', ISO 8601 or epoch seconds. UTC unless it has a zone."
@@ -39,6 +41,13 @@ def open_log(url: str) -> Iterator["Reader"]:
         raise BadInput(f"A record in {database.name} is damaged ({error}). `tidebook replay` names it.") from None
     finally:
         database.close()
+
+
+def show(answer: Answer, print_text: Callable[[Answer], None], as_json: bool) -> None:
+    if as_json:
+        print_json(answer)
+    else:
+        print_text(answer)
 
 
 def print_json(value: object) -> None:

@@ -4,13 +4,16 @@ import getpass
 import os
 import re
 import time
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from tidebook.app.cli.options import Json, Name, print_json
 from tidebook.domain.errors import BadInput
+
+if TYPE_CHECKING:
+    from tidebook.domain.overrides import Override
 
 app = typer.Typer()
 
@@ -20,6 +23,7 @@ Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why. It goes in
 By = Annotated[str | None, Option("--by", metavar="NAME", help="Who. Your user name, if left out.")]
 Url = Annotated[str, Option("--url", envvar="TIDEBOOK_URL", metavar="URL", help="The service's --admin address.")]
 _URL = "http://127.0.0.1:9091"
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 @app.command()
@@ -60,9 +64,11 @@ def schedule(
     as_json: Json = False,
 ) -> None:
     """Keep at least N pods at certain hours of the week."""
-    if not (found := re.fullmatch(r"(\d\d?):([0-5]\d) ?- ?(\d\d?):([0-5]\d)", hours)):
+    match = re.fullmatch(r"(\d\d?):([0-5]\d) ?- ?(\d\d?):([0-5]\d)", hours)
+    if not match:
         raise BadInput(f"--hours is {hours!r}, but must be like 08:00-18:30.")
-    start, end = (int(found[group]) * 60 + int(found[group + 1]) for group in (1, 3))
+    start = int(match[1]) * 60 + int(match[2])
+    end = int(match[3]) * 60 + int(match[4])
     if start >= 24 * 60 or end > 24 * 60:
         raise BadInput(f"--hours is {hours!r}, but a day ends at 24:00.")
     weekly = {"days": _days(days), "start_minute": start, "end_minute": end, "zone": zone}
@@ -78,46 +84,67 @@ def unschedule(
 
 
 def _days(text: str) -> list[int]:
-    names, days = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"), set()
+    """Monday is 0. A range can wrap around the week, as Fri-Mon does."""
+    days: set[int] = set()
     for part in text.lower().replace(" ", "").split(","):
-        ends = [
-            [day for day, name in enumerate(names) if len(end) > 2 and name.startswith(end)] for end in part.split("-")
-        ]
-        if len(ends) > 2 or not all(ends):
+        ends = [_weekday(word) for word in part.split("-")]
+        first, last = ends[0], ends[-1]
+        if len(ends) > 2 or first is None or last is None:
             raise BadInput(f"--days is {text!r}, but must be like Mon-Fri, or Sat,Sun.")
-        first, last = ends[0][0], ends[-1][0]
-        days |= {(first + step) % 7 for step in range((last - first) % 7 + 1)}
+        count = (last - first) % 7 + 1
+        days.update((first + step) % 7 for step in range(count))
     return sorted(days)
+
+
+def _weekday(word: str) -> int | None:
+    for day, name in enumerate(_WEEKDAYS):
+        if len(word) >= 3 and name.startswith(word):
+            return day
+    return None
 
 
 def _send(
     url: str, workload: str, as_json: bool, action: str, by: str | None, why: str, length: str = "", **more: Any
 ) -> None:
+    from tidebook.app.times import parse_duration
+    from tidebook.audit.history import words
+    from tidebook.domain.observations import NAME_PATTERN
+
+    name = workload if "/" in workload else f"default/{workload}"
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise BadInput(f"{workload!r} is not a workload's name. Write NAMESPACE/NAME.")
+    if not why.strip() or len(why) > 500 or len(by or "") > 500:
+        raise BadInput("--reason must say why, and it and --by can have 500 characters each.")
+    until = 0.0
+    if length:
+        length_s = parse_duration("--for", length)
+        if not 0 < length_s <= 3660 * 86400:
+            raise BadInput(f"--for is {length!r}, but must be above zero and at most ten years.")
+        until = round(time.time() + length_s, 3)
+    override = _post(url, name, {"action": action, "who": by or _user(), "why": why, "until": until} | more)
+    if as_json:
+        print_json({"workload": name, "override": override})
+    else:
+        print(f"{name}: {words.override(override)}")
+
+
+def _post(url: str, workload: str, body: dict[str, Any]) -> "Override":
+    """Returns the override as the service stored it."""
     from urllib import error, parse, request
 
     from msgspec import DecodeError, json
 
-    from tidebook.app.times import parse_duration
     from tidebook.app.web.access import token
-    from tidebook.audit.history import words
-    from tidebook.domain.observations import NAME_PATTERN
     from tidebook.domain.overrides import Override
 
-    name, base = workload if "/" in workload else f"default/{workload}", url if "://" in url else f"http://{url}"
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise BadInput(f"{workload!r} is not a workload's name. Write NAMESPACE/NAME.")
-    if not 0 < len(why.strip()) <= len(why) <= 500 or len(by or "") > 500:
-        raise BadInput("--reason must say why, and it and --by can have 500 characters each.")
-    if length and not 0 < parse_duration("--for", length) <= 3660 * 86400:
-        raise BadInput(f"--for is {length!r}, but must be above zero and at most ten years.")
-    until = round(time.time() + parse_duration("--for", length), 3) if length else 0
-    body = {"action": action, "who": by or _user(), "why": why, "until": until} | more
-    address = f"{base.rstrip('/')}/api/v1/workloads/{parse.quote(name)}/overrides"
+    base = url if "://" in url else f"http://{url}"
+    address = f"{base.rstrip('/')}/api/v1/workloads/{parse.quote(workload)}/overrides"
     try:
-        asked = request.Request(address, json.encode(body), {"Content-Type": "application/json"})
-        asked.add_unredirected_header("Authorization", f"Bearer {token()}")
-        with request.build_opener(request.ProxyHandler({})).open(asked, timeout=30) as answer:
-            override = json.decode(answer.read(), type=Override)
+        post = request.Request(address, json.encode(body), {"Content-Type": "application/json"})
+        # The token must reach only the service, so it follows no redirect and goes through no proxy.
+        post.add_unredirected_header("Authorization", f"Bearer {token()}")
+        with request.build_opener(request.ProxyHandler({})).open(post, timeout=30) as answer:
+            return json.decode(answer.read(), type=Override)
     except error.HTTPError as refusal:
         try:
             raise BadInput(json.decode(refusal.read(), type=dict[str, str])["error"]) from None
@@ -126,10 +153,6 @@ def _send(
     except (OSError, ValueError) as cause:
         why_not = getattr(cause, "reason", cause)
         raise BadInput(f"Cannot reach Tidebook at {base}: {why_not}. Give its --admin address with --url.") from None
-    if as_json:
-        print_json({"workload": name, "override": override})
-    else:
-        print(f"{name}: {words.override(override)}")
 
 
 def _user() -> str:

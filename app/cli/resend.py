@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from tidebook.app.config.kafka_settings import kafka_settings
-from tidebook.app.service.wiring import configure_logging
+from tidebook.app.service.diagnostics import configure_logging
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import Outgoing
 from tidebook.infra.bus.kafka import KafkaBus
@@ -22,7 +22,8 @@ def send_again(letters: Mapping[int, DeadLetter], db: str, kafka: str | None) ->
         raise BadInput("--resend needs --kafka: the in-process bus cannot be reached from outside.")
     configure_logging(as_json=False)
     sendable = {number: letter for number, letter in letters.items() if len(letter.value) <= MAX_MESSAGE_BYTES}
-    bus, database = KafkaBus(kafka_settings(kafka, os.environ), "resend", time.time), Database(db)
+    bus = KafkaBus(kafka_settings(kafka, os.environ), "resend", time.time)
+    database = Database(db)
     try:
         asyncio.run(_send(sendable, bus, Writer(database)))
     finally:

@@ -16,14 +16,14 @@ from tidebook.domain.errors import BadInput, did_you_mean
 app = typer.Typer()
 
 
-def _text(metavar: str, text: str, *names: str, envvar: str | None = None) -> Any:
+def _option(metavar: str, text: str, *names: str, envvar: str | None = None) -> Any:
     return Option(*names, metavar=metavar, help=text, envvar=envvar)
 
 
 @app.command()
 def run(
-    config: Annotated[Path | None, _text("FILE", "Local workloads. tidebook.yaml, unless a cluster is used.")] = None,
-    role: Annotated[list[str] | None, _text("ROLE", "Run only these roles. Repeat, or use commas.", "--role")] = None,
+    config: Annotated[Path | None, _option("FILE", "Local workloads. tidebook.yaml, unless a cluster is used.")] = None,
+    role: Annotated[list[str] | None, _option("ROLE", "Run only these roles. Repeat, or use commas.", "--role")] = None,
     db: Db = DEFAULT_DB,
     kafka: Kafka = None,
     kubernetes: Annotated[bool, Option("--kubernetes", help="Serve Tidebook's PodAutoscaler resources.")] = False,
@@ -34,39 +34,39 @@ def run(
     fission: Annotated[bool, Option("--fission", help="Keep Fission's warm pools, in place of its executor.")] = False,
     shadow: Annotated[bool, Option("--shadow", help="Record and decide for a cluster, and change nothing.")] = False,
     kubeconfig: Annotated[
-        str | None, _text("FILE", "KUBECONFIG, the pod's account or ~/.kube/config.", "--kubeconfig")
+        str | None, _option("FILE", "KUBECONFIG, the pod's account or ~/.kube/config.", "--kubeconfig")
     ] = None,
-    namespace: Annotated[str | None, _text("NAME", "Watch only this namespace.")] = None,
+    namespace: Annotated[str | None, _option("NAME", "Watch only this namespace.")] = None,
     defaults: Annotated[
-        list[str] | None, _text("KEY=VALUE", "A default setting for a cluster's workloads.", "--set")
+        list[str] | None, _option("KEY=VALUE", "A default setting for a cluster's workloads.", "--set")
     ] = None,
     gateway_service: Annotated[
-        str, _text("NAMESPACE/NAME", "The Service of the gateways.")
+        str, _option("NAMESPACE/NAME", "The Service of the gateways.")
     ] = "tidebook/tidebook-gateway",
-    gateway_listen: Annotated[str, _text("HOST:PORT", "The gateway's address in a cluster.")] = "127.0.0.1:8000",
-    stats_listen: Annotated[str, _text("HOST:PORT", "Where Knative's activators report.")] = "127.0.0.1:8080",
-    executor_listen: Annotated[str, _text("HOST:PORT", "Where Fission's router calls.")] = "127.0.0.1:8888",
+    gateway_listen: Annotated[str, _option("HOST:PORT", "The gateway's address in a cluster.")] = "127.0.0.1:8000",
+    stats_listen: Annotated[str, _option("HOST:PORT", "Where Knative's activators report.")] = "127.0.0.1:8080",
+    executor_listen: Annotated[str, _option("HOST:PORT", "Where Fission's router calls.")] = "127.0.0.1:8888",
     advertise: Annotated[
-        str | None, _text("HOST", "Where other processes reach --executor-listen.", envvar="TIDEBOOK_ADVERTISE")
+        str | None, _option("HOST", "Where other processes reach --executor-listen.", envvar="TIDEBOOK_ADVERTISE")
     ] = None,
-    pass_stats_to: Annotated[str | None, _text("URL", "ws:// address of Knative's own autoscaler.")] = None,
-    knative_namespace: Annotated[str, _text("NAME", "Where Knative's ConfigMaps are.")] = "knative-serving",
-    cluster_domain: Annotated[str, _text("NAME", "The end of a Service's full name.")] = "cluster.local",
+    pass_stats_to: Annotated[str | None, _option("URL", "ws:// address of Knative's own autoscaler.")] = None,
+    knative_namespace: Annotated[str, _option("NAME", "Where Knative's ConfigMaps are.")] = "knative-serving",
+    cluster_domain: Annotated[str, _option("NAME", "The end of a Service's full name.")] = "cluster.local",
     api_rate: Annotated[float, Option(metavar="N", min=1, help="Writes a second to the Kubernetes API.")] = 50,
     scrape_through_api: Annotated[
         bool, Option("--scrape-through-api", help="For a shadow outside the cluster, which cannot reach pods.")
     ] = False,
     admin: Annotated[
-        str | None, _text("HOST:PORT", "For the dashboard, API, health and metrics. 127.0.0.1:9091 if free.")
+        str | None, _option("HOST:PORT", "For the dashboard, API, health and metrics. 127.0.0.1:9091 if free.")
     ] = None,
     instance: Annotated[
-        str | None, _text("NAME", "This process's lasting, unique name.", envvar="TIDEBOOK_INSTANCE")
+        str | None, _option("NAME", "This process's lasting, unique name.", envvar="TIDEBOOK_INSTANCE")
     ] = None,
     keep_samples: Annotated[
-        str | None, _text("AGE", "Drop older samples. 7d, or `forever`.", envvar="TIDEBOOK_KEEP_SAMPLES")
+        str | None, _option("AGE", "Drop older samples. 7d, or `forever`.", envvar="TIDEBOOK_KEEP_SAMPLES")
     ] = None,
     keep_events: Annotated[
-        str | None, _text("AGE", "Drop older events. 90d, or `forever`.", envvar="TIDEBOOK_KEEP_EVENTS")
+        str | None, _option("AGE", "Drop older events. 90d, or `forever`.", envvar="TIDEBOOK_KEEP_EVENTS")
     ] = None,
     json_logs: Annotated[bool | None, Option("--json-logs/--text-logs", help="JSON, unless to a terminal.")] = None,
 ) -> None:
@@ -77,7 +77,9 @@ def run(
     from tidebook.app.config.file import load
     from tidebook.app.config.kafka_settings import kafka_settings
     from tidebook.app.config.workloads import Config
-    from tidebook.app.service import wiring
+    from tidebook.app.service import process
+    from tidebook.app.service.diagnostics import configure_logging
+    from tidebook.app.service.options import LOG_ROLES, Options, roles_for
     from tidebook.consumers.compactor import DEFAULT_AGES
     from tidebook.infra.fission import settings as fission_settings
     from tidebook.infra.kubernetes.plan import ClusterSettings
@@ -95,49 +97,43 @@ def run(
     _refuse_if(scrape_through_api and not shadow, "--scrape-through-api is only for --shadow.")
     _refuse_if(shadow and fission, "Fission's pools cannot be shadowed.")
     # A shadow must not join the groups of a live Tidebook just because the shell names its brokers.
-    kafka = None if shadow and kafka == os.environ.get("TIDEBOOK_KAFKA") else kafka
+    if shadow and kafka == os.environ.get("TIDEBOOK_KAFKA"):
+        kafka = None
     _refuse_if(shadow and kafka, "A shadow runs in one process, without --kafka.")
     _refuse_if(not re.fullmatch(r"[\w.-]+/[\w.-]+", gateway_service), "--gateway-service must be NAMESPACE/NAME.")
     _refuse_if(pass_stats_to and not re.match("wss?://.", pass_stats_to), "--pass-stats-to must begin with ws://.")
 
-    possible = wiring.roles_for(gateway=kubernetes or not in_cluster, stats=bool(knative), pools=fission, shadow=shadow)
-    roles = list(dict.fromkeys(name.strip() for given in role or possible for name in given.split(",")))
-    for name in roles:
-        _refuse_if(
-            name not in possible,
-            f"--role is {name!r}, but must be one of {', '.join(possible)}.{did_you_mean(name, possible)}",
-        )
-    _refuse_if(
-        not kafka and set(roles) != set(possible),
-        "--role needs --kafka: without it, the roles can only talk within one process.",
-    )
+    possible = roles_for(gateway=kubernetes or not in_cluster, stats=bool(knative), pools=fission, shadow=shadow)
+    roles = _choose_roles(role, possible, has_kafka=bool(kafka))
 
-    platform: Config | ClusterSettings | None = None
-    if set(roles) - set(wiring.BOOK_ROLES):
-        platform = (
-            load(config or Path("tidebook.yaml"))
-            if not in_cluster
-            else ClusterSettings(
-                kubeconfig=kubeconfig,
-                namespace=namespace,
-                plain=kubernetes or (shadow and not knative),
-                knative=knative or ("replace" if shadow and not kubernetes else None),
-                knative_namespace=knative_namespace,
-                fission=fission_settings.read(os.environ) if fission else None,
-                cluster_domain=cluster_domain,
-                gateway_service=gateway_service,
-                api_rate=api_rate,
-                shadow=shadow,
-                scrape_through_api=scrape_through_api,
-                defaults=_settings(defaults or []),
-            )
+    platform: Config | ClusterSettings | None
+    if set(roles) <= set(LOG_ROLES):
+        platform = None
+    elif not in_cluster:
+        platform = load(config or Path("tidebook.yaml"))
+    else:
+        # With neither --kubernetes nor --knative, a shadow watches both kinds of resource.
+        shadows_both = shadow and not (kubernetes or knative)
+        platform = ClusterSettings(
+            kubeconfig=kubeconfig,
+            namespace=namespace,
+            plain=kubernetes or shadows_both,
+            knative="replace" if shadows_both else knative,
+            knative_namespace=knative_namespace,
+            fission=fission_settings.read(os.environ) if fission else None,
+            cluster_domain=cluster_domain,
+            gateway_service=gateway_service,
+            api_rate=api_rate,
+            shadow=shadow,
+            scrape_through_api=scrape_through_api,
+            defaults=_settings(defaults or []),
         )
     executor = Address.parse("--executor-listen", executor_listen)
     _refuse_if(
         kafka and "pools" in roles and not advertise and executor != executor.reachable,
         f"--executor-listen is {executor}, so --advertise must say where other processes reach this one.",
     )
-    options = wiring.Options(
+    options = Options(
         roles=roles,
         database=Database(db),
         platform=platform,
@@ -151,8 +147,26 @@ def run(
         instance=instance,
         ages=ages,
     )
-    wiring.configure_logging(not sys.stderr.isatty() if json_logs is None else json_logs)
-    uvloop.run(wiring.run(options))
+    if json_logs is None:
+        json_logs = not sys.stderr.isatty()
+    configure_logging(json_logs)
+    uvloop.run(process.run(options))
+
+
+def _choose_roles(flags: list[str] | None, possible: tuple[str, ...], has_kafka: bool) -> list[str]:
+    """The roles that the --role flags name, or else all that are possible."""
+    names = ",".join(flags or possible).split(",")
+    roles = list(dict.fromkeys(name.strip() for name in names))
+    for name in roles:
+        _refuse_if(
+            name not in possible,
+            f"--role is {name!r}, but must be one of {', '.join(possible)}.{did_you_mean(name, possible)}",
+        )
+    _refuse_if(
+        not has_kafka and set(roles) != set(possible),
+        "--role needs --kafka: without it, the roles can only talk within one process.",
+    )
+    return roles
 
 
 def _refuse_if(wrong: object, message: str) -> None:

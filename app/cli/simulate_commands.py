@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from tidebook.app.cli.options import DEFAULT_DB, Db, From, Json, Name, To, open_log, print_json
+from tidebook.app.cli.options import DEFAULT_DB, Db, From, Json, Name, To, open_log, show
 from tidebook.domain.errors import BadInput, did_you_mean
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ Jobs = Annotated[int | None, Option(metavar="N", min=1, max=1024, help="How many
 def simulate(
     trace: Annotated[Path, Argument(metavar="TRACE", help="A CSV or JSON Lines file, gzipped or not.")],
     policy: Policy = None,
-    given: Set = None,
+    pairs: Set = None,
     seed: Seed = 1,
     durations: Durations = None,
     duration: Duration = None,
@@ -45,23 +45,25 @@ def simulate(
     from tidebook.app.cli import simulation_terminal as views
     from tidebook.audit.simulation import fleet, loop
 
-    settings, start_s = _settings(given, policy), _seconds("--pod-start", pod_start)
-    start_s = loop.POD_START_S if start_s is None else start_s
-    found = _trace(trace, durations, duration, only)
+    settings = _settings(pairs, policy)
+    start_s = _seconds("--pod-start", pod_start)
+    if start_s is None:
+        start_s = loop.POD_START_S
+    requests = _trace(trace, durations, duration, only)
     with views.progress_bar("Simulating") as progress:
         if db is None:
-            outcomes = fleet.simulate(found, settings, seed, start_s, jobs, progress)
+            outcomes = fleet.simulate(requests, settings, seed, start_s, jobs, progress)
         else:
             from tidebook.app.cli.simulated_log import simulate_into
 
-            outcomes = simulate_into(db, found, settings, seed, start_s, jobs, progress)
-    (print_json if as_json else views.simulation)(fleet.report(found, settings, seed, start_s, outcomes))
+            outcomes = simulate_into(db, requests, settings, seed, start_s, jobs, progress)
+    show(fleet.report(requests, settings, seed, start_s, outcomes), views.simulation, as_json)
 
 
 @app.command()
 def whatif(
     workload: Name,
-    given: Set = None,
+    pairs: Set = None,
     policy: Policy = None,
     since: From = None,
     until: To = None,
@@ -73,10 +75,11 @@ def whatif(
     from tidebook.app.cli import simulation_terminal as views
     from tidebook.audit.simulation.whatif import whatif
 
-    changes, start_s = _changes(given, policy), _seconds("--pod-start", pod_start)
+    changes = _changes(pairs, policy)
+    start_s = _seconds("--pod-start", pod_start)
     with open_log(db) as reader:
-        found = whatif(reader, workload, changes, *_range(since, until), start_s)
-    (print_json if as_json else views.whatif)(found)
+        report = whatif(reader, workload, changes, *_range(since, until), start_s)
+    show(report, views.whatif, as_json)
 
 
 @app.command()
@@ -85,7 +88,7 @@ def tune(
     since: From = None,
     until: To = None,
     policy: Policy = None,
-    given: Set = None,
+    pairs: Set = None,
     seed: Seed = 1,
     durations: Durations = None,
     duration: Duration = None,
@@ -104,38 +107,53 @@ def tune(
     from tidebook.audit.simulation import tune
     from tidebook.audit.simulation.loop import POD_START_S
 
-    settings, start_s, path = _settings(given, policy), _seconds("--pod-start", pod_start), Path(subject)
+    settings = _settings(pairs, policy)
+    start_s = _seconds("--pod-start", pod_start)
+    path = Path(subject)
     with views.progress_bar("Searching") as progress:
-        if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".gz") or (len(subject) < 256 and path.is_file()):
+        if _is_trace(subject):
             if since or until:
                 raise BadInput("--from and --to go with a workload of the log, not with a trace.")
-            trace, start_s = _trace(path, durations, duration, only), POD_START_S if start_s is None else start_s
+            trace = _trace(path, durations, duration, only)
+            if start_s is None:
+                start_s = POD_START_S
             most = sample or len(only or ()) or tune.DEFAULT_WORKLOADS
-            found = tune.tune_trace(path.name, trace, settings, seed, start_s, most, jobs, progress)
-        elif given or policy or durations or duration or only or sample:
+            report = tune.tune_trace(path.name, trace, settings, seed, start_s, most, jobs, progress)
+        elif pairs or policy or durations or duration or only or sample:
             raise BadInput(
                 f"{subject} is no file, and a workload is tuned from its recorded settings and requests. "
                 "--set, --policy, --durations, --duration, --workload and --sample go with a trace."
             )
         else:
             with open_log(db) as reader:
-                found = tune.tune(reader, subject, *_range(since, until), start_s, jobs, progress)
-    (print_json if as_json else views.tuning)(found)
+                report = tune.tune(reader, subject, *_range(since, until), start_s, jobs, progress)
+    show(report, views.tuning, as_json)
 
 
-def _changes(given: list[str] | None, policy: str | None) -> dict[str, str]:
+def _is_trace(subject: str) -> bool:
+    path = Path(subject)
+    if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".gz"):
+        return True
+    # A workload's name can be longer than the file system allows, and then `is_file` raises.
+    return len(subject) < 256 and path.is_file()
+
+
+def _changes(pairs: list[str] | None, policy: str | None) -> dict[str, str]:
     from tidebook.domain.autoscaler import setting_keys
     from tidebook.infra.runtime.plugins import load_policies
 
     load_policies()
-    return setting_keys.read_pairs("--set", [*[f"policy={policy}"] * (policy is not None), *(given or ())])
+    policy_pair = [] if policy is None else [f"policy={policy}"]
+    return setting_keys.read_pairs("--set", policy_pair + (pairs or []))
 
 
-def _settings(given: list[str] | None, policy: str | None) -> "Settings":
+def _settings(pairs: list[str] | None, policy: str | None) -> "Settings":
     from tidebook.domain.autoscaler import setting_keys
     from tidebook.domain.autoscaler.registry import policy_named
 
-    policy_named((settings := setting_keys.parse(_changes(given, policy))).policy)
+    settings = setting_keys.parse(_changes(pairs, policy))
+    # This refuses a policy that is not installed.
+    policy_named(settings.policy)
     return settings
 
 
@@ -144,7 +162,8 @@ def _seconds(option: str, text: str | None) -> float | None:
 
     if text is None:
         return None
-    unit = "s" * text.replace(".", "", 1).isdecimal()
+    is_bare_number = text.replace(".", "", 1).isdecimal()
+    unit = "s" if is_bare_number else ""
     return float(duration("from 0s to 1h", lambda seconds: 0 <= seconds <= 3600).read(option, text + unit))
 
 
@@ -162,7 +181,9 @@ def _trace(path: Path, durations: Path | None, duration: str | None, only: list[
     trace = read_trace(path, durations, DURATION_S if duration_s is None else duration_s)
     if not only:
         return trace
-    known, wanted = {load.name for load in trace.loads}, {workload_name(name): name for name in only}
-    for name in sorted(wanted.keys() - known):
+    known = {load.name for load in trace.loads}
+    wanted = {workload_name(name): name for name in only}
+    if unknown := wanted.keys() - known:
+        name = min(unknown)
         raise BadInput(f"{path} has no workload {wanted[name]!r}.{did_you_mean(name, known)}")
     return trace._replace(loads=[load for load in trace.loads if load.name in wanted])

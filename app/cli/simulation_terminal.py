@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from tidebook.app.cli.terminal import say, section, table
+from tidebook.app.cli.terminal import counted, say, section, table
 from tidebook.audit import units
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ def progress_bar(title: str) -> Iterator["fleet.Progress"]:
         yield lambda share: bar.update(task, advance=share, refresh=True)
 
 
-def _settings(given: Mapping[str, str]) -> str:
-    return " ".join(f"{key}={value}" for key, value in given.items())
+def _settings(settings: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def _range(since: float, until: float) -> str:
@@ -75,9 +75,9 @@ def simulation(report: "fleet.SimulationReport") -> None:
     section("Assumptions", report.assumptions)
 
 
-def whatif(found: "WhatIf") -> None:
-    say(f"{found.workload} with {_settings(found.changes)}", "bold")
-    say(f"{_range(found.since, found.until)}, about {found.requests:,} request{'s' * (found.requests != 1)}")
+def whatif(report: "WhatIf") -> None:
+    say(f"{report.workload} with {_settings(report.changes)}", "bold")
+    say(f"{_range(report.since, report.until)}, about {counted(report.requests, 'request')}")
     say()
     labels = {
         "pod_seconds": "Pod-seconds",
@@ -90,45 +90,54 @@ def whatif(found: "WhatIf") -> None:
     }
     rows = []
     for name, label in labels.items():
-        recorded, model, candidate = (getattr(side, name) for side in (found.recorded, found.model, found.candidate))
-        known = "unknown" if recorded is None else f"{recorded:,.0f}" + " (estimate)" * (name in found.estimated)
+        recorded, model, candidate = (getattr(side, name) for side in (report.recorded, report.model, report.candidate))
+        if recorded is None:
+            known = "unknown"
+        elif name in report.estimated:
+            known = f"{recorded:,.0f} (estimate)"
+        else:
+            known = f"{recorded:,.0f}"
         rows.append((label, known, f"{model:,.0f}", f"{candidate:,.0f}", _change(candidate, model)))
     table(("", "RECORDED", "MODEL", "WHAT IF", "AGAINST MODEL"), rows)
     say()
     say("RECORDED is what was counted at the time, unless it says otherwise. The other columns are estimates.")
-    say(f"MODEL is the simulation with the recorded settings. Its pod-seconds are off by {found.model_error:+.1%}.")
-    _doubts(found.trust, found.warnings)
-    section("Assumptions", found.assumptions)
+    say(f"MODEL is the simulation with the recorded settings. Its pod-seconds are off by {report.model_error:+.1%}.")
+    _doubts(report.trust, report.warnings)
+    section("Assumptions", report.assumptions)
 
 
-def tuning(found: "Tuning") -> None:
+def tuning(report: "Tuning") -> None:
     def row(trial: "Trial") -> tuple[str, ...]:
-        mark = "chosen" if trial is found.chosen else "present" if trial is found.present else ""
-        pairs = zip(trial.later.costs, found.present.later.costs, strict=True)
+        mark = ""
+        if trial is report.chosen:
+            mark = "chosen"
+        elif trial is report.present:
+            mark = "present"
+        pairs = zip(trial.later.costs, report.present.later.costs, strict=True)
         cells = (f"{ours:,.0f} {_change(ours, theirs)}" for ours, theirs in pairs)
         return mark, *cells, f"{trial.later.overloaded_s:,.0f}", _settings(trial.changes)
 
-    say(f"{found.subject}: {len(found.trials)} settings tried", "bold")
-    say(f"Chosen on   {_range(found.since, found.split)}")
-    say(f"Reported on {_range(found.split, found.until)}")
+    say(f"{report.subject}: {len(report.trials)} settings tried", "bold")
+    say(f"Chosen on   {_range(report.since, report.split)}")
+    say(f"Reported on {_range(report.split, report.until)}")
     say()
-    if found.trust == "worthless":
-        say(found.summary, "bold")
-        _doubts(found.trust, found.warnings)
+    if report.trust == "worthless":
+        say(report.summary, "bold")
+        _doubts(report.trust, report.warnings)
         return
-    # Of those that came to the same, the first has the fewest changes.
-    distinct = {(trial.earlier.costs, trial.later.costs): trial for trial in found.trials[::-1] if trial.on_frontier}
-    shown = [*distinct.values(), found.present, found.chosen]
-    frontier = (trial for trial in found.trials if any(trial is each for each in shown))
+    # Of trials with equal costs only the first is shown, since it has the fewest changes.
+    distinct = {(trial.earlier.costs, trial.later.costs): trial for trial in report.trials[::-1] if trial.on_frontier}
+    shown = [*distinct.values(), report.present, report.chosen]
+    frontier = (trial for trial in report.trials if any(trial is other for other in shown))
     say("The frontier of the earlier part, with its figures on the later part:")
     table(("", "POD-SECONDS", "COLD STARTS", "WAITING, S", "OVERLOADED, S", "CHANGES"), map(row, frontier))
     say()
-    say(found.summary, "bold")
-    if found.recommended:
-        say(found.paste_into or "")
+    say(report.summary, "bold")
+    if report.recommended:
+        say(report.paste_into or "")
         say()
         say("settings:")
-        for key, value in found.recommended.items():
+        for key, value in report.recommended.items():
             say(f'  {key}: "{value}"')
-    _doubts(found.trust, found.warnings)
-    section("Assumptions", found.assumptions)
+    _doubts(report.trust, report.warnings)
+    section("Assumptions", report.assumptions)

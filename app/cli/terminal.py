@@ -17,8 +17,7 @@ from tidebook.infra.store.rows import DeadLetter, Gap, Notice, Status
 if TYPE_CHECKING:
     from tidebook.audit.explain.explanation import Explanation
     from tidebook.audit.explain.period import PeriodExplanation
-    from tidebook.audit.history.compare import Comparison
-    from tidebook.audit.history.compare import ComparisonReport as Compared
+    from tidebook.audit.history.compare import Comparison, ComparisonReport
     from tidebook.audit.pools.explain import PoolExplanation
     from tidebook.audit.replay.verify import ReplayReport
     from tidebook.audit.status.concerns import Concern
@@ -31,6 +30,10 @@ if not console.is_terminal:
 
 def say(text: str = "", style: str | None = None) -> None:
     console.print(printable(text, limit=None), style=style)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -64,7 +67,7 @@ def status(
     stale: str | None,
 ) -> None:
     if statuses:
-        rows = (_status_row(each, concerns[each.workload]) for each in statuses)
+        rows = (_status_row(row, concerns[row.workload]) for row in statuses)
         table(("WORKLOAD", "PHASE", "SINCE", "READY", "MODE", "POLICY", "NOTE"), rows)
     else:
         say("The log has no workloads yet.")
@@ -86,7 +89,8 @@ def _pool_rows(pool: "PoolExplanation") -> Iterable[tuple[str, ...]]:
 
 def _status_row(status: Status, concerns: Sequence["Concern"]) -> tuple[str, ...]:
     since = units.moment(status.phase_since or status.updated_at)
-    ready, notes = f"{status.ready}/{status.desired}", ". ".join(each.text for each in concerns)
+    ready = f"{status.ready}/{status.desired}"
+    notes = ". ".join(concern.text for concern in concerns)
     return status.workload, status.phase, since, ready, status.mode, status.policy, notes
 
 
@@ -100,60 +104,64 @@ def history(entries: Sequence[StoredEvent], gaps: Sequence[Gap]) -> None:
     table(("#", "TIME", "EVENT"), ((version, units.moment(at), text) for at, version, text in rows))
 
 
-def explanation(found: "Explanation") -> None:
-    say(f"{found.workload} at {units.moment(found.at)}", "bold")
-    say(f"{found.phase}: {found.summary}")
-    section("Why this count", found.why_this_count)
-    section("Take note", found.notes)
-    section("Why no change", found.why_no_change)
+def explanation(answer: "Explanation") -> None:
+    say(f"{answer.workload} at {units.moment(answer.at)}", "bold")
+    say(f"{answer.phase}: {answer.summary}")
+    section("Why this count", answer.why_this_count)
+    section("Take note", answer.notes)
+    section("Why no change", answer.why_no_change)
 
     def when(at: float) -> str:
-        return f"{units.moment(at)} (in {units.span(at - found.at)})"
+        return f"{units.moment(at)} (in {units.span(at - answer.at)})"
 
     blockers = [
-        blocker.text + (f" Until {when(blocker.until)}." if blocker.until else "") for blocker in found.keeps_from_zero
+        blocker.text + (f" Until {when(blocker.until)}." if blocker.until else "") for blocker in answer.keeps_from_zero
     ]
-    if found.zero_at:
-        blockers.append(f"If no more load comes, it reaches zero at {when(found.zero_at)} at the earliest.")
+    if answer.zero_at:
+        blockers.append(f"If no more load comes, it reaches zero at {when(answer.zero_at)} at the earliest.")
     section("What keeps it from zero", blockers)
-    section("Last change", [found.last_change] if found.last_change else [])
-    departures = [f"{switch}: {text}" for switch, text in found.departures.items()]
-    section(f"Where the policy {found.policy} departs from Knative", departures)
+    section("Last change", [answer.last_change] if answer.last_change else [])
+    departures = [f"{switch}: {text}" for switch, text in answer.departures.items()]
+    section(f"Where the policy {answer.policy} departs from Knative", departures)
 
 
-def awake(found: "PeriodExplanation") -> None:
-    say(f"{found.workload} from {units.moment(found.start)} to {units.moment(found.end)}", "bold")
-    at_zero = f"was at zero for {units.span(found.seconds_at_zero)} of" if found.seconds_at_zero else "had pods for all"
-    on_record = " on record" if found.seconds_missing else ""
-    say(f"It {at_zero} {units.span(found.seconds)}{on_record}." if found.seconds else "Nothing is known of its pods.")
-    section("Take note", found.notes)
-    # Every start and stop has a few that last a moment.
-    for cause in (each for each in found.causes if each.seconds >= min(60, found.causes[0].seconds / 20)):
+def period_explanation(answer: "PeriodExplanation") -> None:
+    say(f"{answer.workload} from {units.moment(answer.start)} to {units.moment(answer.end)}", "bold")
+    at_zero = (
+        f"was at zero for {units.span(answer.seconds_at_zero)} of" if answer.seconds_at_zero else "had pods for all"
+    )
+    on_record = " on record" if answer.seconds_missing else ""
+    say(f"It {at_zero} {units.span(answer.seconds)}{on_record}." if answer.seconds else "Nothing is known of its pods.")
+    section("Take note", answer.notes)
+    for cause in answer.causes:
+        # Every start and stop has a few causes that last only a moment. They are not worth a section.
+        if cause.seconds < min(60, answer.causes[0].seconds / 20):
+            continue
         lines = [cause.text]
-        if cause.code == "load_in_window" and found.sources:
-            often = f", typically every {units.span(every)}" if (every := found.load_every_seconds) else ""
-            lines.append(f"Load was reported by {', '.join(found.sources)}{often}.")
+        if cause.code == "load_in_window" and answer.sources:
+            interval_s = answer.load_every_seconds
+            often = f", typically every {units.span(interval_s)}" if interval_s else ""
+            lines.append(f"Load was reported by {', '.join(answer.sources)}{often}.")
         when = units.moment(cause.at)
-        section(f"For {units.span(cause.seconds)} ({cause.seconds / found.seconds:.0%}), as at {when}", lines)
+        section(f"For {units.span(cause.seconds)} ({cause.seconds / answer.seconds:.0%}), as at {when}", lines)
 
 
-def pool_explanation(found: "PoolExplanation") -> None:
-    say(f"{found.subject} at {units.moment(found.at)}", "bold")
-    say(f"{found.phase}: {found.summary}")
-    for title, lines in ("Take note", found.notes), *found.sections.items():
+def pool_explanation(answer: "PoolExplanation") -> None:
+    say(f"{answer.subject} at {units.moment(answer.at)}", "bold")
+    say(f"{answer.phase}: {answer.summary}")
+    for title, lines in ("Take note", answer.notes), *answer.sections.items():
         section(title, lines)
 
 
 def replay(report: "ReplayReport") -> None:
-    counts = (
-        f"{report.events - report.verified_only:,} events and {report.inputs:,} inputs of {report.streams:,} workload"
-    )
+    replayed = report.events - report.verified_only
+    counts = f"{replayed:,} events and {report.inputs:,} inputs of {counted(report.streams, 'workload')}"
     verdict = f"{report.mismatches} with a mismatch" if report.mismatches else "no mismatch"
     if report.not_replayable:
         verdict = f"{len(report.not_replayable)} could not be replayed, and of the rest {report.mismatches} differ"
-    say(f"Replayed {counts}{'s' * (report.streams != 1)}: {verdict}.", "bold red" if report.mismatches else "bold")
-    section("First difference", [f"{found.workload}: {found.detail}." for found in report.differences])
-    unchecked = [f"{found.workload}: {found.detail}" for found in report.not_replayable]
+    say(f"Replayed {counts}: {verdict}.", "bold red" if report.mismatches else "bold")
+    section("First difference", [f"{stream.workload}: {stream.detail}." for stream in report.differences])
+    unchecked = [f"{stream.workload}: {stream.detail}" for stream in report.not_replayable]
     section("Not replayable here; only the chain was checked", unchecked)
     if report.cuts:
         latest = units.moment(max(cut.samples_from for cut in report.cuts))
@@ -164,22 +172,24 @@ def replay(report: "ReplayReport") -> None:
         section("Before that", lines)
 
 
-def comparison(report: "Compared") -> None:
-    def row(each: "Comparison") -> tuple[object, ...]:
-        parts = each.seconds_blind, each.seconds_equal, each.seconds_within_one
-        shares = (f"{100 * part / (each.seconds or 1):.0f} %" for part in parts)
-        pod_seconds = f"{each.live_pod_seconds:,.0f}", f"{each.shadow_pod_seconds:,.0f}"
-        return each.workload, units.span(each.seconds), *shares, *pod_seconds, len(each.differences)
+def comparison(report: "ComparisonReport") -> None:
+    def row(result: "Comparison") -> tuple[object, ...]:
+        parts = result.seconds_blind, result.seconds_equal, result.seconds_within_one
+        shares = (f"{100 * part / (result.seconds or 1):.0f} %" for part in parts)
+        pod_seconds = f"{result.live_pod_seconds:,.0f}", f"{result.shadow_pod_seconds:,.0f}"
+        return result.workload, units.span(result.seconds), *shares, *pod_seconds, len(result.differences)
 
     headings = "WORKLOAD", "WATCHED", "BLIND", "EQUAL", "WITHIN 1", "LIVE POD-S", "SHADOW POD-S", "DIFFERENCES"
     table(headings, map(row, report.workloads))
-    for each in report.workloads:
-        for found in each.differences:
-            when = f"from {units.moment(found.start)} for {units.span(found.end - found.start)}"
-            section(f"{each.workload}, {when}: at the widest, live {found.live} and shadow {found.shadow}", found.why)
-    # One outage leaves the same words for many workloads.
-    texts = (text for each in report.workloads for text in (each.mostly_blind, each.dropped, *each.missing) if text)
-    section("Not compared", list(dict.fromkeys(texts)))
+    notes: list[str | None] = []
+    for result in report.workloads:
+        notes += [result.mostly_blind, result.dropped, *result.missing]
+        for difference in result.differences:
+            when = f"from {units.moment(difference.start)} for {units.span(difference.end - difference.start)}"
+            widest = f"at the widest, live {difference.live} and shadow {difference.shadow}"
+            section(f"{result.workload}, {when}: {widest}", difference.why)
+    # One outage leaves the same note for many workloads, so each is shown once.
+    section("Not compared", [note for note in dict.fromkeys(notes) if note])
     section("What a shadow cannot see", [report.cannot_see])
 
 

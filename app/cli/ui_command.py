@@ -31,7 +31,7 @@ def ui(
     from tidebook.app.web.server import Server, listen
 
     wanted = Address.parse("--listen", address) if address else Address("127.0.0.1", DEFAULT_PORT)
-    # A wrong --db is told here, and not in the browser.
+    # A wrong --db is reported here, and not in the browser.
     with open_log(db):
         pass
     try:
@@ -42,15 +42,19 @@ def ui(
         listener = listen("dashboard", wanted.host, 0)
 
     async def serve() -> None:
-        stopped, bound = asyncio.Event(), Address(*listener.getsockname()[:2])
+        stopped = asyncio.Event()
+        bound = Address.of(listener)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         async with Server(db).serving(listener):
-            url, guarded = f"http://{bound.reachable}/", not is_loopback(bound.host)
+            url = f"http://{bound.reachable}/"
+            needs_token = not is_loopback(bound.host)
             if as_json:
-                print_json({"url": url, "needs_token": guarded})
+                print_json({"url": url, "needs_token": needs_token})
+            elif needs_token:
+                print(f"The dashboard is at {url} and asks for what `tidebook token` prints")
             else:
-                print(f"The dashboard is at {url}{' and asks for what `tidebook token` prints' * guarded}")
+                print(f"The dashboard is at {url}")
             sys.stdout.flush()
             await stopped.wait()
 

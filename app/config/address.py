@@ -1,5 +1,6 @@
 """An address to listen on."""
 
+import socket
 from typing import NamedTuple
 
 from tidebook.domain.errors import BadInput
@@ -17,9 +18,14 @@ class Address(NamedTuple):
             raise BadInput(f"{name} is {text!r}, but must be PORT or HOST:PORT, with a port from 1 to 65535.")
         return cls(host.strip("[]") or "127.0.0.1", int(port))
 
+    @classmethod
+    def of(cls, listener: socket.socket) -> "Address":
+        return cls(*listener.getsockname()[:2])
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
     def reachable(self) -> "Address":
+        """Where this machine reaches it: a wildcard becomes loopback."""
         return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))

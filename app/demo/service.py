@@ -15,7 +15,8 @@ import aiohttp
 import yaml
 
 from tidebook.app.config.kafka_settings import kafka_settings
-from tidebook.app.service.wiring import configure_logging, roles_for
+from tidebook.app.service.diagnostics import configure_logging
+from tidebook.app.service.options import roles_for
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.kafka import KafkaBus
 from tidebook.infra.bus.kafka_member import SESSION_S

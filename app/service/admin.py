@@ -14,20 +14,20 @@ from tidebook.app.web.children import ApiAnswer, refusal
 from tidebook.app.web.server import Server
 from tidebook.consumers.role import Clock, log
 from tidebook.domain.errors import BadInput, did_you_mean
-from tidebook.domain.observations import printable
+from tidebook.domain.observations import MAX_SKEW_S, printable
 from tidebook.domain.overrides import Override, in_force
+from tidebook.domain.report_times import ReportTimes
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.schedules import zone_named
 from tidebook.infra.platform.workloads import Workload
 from tidebook.infra.runtime.outage import Unavailable
 
-# An override that is further ahead than this was made before the clock was set back.
-AHEAD_S = 10
-
 
 class Admin:
     def __init__(self, health: Health, clock: Clock, db: str | None) -> None:
-        self._health, self._clock, self._server = health, clock, Server(db)
+        self._health = health
+        self._clock = clock
+        self._server = Server(db)
 
     def serving(self, listener: socket.socket) -> AbstractAsyncContextManager[None]:
         health = web.get("/healthz", self._health.alive), web.get("/readyz", self._health.ready)
@@ -37,7 +37,8 @@ class Admin:
         self._server.override = partial(self._override, platform)
 
     async def _override(self, platform: Platform, name: str, body: bytes) -> ApiAnswer:
-        if (workload := platform.inventory.workloads.get(name)) is None or not workload.scaled:
+        workload = platform.inventory.workloads.get(name)
+        if workload is None or not workload.scaled:
             hint = did_you_mean(name, platform.inventory.workloads.keys() - {name})
             return refusal(404, f"Tidebook scales no workload {name!r}.{hint}")
         try:
@@ -53,9 +54,7 @@ class Admin:
     def _checked(self, override: Override, workload: Workload) -> Override:
         if workload.executor == "shadow":
             raise BadInput("A shadow changes nothing, so it takes no overrides.")
-        # Overrides are told apart by their time, which is therefore ours to give.
-        now = round(self._clock(), 3)
-        at = max([now, *(each.at + 0.001 for each in workload.overrides if each.at <= now + AHEAD_S)])
+        at = self._next_time(workload)
         if (override.until > at) != (override.action in ("pin", "pause", "schedule")):
             raise BadInput("A pin, pause or schedule needs an `until` in the future, and the others take none.")
         if bool(override.weekly) != (override.action == "schedule"):
@@ -63,22 +62,37 @@ class Admin:
         if override.action == "resume" and not in_force(workload.overrides, at):
             raise BadInput(f"{workload.name} is neither pinned nor paused.")
         if override.weekly:
-            if 0 < (most := workload.settings.max_scale) < override.replicas:
+            most = workload.settings.max_scale
+            if 0 < most < override.replicas:
                 raise BadInput(f"A schedule keeps within max-scale, which is {most}. Only a pin can pass it.")
             zone_named(override.weekly.zone)
         return replace(override, at=at)
 
+    def _next_time(self, workload: Workload) -> float:
+        """An override is identified by its time, so we choose it, and not the caller."""
+        now = round(self._clock(), 3)
+        # One that is further ahead was made before the clock was set back, and must not hide the others.
+        times = [override.at for override in workload.overrides if override.at <= now + MAX_SKEW_S]
+        return ReportTimes(decimals=3, last=max(times, default=0.0)).next(now)
+
 
 def _read(body: bytes) -> Override:
-    """A count that is left out or mistyped would be taken for 0, and a pin at 0 stops all traffic."""
-    override, given = json.decode(body, type=Override), json.decode(body, type=dict[str, Raw])
-    for name in sorted(given.keys() - Override.__struct_fields__):
+    """Decodes strictly: a count that is left out or mistyped would be read as 0, and a pin at 0 stops all traffic."""
+    override = json.decode(body, type=Override)
+    fields = json.decode(body, type=dict[str, Raw])
+    if unknown := fields.keys() - Override.__struct_fields__:
+        name = min(unknown)
         raise BadInput(f"{name!r} is not a field of an override.{did_you_mean(name, Override.__struct_fields__)}")
     for name, text in ("who", override.who), ("why", override.why):
         if not printable(text).strip():
             raise BadInput(f"`{name}` is blank. The log keeps who made an override, and why.")
-    counted = {"pin": "replicas" in given, "schedule": override.replicas > 0}
-    if not counted.get(override.action, not override.replicas):
+    if override.action == "pin":
+        count_is_valid = "replicas" in fields
+    elif override.action == "schedule":
+        count_is_valid = override.replicas > 0
+    else:
+        count_is_valid = not override.replicas
+    if not count_is_valid:
         raise BadInput("A pin needs `replicas`, a schedule needs 1 or more, and the others take none.")
     return override
 

@@ -1,4 +1,4 @@
-"""Keeps each role running, says once when a service goes and comes back, and answers health checks."""
+"""Keeps each role running, logs each outage once, and answers health checks."""
 
 import asyncio
 from dataclasses import dataclass
@@ -11,13 +11,16 @@ from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.outage import Unavailable
 
 RETRY_S = 1
-# A role that has shown no sign of work for this long is not ready. After the second it is started again, and if
-# even that does not end it, after the third the process is not alive.
-STALLED_S, RESTART_S, STUCK_S = 10, 90, 120
-# If the process has one of these, they alone decide its health: taking it away would lose requests.
-TRAFFIC = ("gateway", "stats", "pools")
-# Starting one of these again would cut the requests that it has.
-_CARRY_REQUESTS = ("pods", *TRAFFIC)
+# A role calls `beat` to show that it works. Silent for this long, it is not ready.
+STALLED_S = 10
+# Silent for this long, it is cancelled and started again.
+RESTART_S = 90
+# Silent for this long, even cancelling has not ended it, and the liveness check fails.
+STUCK_S = 120
+# A process with one of these is judged only by the roles that carry requests, since taking it out would lose some.
+_TRAFFIC_ROLES = ("gateway", "stats", "pools")
+# These are never cancelled for being silent, which would cut their requests.
+_CARRY_REQUESTS = ("pods", *_TRAFFIC_ROLES)
 
 
 def _now() -> float:
@@ -25,8 +28,8 @@ def _now() -> float:
 
 
 @dataclass
-class _Standing:
-    heard_at: float
+class _RoleHealth:
+    last_beat_at: float
     running: bool = False
     problem: str = "starting"
     # The service that it is waiting for.
@@ -34,16 +37,17 @@ class _Standing:
 
     @property
     def state(self) -> str:
-        if self.running and _now() - self.heard_at >= STALLED_S:
+        if self.running and _now() - self.last_beat_at >= STALLED_S:
             return "stalled"
         return self.problem or "ok"
 
 
-async def _while_heard(role: Role, beat: Beat) -> None:
-    """Ends a role that has long shown no sign of work, whatever it waits for."""
+async def _run_with_watchdog(role: Role, beat: Beat) -> None:
+    """Cancels the role after RESTART_S without a beat, whatever it is waiting for."""
 
     def beat_in_time(problem: str = "", /) -> None:
         beat(problem)
+        # Roles beat often, so the timer is moved at most once a second.
         if (deadline.when() or 0) < _now() + RESTART_S - 1 and not deadline.expired():
             deadline.reschedule(_now() + RESTART_S)
 
@@ -53,59 +57,75 @@ async def _while_heard(role: Role, beat: Beat) -> None:
 
 class Health:
     def __init__(self) -> None:
-        self._roles: dict[str, _Standing] = {}
+        self._roles: dict[str, _RoleHealth] = {}
         self.stopping = False
 
     async def keep_running(self, name: str, role: Role) -> None:
-        """Raises BadInput only from the first attempt. Later, traffic may depend on this process."""
-        standing = self._roles[name] = _Standing(_now())
-        telemetry.ROLE_WORKING.labels(name).set_function(lambda: standing.state == "ok")
+        """Restarts the role whenever it ends. Only a BadInput at its first start is raised, to stop the process.
+
+        After that, traffic may depend on this process.
+        """
+        health = self._roles[name] = _RoleHealth(_now())
+        telemetry.ROLE_WORKING.labels(name).set_function(lambda: health.state == "ok")
         first_attempt = True
 
         def beat(problem: str = "", /) -> None:
             nonlocal first_attempt
-            if problem and not standing.problem:
+            if problem and not health.problem:
                 log.warning("A role is not doing its job", role=name, cause=problem)
-            service, standing.waits_for = standing.waits_for, None
-            standing.heard_at, standing.running, standing.problem, first_attempt = _now(), True, problem, False
+            service = health.waits_for
+            health.waits_for = None
+            health.last_beat_at = _now()
+            health.running = True
+            health.problem = problem
+            first_attempt = False
             if service and not self._is_awaited(service):
                 log.info(f"{service} is back; resuming")
 
         while True:
             try:
-                await (role(beat) if name in _CARRY_REQUESTS else _while_heard(role, beat))
+                await (role(beat) if name in _CARRY_REQUESTS else _run_with_watchdog(role, beat))
             except (Unavailable, BadInput) as error:
                 if first_attempt and isinstance(error, BadInput):
                     raise
-                service = error.service if isinstance(error, Unavailable) else None
-                if not self._is_awaited(service) if service else str(error) != standing.problem:
-                    log.warning(f"{str(error).rstrip('.')}. Waiting; pods that are ready keep serving.")
-                standing.heard_at, standing.problem, standing.waits_for = _now(), str(error), service
+                self._note_outage(health, error)
             except (Exception, asyncio.CancelledError) as error:
-                # A client that closes can cancel what a role waits for. That is no order to stop the process.
-                if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                # A client library that closes can cancel what a role awaits. Only cancelling this task means stop.
+                task = asyncio.current_task()
+                if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                     raise
-                if (problem := f"failed: {error!r}") != standing.problem:
+                problem = f"failed: {error!r}"
+                if problem != health.problem:
                     log.exception("A role failed, and starts again", role=name)
-                standing.problem = problem
-            standing.running = first_attempt = False
+                health.problem = problem
+            health.running = first_attempt = False
             await asyncio.sleep(RETRY_S)
 
+    def _note_outage(self, health: _RoleHealth, error: Unavailable | BadInput) -> None:
+        """A service that is down is logged once, however many roles wait for it."""
+        service = error.service if isinstance(error, Unavailable) else None
+        already_logged = self._is_awaited(service) if service else str(error) == health.problem
+        if not already_logged:
+            log.warning(f"{str(error).rstrip('.')}. Waiting; pods that are ready keep serving.")
+        health.last_beat_at = _now()
+        health.problem = str(error)
+        health.waits_for = service
+
     def _is_awaited(self, service: str) -> bool:
-        return any(standing.waits_for == service for standing in self._roles.values())
+        return any(health.waits_for == service for health in self._roles.values())
 
     def states(self) -> dict[str, str]:
         """For each role, `ok` or what keeps it from working."""
         return {name: role.state for name, role in self._roles.items()} or {"all": "starting"}
 
     def _answer(self, good: dict[str, bool], every_role: bool = False) -> web.Response:
-        counted = _CARRY_REQUESTS if good.keys() & TRAFFIC and not every_role else good
+        counted = _CARRY_REQUESTS if good.keys() & _TRAFFIC_ROLES and not every_role else good
         ok = all(good.get(name, True) for name in counted)
         return web.json_response({"ok": ok, "roles": self.states()}, status=200 if ok else 503)
 
     async def alive(self, _: web.Request) -> web.Response:
         """Waiting for a service is no reason to be restarted."""
-        return self._answer({name: _now() - role.heard_at < STUCK_S for name, role in self._roles.items()})
+        return self._answer({name: _now() - role.last_beat_at < STUCK_S for name, role in self._roles.items()})
 
     async def ready(self, request: web.Request) -> web.Response:
         working = {name: state == "ok" for name, state in self.states().items()}

@@ -1,30 +1,36 @@
-"""`tidebook run`: the one place where roles are given their clock, store, bus and platform."""
+"""How the roles fit together. This is the one place where they are given their clock, store, bus and platform.
+
+Roles talk to each other through the bus, so they can share one process or, with Kafka, each have their own:
+
+    watcher, scraper, prober   observe the platform, and report what they see
+    gateway, stats, pools      take traffic, and report its load
+    decider                    turns those observations into events in the log
+    relay                      publishes the events, and the commands that follow from them
+    executor                   applies the commands to the platform, and reports the results
+    compactor                  repacks the log, and drops what is past retention
+
+Nothing is started here: `process.py` runs what `wire` returns.
+"""
 
 import asyncio
-import gc
 import itertools
-import logging
 import re
-import resource
-import signal
 import socket
-import sys
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-import structlog
 from prometheus_client import REGISTRY
 
 from tidebook.app.config.address import Address
 from tidebook.app.config.workloads import Config
 from tidebook.app.service.admin import Admin
-from tidebook.app.service.health import TRAFFIC, Health
+from tidebook.app.service.options import Options
 from tidebook.app.web.access import private_folder, token
 from tidebook.app.web.server import listen
-from tidebook.consumers.compactor import Ages, Compactor
+from tidebook.consumers.compactor import Compactor
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
 from tidebook.consumers.gateway.gateway import Gateway
@@ -32,13 +38,13 @@ from tidebook.consumers.pools.server import ExecutorServer
 from tidebook.consumers.prober import Prober
 from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Clock, Role, cancel, log
+from tidebook.consumers.role import Clock, Role
 from tidebook.consumers.scraper.scraper import Scraper
 from tidebook.consumers.stats import StatsServer
 from tidebook.consumers.watcher import Watcher
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import Bus
-from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
+from tidebook.infra.bus.kafka import KafkaBus
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.fission.signing import Signer
 from tidebook.infra.kubernetes.api import ROUTES, STATUSES
@@ -47,7 +53,6 @@ from tidebook.infra.kubernetes.platform import KubernetesPlatform
 from tidebook.infra.local.platform import LocalPlatform
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.runtime import telemetry
-from tidebook.infra.runtime.clock import SteadyClock
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store.database import Database
@@ -55,206 +60,139 @@ from tidebook.infra.store.outbox import Outbox
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.writer import Writer
 
+# How long a frozen database is waited for before it counts as unavailable.
+PATIENCE_S = 30
+
+# Waits until a server has no more requests to finish.
 Drain = Callable[[], Awaitable[None]]
-BOOK_ROLES = ("decider", "relay", "compactor")
-# How long a database that has frozen is waited for, while running and while stopping.
-PATIENCE_S, STOPPING_PATIENCE_S = 30, 3
-DEFAULT_ADMIN = Address("127.0.0.1", 9091)
-
-
-def roles_for(gateway: bool = True, stats: bool = False, pools: bool = False, shadow: bool = False) -> tuple[str, ...]:
-    if shadow:
-        return "decider", "compactor", "watcher", "scraper"
-    serving = ["gateway"] * gateway + ["stats"] * stats + ["pools"] * pools
-    return *BOOK_ROLES, "executor", "watcher", *["scraper", "prober"] * (gateway or stats), *serving
 
 
 @dataclass(frozen=True)
-class Options:
-    roles: Collection[str]
-    database: Database
-    # None for roles that never see a pod.
-    platform: Config | ClusterSettings | None
-    kafka: KafkaSettings | None
-    admin: Address | None
-    gateway: Address
-    stats: Address
-    pools: Address
-    advertise: str | None
-    pass_stats_to: str | None
-    instance: str | None
-    ages: Ages
+class Wired:
+    # By the name that health checks show: the roles that were asked for, and the background work that they need.
+    roles: dict[str, Role]
+    # To be awaited in this order when the process stops.
+    drains: list[Drain]
 
 
-def configure_logging(as_json: bool) -> None:
-    renderer = (
-        [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-        if as_json
-        else [
-            structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback)
-        ]
-    )
-    structlog.configure(
-        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), *renderer],
-        logger_factory=lambda *_: logging.getLogger("tidebook"),
-    )
-    # A line that cannot be written, as on a full disk, is dropped. It must not fail the work that it tells of.
-    logging.raiseExceptions = False
-    own = logging.getLogger("tidebook")
-    own.handlers, own.propagate = [logging.StreamHandler(sys.stderr)], False
-    own.setLevel(logging.DEBUG)
-    # These log each retry and each caller that hangs up. The roles say once what matters.
-    for name in ("aiokafka", "aiohttp", "psycopg", "sqlalchemy"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-async def run(options: Options) -> None:
-    """Until it is signalled."""
-    if options.kafka and options.database.embedded and set(options.roles) & set(BOOK_ROLES):
-        raise BadInput(
-            "With --kafka, the decider, the relay and the compactor need Postgres: give --db postgresql://..."
-        )
-    # Each request through the gateway takes two sockets, and the usual soft limit is 1,024.
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    signals: asyncio.Queue[int] = asyncio.Queue()
-    # A terminal that closes must not leave pods behind, unless nohup has said to go on.
-    for number in signal.SIGTERM, signal.SIGINT, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
-        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    async with AsyncExitStack() as stack:
-        clock, health, listener = SteadyClock(), Health(), stack.enter_context(_listen_for_admin(options.admin))
-        await stack.enter_async_context((admin := Admin(health, clock, _log_to_show(options))).serving(listener))
-        stopping, wiring = asyncio.create_task(signals.get()), asyncio.create_task(_wire(options, stack, admin, clock))
-        await _first(stopping, wiring)
-        if not wiring.done():
-            return await cancel(wiring)
-        roles, drains = wiring.result()
-        # Collections would otherwise walk every workload's windows many times a second, and stall a wake for as long.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
-        listening = {name: f"http://{getattr(options, name)}" for name in TRAFFIC if name in options.roles}
-        log.info(
-            "Running",
-            roles=",".join(options.roles),
-            admin=f"http://{Address(*listener.getsockname()[:2])}",
-            **listening,
-        )
-        tasks = [asyncio.create_task(health.keep_running(name, role)) for name, role in roles.items()]
-        stack.push_async_callback(cancel, *tasks)
-        stack.callback(options.database.limit_waits, STOPPING_PATIENCE_S)
-        await _first(stopping, *tasks)
-        log.info("Stopping")
-        health.stopping = True
-        # The other roles go on meanwhile: a waiting request may still need its pod started.
-        await _first(asyncio.create_task(signals.get()), asyncio.create_task(_drain(drains)))
-    log.info("Stopped")
-    return None
-
-
-async def _drain(drains: list[Drain]) -> None:
-    for drain in drains:
-        await drain()
-
-
-def _log_to_show(options: Options) -> str | None:
-    """With Kafka the log is in Postgres, so an SQLite file that happens to be here is some other log."""
+async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clock) -> Wired:
+    """Whatever it opens is closed with `stack`."""
     database = options.database
-    if database.embedded:
-        return None if options.kafka else database.name
-    return database.url.render_as_string(hide_password=False)
-
-
-async def _first(*tasks: "asyncio.Task[object]") -> None:
-    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for task in done:
-        task.result()
-
-
-async def _wire(
-    options: Options, stack: AsyncExitStack, admin: Admin, clock: Clock
-) -> tuple[dict[str, Role], list[Drain]]:
-    database, wanted = options.database, options.roles
     database.limit_waits(PATIENCE_S)
     stack.callback(database.close)
-    # Without Kafka only one process writes to a log, so any lasting name will do.
-    instance = options.instance or (
-        _claim_instance_name(options.kafka.prefix, wanted, stack) if options.kafka else "gateway"
-    )
+    instance = _instance_name(options, stack)
     bus: Bus = KafkaBus(options.kafka, instance, clock) if options.kafka else await _memory_bus(database, clock)
     stack.push_async_callback(bus.aclose)
-    outbox, read = Outbox(database), partial(reading, database)
-    roles: dict[str, Role] = {
-        # A new one for each attempt, so that nothing outlives a failure but the log.
+
+    roles = _log_roles(options, bus, clock, instance)
+    if options.platform is None:
+        return Wired({name: roles[name] for name in options.roles}, [])
+
+    # The ports come first, so that one that is taken stops the process before it has touched a pod.
+    listeners = {
+        role: stack.enter_context(listen(role, *address)) for role, address in options.traffic_addresses.items()
+    }
+    platform, background = await _open_platform(options.platform, options.roles, stack, clock)
+    admin.take_overrides(platform)
+    reporter = Reporter(bus)
+    stack.push_async_callback(_flush, reporter)
+    roles |= _platform_roles(platform, bus, reporter, clock)
+
+    drains: list[Drain] = []
+    leader = None
+    # On one machine every gateway also runs a pool leader, which the others call as Fission's router would.
+    if "gateway" in options.roles and isinstance(options.platform, Config) and platform.inventory.pools:
+        listeners["pools"] = stack.enter_context(listen("pools", "127.0.0.1", 0))
+    if "pools" in listeners:
+        pool_server = _pool_server(options, platform, reporter, clock, listeners["pools"])
+        leader = pool_server.leader
+        roles["pools"] = background["pools"] = pool_server.run
+        # Health checks and metrics know the pool leader by this name.
+        background["keeper"] = partial(leader.take_share, bus)
+        drains.append(pool_server.drain)
+    if "gateway" in listeners:
+        gateway = Gateway(platform, reporter, clock, instance, listeners["gateway"], leader)
+        roles["gateway"] = gateway.run
+        # Callers keep arriving until no Service routes here. The pool server drains last, as the gateway needs it.
+        drains = [partial(platform.wait_until_unrouted, listeners["gateway"]), gateway.drain, *drains]
+        _export_traffic_metrics(gateway, platform)
+    if "stats" in listeners:
+        roles["stats"] = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to).run
+
+    background["reports"] = reporter.run
+    return Wired(background | {name: roles[name] for name in options.roles}, drains)
+
+
+def _log_roles(options: Options, bus: Bus, clock: Clock, instance: str) -> dict[str, Role]:
+    database = options.database
+    outbox = Outbox(database)
+    read = partial(reading, database)
+    return {
+        # Each attempt gets a new decider, so that only the log outlives a failure.
         "decider": lambda beat: Decider(Writer(database), read, bus, clock, instance, outbox.ring).run(beat),
         "relay": Relay(outbox, bus).run,
         "compactor": Compactor(database, options.ages, clock).run,
     }
-    if options.platform is None:
-        return {name: roles[name] for name in wanted}, []
 
-    listeners = {name: stack.enter_context(listen(name, *getattr(options, name))) for name in TRAFFIC if name in wanted}
-    platform, background = await _open_platform(options.platform, wanted, stack, clock)
-    admin.take_overrides(platform)
-    reporter, leader = Reporter(bus), None
-    drains: list[Drain] = []
-    stack.push_async_callback(_flush, reporter)
-    roles |= {
+
+def _platform_roles(platform: Platform, bus: Bus, reporter: Reporter, clock: Clock) -> dict[str, Role]:
+    return {
         "executor": Executor(platform, bus, reporter, clock).run,
         "watcher": Watcher(platform.inventory, bus, reporter, clock).run,
         "scraper": Scraper(platform, bus, reporter, clock, Random()).run,
         "prober": Prober(platform.inventory, bus, reporter, clock).run,
     }
-    # On one machine the gateways keep the pools' slots, and reach each other as Fission's router would.
-    if "gateway" in wanted and isinstance(options.platform, Config) and platform.inventory.pools:
-        listeners["pools"] = stack.enter_context(listen("pools", *options.pools._replace(host="127.0.0.1", port=0)))
-    if listener := listeners.get("pools"):
-        fission = options.platform.fission if isinstance(options.platform, ClusterSettings) else None
-        signer = Signer(fission.secrets if fission else [token().encode()], "executor")
-        address = Address(*listener.getsockname()[:2]).reachable
-        address = address._replace(host=(fission and options.advertise) or address.host)
-        server = ExecutorServer(platform, reporter, clock, str(address), signer, listener)
-        roles["pools"], leader = server.run, server.leader
-        background |= {"pools": server.run, "keeper": partial(leader.take_share, bus)}
-        drains.append(server.drain)
-    if "gateway" in wanted:
-        roles["gateway"] = (gateway := Gateway(platform, reporter, clock, instance, listeners["gateway"], leader)).run
-        # Until no Service leads here any more, callers go on arriving.
-        drains[:0] = partial(platform.wait_until_unrouted, listeners["gateway"]), gateway.drain
-        REGISTRY.register(telemetry.InFlight(gateway.in_flight))
-        REGISTRY.register(telemetry.Traffic(lambda: platform.hooks.traffic() if platform.hooks.traffic else {}))
-    if "stats" in wanted:
-        roles["stats"] = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to).run
-    return background | {"reports": reporter.run} | {name: roles[name] for name in wanted}, drains
+
+
+def _pool_server(
+    options: Options, platform: Platform, reporter: Reporter, clock: Clock, listener: socket.socket
+) -> ExecutorServer:
+    """It answers the API of Fission's executor. Calls are signed with Fission's secrets, or else with our token."""
+    fission = options.platform.fission if isinstance(options.platform, ClusterSettings) else None
+    signer = Signer(fission.secrets if fission else [token().encode()], "executor")
+    address = Address.of(listener).reachable
+    if fission and options.advertise:
+        address = address._replace(host=options.advertise)
+    return ExecutorServer(platform, reporter, clock, str(address), signer, listener)
+
+
+def _export_traffic_metrics(gateway: Gateway, platform: Platform) -> None:
+    REGISTRY.register(telemetry.InFlight(gateway.in_flight))
+    REGISTRY.register(telemetry.Traffic(lambda: platform.hooks.traffic() if platform.hooks.traffic else {}))
 
 
 async def _open_platform(
-    chosen: Config | ClusterSettings, roles: Collection[str], stack: AsyncExitStack, clock: Clock
+    settings: Config | ClusterSettings, roles: Collection[str], stack: AsyncExitStack, clock: Clock
 ) -> tuple[Platform, dict[str, Role]]:
-    """The platform, and the roles that it needs itself."""
-    if isinstance(chosen, Config):
+    """Returns the platform, and the background work that keeps it up to date."""
+    if isinstance(settings, Config):
         supervise = "gateway" in roles or "executor" in roles
-        pools = list(chosen.pools.values())
+        pools = list(settings.pools.values())
         local = LocalPlatform(
-            chosen.state_folder, chosen.workloads, chosen.programs, clock, supervise, pools, chosen.code
+            settings.state_folder, settings.workloads, settings.programs, clock, supervise, pools, settings.code
         )
         await local.open()
         stack.push_async_callback(local.close)
         return local, {"pods": local.run, "disk": local.check_disk}
-    # Gateways keep the endpoints right too, so that traffic needs no other process.
-    cluster = KubernetesPlatform(
-        chosen, clock, STATUSES if "executor" in roles else ROUTES if "gateway" in roles else None
-    )
+
+    writes = None
+    if "executor" in roles:
+        writes = STATUSES
+    elif "gateway" in roles:
+        # Gateways also write the endpoints, so that traffic depends on no other process.
+        writes = ROUTES
+    cluster = KubernetesPlatform(settings, clock, writes)
     stack.push_async_callback(cluster.close)
     await cluster.open()
     return cluster, {"pods": cluster.run, "cluster": cluster.check_connection}
 
 
 async def _memory_bus(database: Database, clock: Clock) -> MemoryBus:
-    """It has as many partitions as the log, which may have been begun on Kafka."""
+    """The bus gets as many partitions as the log has, since the log may have been started with Kafka."""
     bus = MemoryBus(clock)
     with suppress(Unavailable):
         database.check(create=True)
-        # Before any pod is touched: a second copy of the service must leave the first one's alone.
+        # Taking the decider's lock here stops a second copy of the service before it touches the first one's pods.
         with database.deciding(alone=True), reading(database) as reader:
             bus.partitions = len(reader.heads()) or bus.partitions
     return bus
@@ -266,19 +204,19 @@ async def _flush(reporter: Reporter) -> None:
             await reporter.flush()
 
 
-def _claim_instance_name(prefix: str, wanted: Collection[str], stack: AsyncExitStack) -> str:
-    """The first name that no running process on this machine has, so a restarted one gets its old name back."""
-    roles, folder = ".".join(sorted(role[:3] for role in wanted)), private_folder()
+def _instance_name(options: Options, stack: AsyncExitStack) -> str:
+    """A name for this process that no other has, and that it gets again after a restart."""
+    if options.instance:
+        return options.instance
+    if not options.kafka:
+        # Only one process writes to such a log, so any fixed name will do.
+        return "gateway"
+    roles = ".".join(sorted(role[:3] for role in options.roles))
+    folder = private_folder()
+    # The lowest number that no running process on this machine has locked.
     for number in itertools.count():
-        if lock := try_lock(folder / f"{prefix}.{roles}.{number}"):
+        if lock := try_lock(folder / f"{options.kafka.prefix}.{roles}.{number}"):
             stack.enter_context(lock)
             break
-    return f"{re.sub(r'[^A-Za-z0-9._-]', '-', socket.gethostname())}-{roles}-{number}"
-
-
-def _listen_for_admin(address: Address | None) -> socket.socket:
-    """Unless an address is given, several processes on one machine must not be in each other's way."""
-    if address is None:
-        with suppress(BadInput):
-            return listen("admin", *DEFAULT_ADMIN)
-    return listen("admin", *(address or DEFAULT_ADMIN._replace(port=0)))
+    host = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())
+    return f"{host}-{roles}-{number}"

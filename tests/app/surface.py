@@ -23,7 +23,7 @@ from tidebook.app.cli import main
 from tidebook.app.config.file import load
 from tidebook.app.config.kafka_settings import kafka_settings
 from tidebook.app.demo import demo, pool
-from tidebook.app.service.wiring import roles_for
+from tidebook.app.service.options import roles_for
 from tidebook.app.web import answers, events, openapi, routes
 from tidebook.audit.explain import period, workload
 from tidebook.audit.history import compare, export

@@ -1,0 +1,53 @@
+"""What `tidebook run` is asked to do: which roles, on which platform, at which addresses."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tidebook.app.config.address import Address
+from tidebook.app.config.workloads import Config
+from tidebook.consumers.compactor import Ages
+from tidebook.infra.bus.kafka import KafkaSettings
+from tidebook.infra.kubernetes.plan import ClusterSettings
+from tidebook.infra.store.database import Database
+
+# These roles work only on the log, so a process that has no others needs no platform.
+LOG_ROLES = ("decider", "relay", "compactor")
+
+
+def roles_for(gateway: bool = True, stats: bool = False, pools: bool = False, shadow: bool = False) -> tuple[str, ...]:
+    """All the roles of a service that has these servers."""
+    if shadow:
+        return "decider", "compactor", "watcher", "scraper"
+    roles = [*LOG_ROLES, "executor", "watcher"]
+    if gateway or stats:
+        roles += ["scraper", "prober"]
+    if gateway:
+        roles.append("gateway")
+    if stats:
+        roles.append("stats")
+    if pools:
+        roles.append("pools")
+    return tuple(roles)
+
+
+@dataclass(frozen=True)
+class Options:
+    roles: Collection[str]
+    database: Database
+    # None if the process has only LOG_ROLES.
+    platform: Config | ClusterSettings | None
+    kafka: KafkaSettings | None
+    admin: Address | None
+    gateway: Address
+    stats: Address
+    pools: Address
+    advertise: str | None
+    pass_stats_to: str | None
+    instance: str | None
+    ages: Ages
+
+    @property
+    def traffic_addresses(self) -> dict[str, Address]:
+        """Where each of this process's roles that takes traffic listens."""
+        addresses = {"gateway": self.gateway, "stats": self.stats, "pools": self.pools}
+        return {role: address for role, address in addresses.items() if role in self.roles}

@@ -1,0 +1,111 @@
+"""The life of a `tidebook run` process: it starts its roles, keeps them running, and drains them on a signal."""
+
+import asyncio
+import gc
+import resource
+import signal
+import socket
+from contextlib import AsyncExitStack, suppress
+
+from tidebook.app.config.address import Address
+from tidebook.app.service.admin import Admin
+from tidebook.app.service.health import Health
+from tidebook.app.service.options import LOG_ROLES, Options
+from tidebook.app.service.wiring import Drain, wire
+from tidebook.app.web.server import listen
+from tidebook.consumers.role import cancel, log
+from tidebook.domain.errors import BadInput
+from tidebook.infra.runtime.clock import SteadyClock
+
+DEFAULT_ADMIN = Address("127.0.0.1", 9091)
+# How long a frozen database is waited for once the process is stopping.
+STOPPING_PATIENCE_S = 3
+
+
+async def run(options: Options) -> None:
+    """Runs until a signal. A second signal cuts the draining short."""
+    if options.kafka and options.database.embedded and set(options.roles) & set(LOG_ROLES):
+        raise BadInput(
+            "With --kafka, the decider, the relay and the compactor need Postgres: give --db postgresql://..."
+        )
+    _raise_file_limit()
+    signals = _catch_stop_signals()
+    async with AsyncExitStack() as stack:
+        clock = SteadyClock()
+        health = Health()
+        # Health checks are answered from the start, since opening a platform can take a while.
+        admin = Admin(health, clock, _log_to_show(options))
+        admin_listener = stack.enter_context(_listen_for_admin(options.admin))
+        await stack.enter_async_context(admin.serving(admin_listener))
+
+        signalled = asyncio.create_task(signals.get())
+        wiring = asyncio.create_task(wire(options, stack, admin, clock))
+        await _wait_for_first(signalled, wiring)
+        if not wiring.done():
+            await cancel(wiring)
+            return
+        service = wiring.result()
+
+        # Otherwise the collector walks every workload's windows many times a second, and each walk can delay a wake.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        urls = {role: f"http://{address}" for role, address in options.traffic_addresses.items()}
+        log.info("Running", roles=",".join(options.roles), admin=f"http://{Address.of(admin_listener)}", **urls)
+        tasks = [asyncio.create_task(health.keep_running(name, role)) for name, role in service.roles.items()]
+        stack.push_async_callback(cancel, *tasks)
+        stack.callback(options.database.limit_waits, STOPPING_PATIENCE_S)
+        await _wait_for_first(signalled, *tasks)
+
+        log.info("Stopping")
+        health.stopping = True
+        # All roles keep running during the drain, because a waiting request may still need its pod started.
+        await _wait_for_first(asyncio.create_task(signals.get()), asyncio.create_task(_drain(service.drains)))
+    log.info("Stopped")
+
+
+def _raise_file_limit() -> None:
+    """Each request through the gateway takes two sockets, and the usual soft limit is 1,024."""
+    with suppress(ValueError, OSError):
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+
+
+def _catch_stop_signals() -> asyncio.Queue[int]:
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    # Closing the terminal must not leave pods behind. Under nohup, which ignores SIGHUP, the process keeps running.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    return signals
+
+
+def _listen_for_admin(address: Address | None) -> socket.socket:
+    """If the default port is taken, any free one will do, so that several processes can share a machine."""
+    if address is not None:
+        return listen("admin", *address)
+    try:
+        return listen("admin", *DEFAULT_ADMIN)
+    except BadInput:
+        return listen("admin", DEFAULT_ADMIN.host, 0)
+
+
+def _log_to_show(options: Options) -> str | None:
+    """The URL that the API reads. With Kafka the log is in Postgres, so an SQLite file here is some other log."""
+    database = options.database
+    if database.embedded:
+        return None if options.kafka else database.name
+    return database.url.render_as_string(hide_password=False)
+
+
+async def _wait_for_first(*tasks: asyncio.Task[object]) -> None:
+    """Waits until one task ends, and raises its error if it failed."""
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in done:
+        task.result()
+
+
+async def _drain(drains: list[Drain]) -> None:
+    for drain in drains:
+        await drain()
