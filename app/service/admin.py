@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tidebook.app.service.health import Health
-from tidebook.app.web.children import ApiAnswer, refusal
 from tidebook.app.web.server import Server
+from tidebook.app.web.worker_pool import ApiAnswer, refusal
 from tidebook.consumers.role import Clock, log
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.observations import MAX_SKEW_S, printable

@@ -1,4 +1,4 @@
-"""Who may ask: anyone on this machine may read from a server on loopback, and all else takes the token."""
+"""Access control. Callers on this machine may read from a server on loopback. Everything else needs the token."""
 
 import os
 import secrets
@@ -24,9 +24,10 @@ def private_folder() -> Path:
 
 def token() -> str:
     """TIDEBOOK_TOKEN, or else one that is made up once, which only this user on this machine can read."""
-    if given := os.environ.get("TIDEBOOK_TOKEN", "").strip():
-        return given
+    if configured := os.environ.get("TIDEBOOK_TOKEN", "").strip():
+        return configured
     path = private_folder() / "token"
+    # Linking fails if the file exists, so processes that start together agree on one token, and none reads half of it.
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
         draft.write(secrets.token_urlsafe())
         draft.flush()
@@ -53,7 +54,7 @@ class Guard:
 
 
 def _is_from_here(request: web.Request) -> bool:
-    """Not through a proxy, nor from another site's page, nor from one whose name was pointed at this machine."""
+    """False if it came through a proxy, from another site's page, or by a name that was pointed at this machine."""
     headers = request.headers
     host = headers.get("Host", "")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]

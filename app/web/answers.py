@@ -5,11 +5,10 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from tidebook.app.times import parse_time
-from tidebook.app.web import events, gaps, status_rows
-from tidebook.app.web import queries as q
+from tidebook.app.web import events, gaps, queries, status_rows
 from tidebook.app.web.events import Feed, HistoryPage
 from tidebook.app.web.gaps import PoolChart, WorkloadChart
-from tidebook.app.web.status_rows import One, Pools, Workloads
+from tidebook.app.web.status_rows import Pools, StatusAnswer, Workloads
 from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain
 from tidebook.audit.pools import explain as pool_explanations
@@ -32,117 +31,124 @@ class NotFound(BadInput):
     pass
 
 
-class Asked(NamedTuple):
+class Context(NamedTuple):
+    """What every route's function gets beside its query."""
+
     reader: Reader
     # NAMESPACE/NAME from the path.
     name: str
     now: float
 
 
-def workloads(asked: Asked, query: q.Listing) -> Workloads:
+def workloads(context: Context, query: queries.ListQuery) -> Workloads:
     """The workloads, with those that need attention first."""
-    found, listed = status_rows.listing(asked.reader, query, asked.now, of_pools=False)
-    return Workloads(workloads=found, **listed)
+    rows, summary = status_rows.listing(context.reader, query, context.now, of_pools=False)
+    return Workloads(workloads=rows, **summary)
 
 
-def pools(asked: Asked, query: q.Listing) -> Pools:
+def pools(context: Context, query: queries.ListQuery) -> Pools:
     """The warm pools, with those that need attention first. The search also covers their functions' names."""
-    found, listed = status_rows.listing(asked.reader, query, asked.now, of_pools=True)
-    return Pools(pools=found, **listed)
+    rows, summary = status_rows.listing(context.reader, query, context.now, of_pools=True)
+    return Pools(pools=rows, **summary)
 
 
-def workload(asked: Asked, query: q.Nothing) -> One:
+def workload(context: Context, query: queries.Query) -> StatusAnswer:
     """One workload's phase and pods."""
-    return status_rows.one(asked.reader, _status(asked), asked.now)
+    return status_rows.status_answer(context.reader, _status(context), context.now)
 
 
-def pool(asked: Asked, query: q.Nothing) -> One:
+def pool(context: Context, query: queries.Query) -> StatusAnswer:
     """One pool's size and warm pods."""
-    return status_rows.one(asked.reader, _status(asked, PREFIX), asked.now)
+    return status_rows.status_answer(context.reader, _status(context, PREFIX), context.now)
 
 
-def workload_history(asked: Asked, query: q.Paging) -> HistoryPage:
+def workload_history(context: Context, query: queries.HistoryQuery) -> HistoryPage:
     """A workload's events, newest first."""
-    status = _status(asked)
-    return events.history(asked.reader, Subject(status, "workload", status.workload), query, asked.now)
+    status = _status(context)
+    return events.history(context.reader, Subject(status, "workload", status.workload), query, context.now)
 
 
-def pool_history(asked: Asked, query: q.PoolPaging) -> HistoryPage:
+def pool_history(context: Context, query: queries.PoolHistoryQuery) -> HistoryPage:
     """The events of a pool, or of one of its functions or pods, newest first."""
-    return events.history(asked.reader, _in_pool(asked, query.function, query.pod), query, asked.now)
+    return events.history(context.reader, _in_pool(context, query.function, query.pod), query, context.now)
 
 
-def workload_explain(asked: Asked, query: q.Moment) -> Explanation:
+def workload_explain(context: Context, query: queries.MomentQuery) -> Explanation:
     """Why a workload had its count at a moment, and what kept it from zero."""
-    status = _status(asked)
-    return explain(asked.reader, status.workload, _moment(asked, query, status))
+    status = _status(context)
+    return explain(context.reader, status.workload, _moment(context, query, status))
 
 
-def pool_explain(asked: Asked, query: q.PoolMoment) -> PoolExplanation:
+def pool_explain(context: Context, query: queries.PoolMomentQuery) -> PoolExplanation:
     """Why a pool had its size, why a function's start was slow, or why a pod was still there."""
-    subject = _in_pool(asked, query.function, query.pod)
-    return pool_explanations.explain(asked.reader, subject, _moment(asked, query, subject.status))
+    subject = _in_pool(context, query.function, query.pod)
+    return pool_explanations.explain(context.reader, subject, _moment(context, query, subject.status))
 
 
-def workload_timeline(asked: Asked, query: q.Drawing) -> WorkloadChart:
-    """Load, pods, phase and panic over a range. Without one, the latest stretch in which something happened."""
-    drawn = timeline(asked.reader, _status(asked), *query.times(asked.now), query.points, asked.now)
-    return gaps.workload_chart(asked.reader, drawn)
+def workload_timeline(context: Context, query: queries.ChartQuery) -> WorkloadChart:
+    """Load, pods, phase and panic over a range. Without one, the latest period in which something happened."""
+    series = timeline(context.reader, _status(context), *query.times(context.now), query.points, context.now)
+    return gaps.workload_chart(context.reader, series)
 
 
-def pool_timeline(asked: Asked, query: q.Drawing) -> PoolChart:
+def pool_timeline(context: Context, query: queries.ChartQuery) -> PoolChart:
     """A pool's size and each pod's life over a range."""
-    status = _status(asked, PREFIX)
-    drawn = pool_timelines.pool_timeline(asked.reader, status, *query.times(asked.now), query.points, asked.now)
-    return gaps.pool_chart(asked.reader, drawn)
+    status = _status(context, PREFIX)
+    series = pool_timelines.pool_timeline(context.reader, status, *query.times(context.now), query.points, context.now)
+    return gaps.pool_chart(context.reader, series)
 
 
-def whatif(asked: Asked, query: q.Trying) -> WhatIf:
+def whatif(context: Context, query: queries.WhatIfQuery) -> WhatIf:
     """A range of history under other settings, beside what happened. Without a range, the last day."""
-    name, changes = _status(asked).workload, read_pairs("`set`", query.set)
-    return whatifs.whatif(asked.reader, name, changes, *query.times(asked.now))
+    name = _status(context).workload
+    changes = read_pairs("`set`", query.set)
+    return whatifs.whatif(context.reader, name, changes, *query.times(context.now))
 
 
-def tune(asked: Asked, query: q.Range) -> Tuning:
+def tune(context: Context, query: queries.RangeQuery) -> Tuning:
     """Other settings tried on a range of history, and the best of them. Without a range, the last week."""
-    return tunings.tune(asked.reader, _status(asked).workload, *query.times(asked.now))
+    return tunings.tune(context.reader, _status(context).workload, *query.times(context.now))
 
 
-def feed(asked: Asked, query: q.Following) -> Feed:
+def feed(context: Context, query: queries.FeedQuery) -> Feed:
     """Every event as it is committed, as server-sent events.
 
-    The data of a `message` is a Told. Its id holds a position for each partition, so that resuming from it loses
-    and repeats nothing. A `gap` tells of events that retention has dropped, and a `failure` ends the stream.
+    The data of a `message` is an ApiEvent. Its id holds a position for each partition, so that resuming from it
+    loses and repeats nothing. A `gap` reports events that retention has dropped, and a `failure` ends the stream.
     """
     if query.workload:
-        _status(asked._replace(name=query.workload.removeprefix(PREFIX)), PREFIX * query.workload.startswith(PREFIX))
-    return events.feed(asked.reader, query)
+        # An unknown name is refused, since its stream would stay empty for ever.
+        prefix = PREFIX if query.workload.startswith(PREFIX) else ""
+        _status(context._replace(name=query.workload.removeprefix(PREFIX)), prefix)
+    return events.feed(context.reader, query)
 
 
-def _status(asked: Asked, prefix: str = "") -> Status:
-    if asked.name.isprintable() and not asked.name.startswith(PREFIX) and "/" in asked.name:
+def _status(context: Context, prefix: str = "") -> Status:
+    """The status row of the workload in the path, or with PREFIX, of the pool."""
+    if context.name.isprintable() and not context.name.startswith(PREFIX) and "/" in context.name:
         with suppress(BadInput):
-            return asked.reader.status(prefix + asked.name)
-    names = [each.workload for each in asked.reader.statuses() if each.workload.startswith(PREFIX) == bool(prefix)]
-    nearest = get_close_matches(asked.name.lower(), [name.removeprefix(prefix) for name in names], n=3, cutoff=0)
+            return context.reader.status(prefix + context.name)
+    names = [row.workload for row in context.reader.statuses() if row.workload.startswith(PREFIX) == bool(prefix)]
+    nearest = get_close_matches(context.name.lower(), [name.removeprefix(prefix) for name in names], n=3, cutoff=0)
     hint = f" The nearest names: {', '.join(nearest)}." if nearest else ""
-    raise NotFound(f"The log has no {'pool' if prefix else 'workload'} {asked.name!r}.{hint}")
+    raise NotFound(f"The log has no {'pool' if prefix else 'workload'} {context.name!r}.{hint}")
 
 
-def _in_pool(asked: Asked, function: str, pod: str) -> Subject:
-    status = _status(asked, PREFIX)
+def _in_pool(context: Context, function: str, pod: str) -> Subject:
+    status = _status(context, PREFIX)
     if function and pod:
         raise BadInput("Give `function` or `pod`, not both.")
     if not (function or pod):
         return Subject(status, "pool", status.workload)
     subject = Subject(status, "function" if function else "pod", function or pod)
-    if not subject.entries(asked.reader, 1):
-        raise NotFound(f"The pool {asked.name} has had no {subject.kind} {subject.name!r}.")
+    if not subject.entries(context.reader, 1):
+        raise NotFound(f"The pool {context.name} has had no {subject.kind} {subject.name!r}.")
     return subject
 
 
-def _moment(asked: Asked, query: q.Moment, status: Status) -> float:
-    latest = max(asked.now, asked.reader.heads()[status.partition].clock)
-    if (at := parse_time("at", query.at, asked.now) if query.at else latest) > latest + 60:
+def _moment(context: Context, query: queries.MomentQuery, status: Status) -> float:
+    latest = max(context.now, context.reader.heads()[status.partition].clock)
+    at = parse_time("at", query.at, context.now) if query.at else latest
+    if at > latest + 60:
         raise BadInput(f"at is {query.at!r}, which is in the future. A time without a zone is read as UTC.")
     return at

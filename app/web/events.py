@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from tidebook.app.web import queries as q
+from tidebook.app.web import queries
 from tidebook.audit.history import words
 from tidebook.audit.pools.subjects import Subject
 from tidebook.audit.replay.rewind import dropped_events
@@ -13,10 +13,11 @@ from tidebook.domain.chain import NewerRelease, StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.reader import Reader
 
+# One read of the feed takes about this many events, shared among the partitions.
 _FEED_PAGE = 500
 
 
-class Told(Struct):
+class ApiEvent(Struct):
     workload: str
     version: int
     at: float
@@ -26,7 +27,7 @@ class Told(Struct):
 
 
 class HistoryPage(Struct):
-    events: list[Told]
+    events: list[ApiEvent]
     # Give it as `before` for the older events. Null on the last page.
     next: int | None
     # On the last page, if the range reaches back past what is kept.
@@ -34,50 +35,74 @@ class HistoryPage(Struct):
 
 
 class Feed(Struct):
-    # The text to send, where to go on from, and whether more is waiting.
+    """One batch of the event stream."""
+
+    # Server-sent events, ready to send.
     text: str
+    # The id from which the next batch starts.
     after: str
     more: bool
 
 
-def told(entry: StoredEvent) -> Told:
+def api_event(entry: StoredEvent) -> ApiEvent:
     try:
         text = words.tell(entry)
     except NewerRelease:
         text = f"{entry.type}, from a newer release of Tidebook"
-    return Told(entry.workload, entry.version, entry.at, entry.type, json.decode(entry.payload), text)
+    return ApiEvent(entry.workload, entry.version, entry.at, entry.type, json.decode(entry.payload), text)
 
 
-def history(reader: Reader, subject: Subject, query: q.Paging, now: float) -> HistoryPage:
+def history(reader: Reader, subject: Subject, query: queries.HistoryQuery, now: float) -> HistoryPage:
     since, until = query.times(now)
-    name, about = subject.status.workload, (subject.kind, subject.name) if subject.kind in ("function", "pod") else None
+    name = subject.status.workload
+    about = (subject.kind, subject.name) if subject.kind in ("function", "pod") else None
     kept = reader.kept(name)
-    stretch = max(since or 0, kept.events_from), 1e18 if until is None else until
-    entries = reader.latest_entries(name, query.limit + 1, *stretch, query.type, about, query.before)
-    page = entries[::-1][: query.limit]
+    start = max(since or 0, kept.events_from)
+    end = 1e18 if until is None else until
+    # One more than the limit shows whether there is another page.
+    entries = reader.latest_entries(name, query.limit + 1, start, end, query.type, about, query.before)
+    page = [api_event(entry) for entry in entries[::-1][: query.limit]]
     if len(entries) > query.limit:
-        return HistoryPage([told(entry) for entry in page], page[-1].version, None)
-    return HistoryPage([told(entry) for entry in page], None, dropped_events(kept, since or 0))
+        return HistoryPage(page, next=page[-1].version, dropped=None)
+    return HistoryPage(page, next=None, dropped=dropped_events(kept, since or 0))
 
 
-def feed(reader: Reader, query: q.Following) -> Feed:
+def feed(reader: Reader, query: queries.FeedQuery) -> Feed:
+    """The next events of every partition, merged by time."""
     heads = reader.heads()
-    ends = [heads[number].position if number in heads else 0 for number in range(max(heads, default=0) + 1)]
-    after = {"now": list(ends), "start": []}.get(query.after)
-    after = [int(part) for part in query.after.split(".")] if after is None else after
-    if len(after) > len(ends) or any(given > end for given, end in zip(after, ends, strict=False)):
-        raise BadInput("That event id is ahead of this log. It is another log's, or this one was restored.")
-    after += [0] * (len(ends) - len(after))
-    share, pages, text = max(20, _FEED_PAGE // len(ends)), [], []
-    for number, end in enumerate(ends):
-        page = reader.entries_past(number, after[number], share) if after[number] < end else {}
-        pages.append([(entry.at, number, position, entry) for position, entry in page.items()])
-        if (reached := max(page, default=0) if len(page) == share else end) - after[number] > len(page):
-            dropped = {"partition": number, "dropped": reached - after[number] - len(page)}
-            text.append(f"event: gap\ndata: {json.encode(dropped).decode()}\n\n")
-    for _, number, position, entry in heapq.merge(*pages):
-        after[number] = position
+    partitions = range(max(heads, default=0) + 1)
+    ends = [heads[partition].position if partition in heads else 0 for partition in partitions]
+    positions = _start_positions(query.after, ends)
+    limit = max(20, _FEED_PAGE // len(ends))
+    messages = []
+    pages = []
+    reached = []
+    for partition, (start, end) in enumerate(zip(positions, ends, strict=True)):
+        page = reader.entries_past(partition, start, limit) if start < end else {}
+        pages.append([(entry.at, partition, position, entry) for position, entry in page.items()])
+        reached.append(max(page) if len(page) == limit else end)
+        # Positions are consecutive, so any that the page lacks were dropped by retention.
+        dropped = reached[partition] - start - len(page)
+        if dropped > 0:
+            data = json.encode({"partition": partition, "dropped": dropped}).decode()
+            messages.append(f"event: gap\ndata: {data}\n\n")
+    for _, partition, position, entry in heapq.merge(*pages):
+        positions[partition] = position
         if query.workload in ("", entry.workload) and (not query.type or entry.type in query.type):
-            text.append(f"id: {'.'.join(map(str, after))}\ndata: {json.encode(told(entry)).decode()}\n\n")
-    after = [at if len(page) == share else end for at, end, page in zip(after, ends, pages, strict=True)]
-    return Feed("".join(text), ".".join(map(str, after)), after != ends)
+            data = json.encode(api_event(entry)).decode()
+            messages.append(f"id: {_event_id(positions)}\ndata: {data}\n\n")
+    return Feed("".join(messages), after=_event_id(reached), more=reached != ends)
+
+
+def _event_id(positions: list[int]) -> str:
+    return ".".join(map(str, positions))
+
+
+def _start_positions(after: str, ends: list[int]) -> list[int]:
+    """For each partition, the position of the last event that the caller already has."""
+    if after == "now":
+        return list(ends)
+    positions = [] if after == "start" else [int(part) for part in after.split(".")]
+    if len(positions) > len(ends) or any(position > end for position, end in zip(positions, ends, strict=False)):
+        raise BadInput("That event id is ahead of this log. It is another log's, or this one was restored.")
+    return positions + [0] * (len(ends) - len(positions))

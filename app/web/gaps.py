@@ -1,4 +1,4 @@
-"""The periods of which the log has no record, as the API gives them to whatever draws a line through time."""
+"""Adds the log's gaps to a chart's data, so that no line is drawn through time of which there is no record."""
 
 from msgspec import Struct, structs
 
@@ -30,9 +30,13 @@ def unrecorded(reader: Reader, workload: str, since: float, until: float) -> lis
     return [Unrecorded(gap.started_at, gap.ended_at, gap.cause, CAUSES[gap.cause]) for gap in gaps]
 
 
-def workload_chart(reader: Reader, drawn: Timeline) -> WorkloadChart:
-    return WorkloadChart(**structs.asdict(drawn), unrecorded=unrecorded(reader, drawn.workload, drawn.start, drawn.end))
+def workload_chart(reader: Reader, timeline: Timeline) -> WorkloadChart:
+    return WorkloadChart(
+        **structs.asdict(timeline), unrecorded=unrecorded(reader, timeline.workload, timeline.start, timeline.end)
+    )
 
 
-def pool_chart(reader: Reader, drawn: PoolTimeline) -> PoolChart:
-    return PoolChart(**structs.asdict(drawn), unrecorded=unrecorded(reader, drawn.workload, drawn.start, drawn.end))
+def pool_chart(reader: Reader, timeline: PoolTimeline) -> PoolChart:
+    return PoolChart(
+        **structs.asdict(timeline), unrecorded=unrecorded(reader, timeline.workload, timeline.start, timeline.end)
+    )

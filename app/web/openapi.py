@@ -6,7 +6,7 @@ from typing import Any, get_type_hints
 from msgspec import Struct, json
 
 from tidebook.app.web import answers, queries, routes
-from tidebook.app.web.events import Told
+from tidebook.app.web.events import ApiEvent
 from tidebook.app.web.routes import Service
 from tidebook.domain.overrides import Override
 
@@ -35,9 +35,9 @@ class ErrorBody(Struct):
 def document() -> dict[str, Any]:
     functions = {path: getattr(answers, name) for path, name in routes.READS.items()}
     returned = {path: get_type_hints(function)["return"] for path, function in functions.items()}
-    kinds = [*returned.values(), ErrorBody, Override, Service, Told]
-    listed, components = json.schema_components(kinds, ref_template="#/components/schemas/{name}")
-    content = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(kinds, listed, strict=True)}
+    kinds = [*returned.values(), ErrorBody, Override, Service, ApiEvent]
+    schemas, components = json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    content = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(kinds, schemas, strict=True)}
 
     def operation(name: str, text: str, path: str, answer: Any, *refusals: str, query: Any = None) -> dict[str, Any]:
         summary, _, more = inspect.cleandoc(text).partition("\n\n")
@@ -45,7 +45,7 @@ def document() -> dict[str, Any]:
             code: {"description": _REFUSALS[code], "content": content[ErrorBody]} for code in refusals
         }
         if "400" in refused:
-            # The HTTP server itself turns down an address that is too long.
+            # aiohttp itself refuses a URL that is too long, in plain text.
             refused["400"]["content"] = content[ErrorBody] | {"text/plain": {}}
         return {
             "operationId": name,
@@ -56,7 +56,7 @@ def document() -> dict[str, Any]:
         }
 
     def read(path: str, function: Any, answer: Any) -> dict[str, Any]:
-        query = queries.kind_of(function)
+        query = queries.query_type(function)
         return {"get": operation(function.__name__, function.__doc__, path, answer, *_READ_REFUSALS, query=query)}
 
     paths = {path: read(path, function, content[returned[path]]) for path, function in functions.items()}
@@ -87,7 +87,7 @@ def document() -> dict[str, Any]:
 
 
 def _parameters(path: str, query: Any) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = [
+    parameters: list[dict[str, Any]] = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
         for name in ("namespace", "name")
         if f"{{{name}}}" in path
@@ -95,5 +95,7 @@ def _parameters(path: str, query: Any) -> list[dict[str, Any]]:
     schema = json.schema(query)["$defs"][query.__name__] if query else {}
     for name, part in schema.get("properties", {}).items():
         described = {"description": part.pop("description")} if "description" in part else {}
-        found.append({"name": name, "in": "query", "required": name in schema["required"], "schema": part} | described)
-    return found
+        parameters.append(
+            {"name": name, "in": "query", "required": name in schema["required"], "schema": part} | described
+        )
+    return parameters

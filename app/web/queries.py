@@ -19,18 +19,18 @@ Types = Annotated[list[_Type], Meta(max_length=100, description="Only events of 
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 
 
-class Nothing(Struct, rename={"since": "from", "until": "to"}):
-    pass
+class Query(Struct, rename={"since": "from", "until": "to"}):
+    """The base of all queries. A route that takes it has no parameters."""
 
 
-class Listing(Nothing):
+class ListQuery(Query):
     search: Annotated[Name, Meta(description="Words that the name must have.")] = ""
     show: Literal["all", "attention", "running", "asleep", "removed"] = "all"
     offset: Annotated[int, Meta(ge=0, le=10**9)] = 0
     limit: Limit = 100
 
 
-class Range(Nothing, kw_only=True):
+class RangeQuery(Query, kw_only=True):
     since: Time = ""
     until: Time = ""
 
@@ -46,21 +46,21 @@ class Range(Nothing, kw_only=True):
             raise BadInput(f"`from` is later than `to`: {moment(since)} and {moment(until)}.") from None
 
 
-class Drawing(Range):
+class ChartQuery(RangeQuery):
     points: Annotated[int, Meta(ge=10, le=4000, description="How many points wide the chart is.")] = 600
 
 
-class Paging(Range):
+class HistoryQuery(RangeQuery):
     type: Types = []
     before: Annotated[int, Meta(ge=1, le=2**53, description="The `next` of the page before.")] = 2**53
     limit: Limit = 100
 
 
-class Trying(Range):
+class WhatIfQuery(RangeQuery):
     set: Annotated[list[Name], Meta(min_length=1, max_length=64, description="KEY=VALUE.", examples=[["window=30s"]])]
 
 
-class Moment(Nothing):
+class MomentQuery(Query):
     at: Time = ""
 
 
@@ -68,17 +68,17 @@ Function = Annotated[Name, Meta(description="Only this function, as NAMESPACE/NA
 Pod = Annotated[Name, Meta(description="Only this pod.")]
 
 
-class PoolPaging(Paging):
+class PoolHistoryQuery(HistoryQuery):
     function: Function = ""
     pod: Pod = ""
 
 
-class PoolMoment(Moment):
+class PoolMomentQuery(MomentQuery):
     function: Function = ""
     pod: Pod = ""
 
 
-class Following(Nothing):
+class FeedQuery(Query):
     after: Annotated[
         str,
         Meta(
@@ -91,14 +91,16 @@ class Following(Nothing):
     type: Types = []
 
 
-def kind_of(function: Callable[..., object]) -> Any:
+def query_type(function: Callable[..., object]) -> Any:
+    """The query that a function in `answers` takes."""
     return get_type_hints(function)["query"]
 
 
 def read(pairs: Sequence[tuple[str, str]], kind: Any) -> Any:
     """A mistyped name is refused, since an answer that ignored it would mislead."""
     fields = {field.encode_name: field for field in structs.fields(kind)}
-    hints, given = get_type_hints(kind), dict[str, Any]()
+    hints = get_type_hints(kind)
+    values: dict[str, Any] = {}
     for name, text in pairs:
         if name not in fields:
             raise BadInput(f"{name!r} is not a parameter here.{did_you_mean(name, fields)}")
@@ -107,12 +109,12 @@ def read(pairs: Sequence[tuple[str, str]], kind: Any) -> Any:
         if name == "type" and text not in EVENT_TYPES:
             raise BadInput(f"{text!r} is not a type of event.{did_you_mean(text, EVENT_TYPES)}")
         if get_origin(hints[fields[name].name]) is list:
-            given.setdefault(name, []).append(text)
-        elif name in given:
+            values.setdefault(name, []).append(text)
+        elif name in values:
             raise BadInput(f"`{name}` is given twice.")
         else:
-            given[name] = text
+            values[name] = text
     try:
-        return convert(given, kind, strict=False)
+        return convert(values, kind, strict=False)
     except ValidationError as error:
         raise BadInput(re.sub(r"(.*) - at `\$\.(.*)`", r"`\2` is wrong. \1.", str(error))) from None

@@ -1,9 +1,10 @@
-"""The API's routes. This is all that the serving process knows of them: children work out the answers."""
+"""The API's routes. This is all that the serving process knows of them: workers compute the answers."""
 
 from msgspec import Struct
 
 PREFIX = "/api/v1"
-WORKLOAD, POOL = "/workloads/{namespace}/{name}", "/pools/{namespace}/{name}"
+WORKLOAD = "/workloads/{namespace}/{name}"
+POOL = "/pools/{namespace}/{name}"
 
 # Each path's function in `answers`.
 READS = {
@@ -20,9 +21,13 @@ READS = {
     f"{POOL}/explain": "pool_explain",
     f"{POOL}/timeline": "pool_timeline",
 }
-# These have a child of their own, so that the others never wait for them.
+# These have a worker of their own, so that the others never wait for them.
 HEAVY = ("whatif", "tune")
-EVENTS, OVERRIDES, OPENAPI, SERVICE = "/events", f"{WORKLOAD}/overrides", "/openapi.json", "/service"
+
+EVENTS = "/events"
+OVERRIDES = f"{WORKLOAD}/overrides"
+OPENAPI = "/openapi.json"
+SERVICE = "/service"
 
 
 class Service(Struct):

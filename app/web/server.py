@@ -13,15 +13,22 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from msgspec import json
 
+from tidebook.app.config.address import Address
 from tidebook.app.web import routes
 from tidebook.app.web.access import Guard
-from tidebook.app.web.children import HEAVY_S, QUICK_S, ApiAnswer, Children, Question, refusal
+from tidebook.app.web.worker_pool import HEAVY_LIMIT_S, QUICK_LIMIT_S, ApiAnswer, Question, WorkerPool, refusal
 from tidebook.consumers.listener import Listener
 from tidebook.domain.errors import BadInput
 
-MAX_STREAMS, POLL_S, HEARTBEAT_S, SEND_S = 16, 0.25, 15, 30
-# Of the limit on open files. A health check must get past any number of idle connections, so in a crowd they go fast.
-FILES_SHARE, CROWDED_STALL_S = 1 / 16, 0.06
+MAX_STREAMS = 16
+# An event stream reads the log this often, and sends something at least this often.
+POLL_S = 0.25
+HEARTBEAT_S = 15
+SEND_TIMEOUT_S = 30
+# The server's connections may use this share of the limit on open files.
+FILES_SHARE = 1 / 16
+# When that is used up, a silent connection is closed this soon, so that idle ones cannot block a health check.
+CROWDED_STALL_S = 0.06
 STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
@@ -43,32 +50,38 @@ def listen(what: str, host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        cause, shown = str(error.strerror).partition(" (")[0], f"[{host}]" if ":" in host else host
-        raise BadInput(f"The {what} server cannot listen on {shown}:{port}: {cause}.") from None
+        cause = str(error.strerror).partition(" (")[0]
+        raise BadInput(f"The {what} server cannot listen on {Address(host, port)}: {cause}.") from None
 
 
 class Server:
     def __init__(self, db: str | None) -> None:
         """`db` is the log's URL. It is only ever read, and never created."""
-        self._db, self._streams = db, 0
-        self._quick = Children(2, most_waiting=64, limit_s=QUICK_S)
-        self._heavy = Children(1, most_waiting=4, limit_s=HEAVY_S, end_if_unwanted=True)
+        self._db = db
+        self._streams = 0
+        self._quick = WorkerPool(2, most_waiting=64, limit_s=QUICK_LIMIT_S)
+        self._heavy = WorkerPool(1, most_waiting=4, limit_s=HEAVY_LIMIT_S, kill_if_abandoned=True)
         self._closing = False
         self.override: Overrider | None = None
 
-    @asynccontextmanager
-    async def serving(self, listener: socket.socket, *unguarded: web.RouteDef) -> AsyncIterator[None]:
+    def _application(self, listener: socket.socket) -> web.Application:
         app = web.Application(client_max_size=16 * 1024, middlewares=[_guarding(Guard(listener))])
         app.on_response_prepare.append(_add_headers)
-        api = {path: partial(self._read, name) for path, name in routes.READS.items()}
-        app.add_routes(web.get(routes.PREFIX + path, handler) for path, handler in api.items())
+        for path, name in routes.READS.items():
+            app.router.add_get(routes.PREFIX + path, partial(self._read, name))
         app.router.add_get(routes.PREFIX + routes.OPENAPI, partial(self._read, "openapi"))
         app.router.add_get(routes.PREFIX + routes.SERVICE, self._service)
         app.router.add_get(routes.PREFIX + routes.EVENTS, self._events, allow_head=False)
         app.router.add_post(routes.PREFIX + routes.OVERRIDES, self._override)
         # The pages hold no data, and must load in order to ask for the token.
         app.router.add_get("/", partial(_static, STATIC / "index.html"))
-        app.add_routes(web.get(f"/static/{path.name}", partial(_static, path)) for path in STATIC.iterdir())
+        app.add_routes(web.get(f"/static/{file.name}", partial(_static, file)) for file in STATIC.iterdir())
+        return app
+
+    @asynccontextmanager
+    async def serving(self, listener: socket.socket, *unguarded: web.RouteDef) -> AsyncIterator[None]:
+        """`unguarded` are extra routes that need no token, such as health checks."""
+        app = self._application(listener)
         app.add_routes(unguarded)
         runner = web.AppRunner(app, shutdown_timeout=0.5)
         await runner.setup()
@@ -104,7 +117,7 @@ class Server:
         if self.override is None:
             return _respond(refusal(409, "This process sees no workloads. Ask one that has the executor role."))
         name = _encodable("{namespace}/{name}".format(**request.match_info))
-        # A caller that hangs up must not leave it half written.
+        # A caller that hangs up must not leave the override half written.
         return _respond(await asyncio.shield(self.override(name, await request.read())))
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
@@ -119,7 +132,8 @@ class Server:
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         filters = [(key, text) for key, text in request.query.items() if key != "after"]
         after = request.headers.get("Last-Event-ID") or request.query.get("after", "now")
-        if (answer := await self._ask("feed", {}, [*filters, ("after", after)])).status != 200:
+        answer = await self._ask("feed", {}, [*filters, ("after", after)])
+        if answer.status != 200:
             return _respond(answer)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
         await response.prepare(request)
@@ -131,8 +145,8 @@ class Server:
                 after = feed.get("after", after)
                 if feed.get("text") or time.monotonic() - sent_at > HEARTBEAT_S:
                     # An id on its own gives even a reader that has had no event a place to resume from.
-                    text, sent_at = f"{feed.get('text', '')}id: {after}\n\n", time.monotonic()
-                    await _send(response, text.encode())
+                    sent_at = time.monotonic()
+                    await _send(response, f"{feed.get('text', '')}id: {after}\n\n".encode())
                 await asyncio.sleep(0 if feed.get("more") else POLL_S)
                 answer = await self._ask("feed", {}, [*filters, ("after", after)])
             if not self._closing:
@@ -141,7 +155,7 @@ class Server:
 
 
 async def _send(response: web.StreamResponse, data: bytes) -> None:
-    async with asyncio.timeout(SEND_S):
+    async with asyncio.timeout(SEND_TIMEOUT_S):
         await response.write(data)
 
 
@@ -164,7 +178,8 @@ def _guarding(guard: Guard) -> Middleware:
             return await handler(request)
         except web.HTTPClientError as error:
             response = _respond(refusal(error.status, f"{error.reason}. {routes.PREFIX}{routes.OPENAPI} has the API."))
-            response.headers.update({name: text for name, text in error.headers.items() if name == "Allow"})
+            if "Allow" in error.headers:
+                response.headers["Allow"] = error.headers["Allow"]
             return response
 
     return guarded

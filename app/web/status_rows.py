@@ -1,14 +1,14 @@
-"""How each workload and pool stands, and which come first in a list."""
+"""The status rows of workloads and pools as the API gives them, and their order in a list."""
 
 from collections import Counter
 from typing import Any
 
 from msgspec import Struct, json
 
-from tidebook.app.web import queries as q
-from tidebook.app.web.events import told
+from tidebook.app.web import queries
+from tidebook.app.web.events import api_event
 from tidebook.app.web.gaps import Unrecorded, unrecorded
-from tidebook.app.web.utilization import Utilization, Utilizations
+from tidebook.app.web.utilization import Utilization, UtilizationCache
 from tidebook.audit import gaps, units
 from tidebook.audit.status.concerns import LEVELS, Concern, ConcernFinder
 from tidebook.audit.status.freshness import freshness, freshness_of
@@ -16,9 +16,10 @@ from tidebook.domain.pool.observations import PREFIX
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
 
-_TREND_S, _TREND_STEPS = 3600, 120
+_TREND_S = 3600
+_TREND_STEPS = 120
 _NOTICES_S = 86400
-# A list looks for waiting callers in its own page, and in this many others that cannot get the pods they need.
+# Finding waiting callers means reading samples. A list does it for its page, and for this many others that lack pods.
 _MOST_SUSPECTS = 200
 
 
@@ -47,74 +48,97 @@ class StatusRow(Struct, kw_only=True):
     unrecorded: list[Unrecorded]
 
 
-class Listed(Struct, kw_only=True):
+class ListSummary(Struct, kw_only=True):
     known_until: float
     stale: str | None
-    # Of all that match the search, how many each value of `show` gives, the pods, and the callers that wait.
+    # Over all that match the search: the rows for each value of `show`, the pods, and the callers that wait.
     counts: dict[str, int]
     notices: list[str]
 
 
-class Workloads(Listed, kw_only=True):
+class Workloads(ListSummary, kw_only=True):
     workloads: list[StatusRow]
 
 
-class Pools(Listed, kw_only=True):
+class Pools(ListSummary, kw_only=True):
     pools: list[StatusRow]
 
 
-class One(Struct):
+class StatusAnswer(Struct):
     known_until: float
     stale: str | None
     status: StatusRow
 
 
-def one(reader: Reader, status: Status, now: float) -> One:
+def status_answer(reader: Reader, status: Status, now: float) -> StatusAnswer:
     known_until, stale = freshness_of(reader, status, now)
     concerns = ConcernFinder(reader, [reader.heads()[status.partition]], known_until).concerns(status)
-    utilization = Utilizations(reader, known_until).of(status)
+    utilization = UtilizationCache(reader, known_until).of(status)
     concerns = _with_waiting(concerns, status, utilization)
-    return One(known_until, stale, _standing(reader, status, concerns, utilization, known_until))
+    return StatusAnswer(known_until, stale, _status_row(reader, status, concerns, utilization, known_until))
 
 
-def listing(reader: Reader, query: q.Listing, now: float, of_pools: bool) -> tuple[list[StatusRow], dict[str, Any]]:
-    heads, statuses = reader.heads(), reader.statuses()
+def listing(
+    reader: Reader, query: queries.ListQuery, now: float, of_pools: bool
+) -> tuple[list[StatusRow], dict[str, Any]]:
+    """Returns one page of rows, and the fields of a ListSummary."""
+    heads = reader.heads()
+    statuses = reader.statuses()
     known_until, stale = freshness(heads, statuses, now)
-    attention, search = ConcernFinder(reader, heads.values(), known_until), query.search.lower().split()
+    finder = ConcernFinder(reader, heads.values(), known_until)
+    utilizations = UtilizationCache(reader, known_until)
+    words = query.search.lower().split()
     counts = Counter(dict.fromkeys(("all", "attention", "running", "asleep", "removed", "desired", "ready"), 0))
-    utilizations, ranked = Utilizations(reader, known_until), []
+    ranked = []
     # Where no pod is ready, every caller waits. So those come first, in case there are too many to look into.
     for status in sorted(statuses, key=lambda status: status.ready):
-        if status.workload.startswith(PREFIX) != of_pools:
+        if status.workload.startswith(PREFIX) != of_pools or not _matches(reader, status, words):
             continue
-        names = " ".join([status.workload, *(_functions(reader, status) if of_pools and search else ())])
-        if not all(word in names for word in search):
-            continue
-        concerns = attention.concerns(status)
+        concerns = finder.concerns(status)
         if _may_keep_callers_waiting(status) and len(utilizations.read) < _MOST_SUSPECTS:
             concerns = _with_waiting(concerns, status, utilizations.of(status))
         level = LEVELS.index(concerns[0].level) if concerns else len(LEVELS)
-        groups = ["removed"]
-        if status.phase != "Removed":
-            running = status.desired or status.ready
-            groups = ["all", "running" if running else "asleep", *["attention"] * (level < LEVELS.index("note"))]
-            counts.update(desired=status.desired, ready=status.ready)
+        groups = _groups(status, needs_attention=level < LEVELS.index("note"))
         counts.update(groups)
+        if status.phase != "Removed":
+            counts.update(desired=status.desired, ready=status.ready)
         if query.show in groups:
-            ranked.append(((level, -status.desired, status.workload), status, concerns))
+            rank = level, -status.desired, status.workload
+            ranked.append((rank, status, concerns))
     page = sorted(ranked)[query.offset : query.offset + query.limit]
-    # A gap's words have its times already.
+    rows = [_status_row(reader, status, concerns, utilizations.of(status), known_until) for _, status, concerns in page]
+    counts["waiting"] = sum(utilization.waiting for utilization in utilizations.read.values() if utilization)
+    notices = _notices(reader, known_until)
+    return rows, {"known_until": known_until, "stale": stale, "counts": dict(counts), "notices": notices}
+
+
+def _matches(reader: Reader, status: Status, words: list[str]) -> bool:
+    """Whether each word is in its name or, for a pool, in one of its functions' names."""
+    names = status.workload
+    if words and status.workload.startswith(PREFIX):
+        names = " ".join([names, *_functions(reader, status)])
+    return all(word in names for word in words)
+
+
+def _groups(status: Status, needs_attention: bool) -> list[str]:
+    """The values of `show` that list it."""
+    if status.phase == "Removed":
+        return ["removed"]
+    groups = ["all", "running" if status.desired or status.ready else "asleep"]
+    if needs_attention:
+        groups.append("attention")
+    return groups
+
+
+def _notices(reader: Reader, now: float) -> list[str]:
+    # The text of a gap already has its times.
     notices = [
-        each.detail if each.kind == "gap" else f"{units.moment(each.at)}: {each.detail}"
-        for each in gaps.notices(reader, known_until - _NOTICES_S)
+        notice.detail if notice.kind == "gap" else f"{units.moment(notice.at)}: {notice.detail}"
+        for notice in gaps.notices(reader, now - _NOTICES_S)
     ]
     if letters := reader.count_dead_letters():
         notices.append(f"Messages that were refused: {letters:,}. `tidebook dead-letters` lists them.")
-    standings = [
-        _standing(reader, status, concerns, utilizations.of(status), known_until) for _, status, concerns in page
-    ]
-    counts["waiting"] = sum(each.waiting for each in utilizations.read.values() if each)
-    return standings, {"known_until": known_until, "stale": stale, "counts": dict(counts), "notices": notices}
+    return notices
 
 
 def _may_keep_callers_waiting(status: Status) -> bool:
@@ -142,19 +166,21 @@ def _functions(reader: Reader, pool: Status) -> set[str]:
     return {json.decode(entry.payload)["function"] for entry in entries}
 
 
-def _standing(
+def _status_row(
     reader: Reader, status: Status, concerns: list[Concern], utilization: Utilization | None, until: float
 ) -> StatusRow:
-    kinds, since = ("PoolResized",) if status.policy == "pool" else ("ScaleDecided", "Adopted"), until - _TREND_S
+    kinds = ("PoolResized",) if status.policy == "pool" else ("ScaleDecided", "Adopted")
+    since = until - _TREND_S
     changes = reader.latest_entries(status.workload, _TREND_STEPS, since, kind=kinds)
     if len(changes) < _TREND_STEPS:
-        changes[:0] = reader.latest_entries(status.workload, 1, until=since - 0.001, kind=kinds)
+        # The last change before the hour gives the count at its start.
+        changes = reader.latest_entries(status.workload, 1, until=since - 0.001, kind=kinds) + changes
     shown = {name: value for name, value in status._asdict().items() if name in StatusRow.__struct_fields__}
     return StatusRow(
         **shown,
         concerns=concerns,
         utilization=utilization,
-        last_change=told(changes[-1]).text if changes else None,
+        last_change=api_event(changes[-1]).text if changes else None,
         last_change_at=changes[-1].at if changes else None,
         trend=[(max(entry.at, since), json.decode(entry.payload)["replicas"]) for entry in changes],
         unrecorded=unrecorded(reader, status.workload, since, until),

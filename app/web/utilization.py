@@ -34,11 +34,12 @@ class Utilization(Struct, kw_only=True):
     waiting: int
 
 
-class Utilizations:
+class UtilizationCache:
     """Reads each one when it is first asked for."""
 
     def __init__(self, reader: Reader, now: float) -> None:
-        self._reader, self._now = reader, now
+        self._reader = reader
+        self._now = now
         self._snapshots: dict[int, dict[str, bytes]] = {}
         self.read: dict[str, Utilization | None] = {}
 
@@ -62,11 +63,12 @@ class Utilizations:
             return None
         settings = config.settings
         samples = self._latest_samples(status, settings.metric, self._now - min(settings.stale_after, _LOOK_BACK_S))
+        pods_unmeasured = status.hold in ("no_data", "partial_data", "new_pods")
         load = sum(max(0.0, sample.load(settings.metric) or 0.0) for sample in samples)
         return Utilization(
             unit=settings.metric,
             load=rounded(load) if samples else None,
-            partial=status.hold in ("no_data", "partial_data", "new_pods") or any(each.partial for each in samples),
+            partial=pods_unmeasured or any(sample.partial for sample in samples),
             capacity=rounded(status.ready * settings.total),
             target=rounded(status.ready * settings.target),
             waiting=round(sum(sample.queued or 0.0 for sample in samples)),
@@ -94,7 +96,7 @@ class Utilizations:
         """From the decider's snapshot, which is at most 30 s old. A checkpoint can be hundreds of inputs back."""
         if status.partition not in self._snapshots:
             snapshots = self._reader.snapshots(status.partition)
-            self._snapshots[status.partition] = {each.workload: each.state for each in snapshots}
+            self._snapshots[status.partition] = {snapshot.workload: snapshot.state for snapshot in snapshots}
         state = self._snapshots[status.partition].get(status.workload)
         stream = Stream.restore(decompress(state)) if state else Stream(status.workload)
         for item in inputs_after(self._reader, status, stream):

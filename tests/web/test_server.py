@@ -1,4 +1,4 @@
-"""The event stream, the children and the guard, with a server in this process."""
+"""The event stream, the workers and the guard, with a server in this process."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from sqlalchemy import delete
 from tests.web import logs
 from tidebook.app.web import answers, queries
 from tidebook.app.web.access import Guard, token
-from tidebook.app.web.children import Children, Question
+from tidebook.app.web.worker_pool import Question, WorkerPool
 from tidebook.consumers.decider.partition import Origin, Partition
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.observations import Declaration
@@ -65,7 +65,7 @@ async def test_a_stream_resumes_without_losing_an_event_that_commits_late(blank_
     assert await resumed(start, 3) == ["b/late", "a/one", "a/two"]
 
 
-def test_a_long_backlog_comes_whole_and_dropped_events_are_told(database, declare):
+def test_a_long_backlog_comes_whole_and_dropped_events_are_reported(database, declare):
     declare(0, 1000, *(f"a/w{number}" for number in range(300)))
     declare(1, 1000, "b/only")
     with database.write() as connection:
@@ -74,7 +74,7 @@ def test_a_long_backlog_comes_whole_and_dropped_events_are_told(database, declar
     feeds = [answers.Feed("", "start", True)]
     with reading(database) as reader:
         while feeds[-1].more:
-            feeds.append(answers.feed(answers.Asked(reader, "", 0), queries.Following(feeds[-1].after)))
+            feeds.append(answers.feed(answers.Context(reader, "", 0), queries.FeedQuery(feeds[-1].after)))
         written = sum(head.position for head in reader.heads().values())
 
     data = [json.loads(line[6:]) for feed in feeds for line in feed.text.splitlines() if line.startswith("data: ")]
@@ -94,29 +94,29 @@ async def test_without_a_log_it_says_so_and_makes_none(client, tmp_path, db, tol
     assert (page.status, "default-src 'none'" in page.headers["Content-Security-Policy"]) == (200, True)
 
 
-def children():
+def workers():
     alive = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
-    return [each for each in alive if "tidebook.app.web.child" in each.cmdline()]
+    return [each for each in alive if "tidebook.app.web.worker" in each.cmdline()]
 
 
 async def test_work_that_takes_too_long_is_ended_and_a_full_queue_refuses():
-    queue, question = Children(1, most_waiting=1, limit_s=0.05), Question("openapi", "", {}, [])
+    queue, question = WorkerPool(1, most_waiting=1, limit_s=0.05), Question("openapi", "", {}, [])
 
     answered = await asyncio.gather(*(queue.ask(question) for _ in range(3)))
     await queue.close()
 
-    assert ([answer.status for answer in answered], children()) == ([422, 422, 429], [])
+    assert ([answer.status for answer in answered], workers()) == ([422, 422, 429], [])
 
 
-async def test_a_child_is_kept_between_questions_and_replaced_if_it_dies(tmp_path, stack):
+async def test_a_worker_is_kept_between_questions_and_replaced_if_it_dies(tmp_path, stack):
     logs.incident(url := str(tmp_path / "log.db"))
-    queue, question = Children(2, most_waiting=0, limit_s=60), Question("workloads", url, {}, [])
+    queue, question = WorkerPool(2, most_waiting=0, limit_s=60), Question("workloads", url, {}, [])
     stack.push_async_callback(queue.close)
     assert [(await queue.ask(question)).status for _ in range(2)] == [200, 200]
-    (child,) = children()
+    (worker,) = workers()
 
-    child.kill()
-    while child.is_running():
+    worker.kill()
+    while worker.is_running():
         await asyncio.sleep(0.05)
     await asyncio.sleep(0.05)
 

@@ -1,4 +1,4 @@
-"""A child's loop: a question from stdin, its answer to stdout. It ends with its parent, which holds the pipe."""
+"""A worker process: it reads questions from stdin and writes answers to stdout, until its parent closes the pipe."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from functools import cache
 from msgspec import DecodeError, json, msgpack
 
 from tidebook.app.web import answers, openapi, queries
-from tidebook.app.web.children import ANSWERED, ASKED, HEAVY_S, ApiAnswer, Question, refusal
+from tidebook.app.web.worker_pool import ANSWER_HEADER, HEAVY_LIMIT_S, QUESTION_HEADER, ApiAnswer, Question, refusal
 from tidebook.domain.errors import BadInput
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.runtime.plugins import load_policies
@@ -33,10 +33,11 @@ def answer(question: Question) -> ApiAnswer:
         return refusal(503, str(error))
     function = getattr(answers, question.name)
     try:
-        query = queries.read(question.query, queries.kind_of(function))
+        query = queries.read(question.query, queries.query_type(function))
         with reading(database) as reader:
-            name = "/".join(question.path[part] for part in ("namespace", "name") if question.path)
-            return ApiAnswer(200, json.encode(function(answers.Asked(reader, name, time.time()), query)))
+            name = "{namespace}/{name}".format(**question.path) if question.path else ""
+            context = answers.Context(reader, name, time.time())
+            return ApiAnswer(200, json.encode(function(context, query)))
     except BadInput as error:
         return refusal(404 if isinstance(error, answers.NotFound) else 400, str(error))
     except Unavailable as error:
@@ -62,21 +63,23 @@ def _open(url: str) -> Database:
 
 
 def main() -> None:
-    # Traffic and decisions come first, but on a busy machine is when the answers are wanted.
+    # Traffic and decisions come first. The priority is only a little lower, as people ask most when things are busy.
     os.nice(5)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-    # Whatever a plug-in prints must not get into an answer.
-    questions, out = sys.stdin.buffer, os.fdopen(os.dup(1), "wb", buffering=0)
+    questions = sys.stdin.buffer
+    # Answers get a copy of stdout, and stdout goes to stderr, so that what a plug-in prints cannot corrupt an answer.
+    out = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
     load_policies()
     gc.freeze()
-    while header := questions.read(ASKED.size):
-        # The parent ends work that takes too long, unless it was killed itself.
-        signal.alarm(HEAVY_S + 10)
-        status, body = answer(msgpack.decode(questions.read(*ASKED.unpack(header)), type=Question))
+    while header := questions.read(QUESTION_HEADER.size):
+        # The parent kills a worker that takes too long. The alarm does it if the parent has been killed itself.
+        signal.alarm(HEAVY_LIMIT_S + 10)
+        (length,) = QUESTION_HEADER.unpack(header)
+        status, body = answer(msgpack.decode(questions.read(length), type=Question))
         signal.alarm(0)
-        unsent = memoryview(ANSWERED.pack(status, len(body)) + body)
+        unsent = memoryview(ANSWER_HEADER.pack(status, len(body)) + body)
         while unsent:
             unsent = unsent[out.write(unsent) :]
 

@@ -13,7 +13,7 @@ from tidebook.infra.store.reader import reading
 def listed(world, of_pools=False, **query):
     world.commit()
     with reading(world.database) as reader:
-        rows, rest = status_rows.listing(reader, queries.Listing(**query), world.now, of_pools)
+        rows, rest = status_rows.listing(reader, queries.ListQuery(**query), world.now, of_pools)
     return rows, rest["counts"]
 
 
@@ -67,4 +67,4 @@ def test_a_pools_load_is_the_pods_that_functions_use(tmp_path):
 
 
 def test_a_range_may_end_later_today():
-    assert queries.Range(since="07:00", until="23:00").times(now=START) == (START - 3600, START + 15 * 3600)
+    assert queries.RangeQuery(since="07:00", until="23:00").times(now=START) == (START - 3600, START + 15 * 3600)
