@@ -1,4 +1,4 @@
-"""Moments, as people type them."""
+"""Parses times, time ranges and durations as people type them."""
 
 import math
 import re
@@ -22,8 +22,9 @@ def parse_duration(option: str, text: str) -> float:
 
 
 def parse_range(since: str | None, until: str | None, now: float) -> tuple[float, float]:
-    start, end = parse_time("--from", since, now) if since else 0, parse_time("--to", until, now) if until else _LATEST
-    if until and start > end and (of_day := re.fullmatch(_OF_DAY, _plain(until))) and not of_day["day"]:
+    start = parse_time("--from", since, now) if since else 0
+    end = parse_time("--to", until, now) if until else _LATEST
+    if until and start > end and _is_time_without_day(until):
         # At 15:00, "14:00 to 23:00" ends later today, and not yesterday.
         end = parse_time("--to", f"today {until}", now)
     if start > end:
@@ -34,9 +35,14 @@ def parse_range(since: str | None, until: str | None, now: float) -> tuple[float
 def parse_time(option: str, text: str, now: float) -> float:
     """A time without a zone is UTC, as every time that Tidebook prints is.
 
-    It is cut to the millisecond, as the log's times and printed ones are, so an answer's own time gives it again.
+    It is cut to the millisecond, like the log's times, so that a time copied from an answer gives the same answer.
     """
     return math.floor(round(_parse_time(option, text, now) * 1000, 3)) / 1000
+
+
+def _is_time_without_day(text: str) -> bool:
+    match = re.fullmatch(_OF_DAY, _plain(text))
+    return match is not None and not match["day"]
 
 
 def _plain(text: str) -> str:
@@ -54,9 +60,11 @@ def _parse_time(option: str, text: str, now: float) -> float:
         return float(plain)
     with suppress(ValueError):
         if of_day := re.fullmatch(_OF_DAY, plain):
-            return _on_day(of_day["day"], time.fromisoformat((of_day["hour"].zfill(2) + of_day["rest"]).upper()), now)
-        given = datetime.fromisoformat(plain.upper())
-        if 0 <= (at := given.replace(tzinfo=given.tzinfo or UTC).timestamp()) <= _LATEST:
+            iso_time = of_day["hour"].zfill(2) + of_day["rest"].upper()
+            return _on_day(of_day["day"], time.fromisoformat(iso_time), now)
+        parsed = datetime.fromisoformat(plain.upper())
+        at = parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+        if 0 <= at <= _LATEST:
             return at
     examples = "14:05 (UTC), 'yesterday 23:00', '10m ago', 2026-03-01T14:05:00Z or 1772373900"
     raise BadInput(f"{option} is {text!r}, but must be a time such as {examples}.")
@@ -66,4 +74,5 @@ def _on_day(day: str | None, of_day: time, now: float) -> float:
     """Without a day, it is the latest such time that has passed."""
     zone = of_day.tzinfo or UTC
     at = datetime.combine(datetime.fromtimestamp(now, zone), of_day, zone).timestamp()
-    return at - 86400 * (day == "yesterday" if day else at > now)
+    is_yesterday = day == "yesterday" if day else at > now
+    return at - 86400 if is_yesterday else at

@@ -13,8 +13,9 @@ from tidebook.domain.autoscaler.setting_syntax import Form
 from tidebook.domain.errors import BadInput, did_you_mean
 
 MAX_FILE_BYTES = 2**20
-# What a file may come to with each alias written out. A few lines of aliases can stand for billions of values.
-MAX_VALUES, MAX_CHARACTERS = 250_000, 4 * 2**20
+# Limits on the file with every alias expanded. A few lines of aliases can stand for billions of values.
+MAX_VALUES = 250_000
+MAX_CHARACTERS = 4 * 2**20
 MAX_DEPTH = 50
 # Linux takes no longer argument or variable.
 MAX_VALUE_CHARACTERS = 128 * 1024
@@ -62,14 +63,16 @@ def _check_size(data: bytes) -> None:
             anchored[anchor] = values - values_before, characters - characters_before
         elif isinstance(event, yaml.ScalarEvent):
             anchored[event.anchor] = 1, len(event.value)
-            values, characters = values + 1, characters + len(event.value)
+            values += 1
+            characters += len(event.value)
             if len(event.value) > MAX_VALUE_CHARACTERS:
                 problem = f"a value is longer than {MAX_VALUE_CHARACTERS:,} characters"
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchored:
                 problem = f"*{event.anchor} is an alias, but no &{event.anchor} ends before it. If it is text, quote it"
-            its_values, its_characters = anchored.get(event.anchor, (0, 0))
-            values, characters = values + its_values, characters + its_characters
+            aliased_values, aliased_characters = anchored.get(event.anchor, (0, 0))
+            values += aliased_values
+            characters += aliased_characters
         if values > MAX_VALUES or characters > MAX_CHARACTERS:
             problem = (
                 f"with its aliases and merges written out, the file has more than {MAX_VALUES:,} values "
@@ -81,6 +84,7 @@ def _check_size(data: bytes) -> None:
 
 @contextmanager
 def within(place: object) -> Iterator[None]:
+    """Puts the place before the message of any BadInput. Nested uses spell out the path to the mistake."""
     try:
         yield
     except BadInput as error:
@@ -90,8 +94,9 @@ def within(place: object) -> Iterator[None]:
 def read(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-                raise BadInput(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB.")
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise BadInput(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB.")
         _check_size(data)
         return yaml.load(data, _Loader)
     except OSError as error:
@@ -99,24 +104,29 @@ def read(path: Path) -> Any:
             f"cannot read it: {error.strerror}. Name another file with --config, or write it. {SMALLEST}"
         ) from None
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        line = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        hint = " YAML is indented with spaces, not tabs." if re.search(rb"(?m)^ *\t", data) else ""
-        if re.search("alias|anchor", str(error.context)):
-            hint += " A value that begins with * or & needs quotes."
-        if "\xa0".encode() in data:
-            hint += " The file has no-break spaces, as text from a web page can. YAML takes them for letters."
-        raise BadInput(f"{line}{error.problem}.{hint}") from None
+        raise BadInput(_describe_syntax_error(error, data)) from None
     except yaml.YAMLError:
         raise BadInput("it is not text in UTF-8 or UTF-16.") from None
 
 
+def _describe_syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> str:
+    mark = error.problem_mark
+    line = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+    hint = " YAML is indented with spaces, not tabs." if re.search(rb"(?m)^ *\t", data) else ""
+    if re.search("alias|anchor", str(error.context)):
+        hint += " A value that begins with * or & needs quotes."
+    if "\xa0".encode() in data:
+        hint += " The file has no-break spaces, as text from a web page can. YAML takes them for letters."
+    return f"{line}{error.problem}.{hint}"
+
+
 def mapping_of(name: str, value: Any, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
-    if not isinstance(value := value or {}, dict):
-        raise BadInput(
-            f"{name} must be a mapping of `key: value` lines" + (f", with {', '.join(keys)}." if keys else ".")
-        )
-    for key in value if keys else ():
+    """An empty value is an empty mapping. With `keys`, any other key is refused."""
+    value = value or {}
+    if not isinstance(value, dict):
+        with_keys = f", with {', '.join(keys)}" if keys else ""
+        raise BadInput(f"{name} must be a mapping of `key: value` lines{with_keys}.")
+    for key in value:
         if keys and key not in keys:
             hint = " It belongs under `settings:`." if key in setting_keys.KEYS else did_you_mean(key, keys)
             raise BadInput(f"{key!r} is not a key here.{hint} The keys are {', '.join(keys)}.")

@@ -1,4 +1,4 @@
-"""The file as a whole."""
+"""Loads tidebook.yaml into a Config."""
 
 from pathlib import Path
 
@@ -23,14 +23,17 @@ def load(path: Path) -> Config:
         parts = {part: mapping_of(part, top.get(part)) for part in ("workloads", "pools", "functions")}
         if not any(parts.values()):
             raise BadInput(f"it names no workloads. {SMALLEST}")
-        if (count := sum(map(len, parts.values()))) > MAX_ENTRIES:
+        count = sum(map(len, parts.values()))
+        if count > MAX_ENTRIES:
             raise BadInput(f"it names {count:,} workloads, pools and functions, but may name at most {MAX_ENTRIES:,}.")
-        folder, alone = path.resolve().parent, len(parts["workloads"]) + len(parts["functions"]) == 1
+        folder = path.resolve().parent
+        # A file's only workload or function answers for every host, so that a first try needs no Host header.
+        alone = len(parts["workloads"]) + len(parts["functions"]) == 1
         state = path_of("state-directory", top.get("state-directory", f".tidebook/{path.stem}"), folder)
         config = Config(listen, state)
         for key, entry in parts["workloads"].items():
             with within(f"workload {key}"):
-                # YAML has refused a key that is given twice, which leaves the two spellings of one name.
+                # The loader refuses a repeated key, but NAME and default/NAME are also the same workload.
                 if f"default/{key}" in parts["workloads"]:
                     raise BadInput(f"default/{key} already has that name.")
                 workloads.add(config, key, entry, defaults, folder, alone)

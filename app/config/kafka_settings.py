@@ -21,11 +21,11 @@ _FORMS: dict[str, Form | None] = {
 def kafka_settings(hosts: str, environment: Mapping[str, str]) -> KafkaSettings:
     if not all(fullmatch(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}", host.strip()) for host in hosts.split(",")):
         raise BadInput(f"--kafka is {hosts!r}, but must be HOST:PORT, or several of those with commas.")
-    values: dict[str, Any] = {
-        name.lower(): form.read(_PREFIX + name, text) if form else text
-        for name, form in _FORMS.items()
-        if (text := environment.get(_PREFIX + name))
-    }
-    if len({name in values for name in ("sasl", "username", "password")}) > 1:
+    values: dict[str, Any] = {}
+    for name, form in _FORMS.items():
+        if text := environment.get(_PREFIX + name):
+            values[name.lower()] = form.read(_PREFIX + name, text) if form else text
+    has_sasl_part = [name in values for name in ("sasl", "username", "password")]
+    if any(has_sasl_part) and not all(has_sasl_part):
         raise BadInput(f"SASL needs all three of {_PREFIX}SASL, {_PREFIX}USERNAME and {_PREFIX}PASSWORD.")
     return KafkaSettings(hosts, **values)

@@ -37,39 +37,43 @@ def _settings(entry: Mapping[str, Any], forms: Mapping[str, Form]) -> dict[str, 
     return {key.replace("-", "_"): value_of(key, entry[key], form) for key, form in forms.items() if key in entry}
 
 
-def add_pool(config: Config, key: str, given: Any, folder: Path) -> None:
-    name, entry = (
-        PREFIX + full_name(key),
-        mapping_of("it", given, ("command", "directory", "env", "ready-path", *_POOL)),
-    )
+def add_pool(config: Config, key: str, raw: Any, folder: Path) -> None:
+    name = PREFIX + full_name(key)
+    entry = mapping_of("it", raw, ("command", "directory", "env", "ready-path", *_POOL))
     if name in config.pools:
         raise BadInput("another pool already has that name.")
-    config.programs[name] = runs = program(entry, {}, folder)
+    config.programs[name] = runtime = program(entry, {}, folder)
     settings = _settings(entry, _POOL)
     least = settings.setdefault("min_size", min(3, settings.get("max_size", 3)))
-    if (most := settings.setdefault("max_size", least)) < max(1, least):
+    most = settings.setdefault("max_size", least)
+    if most < max(1, least):
         raise BadInput(f"max-size is {most}, but must be at least 1 and at least min-size, which is {least}.")
     config.pools[name] = LivePool(
-        name=name, settings=PoolSettings(runtime=runs.digest, **settings), executor="local", filler=name
+        name=name, settings=PoolSettings(runtime=runtime.digest, **settings), executor="local", filler=name
     )
 
 
-def add_function(config: Config, key: str, given: Any, folder: Path, alone: bool) -> None:
-    name, entry = full_name(key), mapping_of("it", given, ("pool", "code", "entry", "hosts", *_FUNCTION))
+def add_function(config: Config, key: str, raw: Any, folder: Path, alone: bool) -> None:
+    name = full_name(key)
+    entry = mapping_of("it", raw, ("pool", "code", "entry", "hosts", *_FUNCTION))
     if name in config.code:
         raise BadInput("another function already has that name.")
     for needed, what in ("pool", "the pool that it runs in"), ("code", "its file or folder"):
         if not entry.get(needed):
             raise BadInput(f"it needs `{needed}`: {what}.")
     wanted = text_of("pool", entry["pool"])
-    if (pool := config.pools.get(PREFIX + (wanted if "/" in wanted else f"{name.partition('/')[0]}/{wanted}"))) is None:
-        known = (each.removeprefix(PREFIX) for each in config.pools)
+    namespace = name.partition("/")[0]
+    pool_name = wanted if "/" in wanted else f"{namespace}/{wanted}"
+    pool = config.pools.get(PREFIX + pool_name)
+    if pool is None:
+        known = (other.removeprefix(PREFIX) for other in config.pools)
         raise BadInput(
             f"pool is {wanted!r}, which is not under `pools:` in its namespace.{did_you_mean(wanted, known)}"
         )
-    if not (path := path_of("code", entry["code"], folder)).exists():
+    path = path_of("code", entry["code"], folder)
+    if not path.exists():
         raise BadInput(f"code is {str(path)!r}, which does not exist.")
-    usual = "main.main" if path.is_dir() else f"{path.stem}.main"
-    config.code[name] = Code(path, text_of("entry", entry.get("entry", usual)))
+    default = "main.main" if path.is_dir() else f"{path.stem}.main"
+    config.code[name] = Code(path, text_of("entry", entry.get("entry", default)))
     pool.functions[name] = Function(name=name, version="", **_settings({"max-pods": "20"} | entry, _FUNCTION))
     pool.hosts.update(dict.fromkeys(claim_hosts(config, name, entry, alone), name))

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tidebook.app.config.address import Address
 from tidebook.app.config.fields import list_of, mapping_of, path_of, texts_of, value_of
@@ -33,31 +33,37 @@ class Config:
     state_folder: Path
     workloads: list[Workload] = field(default_factory=list)
     pools: dict[str, LivePool] = field(default_factory=dict)
-    # By the name of a workload or a pool, and of a function.
+    # By the name of a workload or pool.
     programs: dict[str, Program] = field(default_factory=dict)
+    # By the name of a function.
     code: dict[str, Code] = field(default_factory=dict)
-    # Whose each host is.
+    # The workload or function that answers for each host.
     hosts: dict[str, str] = field(default_factory=dict)
 
 
 def full_name(key: str) -> str:
-    if not re.fullmatch(NAME_PATTERN, name := key if "/" in key else f"default/{key}"):
+    name = key if "/" in key else f"default/{key}"
+    if not re.fullmatch(NAME_PATTERN, name):
         raise BadInput("its name must be NAME or NAMESPACE/NAME, in lower-case letters, digits and dashes.")
     return name
 
 
 def claim_hosts(config: Config, name: str, entry: Mapping[str, Any], alone: bool) -> tuple[str, ...]:
     namespace, _, short = name.partition("/")
-    usual = [f"{short}.{namespace}", f"{short}.{namespace}.localhost", *["*"] * alone]
-    hosts = tuple(map(_host, list_of("hosts", entry.get("hosts", usual))))
-    for host in sorted(config.hosts.keys() & hosts):
+    default = [f"{short}.{namespace}", f"{short}.{namespace}.localhost"]
+    if alone:
+        default.append("*")
+    hosts = tuple(map(_host, list_of("hosts", entry.get("hosts", default))))
+    if taken := config.hosts.keys() & hosts:
+        host = min(taken)
         raise BadInput(f"{config.hosts[host]} already has the host {host}.")
     config.hosts.update(dict.fromkeys(hosts, name))
     return hosts
 
 
-def add(config: Config, key: str, given: Any, defaults: dict[str, str], folder: Path, alone: bool) -> None:
-    name, entry = full_name(key), mapping_of("it", given, _WORKLOAD_KEYS)
+def add(config: Config, key: str, raw: Any, defaults: dict[str, str], folder: Path, alone: bool) -> None:
+    name = full_name(key)
+    entry = mapping_of("it", raw, _WORKLOAD_KEYS)
     settings = setting_keys.parse(defaults | texts_of("settings", entry.get("settings")))
     policy_named(settings.policy)
     hosts: tuple[str, ...] = ()
@@ -65,17 +71,23 @@ def add(config: Config, key: str, given: Any, defaults: dict[str, str], folder: 
     pushed = entry.get("metrics") == "external"
     metrics = {} if pushed else mapping_of("metrics", entry.get("metrics"), _METRICS_KEYS)
     if external:
-        if extra := [key for key in entry if key not in ("executor", "settings") and not (key == "metrics" and pushed)]:
+        allowed = ("executor", "settings", "metrics") if pushed else ("executor", "settings")
+        if extra := [key for key in entry if key not in allowed]:
             raise BadInput(f"{extra[0]} has no use with `executor: external`: Tidebook does not see its pods.")
     else:
         config.programs[name] = program(entry, metrics, folder)
         hosts = claim_hosts(config, name, entry, alone)
+    load_from: Literal["external", "pods", "gateway"] = "gateway"
+    if pushed or external:
+        load_from = "external"
+    elif metrics:
+        load_from = "pods"
     workload = Workload(
         name=name,
         settings=settings,
         hosts=hosts,
         executor="external" if external else "local",
-        load_from="external" if pushed or external else "pods" if metrics else "gateway",
+        load_from=load_from,
         metrics=_metric_source(metrics, settings) if metrics else None,
         entrance=str(config.listen.reachable),
     )
@@ -83,14 +95,15 @@ def add(config: Config, key: str, given: Any, defaults: dict[str, str], folder: 
 
 
 def program(entry: Mapping[str, Any], metrics: Mapping[str, Any], folder: Path) -> Program:
-    given = entry.get("command", "")
+    raw = entry.get("command", "")
     try:
-        command = shlex.split(given) if isinstance(given, str) else list_of("command", given)
+        command = shlex.split(raw) if isinstance(raw, str) else list_of("command", raw)
     except ValueError as error:
         raise BadInput(f"command cannot be split into words: {error}.") from None
     if not command:
         raise BadInput("it needs a command: the server to run, which must listen on $PORT.")
-    if isinstance(given, str) and (operator := next(filter(_SHELL_OPERATOR.fullmatch, command), None)):
+    operator = next(filter(_SHELL_OPERATOR.fullmatch, command), None)
+    if operator and isinstance(raw, str):
         raise BadInput(f"command has {operator!r}, but no shell runs it. Write sh -c '...', or give a list of words.")
     directory = path_of("directory", entry.get("directory", "."), folder)
     env = texts_of("env", entry.get("env"))

@@ -55,7 +55,8 @@ class DemoResult(Struct):
 
 
 def run_demo(trace: Path | None, db: str, kafka: str | None, quiet: bool) -> DemoResult:
-    plan, database = load.from_trace(trace) if trace else load.ramp(), Database(db)
+    plan = load.from_trace(trace) if trace else load.ramp()
+    database = Database(db)
     taken = names_in(database, kafka)
     # Each run has a workload of its own. Kafka may still hold an earlier run that this log never saw.
     name = "demo/hello" + (f"-{secrets.token_hex(2)}" if kafka or "demo/hello" in taken else "")
@@ -103,14 +104,18 @@ async def _watch(plan: load.LoadPlan, running: service.Running, database: Databa
             return next((status for status in reader.statuses() if status.workload == name), None)
 
     deadline = time.monotonic() + PATIENCE_S
-    while not ((status := await asyncio.to_thread(look)) and not status.hold and await running.is_ready()):
+    while True:
+        status = await asyncio.to_thread(look)
+        if status and not status.hold and await running.is_ready():
+            break
         if time.monotonic() > deadline:
             raise BadInput(f"Tidebook did not get ready within {PATIENCE_S} s. It said:\n{running.output()}")
         await asyncio.sleep(0.1)
 
     terminal.say()
     terminal.say(f"{'TIME':>4}  {'REQUESTS IN FLIGHT':<{_BAR + 4}}  {'PODS':<12}  PHASE", "bold")
-    tally, start = load.LoadTally(), time.monotonic()
+    tally = load.LoadTally()
+    start = time.monotonic()
     _show(0, 0, status)
     sending = asyncio.create_task(load.send(plan, running.url, tally))
     for second in range(1, math.ceil(plan.times[-1]) + PATIENCE_S):
@@ -131,7 +136,7 @@ def _show(second: int, in_flight: int, status: Status) -> None:
         f"  {status.desired:>2} ",
         (f"{pods:<9}", "green"),
         (f"  {status.phase}", {"Activating": "yellow", "Active": "green"}.get(status.phase, "dim")),
-        (", panic" * status.panic, "red"),
+        (", panic" if status.panic else "", "red"),
     )
     terminal.console.print(line)
 
@@ -139,7 +144,8 @@ def _show(second: int, in_flight: int, status: Status) -> None:
 def _conclude(database: Database, name: str, tally: load.LoadTally) -> DemoResult:
     with reading(database) as reader:
         events = [(entry.at, entry.event()) for entry in reader.entries(name)]
-        status, report = reader.status(name), replay(reader, name)
+        status = reader.status(name)
+        report = replay(reader, name)
         orders = [(event.replicas, at) for at, event in events if isinstance(event, ScaleDecided)]
         peak = explain(reader, name, max(orders, key=lambda order: order[0])[1]) if orders else None
     result = DemoResult(

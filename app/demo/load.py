@@ -12,7 +12,8 @@ import aiohttp
 from tidebook.domain.errors import BadInput
 from tidebook.infra.traces.formats import read_trace
 
-TRACE_REQUESTS, MIN_TRACE_REQUESTS = 1200, 500
+TRACE_REQUESTS = 1200
+MIN_TRACE_REQUESTS = 500
 TRACE_S = 30
 # Requests are made long enough for the trace to average this many at once.
 TRACE_CONCURRENCY = 15
@@ -26,21 +27,20 @@ class LoadPlan(NamedTuple):
 
 
 def ramp() -> LoadPlan:
-    times = [
-        start + index / rate
-        for start, length, rate in ((0, 4, 6), (4, 10, 44), (14, 8, 16))
-        for index in range(length * rate)
-    ]
+    times: list[float] = []
+    for start_s, length_s, rate in (0, 4, 6), (4, 10, 44), (14, 8, 16):
+        times += [start_s + index / rate for index in range(length_s * rate)]
     return LoadPlan("6, then 44, then 16 requests a second, of 500 ms each, for 22 s", times, 0.5)
 
 
 def from_trace(path: Path) -> LoadPlan:
-    """The first requests of the trace, with the gaps between them shrunk in proportion."""
+    """The first requests of the trace, with the pauses between them shrunk in proportion."""
     firsts = (load.requests(seed=1).arrivals[:TRACE_REQUESTS].tolist() for load in read_trace(path).loads)
     arrivals = sorted(chain.from_iterable(firsts))[:TRACE_REQUESTS]
     if len(arrivals) < MIN_TRACE_REQUESTS:
         raise BadInput(f"{path} has {len(arrivals)} requests, and the demo needs {MIN_TRACE_REQUESTS} or more.")
-    if not (length := arrivals[-1] - arrivals[0]):
+    length = arrivals[-1] - arrivals[0]
+    if not length:
         raise BadInput(f"{path}: its first {len(arrivals)} requests all have the same time.")
     speed = max(1.0, length / TRACE_S)
     duration = round(max(0.1, TRACE_CONCURRENCY * length / speed / len(arrivals)), 3)
@@ -70,7 +70,8 @@ async def send(plan: LoadPlan, url: str, tally: LoadTally) -> None:
         tally.done += 1
 
     clock = asyncio.get_running_loop().time
-    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(60)
+    connector = aiohttp.TCPConnector(limit=0)
+    timeout = aiohttp.ClientTimeout(60)
     async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session, asyncio.TaskGroup() as requests:
         start = clock()
         for at in plan.times:

@@ -20,14 +20,15 @@ try:
     from aiohttp import web
 except ImportError:
     # Tidebook names its own Python, which has aiohttp. Its packages are then the ones that a function can import.
-    if not (python := os.environ.pop("TIDEBOOK_PYTHON", "")):
+    python = os.environ.pop("TIDEBOOK_PYTHON", "")
+    if not python:
         raise
     print(f"{sys.executable} has no aiohttp, so this runs on {python}.", file=sys.stderr, flush=True)
     os.execv(python, [python, *sys.argv])
 
-# As long a request line or header as Tidebook's gateway passes on.
+# The longest request line or header that Tidebook's gateway passes on.
 MAX_LINE_BYTES = 2**18
-# Threads are made only as calls overlap. It is for `requests-per-pod` to bound those.
+# Threads are made only as calls overlap. `requests-per-pod` is what limits them.
 threads = ThreadPoolExecutor(max_workers=10_000)
 functions: list[Callable[[str, bytes], str | bytes]] = []
 
@@ -40,7 +41,8 @@ def load(location: str, entry: str) -> None:
     spec = importlib.util.spec_from_file_location(module_name or "main", file)
     if spec is None or spec.loader is None:
         raise ImportError(f"{file} is not a Python file")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     functions[:] = [getattr(module, name)]
 
 
@@ -70,7 +72,7 @@ async def handle(request: web.Request) -> web.Response:
 
 
 if __name__ == "__main__":
-    # Cached bytecode tells edits apart only by the second.
+    # Cached bytecode is checked by its time in whole seconds, so it could hide a quick edit.
     sys.dont_write_bytecode = True
     if sys.argv[1:]:
         load(sys.argv[1], sys.argv[2])

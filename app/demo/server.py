@@ -1,4 +1,4 @@
-"""The demo's workload: `GET /?ms=N` takes N milliseconds. It tells its load as Knative's queue-proxy does."""
+"""The demo's workload: `GET /?ms=N` takes N milliseconds. It reports its load as Knative's queue-proxy does."""
 
 import asyncio
 import os
@@ -11,28 +11,57 @@ from tidebook.infra.http.proxy import PROXY_HEADER
 from tidebook.infra.knative import stats
 
 
+class Meter:
+    """Counts requests, and the time that they are in flight."""
+
+    def __init__(self) -> None:
+        self._since = self._changed_at = time.monotonic()
+        self._in_flight = 0
+        self._arrivals = 0
+        self._busy_s = 0.0
+
+    def arrive(self) -> None:
+        self._advance()
+        self._in_flight += 1
+        self._arrivals += 1
+
+    def leave(self) -> None:
+        self._advance()
+        self._in_flight -= 1
+
+    def take_averages(self) -> tuple[float, float]:
+        """The concurrency and the requests a second since the last call."""
+        self._advance()
+        elapsed_s = self._changed_at - self._since
+        averages = self._busy_s / elapsed_s, self._arrivals / elapsed_s
+        self._since = self._changed_at
+        self._arrivals = 0
+        self._busy_s = 0.0
+        return averages
+
+    def _advance(self) -> None:
+        now = time.monotonic()
+        self._busy_s += self._in_flight * (now - self._changed_at)
+        self._changed_at = now
+
+
 class DemoServer:
     def __init__(self) -> None:
-        self._started = self._changed = time.monotonic()
-        # All requests, and those that came through the gateway.
-        self._running, self._busy_s, self._arrived = [0, 0], [0.0, 0.0], [0, 0]
+        self._started_at = time.monotonic()
+        self._all = Meter()
+        # The requests that came through the gateway.
+        self._proxied = Meter()
         self._stat = Stat(os.environ.get("POD_NAME", "pod"))
 
-    def _count(self, change: int, proxied: bool) -> None:
-        now = time.monotonic()
-        for index, counts in enumerate((True, proxied)):
-            self._busy_s[index] += self._running[index] * (now - self._changed)
-            self._running[index] += change * counts
-            self._arrived[index] += change > 0 and counts
-        self._changed = now
-
     async def work(self, request: web.Request) -> web.Response:
-        proxied = PROXY_HEADER in request.headers
-        self._count(1, proxied)
+        meters = [self._all, self._proxied] if PROXY_HEADER in request.headers else [self._all]
+        for meter in meters:
+            meter.arrive()
         try:
             await asyncio.sleep(float(request.query.get("ms", 0)) / 1000)
         finally:
-            self._count(-1, proxied)
+            for meter in meters:
+                meter.leave()
         return web.Response(text=f"Hello from {self._stat.pod}\n")
 
     async def metrics(self, _: web.Request) -> web.Response:
@@ -40,18 +69,17 @@ class DemoServer:
 
     async def refresh_each_second(self) -> None:
         while True:
-            since = time.monotonic()
             await asyncio.sleep(1)
-            self._count(0, False)
-            busy, proxied_busy, rps, proxied_rps = (
-                n / (self._changed - since) for n in (*self._busy_s, *self._arrived)
-            )
-            self._stat = Stat(self._stat.pod, busy, proxied_busy, rps, proxied_rps, self._changed - self._started)
-            self._busy_s, self._arrived = [0.0, 0.0], [0, 0]
+            concurrency, rps = self._all.take_averages()
+            proxied_concurrency, proxied_rps = self._proxied.take_averages()
+            uptime_s = time.monotonic() - self._started_at
+            self._stat = Stat(self._stat.pod, concurrency, proxied_concurrency, rps, proxied_rps, uptime_s)
 
 
 def main() -> None:
-    server, app, loop = DemoServer(), web.Application(), asyncio.new_event_loop()
+    server = DemoServer()
+    app = web.Application()
+    loop = asyncio.new_event_loop()
     app.add_routes([web.get("/", server.work), web.get("/metrics", server.metrics)])
     refreshing = loop.create_task(server.refresh_each_second())
     web.run_app(app, host="127.0.0.1", port=int(os.environ["PORT"]), access_log=None, loop=loop)

@@ -53,17 +53,19 @@ class Running:
 
 @contextmanager
 def running(parts: Mapping[str, object], db: str, kafka: str | None) -> Iterator[Running]:
-    """With those parts of a tidebook.yaml."""
+    """Runs Tidebook until the block ends, with `parts` as the sections of its tidebook.yaml."""
     if kafka:
         configure_logging(as_json=False)
         asyncio.run(_make_sure_unused(KafkaBus(kafka_settings(kafka, os.environ), "demo", time.time)))
     env = os.environ | {"TIDEBOOK_DB": db, "TIDEBOOK_KAFKA": kafka or "", "TIDEBOOK_INSTANCE": ""}
     with tempfile.TemporaryDirectory() as folder:
-        service, config = Running(free_port(), Path(folder, "output")), Path(folder, "tidebook.yaml")
+        service = Running(free_port(), Path(folder, "output"))
+        config = Path(folder, "tidebook.yaml")
         config.write_text(yaml.safe_dump({"listen": service.port, **parts}))
         run = [sys.executable, "-m", "tidebook.app", "run", "--config", str(config), "--text-logs"]
+        roles_by_process = roles_for() if kafka else [",".join(roles_for())]
         try:
-            for roles in roles_for() if kafka else [",".join(roles_for())]:
+            for roles in roles_by_process:
                 admin = free_port([service.port, *service.processes])
                 with service.log.open("ab") as log:
                     # In a session of its own, so that Ctrl-C reaches it once, from us, and it stops cleanly.

@@ -8,7 +8,7 @@ from confluent_kafka import Consumer
 prefix = os.environ.get("TIDEBOOK_KAFKA_PREFIX", "tidebook")
 consumer = Consumer({"bootstrap.servers": os.environ["TIDEBOOK_KAFKA"], "group.id": f"{prefix}-example-consumer"})
 consumer.subscribe([f"{prefix}.events"], on_assign=lambda *_: print("Listening.", flush=True))
-seen = set()
+printed_ids = set()
 
 while True:
     message = consumer.poll(1)
@@ -16,7 +16,7 @@ while True:
         continue
     event = json.loads(message.value())
     # An event can be delivered twice. Its id is the same each time.
-    if event["type"] == "dev.tidebook.ScaleDecided.v1" and event["id"] not in seen:
-        seen.add(event["id"])
+    if event["type"] == "dev.tidebook.ScaleDecided.v1" and event["id"] not in printed_ids:
+        printed_ids.add(event["id"])
         data = event["data"]
         print(f"{event['time']} {event['subject']}: {data['previous']} -> {data['replicas']}", flush=True)

@@ -1,4 +1,4 @@
-"""Is the executor for one workload: python executor.py WORKLOAD
+"""Acts as the executor for one workload: python executor.py WORKLOAD
 
 Its target is only a variable. A real one keeps the fence with the count, and changes both in one write.
 """
@@ -10,11 +10,15 @@ import time
 
 from confluent_kafka import Consumer, Producer
 
-workload, prefix = sys.argv[1], os.environ.get("TIDEBOOK_KAFKA_PREFIX", "tidebook")
+workload = sys.argv[1]
+prefix = os.environ.get("TIDEBOOK_KAFKA_PREFIX", "tidebook")
 brokers = {"bootstrap.servers": os.environ["TIDEBOOK_KAFKA"]}
-consumer, producer = Consumer(brokers | {"group.id": f"{prefix}-executor-{workload}"}), Producer(brokers)
+consumer = Consumer(brokers | {"group.id": f"{prefix}-executor-{workload}"})
+producer = Producer(brokers)
 consumer.subscribe([f"{prefix}.commands"])
-fence, replicas = [0, 0], 0
+# Commands can come twice or late, so only one with a higher fence than the last is applied.
+fence = [0, 0]
+replicas = 0
 
 while True:
     message = consumer.poll(1)

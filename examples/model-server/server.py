@@ -28,13 +28,13 @@ class Model(BaseHTTPRequestHandler):
                 self.wfile.write(f'vllm:num_requests_{state}{{model_name="example"}} {count:.1f}\n'.encode())
 
     def do_POST(self):
-        asked = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         requests[self] = "waiting"
         try:
             with slots:
                 requests[self] = "running"
                 self.begin(200, "text/event-stream")
-                for number in range(asked.get("max_tokens", 20)):
+                for number in range(body.get("max_tokens", 20)):
                     time.sleep(0.05)
                     self.wfile.write(f'data: {{"choices": [{{"text": "token{number} "}}]}}\n\n'.encode())
                 self.wfile.write(b"data: [DONE]\n\n")
