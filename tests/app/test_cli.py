@@ -19,7 +19,7 @@ from tidebook.infra.store import schema
 @pytest.fixture
 def tidebook(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(main.time, "time", lambda: START + 100)
+    monkeypatch.setattr("time.time", lambda: START + 100)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["tidebook", *arguments])
@@ -85,7 +85,7 @@ def test_status_says_what_is_wrong_with_the_pods(tidebook, log):
     assert "0 of 4 pods ready, after 0 s: exited with status 2" in tidebook("status")[1]
 
 
-def test_a_stretch_in_which_nothing_happened_is_explained(tidebook, log):
+def test_a_period_in_which_nothing_happened_is_explained(tidebook, log):
     quiet = NAME, "--from", "08:01:01", "--to", "08:01:09"
 
     assert "No events in that time" in tidebook("history", *quiet)[1]

@@ -23,7 +23,7 @@ DAY = 86400
 @pytest.fixture
 def tidebook(capfd, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(main.time, "time", lambda: START + 200)
+    monkeypatch.setattr("time.time", lambda: START + 200)
     return partial(command, capfd, monkeypatch)
 
 
