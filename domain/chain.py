@@ -34,10 +34,10 @@ class StoredEvent(NamedTuple):
     hash: str
 
     @classmethod
-    def after(cls, previous_hash: str, workload: str, fact: NewEvent) -> "StoredEvent":
-        kind = type(fact.event)
-        payload = json.encode(fact.event).decode()
-        fields = workload, fact.version, fact.at, fact.seq, kind.__name__, kind.schema, payload
+    def after(cls, previous_hash: str, workload: str, new: NewEvent) -> "StoredEvent":
+        kind = type(new.event)
+        payload = json.encode(new.event).decode()
+        fields = workload, new.version, new.at, new.seq, kind.__name__, kind.schema, payload
         return cls(*fields, _hash((previous_hash, *fields)))
 
     def hash_after(self, previous_hash: str) -> str:

@@ -1,6 +1,6 @@
 """What the decider asks for. These are also the JSON messages of the commands topic."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -9,9 +9,6 @@ from tidebook.domain.events import Event
 from tidebook.domain.observations import Fence, Seconds
 from tidebook.domain.pool.events import PodClaimed, PodDismissed, PoolResized
 from tidebook.domain.pool.observations import CodeLoad
-
-# No traffic goes to a pool's Deployment.
-_UNROUTED: dict[str, Any] = {"at_least": False, "mode": "Serve", "activators": 0}
 
 
 class _Command(Struct, kw_only=True, frozen=True, tag_field="type"):
@@ -42,7 +39,7 @@ class Probe(_Command, kw_only=True, frozen=True, tag="probe"):
 
 
 class Specialize(_Command, kw_only=True, frozen=True, tag="specialize"):
-    """Load a function into one of the pool's pods, unless that has been given another."""
+    """Load a function into one of the pool's pods, unless that pod has been given another function."""
 
     version: int
     pod: str
@@ -79,15 +76,17 @@ def command_for(workload: str, version: int, at: float, event: Event) -> Command
         case ProbeRequested():
             return Probe(workload=workload, at=at, version=version)
         case PoolResized():
-            fence = Fence(event.epoch, version)
             return Scale(
                 workload=workload,
                 at=at,
                 uid=event.uid,
-                fence=fence,
+                fence=Fence(event.epoch, version),
                 replicas=event.replicas,
+                at_least=False,
                 mark=event.mark,
-                **_UNROUTED,
+                # No traffic goes to a pool's Deployment.
+                mode="Serve",
+                activators=0,
             )
         case PodClaimed():
             load = CodeLoad(event.function, event.version, event.claim, "loading")

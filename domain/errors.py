@@ -8,11 +8,12 @@ class BadInput(Exception):
     """The message names the cause and is fit to show to an operator."""
 
 
-def did_you_mean(given: str, known: Iterable[str]) -> str:
-    def likeness(name: str) -> tuple[float, ...]:
-        # A shared namespace says less than a like name.
-        pairs = (given.lower().rpartition("/")[2], name.rpartition("/")[2]), (given.lower(), name)
-        return tuple(SequenceMatcher(None, theirs, ours).ratio() for ours, theirs in pairs)
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    def likeness(name: str) -> tuple[float, float]:
+        # The name without its namespace counts first, and the whole name only breaks a tie.
+        short = SequenceMatcher(None, name.rpartition("/")[2], typed.lower().rpartition("/")[2])
+        whole = SequenceMatcher(None, name, typed.lower())
+        return short.ratio(), whole.ratio()
 
     nearest = max(sorted(known, reverse=True), key=likeness, default=None)
     return f" Did you mean {nearest!r}?" if nearest else ""

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from tidebook.domain.events import Event
 from tidebook.domain.observations import Observed
 
-# A command with no result goes out again after this long, then ever more rarely.
-RESEND_S, MAX_RESEND_S = 5, 300
+# A command with no result is sent again after 5 s, and the wait doubles up to 300 s. There is no jitter, because the
+# times are replayed.
+RESEND_S = 5
+MAX_RESEND_S = 300
 _STARTS_KEPT = 5
 
 
@@ -26,10 +28,10 @@ class State(Protocol):
     def deadline(self) -> float | None:
         """When its next timer is due."""
 
-    def is_news(self, seen: Any) -> bool:
+    def is_news(self, observation: Any) -> bool:
         """False for a repeat, or for a report that a later one has overtaken. Raises BadInput for an unusable one."""
 
-    def observe(self, seen: Any, now: float) -> bool:
+    def observe(self, observation: Any, now: float) -> bool:
         """Takes in an input, or with None a timer. Returns whether there may be something to decide."""
 
     def evolve(self, event: Event, version: int, now: float) -> None:
@@ -41,7 +43,7 @@ class Rules(Protocol):
 
     def configured(self, declaration: Any) -> Event: ...
 
-    def decide(self, state: Any, seen: Any, now: float, /) -> list[Event]:
+    def decide(self, state: Any, observation: Any, now: float, /) -> list[Event]:
         """The next events. Once they are applied it is asked again, with no input, until it has none."""
 
     def next_review(self, state: Any, now: float, /) -> float | None:
@@ -65,4 +67,5 @@ def with_start(starts: list[float], seconds: float) -> list[float]:
 
 
 def typical_start(starts: list[float], unknown: float) -> float:
+    """The median, or `unknown` if no start has been timed."""
     return sorted(starts)[len(starts) // 2] if starts else unknown

@@ -1,4 +1,7 @@
-"""What the decider can be told. These are also the JSON messages of the input topics."""
+"""The decider's inputs. These are also the JSON messages of the input topics.
+
+Inputs are hashed as they are encoded, so the order and the defaults of their fields must not change.
+"""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -60,9 +63,11 @@ class Sample(Observed, kw_only=True, gc=False, tag="sample"):
     proxied_rps: Load | None = None
     # Measured in front of the pods, so it may say nothing of what they are doing.
     gateway: bool = False
+    # A gateway's requests that wait for a pod, and those that it has refused since its last sample.
     queued: Load | None = None
     timed_out: Count = 0
     overflowed: Count = 0
+    # How many pods there were to scrape, and how many of them the sample is made from.
     pods: Count | None = None
     sampled: Count | None = None
     partial: bool = False
@@ -126,7 +131,7 @@ class Declaration(Observed, kw_only=True, tag="declare"):
     settings: Settings
     load_from: LoadSource = "pods"
     executor: Executor = "local"
-    # The logic version that decides from here on. The decider fills it in, so a log replays by the rules of its day.
+    # The logic version that decides from here on. The decider fills it in, so a log replays by the rules that made it.
     logic: Count = 1
 
 
@@ -143,7 +148,7 @@ class OverridesReport(Observed, kw_only=True, tag="overrides"):
 
 
 class Resync(Observed, kw_only=True, tag="roll_call"):
-    """Every workload that the cluster has in one partition. The others were deleted while nobody watched."""
+    """Every workload that the cluster has in one partition. Any others were deleted while nobody watched."""
 
     workload: str = ""
     partition: Count

@@ -16,7 +16,7 @@ _Minute = Annotated[int, Meta(ge=0, le=24 * 60)]
 
 
 class Weekly(Struct, frozen=True):
-    # 0 is Monday. A stretch that ends before it starts runs into the next day.
+    # 0 is Monday. A period that ends before it starts runs into the next day.
     days: Annotated[tuple[Annotated[int, Meta(ge=0, le=6)], ...], Meta(min_length=1, max_length=7)]
     start_minute: _Minute
     end_minute: _Minute
@@ -35,17 +35,23 @@ class Override(Struct, frozen=True, omit_defaults=True):
 
 def in_force(overrides: Sequence[Override], now: float) -> Override | None:
     """The pin or pause that has not expired."""
-    return next((each for each in overrides if each.action in ("pin", "pause") and now < each.until), None)
+    for override in overrides:
+        if override.action in ("pin", "pause") and now < override.until:
+            return override
+    return None
 
 
 def add(overrides: Sequence[Override], new: Override) -> tuple[Override, ...]:
     """A pin, pause or resume replaces the one before. Schedules add up, until all are cleared."""
-    # A request that is sent again, as after a timeout, differs only in the time that it was given.
-    if any(replace(each, at=new.at) == new for each in overrides):
+    # A request that is sent again, as after a timeout, differs only in its time.
+    if any(replace(old, at=new.at) == new for old in overrides):
         return tuple(overrides)
-    schedules = [each for each in overrides if each.action == "schedule" and each.until > new.at]
-    manual = [each for each in overrides if each.action in ("pin", "pause", "resume")]
+    schedules = [old for old in overrides if old.action == "schedule" and old.until > new.at]
+    manual = [old for old in overrides if old.action in ("pin", "pause", "resume")]
     if new.action == "schedule" and len(schedules) >= MAX_SCHEDULES:
         raise BadInput(f"The workload has {MAX_SCHEDULES} schedules already, which is the limit.")
-    kept = {"schedule": manual + schedules, "unschedule": manual}.get(new.action, schedules)
-    return (*kept, new)
+    if new.action == "schedule":
+        return (*manual, *schedules, new)
+    if new.action == "unschedule":
+        return (*manual, new)
+    return (*schedules, new)

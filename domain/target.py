@@ -36,15 +36,28 @@ def apply(command: Scale, target: Target, now: float) -> Verdict:
         return Verdict("failed", target, "the workload has been re-created since")
     if command.fence <= target.fence:
         return Verdict("applied" if command.fence == target.fence else "stale", target)
+    # A command takes off only the wake mark that the log had when it was decided.
     mark = "" if command.mark == target.mark else target.mark
     if mark and command.replicas < target.replicas:
         return Verdict("failed", target, "a gateway woke the workload, and the log does not show that yet")
     replicas = max(command.replicas, target.replicas) if command.at_least else command.replicas
-    if (override := in_force(target.overrides, now)) and override.action == "pause":
+    override = in_force(target.overrides, now)
+    if override and override.action == "pause":
         replicas = target.replicas
-    ordered = command.fence, mark, command.mode, command.activators, command.shown_status
-    return Verdict("applied", Target(target.uid, replicas, *ordered, target.overrides))
+    written = replace(
+        target,
+        replicas=replicas,
+        fence=command.fence,
+        mark=mark,
+        mode=command.mode,
+        activators=command.activators,
+        shown_status=command.shown_status,
+    )
+    return Verdict("applied", written)
 
 
 def wake(target: Target, mark: str, now: float) -> Target:
-    return target if target.replicas or in_force(target.overrides, now) else replace(target, replicas=1, mark=mark)
+    """A gateway's own step from 0 to 1, for when no order comes. A pin or a pause forbids it."""
+    if target.replicas or in_force(target.overrides, now):
+        return target
+    return replace(target, replicas=1, mark=mark)

@@ -1,4 +1,7 @@
-"""The policy `adaptive`: `standard`, but an idle workload has a pod only while a request is likely enough."""
+"""The policy `adaptive`: `standard`, but an idle workload has a pod only while a request is likely enough.
+
+`history.py` works out the chances of the next request, and `plan.py` the periods in which they are worth a pod.
+"""
 
 import math
 
@@ -13,15 +16,15 @@ from tidebook.domain.observations import Sample
 
 
 def lead_time(workload: Situation) -> int:
-    """How long before it is needed a pod is started: the measured time, and some more for a slower start."""
+    """How many seconds early a pod is started: its measured start time, plus 20 % and 0.5 s for a slower start."""
     return math.ceil(1.2 * workload.start_time + 0.5)
 
 
 class Adaptive(Kpa):
     history: History = field(default_factory=History)
-    # The stretches of Unix time in which to have a pod if no load comes. Empty while there is load.
+    # The planned periods, in Unix time, in which to have a pod if no load comes. Empty while there is load.
     stretches: list[tuple[int, int]] = []
-    # When a gateway last told of load.
+    # When a gateway last reported load.
     gateway_at: float = 0.0
 
     def reconfigure(self, workload: Situation, now: float) -> None:
@@ -31,22 +34,26 @@ class Adaptive(Kpa):
     def record(self, sample: Sample, workload: Situation, now: float) -> bool:
         # Proxied load counts too: a pod's gauge can miss a short request that the gateway saw.
         if sample.concurrency or sample.rps:
-            self.history.note_load(second := int(min(sample.at, now)))
+            second = int(min(sample.at, now))
+            self.history.note_load(second)
             self.history.note_requests(second, self._requests_in(sample), workload.start_time)
-            self.gateway_at = max(self.gateway_at, sample.at) if sample.gateway else self.gateway_at
+            if sample.gateway:
+                self.gateway_at = max(self.gateway_at, sample.at)
             self.stretches = []
         return super().record(sample, workload, now)
 
     def advise(self, workload: Situation, now: float) -> Advice | None:
-        if (advice := super().advise(workload, now)) is None or not self.history.spells:
+        advice = super().advise(workload, now)
+        if advice is None or not self.history.spells:
             return advice
         if not self.stretches:
-            if self.history.is_enough and (pause_ends := self._pause_ends) > now:
-                advice.next_at = float(pause_ends)
+            if self.history.is_enough and self._pause_ends > now:
+                advice.next_at = float(self._pause_ends)
             return advice
         advice.next_at = self._next_edge(now)
         if self.history.is_enough and not advice.desired:
-            advice.at_once, advice.settled = True, not advice.panic
+            advice.at_once = True
+            advice.settled = not advice.panic
         return advice
 
     def steady_until(self, workload: Situation, now: float) -> float:
@@ -56,21 +63,29 @@ class Adaptive(Kpa):
 
     def _requests_in(self, sample: Sample) -> int:
         # A gateway's first rate after a wake is over less than a second, and can be high for a single request.
-        period = min(1.0, max(0.0, sample.at - self.gateway_at)) if sample.gateway else 1.0
-        return max(0, int((sample.load("rps") or 0.0) * period + 0.05))
+        period_s = min(1.0, max(0.0, sample.at - self.gateway_at)) if sample.gateway else 1.0
+        return max(0, int((sample.load("rps") or 0.0) * period_s + 0.05))
 
     def _next_edge(self, now: float) -> float | None:
-        return next((float(at) for stretch in self.stretches for at in stretch if at > now), None)
+        """The next time at which a planned period starts or ends."""
+        for start, end in self.stretches:
+            if start > now:
+                return float(start)
+            if end > now:
+                return float(end)
+        return None
 
     @property
     def _pause_ends(self) -> int:
-        """When no sample can belong to the last spell any more."""
+        """From this second on, load would begin a new spell."""
         return self.history.spells[-1].end + PAUSE_S + 1
 
     def _averages(self, workload: Situation, now: float) -> tuple[float, float] | None:
         averages = super()._averages(workload, now)
-        # Asleep there are no samples, and a pod may have to be started all the same.
-        return (0.0, 0.0) if averages is None and workload.desired == 0 and self.history.spells else averages
+        if averages is None and workload.desired == 0 and self.history.spells:
+            # A workload at zero has no samples, but the plan may still call for a pod.
+            return 0.0, 0.0
+        return averages
 
     def _stable_count(self, stable: float, workload: Situation, now: float) -> tuple[int, str]:
         pods, reason = super()._stable_count(stable, workload, now)
@@ -78,7 +93,7 @@ class Adaptive(Kpa):
             if not self.history.spells or now < self._pause_ends - 2:
                 return pods, reason
             if stable and self.load.latest(workload.settings) > 0:
-                # Its source is slow or late, and has not said that the load is over.
+                # Its source is slow or late, and has not reported that the load is over.
                 self.history.prolong(int(now))
             if now < self._pause_ends:
                 return pods, reason
@@ -91,15 +106,17 @@ class Adaptive(Kpa):
         return (1, "request_expected") if wanted else (0, "none_expected")
 
     def planned(self, workload: Situation) -> list[tuple[int, int]]:
-        settings, quiet_since = workload.settings, self.history.spells[-1].end
+        """The periods in which to have a pod if the last spell is over, in Unix time."""
+        settings = workload.settings
         if self.history.is_enough:
             cost = settings.cold_start_cost * self.history.crowd
-            ahead = plan(self.history.chances(), cost, lead_time(workload), settings.stable_window / 2)
+            periods = plan(self.history.chances(), cost, lead_time(workload), settings.stable_window / 2)
         else:
-            # An operator who puts a high cost on cold starts means a workload's first few as well.
-            longer = max(0, int(settings.cold_start_cost - COLD_START_COST_S))
-            ahead = [(0, longer and settings.stable_window + longer)]
-        return [(quiet_since + start, quiet_since + end) for start, end in ahead]
+            # A high cold-start-cost applies to a workload's first few silences too, so its pod stays that much longer.
+            extra_s = int(settings.cold_start_cost - COLD_START_COST_S)
+            periods = [(0, settings.stable_window + extra_s if extra_s > 0 else 0)]
+        quiet_since = self.history.spells[-1].end
+        return [(quiet_since + start, quiet_since + end) for start, end in periods]
 
     def outlook(self, workload: Situation, now: float) -> Outlook:
         outlook = super().outlook(workload, now)

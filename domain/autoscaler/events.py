@@ -58,7 +58,7 @@ class ScrapesChanged(Event, frozen=True):
 
 
 class GaugeJudged(Event, frozen=True):
-    """The pods' reading stands still while no gateway has a request, or moves again.
+    """The pods' reading has stopped changing while no gateway has a request, or has begun to change again.
 
     It is `ignored` if the pods can have no other requests, and otherwise counts although it may be `stuck`.
     """
@@ -153,7 +153,7 @@ class Order(Event, frozen=True):
     mark: str
     at_least: bool
     shown_status: ShownStatus | None = field(name="standing")
-    # It is on record, and is never sent.
+    # A shadow's order is recorded, and never sent.
     shadow: bool
 
 

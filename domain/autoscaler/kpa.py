@@ -1,9 +1,13 @@
-"""The policies `knative` and `standard`: one algorithm, with each departure behind its own switch."""
+"""The policies `knative` and `standard`: Knative's pod autoscaler (KPA), with a switch for each departure from it.
+
+The count follows the average load over the stable window. When the load over the short panic window is far above what
+the ready pods can take, the policy panics: it follows that window too, and lowers nothing for a stable window.
+"""
 
 import math
 from typing import Self
 
-from tidebook.domain.autoscaler.carried import CarriedLoad
+from tidebook.domain.autoscaler.carried_load import CarriedLoad
 from tidebook.domain.autoscaler.policy import TICK_S, Advice, Outlook, Policy, Situation, excess_burst
 from tidebook.domain.autoscaler.settings import (
     APPLY_AT_ONCE,
@@ -16,15 +20,16 @@ from tidebook.domain.autoscaler.settings import (
     Settings,
 )
 from tidebook.domain.autoscaler.slow_start import SlowStart
-from tidebook.domain.autoscaler.window import SummedLoad
+from tidebook.domain.autoscaler.summed_load import SummedLoad
 from tidebook.domain.observations import Sample
 
 
-def _reading(settings: Settings) -> type[SummedLoad] | type[CarriedLoad]:
+def _load_class(settings: Settings) -> type[SummedLoad] | type[CarriedLoad]:
     return CarriedLoad if CARRY_MISSING in settings.departures else SummedLoad
 
 
 def _limited(pods: int, reason: str, settings: Settings, ready: int) -> tuple[int, str]:
+    """Applies the scale rates and the activation scale. The reason changes if one of them decides the count."""
     ceiling = math.ceil(min(settings.max_scale_up_rate * ready, MAX_COUNT))
     floor = math.floor(ready / settings.max_scale_down_rate) if settings.reachable else 0
     limited = min(max(pods, floor), ceiling)
@@ -37,10 +42,13 @@ def _limited(pods: int, reason: str, settings: Settings, ready: int) -> tuple[in
 
 class Kpa(Policy):
     load: SummedLoad | CarriedLoad
+    # When the panic threshold was last passed. None outside panic mode.
     panic_since: float | None
+    # The highest count of this panic.
     peak: int
+    # The scale-down delay in seconds. Knative keeps the one that it started with, whatever the settings say later.
     delay: float
-    # (slot, count) of the counts that the delay still holds, highest and oldest first.
+    # (tick, count) of the counts that the delay still holds, highest and oldest first.
     delayed: list[tuple[int, int]] = []
     # The last second in which a gateway had a request. A scraped gauge can miss short ones.
     requested_at: int | None = None
@@ -48,25 +56,31 @@ class Kpa(Policy):
 
     @classmethod
     def start(cls, workload: Situation, now: float) -> Self:
-        # Running pods imply load that the empty window cannot show, so nothing shrinks for one window.
-        settings, ready = workload.settings, workload.ready
-        load = _reading(settings).start(settings)
+        settings = workload.settings
+        ready = workload.ready
+        load = _load_class(settings).start(settings)
         slow_start = SlowStart(now) if settings.allow_for_start_time else None
-        return cls(load, now if ready > 1 else None, ready, settings.scale_down_delay, slow_start=slow_start)
+        # Running pods imply load that the empty window cannot show. Starting in panic keeps them for one window.
+        panic_since = now if ready > 1 else None
+        return cls(load, panic_since, peak=ready, delay=settings.scale_down_delay, slow_start=slow_start)
 
     def reconfigure(self, workload: Situation, now: float) -> None:
         settings = workload.settings
-        if isinstance(self.load, _reading(settings)):
+        if isinstance(self.load, _load_class(settings)):
             self.load.reconfigure(settings, now)
         else:
             fresh = self.start(workload, now)
             self.load, self.panic_since, self.peak = fresh.load, fresh.panic_since, fresh.peak
         if APPLY_AT_ONCE in settings.departures:
             self.delay = settings.scale_down_delay
-        self.slow_start = (self.slow_start or SlowStart(now)) if settings.allow_for_start_time else None
+        if not settings.allow_for_start_time:
+            self.slow_start = None
+        elif self.slow_start is None:
+            self.slow_start = SlowStart(now)
 
     def record(self, sample: Sample, workload: Situation, now: float) -> bool:
-        settings, desired = workload.settings, workload.desired
+        settings = workload.settings
+        desired = workload.desired
         departures = settings.departures
         # Summed windows would add a partial scrape to the complete one that follows it.
         if sample.partial and not (PARTIAL_SCRAPES in departures and CARRY_MISSING in departures):
@@ -77,39 +91,49 @@ class Kpa(Policy):
                 self.requested_at = max(self.requested_at or 0, int(sample.at))
             if desired == 0 or (desired < 0 and WAKE_AT_ONCE in departures):
                 return True
-        # A sample that the pods already asked for can take has no say in a raise.
+        # Only load beyond what the desired pods can take is worth a decision ahead of the tick.
         return RAISE_ON_SAMPLE in departures and self.load.latest(settings) > desired * settings.target
 
     def advise(self, workload: Situation, now: float) -> Advice | None:
         settings = workload.settings
-        if (averages := self._averages(workload, now)) is None:
+        averages = self._averages(workload, now)
+        if averages is None:
             return None
         stable, panic = averages
         sustained = self.load.sustained(settings) if SIZE_JUMPS in settings.departures else 0.0
-        if slow_start := self.slow_start:
+        slow_start = self.slow_start
+        if slow_start:
             stable, panic, sustained = slow_start.adjust((stable, panic, sustained), self.load, workload, now)
         ready = max(1, workload.ready)
+
         stable_pods, stable_reason = self._stable_count(stable, workload, now)
-        if slow_start and panic and (ramp_pods := math.ceil(slow_start.ahead / settings.target)) > max(1, stable_pods):
-            stable_pods, stable_reason = ramp_pods, "ramp"
+        if slow_start and panic:
+            ramp_pods = math.ceil(slow_start.ahead / settings.target)
+            if ramp_pods > max(1, stable_pods):
+                stable_pods, stable_reason = ramp_pods, "ramp"
+        desired, reason = _limited(stable_pods, stable_reason, settings, ready)
+
         panic_pods, panic_reason = math.ceil(panic / settings.target), "panic_load"
         jump_pods = math.ceil(sustained / settings.target)
         if jump_pods > panic_pods and self._is_jump(sustained, settings, ready, stable):
             panic_pods, panic_reason = jump_pods, "jump"
-
         if panic_pods / ready >= settings.panic_threshold:
             self.panic_since = now
         elif self.panic_since is not None and now > self.panic_since + settings.stable_window:
-            self.panic_since, self.peak = None, 0
-
-        desired, reason = _limited(stable_pods, stable_reason, settings, ready)
+            self.panic_since = None
+            self.peak = 0
         if self.panic_since is not None:
-            for pods, why in _limited(panic_pods, panic_reason, settings, ready), (self.peak, "panic_hold"):
-                if pods > desired:
-                    desired, reason = pods, why
+            panic_pods, panic_reason = _limited(panic_pods, panic_reason, settings, ready)
+            if panic_pods > desired:
+                desired, reason = panic_pods, panic_reason
+            if self.peak > desired:
+                desired, reason = self.peak, "panic_hold"
             self.peak = desired
-        if self.delay and settings.reachable and (held := self._delayed(desired, now)) > desired:
-            desired, reason = held, "scale_down_delay"
+
+        if self.delay and settings.reachable:
+            held = self._delayed(desired, now)
+            if held > desired:
+                desired, reason = held, "scale_down_delay"
         if slow_start and slow_start.counted and reason in ("stable_load", "panic_load", "jump") and desired > 1:
             reason = "arrivals"
         return Advice(
@@ -141,21 +165,24 @@ class Kpa(Policy):
         return sustained >= settings.panic_threshold * base
 
     def _delayed(self, desired: int, now: float) -> int:
-        slot = int(now // TICK_S)
-        oldest = slot - math.ceil(self.delay / TICK_S)
+        """Notes this count, and returns the highest one within the scale-down delay."""
+        tick = int(now // TICK_S)
+        oldest = tick - math.ceil(self.delay / TICK_S)
         self.delayed = [(noted, pods) for noted, pods in self.delayed if noted > oldest and pods > desired]
-        self.delayed.append((slot, desired))
+        self.delayed.append((tick, desired))
         return self.delayed[0][1]
 
     def steady_until(self, workload: Situation, now: float) -> float:
-        # Averages only fall from here. So load that one pod can take asks for that pod until it leaves the window.
-        settings, ready = workload.settings, workload.ready
+        # With no more load the averages only fall. If one pod can take them, the count stays until they reach zero.
+        settings = workload.settings
+        ready = workload.ready
         stable, panic = self.load.averages(settings, now) or (math.inf, math.inf)
         if self.panic_since is not None or max(stable, panic) > settings.target or (self.delay and ready > 1):
             return now
         if (excess_burst(settings, ready, panic) < 0) != (excess_burst(settings, ready, 0.0) < 0):
             return now
-        # In a longer window the least load is rounded away before it leaves. Ramps are looked for at each tick.
+        # In a window above 1,800 s, the least load is rounded to zero before it leaves the window. And a slow start
+        # looks for ramps at every tick.
         if settings.stable_window > 1800 or self.slow_start:
             return now
         ends = (end - TICK_S for end in self.outlook(workload, now).ends.values() if end > now - TICK_S)
@@ -167,12 +194,14 @@ class Kpa(Policy):
     def outlook(self, workload: Situation, now: float) -> Outlook:
         settings = workload.settings
         ends = {}
-        if busy_at := [at for at in (self.load.busy_at(settings), self.requested_at) if at is not None]:
+        busy_at = [at for at in (self.load.busy_at(settings), self.requested_at) if at is not None]
+        if busy_at:
             ends["load_in_window"] = float(max(busy_at) + settings.stable_window)
         if self.panic_since is not None:
             ends["panic"] = self.panic_since + settings.stable_window
-        if self.delay and settings.reachable and (slots := [slot for slot, pods in self.delayed if pods]):
-            ends["scale_down_delay"] = slots[-1] * TICK_S + self.delay
+        held_ticks = [tick for tick, pods in self.delayed if pods]
+        if self.delay and settings.reachable and held_ticks:
+            ends["scale_down_delay"] = held_ticks[-1] * TICK_S + self.delay
         if isinstance(self.load, CarriedLoad):
             return Outlook(ends, self.load.missing(settings), self.load.silent(settings))
         return Outlook(ends)

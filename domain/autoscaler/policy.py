@@ -89,7 +89,7 @@ class Policy(Struct):
 
     @abstractmethod
     def advise(self, workload: Situation, now: float) -> Advice | None:
-        """Called every two seconds. None means no data: the count in force stands."""
+        """Called every two seconds. None means no data: the count in force is kept."""
 
     def reconfigure(self, workload: Situation, now: float) -> None:
         """Called after the settings have changed."""

@@ -30,9 +30,12 @@ def sample_size(pods: int) -> int:
 
 
 def extrapolate(stats: Sequence[Stat], pods: int) -> Stat:
+    """The whole workload's load: the mean of the pods that answered, times the number of pods."""
+
     def whole(column: Sequence[float | None]) -> float | None:
         known = [load for load in column if load is not None]
         return math.fsum(known) / len(known) * pods if known else None
 
-    concurrency, proxied_concurrency, rps, proxied_rps = map(whole, zip(*(s.loads for s in stats), strict=True))
+    columns = zip(*(stat.loads for stat in stats), strict=True)
+    concurrency, proxied_concurrency, rps, proxied_rps = map(whole, columns)
     return Stat("service-scraper", concurrency, proxied_concurrency, rps, proxied_rps)

@@ -1,4 +1,7 @@
-"""Screens each sample before the policy sees it, so that it counts only for the load that it shows now."""
+"""Screens each sample before the policy sees it, and takes out load that is not real.
+
+That is load which is older than the stable window, load below zero, and the reading of a pod's gauge that is stuck.
+"""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,18 +12,20 @@ from tidebook.domain.observations import SCRAPER, Sample
 
 # Scrapes and probes, which a pod may count as requests, come to less than this each second.
 OWN_RPS = 3
-# Where callers can reach the pods directly, a steady reading may be true, so it takes longer to be doubted.
+# Where callers can reach the pods directly, a steady reading may be true, so it is doubted only after this many
+# stable windows.
 SUSPECT_WINDOWS = 5
 
 
 class Screening(Struct):
     # When a sample with load last came too late to count.
     late_at: float | None = None
-    # The pods' latest reading, and since when neither it nor a gateway has shown a request begin or end.
+    # The pods' latest reading, and when it came.
     reading: float = 0.0
     read_at: float = 0.0
+    # Since when neither that reading nor a gateway has shown a request begin or end.
     flat_since: float = 0.0
-    # When a gateway last said that it had no request. Its silence would show nothing.
+    # When a gateway last reported that it had no request. A silent gateway is not known to be idle.
     idle_at: float = 0.0
     # Whether the pods may have requests that no gateway has seen.
     bypassed: bool = True
@@ -37,21 +42,25 @@ class Screening(Struct):
             else:
                 self.idle_at = max(self.idle_at, sample.at)
         elif sample.source == SCRAPER and sample.proxied_concurrency is None:
-            self._read(sample, settings, now)
+            self._take_reading(sample, settings, now)
             if self.verdict(settings) == "ignored":
                 return _without_load(sample)
         return _without_negative_load(sample) if sample.proxied_concurrency or sample.proxied_rps else sample
 
-    def _read(self, sample: Sample, settings: Settings, now: float) -> None:
+    def _take_reading(self, sample: Sample, settings: Settings, now: float) -> None:
         reading = sample.load(settings.metric) or 0.0
-        flat = reading == self.reading if settings.metric == "concurrency" else reading < OWN_RPS * (sample.pods or 0)
-        heard_both = not sample.partial and now - min(self.idle_at, self.read_at) <= settings.stale_after
-        if not (flat and heard_both and reading and self.reading):
+        own_rps = OWN_RPS * (sample.pods or 0)
+        flat = reading == self.reading if settings.metric == "concurrency" else reading < own_rps
+        # A gauge is doubted only while both the gateway and the pods keep reporting.
+        both_fresh = not sample.partial and now - min(self.idle_at, self.read_at) <= settings.stale_after
+        if not (flat and both_fresh and reading and self.reading):
             self.flat_since = now
-        self.reading, self.read_at = reading, now
+        self.reading = reading
+        self.read_at = now
 
     def verdict(self, settings: Settings) -> GaugeVerdict:
-        if (flat_s := self.read_at - self.flat_since) <= settings.stable_window:
+        flat_s = self.read_at - self.flat_since
+        if flat_s <= settings.stable_window:
             return "sound"
         if settings.trust_idle_gateway is False:
             return "sound"
@@ -72,7 +81,7 @@ def _without_load(sample: Sample) -> Sample:
 
 
 def _without_negative_load(sample: Sample) -> Sample:
-    """A source can give up its own load as another's to count, but no more than that."""
+    """The proxied load is subtracted from the sample's own, so it is cut to be no greater."""
     concurrency, rps = sample.concurrency or 0.0, sample.rps or 0.0
     if (sample.proxied_concurrency or 0.0) <= concurrency and (sample.proxied_rps or 0.0) <= rps:
         return sample

@@ -25,6 +25,7 @@ _WINDOW = duration("in whole seconds from 6s to 1h", lambda s: 6 <= s <= 3600 an
 _POSITIVE = duration("above 0", lambda s: s > 0)
 _TIMEOUT = duration("or 0 for no limit", lambda s: s >= 0)
 
+# The ConfigMap's keys, each with its default.
 CONFIG: dict[str, tuple[str, Form]] = {
     "container-concurrency-target-default": ("100", number("above 0", lambda value: value > 0)),
     "container-concurrency-target-percentage": ("70", number("above 0, up to 100", lambda v: 0 < v <= 100)),
@@ -65,6 +66,7 @@ ANNOTATIONS: dict[str, Form] = {
     "activation-scale": count(2),
 }
 
+# The settings that Knative's autoscaler does not have. A default of None leaves one unset.
 OWN: dict[str, tuple[str | None, Form]] = {
     "policy": ("standard", Form(str, bool, "the name of a policy")),
     "container-concurrency": ("0", count()),
@@ -87,9 +89,9 @@ _FORMS = {key: form for key, (_, form) in (CONFIG | OWN).items()} | ANNOTATIONS
 KEYS = tuple(_FORMS)
 
 
-def check_each(given: Mapping[str, str]) -> None:
-    """Unlike Knative, it refuses a name that it does not know."""
-    for key, text in given.items():
+def check_each(texts: Mapping[str, str]) -> None:
+    """Checks each setting by itself. Unlike Knative, it refuses a name that it does not know."""
+    for key, text in texts.items():
         if key not in _FORMS:
             hint = did_you_mean(key.removeprefix(ANNOTATION_PREFIX).replace("_", "-"), KEYS)
             allowed = "".join(f" It takes {form.allowed}." for name, form in _FORMS.items() if repr(name) in hint)
@@ -98,24 +100,26 @@ def check_each(given: Mapping[str, str]) -> None:
 
 
 def read_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
-    """Settings that were given as KEY=VALUE."""
-    given: dict[str, str] = {}
+    """Reads settings that are written as KEY=VALUE. Errors call their source `option`."""
+    texts: dict[str, str] = {}
     for pair in pairs:
         key, equals, text = map(str.strip, pair.partition("="))
         if not equals:
             raise BadInput(f"{option} is {pair!r}, but must be KEY=VALUE, such as window=30s.")
-        if given.setdefault(key := key.removeprefix(ANNOTATION_PREFIX), text) != text:
-            raise BadInput(f"{key} is given twice, as {given[key]!r} and as {text!r}.")
-    check_each(given)
-    return given
+        key = key.removeprefix(ANNOTATION_PREFIX)
+        if key in texts and texts[key] != text:
+            raise BadInput(f"{key} is given twice, as {texts[key]!r} and as {text!r}.")
+        texts[key] = text
+    check_each(texts)
+    return texts
 
 
-def parse(given: Mapping[str, str]) -> Settings:
-    """Resolves one flat mapping."""
-    check_each(given)
-    # max-scale is in both layers here, or a max-scale-limit would refuse the ConfigMap's default of none.
-    config = read_config({key: given[key] for key in given if key not in ANNOTATIONS or key == "max-scale"})
-    settings = resolve(config, given, given)
+def parse(texts: Mapping[str, str]) -> Settings:
+    """Resolves one flat mapping, as Tidebook's own files have it."""
+    check_each(texts)
+    # max-scale goes into both layers. Otherwise a max-scale-limit would refuse the ConfigMap's default of no maximum.
+    config = read_config({key: text for key, text in texts.items() if key not in ANNOTATIONS or key == "max-scale"})
+    settings = resolve(config, texts, texts)
     if 0 < settings.max_scale < settings.initial_scale:
         raise BadInput(
             f"initial-scale is {settings.initial_scale}, but must be at most max-scale, which is {settings.max_scale}."
@@ -137,24 +141,26 @@ def knative_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
     kind = annotations.get(ANNOTATION_PREFIX + "class", KPA_CLASS)
     if kind.endswith(".knative.dev") and kind not in (KPA_CLASS, "hpa.autoscaling.knative.dev"):
         raise BadInput(f"class is {kind!r}, which Knative does not have.")
-    found = {}
+    texts = {}
     for key in ANNOTATIONS:
-        older = key if key == "activation-scale" else re.sub("-(.)", lambda dash: dash[1].upper(), key)
-        text = annotations.get(ANNOTATION_PREFIX + key, annotations.get(ANNOTATION_PREFIX + older))
+        # Knative still reads the older camel-case names, such as minScale. activation-scale never had one.
+        camel_case = key if key == "activation-scale" else re.sub("-(.)", lambda dash: dash[1].upper(), key)
+        text = annotations.get(ANNOTATION_PREFIX + key, annotations.get(ANNOTATION_PREFIX + camel_case))
         if text is not None:
-            found[key] = text
+            texts[key] = text
     # For a class of another autoscaler, Knative's webhook defaults the metric to an empty one.
-    if kind != KPA_CLASS and found.get("metric") == "":
-        del found["metric"]
-    return found
+    if kind != KPA_CLASS and texts.get("metric") == "":
+        del texts["metric"]
+    return texts
 
 
 def resolve(config: Mapping[str, Any], annotations: Mapping[str, str], ours: Mapping[str, str]) -> Settings:
-    marked = {key: form.read(key, annotations[key]) for key, form in ANNOTATIONS.items() if key in annotations}
-    _check_scales(marked, config)
-    if marked.get("initial-scale", 0) > MAX_COUNT:
-        del marked["initial-scale"]
-    values = {"window": config["stable-window"], **config, **marked, **_read_with_defaults(OWN, ours)}
+    """Lays the annotations over the result of `read_config`, and adds Tidebook's own settings from `ours`."""
+    annotated = {key: form.read(key, annotations[key]) for key, form in ANNOTATIONS.items() if key in annotations}
+    _check_scales(annotated, config)
+    if annotated.get("initial-scale", 0) > MAX_COUNT:
+        del annotated["initial-scale"]
+    values = {"window": config["stable-window"], **config, **annotated, **_read_with_defaults(OWN, ours)}
     total, utilization = _capacity(values)
     weighted = values.get("metric-aggregation-algorithm", "").startswith("weighted")
     return Settings(
@@ -196,26 +202,31 @@ def resolve(config: Mapping[str, Any], annotations: Mapping[str, str], ours: Map
 
 
 def _read_with_defaults(keys: Mapping[str, tuple[str | None, Form]], data: Mapping[str, str]) -> dict[str, Any]:
-    return {
-        key: form.read(key, text)
-        for key, (default, form) in keys.items()
-        if (text := data.get(key, default)) is not None
-    }
+    values = {}
+    for key, (default, form) in keys.items():
+        text = data.get(key, default)
+        if text is not None:
+            values[key] = form.read(key, text)
+    return values
 
 
 def _utilization(config: Mapping[str, Any]) -> float:
     percentage: float = config["container-concurrency-target-percentage"]
+    # Knative reads a value up to 1 as a fraction.
     return percentage / 100 if percentage > 1 else percentage
 
 
 def _capacity(values: Mapping[str, Any]) -> tuple[float, float]:
     """What one pod can take, and the share of it to aim for."""
     if values.get("metric") == "rps":
-        total, utilization = values.get("target", values["requests-per-second-target-default"]), 0.7
+        total = values.get("target", values["requests-per-second-target-default"])
+        utilization = 0.7
     else:
         limit = values["container-concurrency"]
         total = values.get("target", limit or values["container-concurrency-target-default"])
-        total, utilization = min(total, limit or total), _utilization(values)
+        if limit:
+            total = min(total, limit)
+        utilization = _utilization(values)
     if "target-utilization-percentage" in values:
         utilization = values["target-utilization-percentage"] / 100
     return float(total), utilization
@@ -223,12 +234,15 @@ def _capacity(values: Mapping[str, Any]) -> tuple[float, float]:
 
 def _check_scales(layer: Mapping[str, Any], config: Mapping[str, Any]) -> None:
     """Compares counts within one layer only, as Knative does."""
-    low, high, limit = layer.get("min-scale", 0), layer.get("max-scale"), config["max-scale-limit"]
+    low = layer.get("min-scale", 0)
+    high = layer.get("max-scale")
+    limit = config["max-scale-limit"]
     if high and low > high:
         raise BadInput(f"min-scale is {low}, but must be at most max-scale, which is {high}.")
     if limit and high is not None and not 1 <= high <= limit:
         raise BadInput(f"max-scale is {high}, but must be from 1 to max-scale-limit, which is {limit}.")
     if layer.get("initial-scale") == 0 and not config["allow-zero-initial-scale"]:
         raise BadInput("initial-scale is 0, but must be 1 or more unless allow-zero-initial-scale is true.")
-    if (first := layer.get("activation-scale")) and not low <= first <= (high or MAX_COUNT):
-        raise BadInput(f"activation-scale is {first}, but must lie between min-scale and max-scale.")
+    activation = layer.get("activation-scale")
+    if activation and not low <= activation <= (high or MAX_COUNT):
+        raise BadInput(f"activation-scale is {activation}, but must lie between min-scale and max-scale.")

@@ -14,7 +14,14 @@ _NUMBER = re.compile(rf"[+-]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[e
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _DURATION_PART = r"([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|\u00b5s|\u03bcs|ms|s|m|h)"
 _DURATION = re.compile(rf"[+-]?(?:0|(?:{_DURATION_PART})+)")
-_NANOSECONDS = {"ns": 1, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_NANOSECONDS = {
+    "ns": 1,
+    **dict.fromkeys(("us", "\u00b5s", "\u03bcs"), 10**3),
+    "ms": 10**6,
+    "s": 10**9,
+    "m": 60 * 10**9,
+    "h": 3600 * 10**9,
+}
 _BOOLEANS = {
     **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
     **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
@@ -24,6 +31,7 @@ _BOOLEANS = {
 class Form(NamedTuple):
     """How to read a value, and what to tell someone whose value does not fit."""
 
+    # Returns None for text that is not of this form.
     convert: Callable[[str], Any]
     fits: Callable[[Any], bool]
     allowed: str
@@ -36,11 +44,16 @@ class Form(NamedTuple):
 
 
 def seconds(text: str) -> float | None:
+    """Reads a duration such as 1m30s. None if Go would refuse it."""
     if not _DURATION.fullmatch(text):
         return None
     parts = re.findall(_DURATION_PART, text)
-    total = sum(int(Fraction(number) * _NANOSECONDS.get(unit, 1000)) for number, unit in parts)
-    return None if total >= 2**63 else (-total if text[0] == "-" else total) / 10**9
+    total_ns = sum(int(Fraction(amount) * _NANOSECONDS[unit]) for amount, unit in parts)
+    if total_ns >= 2**63:
+        return None
+    if text.startswith("-"):
+        total_ns = -total_ns
+    return total_ns / 10**9
 
 
 def _float(text: str) -> float | None:

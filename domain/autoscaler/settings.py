@@ -57,7 +57,7 @@ class Settings(Struct, kw_only=True, frozen=True):
     drain_timeout: _Seconds
     cold_start_cost: _Seconds = COLD_START_COST_S
     allow_for_start_time: bool = False
-    # Unset unless they were given. Read them from `timeouts`.
+    # Unset unless the operator set them. Read them from `timeouts`.
     response_start_timeout: _Seconds | UnsetType = UNSET
     response_idle_timeout: _Seconds | UnsetType = UNSET
     request_timeout: _Seconds | UnsetType = UNSET
@@ -65,12 +65,12 @@ class Settings(Struct, kw_only=True, frozen=True):
     trust_idle_gateway: bool | UnsetType = UNSET
     # Whether any route leads to the workload. If not, nothing keeps its pods.
     reachable: bool = True
-    # As they were written, so that a what-if can change one and resolve them again.
+    # The settings as the operator wrote them, so that a what-if can change one and resolve them again.
     given: dict[str, str] = {}
 
     @property
     def needs_evidence(self) -> bool:
-        """Whether lowering the count takes fresh samples. Knative reads silence its own way."""
+        """Whether lowering the count takes fresh samples. The policy `knative` treats silence as Knative does."""
         return self.policy != "knative"
 
     @property

@@ -246,10 +246,10 @@ def test_the_plan_weighs_each_stretch_against_its_cost_and_the_time_to_start():
     # An even chance of a request from 100 to 110 s, and otherwise none.
     chances = [Chance(100, 110, 0.05, "interval"), Chance(NEVER, 2 * NEVER, 0.5 / NEVER, "anything")]
 
-    assert plan(chances, cost=120, lead=5, least_sleep=30) == [(0, 4), (95, 110)]
-    assert plan(chances, cost=10, lead=5, least_sleep=30) == [(0, 4)]
-    assert plan(chances, cost=120, lead=60, least_sleep=30) == [(0, 4)]
-    assert plan(chances, cost=120, lead=5, least_sleep=100) == [(0, 110)]
+    assert plan(chances, cost=120, lead_s=5, min_sleep_s=30) == [(0, 4), (95, 110)]
+    assert plan(chances, cost=10, lead_s=5, min_sleep_s=30) == [(0, 4)]
+    assert plan(chances, cost=120, lead_s=60, min_sleep_s=30) == [(0, 4)]
+    assert plan(chances, cost=120, lead_s=5, min_sleep_s=100) == [(0, 110)]
 
 
 @pytest.mark.parametrize("cost", ["120", "0s", "25h", "cheap"])

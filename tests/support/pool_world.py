@@ -1,4 +1,4 @@
-"""One pool on a virtual clock: the real partition and log, with a model of its executor, pods and keeper."""
+"""One pool on a virtual clock: the real partition and log, with a model of its executor, pods and pool leader."""
 
 import itertools
 
@@ -73,12 +73,12 @@ class PoolWorld(World):
         self.wait(self.load_s)
         return next(pod for pod, view in self.pods.items() if any(load.claim == claim for load in view.loads))
 
-    def use(self, pod, source="keeper", **fields):
+    def use(self, pod, source="leader", **fields):
         self.tell(o.Usage, source=source, pods={pod: o.Use(**fields)})
 
     def show(self, pod, view):
         if view != self.pods.get(pod):
-            self.pods = {name: its for name, its in (self.pods | {pod: view}).items() if its}
+            self.pods = {name: shown for name, shown in (self.pods | {pod: view}).items() if shown}
             self.tell(o.PoolPodReport, pod=pod, view=view)
             self.refill()
 
@@ -114,11 +114,13 @@ class PoolWorld(World):
     def settle(self):
         if self._settling:
             return
-        self._settling, entries = True, self.partition.changes.entries
+        self._settling = True
+        entries = self.partition.changes.entries
         while self._handled < len(entries):
             entry = entries[self._handled]
             self._handled += 1
-            self.events.append((entry.at - START, event := entry.event()))
+            event = entry.event()
+            self.events.append((entry.at - START, event))
             if command := command_for(POOL, entry.version, entry.at, event):
                 self.commands.append(command)
                 if self.executor_works:

@@ -1,4 +1,4 @@
-"""Knative's reading of load: samples add up by the second, and a second without any counts as zero.
+"""How Knative averages load: samples add up by the second, and a second without any counts as zero.
 
 The arithmetic is IEEE double in Knative's order, because the last bit can tip a decision.
 """
@@ -12,10 +12,11 @@ from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, Settings
 from tidebook.domain.observations import Sample
 
 
-def weighted_average(newest_first: Iterable[float], size: int, gap: int = 0) -> float:
-    """Not normalised, so a young window reads low."""
+def weighted_average(newest_first: Iterable[float], size: int, silent_s: int = 0) -> float:
+    """The weights are not scaled to add up to 1, so a window that is not yet full reads low, as in Knative."""
     smoothing = max(0.2, 1 - math.pow(0.0001, 1 / size))
-    weight, total = smoothing * math.pow(1 - smoothing, gap), 0.0
+    weight = smoothing * math.pow(1 - smoothing, silent_s)
+    total = 0.0
     for value in newest_first:
         total += value * weight
         weight *= 1 - smoothing
@@ -25,22 +26,26 @@ def weighted_average(newest_first: Iterable[float], size: int, gap: int = 0) -> 
 def _six_decimals(value: float) -> float:
     # Halves go away from zero, where Python's `round` goes to the even neighbour.
     fraction, whole = math.modf(value * 1e6)
-    return (whole + math.copysign(1, fraction) if abs(fraction) >= 0.5 else whole) / 1e6
+    if abs(fraction) >= 0.5:
+        whole += math.copysign(1, fraction)
+    return whole / 1e6
 
 
 class Window(Struct, array_like=True):
     """A ring of one-second buckets."""
 
     buckets: list[float]
+    # The earliest and the latest second that have been recorded.
     first: int | None = None
     last: int | None = None
-    # It drifts from the buckets' true sum, and Knative's decisions include the drift.
+    # A running sum. Rounding makes it drift from the buckets' true sum, and Knative's decisions include the drift.
     total: float = 0.0
 
     def record(self, second: int, value: float) -> None:
         size = len(self.buckets)
         if self.last is None or second - self.last >= size:
-            self.buckets, self.total = [0.0] * size, 0.0
+            self.buckets = [0.0] * size
+            self.total = 0.0
             self.first = self.last = second
         elif second <= self.last - size:
             return
@@ -54,7 +59,8 @@ class Window(Struct, array_like=True):
     def move_to(self, second: int) -> None:
         """Empties the buckets of the seconds up to this one."""
         if self.last is not None and self.last < second:
-            buckets, size = self.buckets, len(self.buckets)
+            buckets = self.buckets
+            size = len(buckets)
             for expired in range(self.last + 1, min(second, self.last + size) + 1):
                 if load := buckets[expired % size]:
                     self.total -= load
@@ -65,28 +71,35 @@ class Window(Struct, array_like=True):
         return self.last is None or second - self.last > len(self.buckets)
 
     def newest(self, count: int) -> list[float]:
-        last, size = self.last or 0, len(self.buckets)
+        last = self.last or 0
+        size = len(self.buckets)
         return [self.buckets[(last - back) % size] for back in range(min(count, size))]
 
     def average(self, second: int, weighted: bool) -> float:
         size = len(self.buckets)
-        if self.last is None or (gap := max(0, second - self.last)) >= size:
+        if self.last is None:
+            return 0.0
+        silent_s = max(0, second - self.last)
+        if silent_s >= size:
             return 0.0
         if weighted:
-            return weighted_average(self.newest(size - gap), size, gap)
+            return weighted_average(self.newest(size - silent_s), size, silent_s)
         total = self.total
-        for expired in range(self.last + 1, self.last + 1 + gap):
+        for expired in range(self.last + 1, self.last + 1 + silent_s):
             total -= self.buckets[expired % size]
-        span = size - gap if self.first is None else min(self.last - self.first + 1, size - gap)
+        span = size - silent_s if self.first is None else min(self.last - self.first + 1, size - silent_s)
         return _six_decimals(total / span)
 
     def resize(self, size: int, second: int) -> None:
-        if size == (before := len(self.buckets)):
+        old_size = len(self.buckets)
+        if size == old_size:
             return
         kept = [] if self.is_empty(second) else self.newest(size)
-        self.buckets, self.total, self.first = [0.0] * size, 0.0, None
+        self.buckets = [0.0] * size
+        self.total = 0.0
+        self.first = None
         if kept and self.last is not None:
-            self.first = self.last - before + 1
+            self.first = self.last - old_size + 1
             for back, value in enumerate(kept):
                 self.buckets[(self.last - back) % size] = value
                 self.total += value
@@ -118,7 +131,8 @@ class SummedLoad(Struct, tag=True):
         if sample.pods == 0:
             return
         for metric, windows in self.windows.items():
-            if (load := sample.load(metric)) is not None:
+            load = sample.load(metric)
+            if load is not None:
                 for window in windows:
                     window.record(int(sample.at), load)
 
@@ -143,5 +157,7 @@ class SummedLoad(Struct, tag=True):
 
     def busy_at(self, settings: Settings) -> int | None:
         stable = self.windows[settings.metric][0]
-        last, buckets, size = stable.last or 0, stable.buckets, len(stable.buckets)
+        last = stable.last or 0
+        buckets = stable.buckets
+        size = len(buckets)
         return next((second for second in range(last, last - size, -1) if buckets[second % size] > 0), None)
