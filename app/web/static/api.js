@@ -1,26 +1,33 @@
+// Calls to the API: the token, errors, and the event stream.
+
 import { ask, h } from "./dom.js";
 
 // The token goes in a header and never in a cookie or a link, so no other site can use it. It lasts as long as the tab.
 const headers = () => (sessionStorage.token ? { Authorization: `Bearer ${sessionStorage.token}` } : {});
-const ATTENDED_TIMEOUT_MS = 10_000;
+const INTERACTIVE_TIMEOUT_MS = 10_000;
 // The server sends something on a stream every 15 s.
 const STREAM_SILENT_MS = 25_000;
 let asking = null;
 
-/** Resolves to whether one was given. */
+/** Resolves to whether a token was entered. Callers that ask at the same time share one dialog. */
 export function askForToken() {
   const fields = [
     h("p", sessionStorage.token && "That token was refused. ", h("code", "tidebook token"), " prints it, where Tidebook runs."),
     h("label", "Token", h("input", { name: "token", type: "password", required: true, pattern: "\\s*[ -~]+\\s*" })),
   ];
   const keep = ({ token }) => (sessionStorage.token = token.trim());
-  return (asking ??= ask("This needs the token", "Continue", fields, keep).finally(() => (asking = null)));
+  asking ??= ask("This needs the token", "Continue", fields, keep).finally(() => (asking = null));
+  return asking;
 }
 
 /** An error has a `status` if the server answered. */
 async function call(path, query, options) {
-  const given = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
-  const url = `api/v1/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
+  const params = new URLSearchParams();
+  for (const [name, values] of Object.entries(query)) {
+    for (const value of [values ?? []].flat()) params.append(name, value);
+  }
+  const search = String(params);
+  const url = search ? `api/v1/${path}?${search}` : `api/v1/${path}`;
   const response = await fetch(url, { ...options, headers: { ...options.headers, ...headers() } }).catch(unreachable);
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
@@ -40,11 +47,11 @@ export async function get(path, query, signal) {
   return JSON.parse(await response.text().catch(unreachable));
 }
 
-/** For what a person waits on: it gives up after a while, and asks for the token if that is needed. */
-export async function attended(request) {
+/** Makes a request that a person is waiting for. It gives up after a while, and asks for the token if that is needed. */
+export async function interactively(request) {
   for (;;) {
     try {
-      return await request(AbortSignal.timeout(ATTENDED_TIMEOUT_MS));
+      return await request(AbortSignal.timeout(INTERACTIVE_TIMEOUT_MS));
     } catch (error) {
       if (error.status !== 401 || !(await askForToken())) throw error;
     }
@@ -58,11 +65,14 @@ export async function post(path, body, signal) {
 
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
-export async function untilInView() {
+export async function untilVisible() {
   if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
 }
 
-/** Follows the event stream, and resumes it after a break, which `onbreak` is told of. EventSource cannot send the token. */
+/** The fields of one server-sent event, by name. */
+const parseMessage = (block) => Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s)));
+
+/** Follows the event stream. After a break it calls `onbreak` and resumes. EventSource would not send the token. */
 export async function follow(query, signal, take, onbreak) {
   let after = "now";
   while (!signal.aborted) {
@@ -72,13 +82,16 @@ export async function follow(query, signal, take, onbreak) {
     try {
       const { body } = await call("events", { ...query, after }, { signal: AbortSignal.any([signal, connection.signal]) });
       const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-      // A browser has six connections for a host, so a tab that is out of view lets go of its own.
-      for (let text = "", chunk; !document.hidden && !(chunk = await reader.read()).done; ) {
+      let text = "";
+      // A browser allows six connections to a host, so a hidden tab gives its own up.
+      while (!document.hidden) {
+        const chunk = await reader.read();
+        if (chunk.done) break;
         clearTimeout(timer);
         timer = giveUpSoon();
         const blocks = (text + chunk.value).split("\n\n");
         text = blocks.pop();
-        const messages = blocks.map((block) => Object.fromEntries(block.split("\n").map((line) => line.split(/: (.*)/s))));
+        const messages = blocks.map(parseMessage);
         after = messages.findLast((message) => message.id)?.id ?? after;
         take(messages.filter((message) => message.data && !message.event).map((message) => JSON.parse(message.data)));
       }
@@ -89,6 +102,6 @@ export async function follow(query, signal, take, onbreak) {
     connection.abort();
     onbreak();
     await sleep(2000);
-    await untilInView();
+    await untilVisible();
   }
 }

@@ -29,11 +29,14 @@ export class Chart {
       onpointerdown: (event) => this.#press(event),
       onpointermove: (event) => this.#hover(event),
       onpointerup: (event) => this.#release(event),
-      onpointercancel: () => this.#hover((this.#pressedAt = null)),
+      onpointercancel: () => {
+        this.#pressedAt = null;
+        this.#hover(null);
+      },
       onpointerleave: () => this.#hover(null),
       onkeydown: (event) => this.#key(event),
     });
-    addEventListener("resize", () => this.#shown && this.show(...this.#shown.given), { signal });
+    addEventListener("resize", () => this.#shown && this.show(...this.#shown.args), { signal });
   }
 
   get left() {
@@ -47,10 +50,7 @@ export class Chart {
   show(frame, rows, at) {
     const { width, left } = this, perPixel = (frame.end - frame.start) / width;
     const x = (time) => Math.round(10 * Math.min(width + 9, Math.max(-9, (time - frame.start) / perPixel))) / 10;
-    const apart = Math.min(84, Math.max(62, width / 4)) * perPixel;
-    const step = TICKS_S.find((each) => each >= apart) ?? Math.ceil(apart / 86400) * 86400;
-    const ticks = [];
-    for (let tick = Math.ceil(frame.start / step) * step; tick <= frame.end; tick += step) ticks.push(tick);
+    const { step, ticks } = timeTicks(frame, width);
     const unknown = [[frame.start, Math.max(frame.begins, frame.events_from)], [frame.known_until, frame.end]];
     const blanks = (height, labelled) => [
       unknown.map(([since, until]) => until > since && s("rect.unknown", { x: x(since), width: x(until) - x(since), height })),
@@ -58,8 +58,12 @@ export class Chart {
     ];
     const tickText = (tick) => (tick % 86400 ? clock(tick).slice(0, step < 60 ? 8 : 5) : day(tick));
     let top = 0;
-    const fitted = rows.filter(Boolean).map((row) => ({ ...row, ...row.fit?.(width, left) }));
-    const placed = fitted.map((row) => ({ ...row, top: (top += row.height) - row.height }));
+    const placed = [];
+    for (const row of rows.filter(Boolean)) {
+      const fitted = { ...row, ...row.fit?.(width, left), top };
+      placed.push(fitted);
+      top += fitted.height;
+    }
     const drawn = placed.map(({ height, ...row }) => {
       const axis = row.max == null ? null : scale(row.max, row.whole), name = row.name ?? row.label;
       const y = (value) => Math.round(10 * (height - 1 - ((height - 8) * value) / axis.top)) / 10;
@@ -76,7 +80,7 @@ export class Chart {
     const hatch = s("pattern", { id: "hatch", width: 7, height: 7, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" }, s("path", { d: "M1,0v7" }));
     const dots = s("pattern", { id: "dots", width: 5, height: 5, patternUnits: "userSpaceOnUse" }, s("circle", { cx: 2.5, cy: 2.5, r: 0.9 }));
     fill(this.#canvas, s("svg", { width: "100%", height: top }, hatch, dots, drawn));
-    this.#shown = { given: [frame, rows, at], frame, placed, perPixel };
+    this.#shown = { args: [frame, rows, at], frame, placed, perPixel };
     this.#place("cursor", at != null && at >= frame.start && at <= frame.end ? x(at) : null);
     this.#hover(this.#pointer);
   }
@@ -88,8 +92,11 @@ export class Chart {
   }
 
   #locate(event) {
-    const box = this.element.getBoundingClientRect(), { frame, placed, perPixel } = this.#shown;
-    const raw = event.clientX - box.left - this.left, pixel = Math.min(this.width, Math.max(0, raw)), down = event.clientY - box.top;
+    const box = this.element.getBoundingClientRect();
+    const { frame, placed, perPixel } = this.#shown;
+    const raw = event.clientX - box.left - this.left;
+    const pixel = Math.min(this.width, Math.max(0, raw));
+    const down = event.clientY - box.top;
     return { pixel, down, inside: raw === pixel, at: frame.start + pixel * perPixel, row: placed.findLast((row) => row.top <= down) };
   }
 
@@ -112,10 +119,10 @@ export class Chart {
   }
 
   #key(event) {
-    const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (!way || !this.#shown || event.altKey || event.metaKey) return;
+    const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!direction || !this.#shown || event.altKey || event.metaKey) return;
     event.preventDefault();
-    this.onstep(way, event.shiftKey);
+    this.onstep(direction, event.shiftKey);
   }
 
   #hover(event) {
@@ -127,7 +134,7 @@ export class Chart {
     if (tip.hidden) return;
     const { frame, placed, perPixel } = this.#shown;
     const known = here.at >= Math.max(frame.begins, frame.events_from) && here.at <= frame.known_until;
-    const gap = frame.unrecorded.find((each) => each.started_at < here.at && here.at < each.ended_at);
+    const gap = frame.unrecorded.find(({ started_at, ended_at }) => started_at < here.at && here.at < ended_at);
     const lines = placed.filter((row) => known && !gap && row.read && (!row.href || row === here.row)).flatMap((row) => row.read(here.at, perPixel));
     fill(tip, h("b", `${stamp(here.at)} UTC`), !known && h("div", "Outside what was read from the log"),
       gap && h("div", `Nothing is known: ${gap.text}.`),
@@ -139,7 +146,16 @@ export class Chart {
   }
 }
 
-/** Pods' names differ at the end. */
+/** Round times for the axis, at least 62 to 84 pixels apart, and the seconds between them. */
+function timeTicks({ start, end }, width) {
+  const apart = Math.min(84, Math.max(62, width / 4)) * ((end - start) / width);
+  const step = TICKS_S.find((seconds) => seconds >= apart) ?? Math.ceil(apart / 86400) * 86400;
+  const ticks = [];
+  for (let tick = Math.ceil(start / step) * step; tick <= end; tick += step) ticks.push(tick);
+  return { step, ticks };
+}
+
+/** Cuts a label at its start, because pods' names differ at the end. */
 function shortened(label, room) {
   let kept = label.length;
   while (kept > 1 && textWidth(label.slice(-kept)) > room - (kept < label.length ? 20 : 8)) kept--;

@@ -1,4 +1,4 @@
-// Every name and reason enters the page through these, as a text node and never as markup.
+// Builds and updates the DOM. Every name and reason enters the page through here, as a text node and never as markup.
 
 const DOUBLE_CLICK_MS = 500;
 const TIME = /(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?Z?)/;
@@ -31,6 +31,7 @@ export function h(spec, ...parts) {
   return build(document.createElement(tag), classes, parts);
 }
 
+/** Like `h`, for SVG. */
 export function s(spec, ...parts) {
   const [tag, ...classes] = spec.split(".");
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, parts);
@@ -51,7 +52,7 @@ export function fill(parent, ...parts) {
   return parent;
 }
 
-/** A link or a button must never turn into another one under the focus. */
+/** Nodes with the same identity are reused. A link's or button's is its text, so a focused one never turns into another. */
 function identity(node) {
   const key = node.dataset?.key ?? (/^(a|button)$/.test(node.localName) ? node.textContent : node.classList?.[0]);
   return `${node.nodeName} ${key}`;

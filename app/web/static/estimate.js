@@ -26,7 +26,8 @@ export function runner(page, route, output, done) {
     done(null);
     fill(output, query && h("p.working", { role: "status" }, "Simulating…"));
     if (!query) return;
-    const signal = AbortSignal.any([(running = new AbortController()).signal, page.life]);
+    running = new AbortController();
+    const signal = AbortSignal.any([running.signal, page.life]);
     get(`${page.path}/${route}`, query, signal).then(done, (error) => {
       if (signal.aborted) return;
       failed = true;
@@ -42,17 +43,17 @@ export function runner(page, route, output, done) {
   function start(changes) {
     const before = location.hash;
     go({ ...page.fixed(), ...changes });
-    // A second try has the same link, so no view is shown for it.
+    // A second try has the same link, so no hashchange comes to start it.
     if (failed && location.hash === before) run();
   }
   return { show, start };
 }
 
-export function verdict(found, more) {
-  const range = `${stamp(found.since)} to ${stamp(found.until)}`;
-  return [h("div.bar.start", badge(...TRUST[found.trust]), h("span.quiet", `${range}${more}`)), callouts("watch", found.warnings)];
+export function verdict(result, more) {
+  const range = `${stamp(result.since)} to ${stamp(result.until)}`;
+  return [h("div.bar.start", badge(...TRUST[result.trust]), h("span.quiet", `${range}${more}`)), callouts("watch", result.warnings)];
 }
 
-export function assumptions(found) {
-  return h("details", h("summary", "What the model assumes"), h("ul", found.assumptions.map((line) => h("li", line))));
+export function assumptions(result) {
+  return h("details", h("summary", "What the model assumes"), h("ul", result.assumptions.map((line) => h("li", line))));
 }

@@ -1,7 +1,9 @@
+// The front page: every workload and pool, and the latest changes.
+
 import { follow, get } from "./api.js";
 import { badge, callouts, fill, h, s, table } from "./dom.js";
 import { clock, iso, number, span, stamp } from "./format.js";
-import { enter, isCurrent, keepFresh } from "./freshness.js";
+import { beginPage, isCurrent, keepFresh } from "./freshness.js";
 import { stepPath } from "./rows.js";
 import { utilization } from "./utilization.js";
 import { amend, link, pageOf } from "./view.js";
@@ -27,7 +29,9 @@ export function fleetPage(root, _, life) {
   function draw() {
     if (!shown) return;
     const { fleet, pools, query, offset } = shown, total = fleet.counts[query.show];
-    const empty = query.search ? "No name matches." : query.show === "all" ? "The log has no workloads yet." : "None.";
+    let empty = "None.";
+    if (query.search) empty = "No name matches.";
+    else if (query.show === "all") empty = "The log has no workloads yet.";
     const cards = [
       (total > 0 || !pools.pools.length) && card("Workloads", "Ready / ordered", fleet.workloads, fleet, pager(offset, total), empty),
       pools.pools.length > 0 && card("Warm pools", "Warm / size", pools.pools, pools),
@@ -36,7 +40,7 @@ export function fleetPage(root, _, life) {
     fill(notices, callouts("watch", fleet.notices));
     fill(lists, pools.counts.attention ? cards.reverse() : cards);
   }
-  enter(null, null, draw);
+  beginPage(null, null, draw);
 
   return (params, signal) => {
     const query = { search: params.get("search"), show: params.get("show") ?? "all" };

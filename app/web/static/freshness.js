@@ -4,7 +4,7 @@
 // An answer's age counts from when it was asked for, by this browser. No time of the server's is compared with the
 // browser's clock, since the two need not agree.
 
-import { askForToken, sleep, untilInView } from "./api.js";
+import { askForToken, sleep, untilVisible } from "./api.js";
 import { fill, h } from "./dom.js";
 import { clock, span, stamp } from "./format.js";
 
@@ -16,7 +16,12 @@ const FIRST_TIMEOUT_MS = 6000, LONGEST_TIMEOUT_MS = 48_000;
 
 const [crumbs, pulse, stale, failure] = ["crumbs", "pulse", "stale", "failure"].map((id) => document.getElementById(id));
 const feeds = new Map();
-let title = "", onchange = () => {}, current = false, tokenDeclined = false, wakeFeeds, woken;
+let title = "";
+let onchange = () => {};
+let current = false;
+let tokenDeclined = false;
+// Resting feeds wait on `woken`, which `wakeFeeds` resolves.
+let wakeFeeds, woken;
 
 /** Returns a function that gives the milliseconds since. */
 function stopwatch() {
@@ -29,12 +34,13 @@ function stopwatch() {
 export const isCurrent = () => current;
 
 /** Begins a page. `relabel` is called whenever it becomes current, or stops being so. */
-export function enter(kind, name, relabel) {
+export function beginPage(kind, name, relabel) {
   title = name ? `${name} · Tidebook` : "Tidebook";
   fill(crumbs, name ? [h("a", { href: "#/" }, "Fleet"), h("span", kind), h("span", name)] : h("span", "Fleet"));
   feeds.clear();
-  [onchange, current] = [relabel, false];
-  judge();
+  onchange = relabel;
+  current = false;
+  updateFreshness();
 }
 
 export function refreshNow() {
@@ -61,15 +67,15 @@ export async function keepFresh(name, refresh, signal) {
       timeout = Math.min(LONGEST_TIMEOUT_MS, Math.max(FIRST_TIMEOUT_MS, 2 * age()));
     } catch (error) {
       if (signal.aborted) return;
-      // The age already tells of an answer that does not come.
+      // A timeout is not shown as an error, since the growing age already shows it.
       feed.error = expiry.aborted ? null : error;
       if (expiry.aborted) timeout = Math.min(LONGEST_TIMEOUT_MS, 2 * timeout);
       if (error.status === 401 && !tokenDeclined) enterToken();
     }
-    judge();
+    updateFreshness();
     const period = feed.error || expiry.aborted ? PERIOD_MS : periodOf(feed);
     await Promise.race([sleep(Math.max(SHORTEST_REST_MS, period - age())), wanted]);
-    await untilInView();
+    await untilVisible();
   }
 }
 
@@ -82,14 +88,18 @@ async function enterToken() {
   if (!tokenDeclined) refreshNow();
 }
 
-function judge() {
-  const all = [...feeds.values()], answers = all.map((feed) => feed.answer).filter((answer) => answer?.known_until);
-  const failed = all.find((feed) => feed.error), late = all.find((feed) => feed.age() > periodOf(feed) + GRACE_MS);
-  const behind = failed ?? late, ended = answers.find((answer) => answer.stale), was = current;
+function updateFreshness() {
+  const all = [...feeds.values()];
+  const answers = all.map((feed) => feed.answer).filter((answer) => answer?.known_until);
+  const failed = all.find((feed) => feed.error);
+  const late = all.find((feed) => feed.age() > periodOf(feed) + GRACE_MS);
+  const behind = failed ?? late;
+  const ended = answers.find((answer) => answer.stale);
+  const was = current;
   current = answers.length > 0 && !behind && !ended;
 
-  say(stale, !behind && ended?.stale);
-  say(failure, behind && trouble(behind));
+  setBanner(stale, !behind && ended?.stale);
+  setBanner(failure, behind && trouble(behind));
   if (behind) fill(pulse, h("span.dot.trouble"), "Not current", behind.answer && `: ${span(behind.age() / 1000)} old`);
   else if (ended) fill(pulse, h("span.dot.watch"), `Log ends ${stamp(ended.known_until)} UTC`);
   else if (current) fill(pulse, h("span.dot.good"), `Current at ${clock(answers[0].known_until)} UTC`);
@@ -105,14 +115,14 @@ function trouble({ error, answer }) {
   return [error?.message ?? "Tidebook is slow to answer, or does not answer.", asOf, " This page keeps trying."];
 }
 
-function say(banner, parts) {
+function setBanner(banner, parts) {
   banner.hidden = !parts;
   fill(banner, parts);
 }
 
 refreshNow();
-setInterval(judge, 500);
+setInterval(updateFreshness, 500);
 document.addEventListener("visibilitychange", () => {
-  judge();
+  updateFreshness();
   refreshNow();
 });

@@ -1,3 +1,5 @@
+// The Events tab of a workload's or pool's page.
+
 import { get, isRefusal } from "./api.js";
 import { callouts, fill, h, prose } from "./dom.js";
 import { exact, iso, stamp } from "./format.js";
@@ -26,15 +28,15 @@ export function historyPanel(page) {
     // A page of older events belongs to the moment that it was asked for.
     const [owner, before] = (params.get("older") ?? "").split("~");
     const paged = owner === query.to;
-    let found;
+    let answer;
     try {
-      found = await get(`${page.path}/history`, { ...query, before: paged ? before : null }, signal);
+      answer = await get(`${page.path}/history`, { ...query, before: paged ? before : null }, signal);
     } catch (error) {
       if (!isRefusal(error)) throw error;
       return fill(element, callouts("note", [error.message]));
     }
     const here = (changes) => link({ ...page.fixed(), ...changes });
-    const rows = found.events.map((event) =>
+    const rows = answer.events.map((event) =>
       h("li", { "data-key": event.version, class: isTrouble(event) ? "trouble" : /^(ScaleDecided|PoolResized)$/.test(event.type) && "strong" },
         { "aria-current": iso(event.at) === params.get("at") && "true" },
         h("a", { href: here({ at: iso(event.at), upto: query.to }), title: "Explain this moment" }, h("time", exact(event.at))), h("span", prose(event.text))));
@@ -44,10 +46,10 @@ export function historyPanel(page) {
         h("span.quiet", `${all ? "All" : "The main"} events${whose} ${query.to === end ? "in this range" : `up to ${stamp(Date.parse(at) / 1000)}`}, newest first`),
         h("a", { "data-key": "all", href: link({ all: all ? null : "1", older: null }) }, all ? "Show the main ones" : "Show all")),
       rows.length ? h("ol.events", rows) : h("p.quiet", "None."),
-      found.dropped && callouts("note", [found.dropped]),
+      answer.dropped && callouts("note", [answer.dropped]),
       h("div.bar.end",
         paged && h("a.button", { href: link({ older: null }) }, "Newest"),
-        found.next && h("a.button", { href: here({ older: `${query.to}~${found.next}` }) }, "Older")));
+        answer.next && h("a.button", { href: here({ older: `${query.to}~${answer.next}` }) }, "Older")));
   }
 
   return { title: "Events", element, show };

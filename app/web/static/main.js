@@ -1,3 +1,5 @@
+// The entry point. It shows the page that the address names.
+
 import { fleetPage } from "./fleet.js";
 import { poolPage } from "./pool.js";
 import { current } from "./view.js";
@@ -13,7 +15,8 @@ function route() {
   if (page?.path !== path) {
     page?.life.abort();
     const life = new AbortController();
-    const open = { workloads: workloadPage, pools: poolPage }[/^(workloads|pools)\/[^/]+\/[^/]+$/.exec(path)?.[1]] ?? fleetPage;
+    const kind = /^(workloads|pools)\/[^/]+\/[^/]+$/.exec(path)?.[1];
+    const open = { workloads: workloadPage, pools: poolPage }[kind] ?? fleetPage;
     root.replaceChildren();
     page = { path, life, show: open(root, path, life.signal) };
     scrollTo(0, 0);

@@ -1,4 +1,6 @@
-import { attended, get, post } from "./api.js";
+// The Override button and its dialog, for pinning, pausing and resuming a workload.
+
+import { interactively, get, post } from "./api.js";
 import { ask, callouts, fill, h } from "./dom.js";
 import { clock, count, stamp } from "./format.js";
 import { isCurrent, refreshNow } from "./freshness.js";
@@ -8,13 +10,13 @@ const LENGTHS = { "1 minute": 60, "5 minutes": 300, "15 minutes": 900, "1 hour":
 const USUAL_LENGTH = "15 minutes";
 const STRANDED = "Requests will wait without waking it, and fail at their queue-timeout.";
 
-/** The button appears only while this process takes overrides. `receipt` tells of the last one that was made here. */
+/** The button appears only while this process takes overrides. `receipt` shows the last one that was made here. */
 export function overrideControls(path) {
   let status = null, warnAgain = null;
   const receipt = h("div", { role: "status" });
   const onstored = (override) => {
     const dismiss = h("button", { "aria-label": "Dismiss", onclick: () => fill(receipt) }, "×");
-    fill(receipt, h("div.callout.good.receipt", h("span", told(override)), dismiss));
+    fill(receipt, h("div.callout.good.receipt", h("span", describe(override)), dismiss));
     refreshNow();
   };
   const onclick = () => (warnAgain = askForOverride(path, () => status, onstored));
@@ -27,7 +29,7 @@ export function overrideControls(path) {
   return { button, receipt, show };
 }
 
-function told({ action, who, why, at, until, replicas }) {
+function describe({ action, who, why, at, until, replicas }) {
   const what = { pin: `a pin at ${count(replicas ?? 0, "pod")}`, pause: "a pause", resume: "the end of the pin or pause" }[action];
   return `Stored at ${clock(at)} UTC: ${what}${until ? ` until ${stamp(until)} UTC` : ""}, by ${who}: ${why}`;
 }
@@ -60,15 +62,19 @@ function askForOverride(path, status, onstored) {
 function sender(path, onstored) {
   let unanswered = null;
   return async (fields) => {
-    const { action } = fields, [why, who] = [fields.why.trim(), fields.who.trim()], key = JSON.stringify(fields);
+    const { action } = fields;
+    const why = fields.why.trim();
+    const who = fields.who.trim();
+    const key = JSON.stringify(fields);
     if (!why || !who) throw new Error(`${why ? "Your name" : "The reason"} is blank. The log keeps who made an override, and why.`);
     localStorage.who = who;
-    const stored = await attended(async (signal) => {
+    const stored = await interactively(async (signal) => {
       // The server's clock, since this machine's may be off.
       const { now } = await get("service", {}, signal);
-      // A request that got no answer is sent again just as it was, by which the server knows it for a repeat.
+      // A request that got no answer is sent again unchanged, so that the server recognises the repeat.
       const repeat = unanswered?.key === key && unanswered.until > now;
-      const until = repeat ? unanswered.until : action === "resume" ? 0 : now + Number(fields.seconds);
+      let until = action === "resume" ? 0 : now + Number(fields.seconds);
+      if (repeat) until = unanswered.until;
       return post(`${path}/overrides`, { action, who, why, replicas: Number(fields.replicas ?? 0), until }, signal).catch((error) => {
         if (error.status) throw error;
         unanswered = { key, until };

@@ -1,6 +1,8 @@
+// A pool's page: its size, and each pod's life.
+
 import { badge, callouts, h, s, section } from "./dom.js";
 import { clock, count } from "./format.js";
-import { AXIS, band, heading, highest, knownOf, marksRow, spans, stepPath, valueAt } from "./rows.js";
+import { AXIS, band, heading, highest, coverageOf, marksRow, spans, stepPath, valueAt } from "./rows.js";
 import { subjectPage } from "./subject.js";
 import { link } from "./view.js";
 
@@ -19,7 +21,7 @@ function decisions({ size, pods, events_from }) {
 }
 
 function rows(timeline, params) {
-  const known = knownOf(timeline), { size, warm, serving, marks, pods } = timeline;
+  const known = coverageOf(timeline), { size, warm, serving, marks, pods } = timeline;
   const series = [["Size", size, "desired"], ["Warm", warm, "ready"], ["Serving", serving, "load"]];
   const counts = {
     name: "pods",
@@ -50,8 +52,9 @@ function rows(timeline, params) {
 function lifeRow({ pod, turns }, known, chosen) {
   const steps = turns.map((turn) => [turn.at, turn.stage === "gone" ? null : turn]);
   const bands = spans(steps, known);
-  // A load lasts a moment, so the short stages go on top.
-  bands.sort(([a, b], [c, d]) => d - c - (b - a));
+  // Loading a function takes only a moment, so short stages are drawn last, on top.
+  const duration = ([since, until]) => until - since;
+  bands.sort((a, b) => duration(b) - duration(a));
   return {
     label: pod,
     href: link({ pod, function: null }),
@@ -66,14 +69,14 @@ function lifeRow({ pod, turns }, known, chosen) {
   };
 }
 
-function explanation(found) {
-  const whole = found.subject === found.workload;
-  const functions = found.functions.map((name) => h("a", { href: link({ function: name, pod: null }) }, name));
+function explanation(answer) {
+  const whole = answer.subject === answer.workload;
+  const functions = answer.functions.map((name) => h("a", { href: link({ function: name, pod: null }) }, name));
   return [
-    h("div.bar.start", badge(found.phase, found.phase), h("b", found.subject), !whole && h("a", { href: link({ function: null, pod: null }) }, "Show the whole pool")),
-    h("p.summary", found.summary),
-    callouts("watch", found.notes),
-    Object.entries(found.sections).map(([title, lines]) => section(title, lines)),
-    !found.subject.startsWith("function:") && section("Functions", functions),
+    h("div.bar.start", badge(answer.phase, answer.phase), h("b", answer.subject), !whole && h("a", { href: link({ function: null, pod: null }) }, "Show the whole pool")),
+    h("p.summary", answer.summary),
+    callouts("watch", answer.notes),
+    Object.entries(answer.sections).map(([title, lines]) => section(title, lines)),
+    !answer.subject.startsWith("function:") && section("Functions", functions),
   ];
 }

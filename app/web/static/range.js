@@ -1,6 +1,6 @@
 // The controls that choose which range a timeline shows.
 
-import { attended, get } from "./api.js";
+import { interactively, get } from "./api.js";
 import { callouts, fill, h } from "./dom.js";
 import { iso, stamp } from "./format.js";
 import { isCurrent } from "./freshness.js";
@@ -37,7 +37,7 @@ export function rangeControls(path, life) {
     try {
       // The server reads the times, and the link gets them as they are now: "10m ago" would drift.
       const query = { from: from.value, to: to.value, points: 10 };
-      const { start, end } = await attended((signal) => get(`${path}/timeline`, query, AbortSignal.any([signal, life])));
+      const { start, end } = await interactively((signal) => get(`${path}/timeline`, query, AbortSignal.any([signal, life])));
       forgetEdits();
       [from.value, to.value] = [stamp(start), stamp(end)];
       go({ ...range(start, end), at: null, upto: null });

@@ -1,4 +1,4 @@
-// The parts that a chart's rows are drawn from. A series is a list of [since, value], and `known` is what `knownOf` gives.
+// The parts that a chart's rows are drawn from. A series is a list of [since, value], and `known` is what `coverageOf` gives.
 
 import { s } from "./dom.js";
 import { clock } from "./format.js";
@@ -10,28 +10,28 @@ const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 export const valueAt = (steps, at) => steps.findLast(([since]) => since <= at)?.[1] ?? null;
 export const highest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 0);
 
-/** Up to when the log speaks for a timeline, and the periods before then of which it has no record. */
-export const knownOf = ({ end, known_until, unrecorded }) => ({ end: Math.min(end, known_until), unrecorded });
+/** How much of a timeline the log covers: up to `end`, except for the gaps in `unrecorded`. */
+export const coverageOf = ({ end, known_until, unrecorded }) => ({ end: Math.min(end, known_until), unrecorded });
 
 export function textWidth(text, font = "11px") {
   ruler.font = `${font} system-ui, sans-serif`;
   return ruler.measureText(text).width;
 }
 
-/** [since, until, value] for each stretch that has a value. Every line and band is made from these, so none crosses a gap. */
+/** [since, until, value] for each period that has a value. Every line and band is made from these, so none crosses a gap. */
 export function spans(steps, { end, unrecorded }) {
-  const found = [];
+  const result = [];
   steps.forEach(([start, value], index) => {
     const until = Math.min(end, steps[index + 1]?.[0] ?? end);
     let since = start;
     if (value == null) return;
     for (const gap of unrecorded.filter((gap) => gap.started_at < until && gap.ended_at > start)) {
-      if (gap.started_at > since) found.push([since, gap.started_at, value]);
+      if (gap.started_at > since) result.push([since, gap.started_at, value]);
       since = gap.ended_at;
     }
-    if (until >= since) found.push([since, until, value]);
+    if (until >= since) result.push([since, until, value]);
   });
-  return found;
+  return result;
 }
 
 /** Breaks off wherever the value is not known. With `closed` it is an area. */
@@ -69,13 +69,13 @@ export function gapBand({ started_at, ended_at, cause }, x, room, height, labell
   return [s("rect.unrecorded", { x: left, width, height }), labelled && width > 12 && s("text.unrecorded", { transform, y: 4 }, text)];
 }
 
-/** A thin row of bands. `told` gives a value's class and its words. */
-export function strip(label, steps, known, told) {
+/** A thin row of bands. `describe` gives a value's class and its words. */
+export function strip(label, steps, known, describe) {
   return {
     label,
     height: 20,
-    draw: (x) => spans(steps, known).map(([since, until, value]) => value && band(x, since, until, 20, ...told(value))),
-    read: (at) => (valueAt(steps, at) ? [[label, ...told(valueAt(steps, at)).reverse()]] : []),
+    draw: (x) => spans(steps, known).map(([since, until, value]) => value && band(x, since, until, 20, ...describe(value))),
+    read: (at) => (valueAt(steps, at) ? [[label, ...describe(valueAt(steps, at)).reverse()]] : []),
   };
 }
 

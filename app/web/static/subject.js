@@ -4,19 +4,19 @@ import { get, isRefusal } from "./api.js";
 import { Chart } from "./chart.js";
 import { badge, callouts, copyButton, fill, h } from "./dom.js";
 import { count, exact, iso, number, span, stamp } from "./format.js";
-import { enter, forget, isCurrent, keepFresh } from "./freshness.js";
+import { beginPage, forget, isCurrent, keepFresh } from "./freshness.js";
 import { historyPanel } from "./history.js";
 import { rangeControls } from "./range.js";
 import { utilization } from "./utilization.js";
 import { amend, current, go, link } from "./view.js";
 
 const HINT = "Click a moment to have it explained, or go between decisions with ← and →. Drag to zoom. Times are UTC.";
-const LONGEST_PERIOD_MS = 30_000, MOST_GAPS_TOLD = 3, STEPS_ACROSS = 100;
+const LONGEST_PERIOD_MS = 30_000, MOST_GAPS_LISTED = 3, STEPS_ACROSS = 100;
 
 const momentOf = (params) => Date.parse(params.get("at")) / 1000 || null;
 
 /**
- * `kind` has: noun, pods, margin, rows(timeline, params), decisions(timeline), about(params) and explanation(found).
+ * `kind` has: noun, pods, margin, rows(timeline, params), decisions(timeline), about(params) and explanation(answer).
  * It may have tabs(page) and controls.
  */
 export function subjectPage(root, path, life, kind) {
@@ -28,13 +28,13 @@ export function subjectPage(root, path, life, kind) {
   const picked = ({ at, ...more }) => ({ ...ranges.fixed(), ...more, upto: null, at: iso(Math.min(at, frame.known_until)) });
   const chart = new Chart({ margin: kind.margin, onpick: (moment) => go(picked(moment)), onzoom: ranges.zoom, onstep: step }, life);
   const drawChart = () => frame && chart.show(frame, kind.rows(frame, params), momentOf(params));
-  const [standing, notes, gaps, missing] = [h("div.bar"), h("div"), h("div"), h("div")];
+  const [statusBar, notes, gaps, missing] = [h("div.bar"), h("div"), h("div"), h("div")];
   const [explained, tabBar, hint] = [h("aside.card.explanation"), h("nav.tabs"), h("p.hint", { role: "status" })];
   const page = { path, life, fixed: ranges.fixed, draw: drawChart, about: kind.about };
   const tabs = { events: historyPanel(page), ...kind.tabs?.(page) };
   const share = copyButton("Copy link", () => new URL(link(ranges.fixed()), location.href).href);
   const body = h("div", { hidden: true },
-    h("div.bar.subject", h("div.bar", h("h1", name), standing), h("div.bar", kind.controls?.button, share)),
+    h("div.bar.subject", h("div.bar", h("h1", name), statusBar), h("div.bar", kind.controls?.button, share)),
     kind.controls?.receipt,
     h("div.columns",
       h("div.stack",
@@ -45,28 +45,30 @@ export function subjectPage(root, path, life, kind) {
 
   /** All that says "now" or "live" is written here. */
   function label() {
-    if (log) fill(standing, standingOf(log, kind));
+    if (log) fill(statusBar, statusLine(log, kind));
     if (frame) ranges.show(frame, log, params);
-    if (explanation) fill(explained, headOf(explanation, log), explanation.parts());
+    if (explanation) fill(explained, explanationHeading(explanation, log), explanation.parts());
   }
-  enter(kind.noun, name, label);
+  beginPage(kind.noun, name, label);
 
-  function step(way, byTime) {
-    // Keys can repeat faster than views are shown, so the address has the latest word.
+  function step(direction, byTime) {
+    // Keys can repeat faster than views are shown, so the moment is read from the address and not from `params`.
     const first = Math.max(frame.start, frame.begins), last = Math.min(frame.end, frame.known_until);
-    const chosen = momentOf(current().params), from = chosen ?? (way < 0 ? last + 0.001 : first - 0.001);
+    const chosen = momentOf(current().params);
+    const from = chosen ?? (direction < 0 ? last + 0.001 : first - 0.001);
     const stride = Math.max(1, Math.round((frame.end - frame.start) / STEPS_ACROSS)), decisions = kind.decisions(frame);
-    const decision = way < 0 ? decisions.findLast((at) => at < from - 0.0005) : decisions.find((at) => at > from + 0.0005);
-    const at = byTime ? Math.min(last, Math.max(first, from + way * stride)) : decision;
-    if (at == null) return fill(hint, `This range has no ${way < 0 ? "earlier" : "later"} decision.`);
+    const decision = direction < 0 ? decisions.findLast((at) => at < from - 0.0005) : decisions.find((at) => at > from + 0.0005);
+    const at = byTime ? Math.min(last, Math.max(first, from + direction * stride)) : decision;
+    if (at == null) return fill(hint, `This range has no ${direction < 0 ? "earlier" : "later"} decision.`);
     // A run of steps is one entry of the browser's history, so Back returns to where it began.
-    (chosen === steppedTo && chosen != null ? amend : go)(picked({ at }));
+    if (chosen != null && chosen === steppedTo) amend(picked({ at }));
+    else go(picked({ at }));
     steppedTo = momentOf(current().params);
   }
 
   async function readStatus(signal) {
-    const [found, service] = await Promise.all([get(path, {}, signal), kind.controls && get("service", {}, signal)]);
-    log = found;
+    const [answer, service] = await Promise.all([get(path, {}, signal), kind.controls && get("service", {}, signal)]);
+    log = answer;
     kind.controls?.show(log.status, service);
     label();
     return log;
@@ -74,16 +76,17 @@ export function subjectPage(root, path, life, kind) {
 
   async function readTimeline(signal, first) {
     const last = Number(params.get("last"));
-    const asked = last > 0 ? { from: iso(Math.max(0, log.known_until - last)) } : { from: params.get("from"), to: params.get("to") };
-    const key = JSON.stringify(asked), points = Math.min(4000, Math.round(chart.width / 1.5));
+    const range = last > 0 ? { from: iso(Math.max(0, log.known_until - last)) } : { from: params.get("from"), to: params.get("to") };
+    const key = JSON.stringify(range), points = Math.min(4000, Math.round(chart.width / 1.5));
     // A step to another moment need not wait for the same timeline to be read again.
-    if (!(first && asked.to && frame?.key === key)) frame = { key, ...(await get(`${path}/timeline`, { ...asked, points }, signal)) };
+    if (!(first && range.to && frame?.key === key)) frame = { key, ...(await get(`${path}/timeline`, { ...range, points }, signal)) };
     fill(notes, callouts("watch", frame.notes));
     fill(gaps, callouts("unrecorded", gapsInWords(frame.unrecorded)));
     label();
     drawChart();
-    // A long range takes seconds to read, and changes by no more than a point in so long. A past one hardly changes.
-    const settled = asked.to && frame.end + 30 < frame.known_until, point_ms = (1000 * (frame.end - frame.start)) / points;
+    // A long range takes seconds to read, so it is read only twice in the time that one point spans. A past one hardly changes.
+    const settled = range.to && frame.end + 30 < frame.known_until;
+    const point_ms = (1000 * (frame.end - frame.start)) / points;
     return { known_until: frame.known_until, period_ms: settled ? LONGEST_PERIOD_MS : Math.min(LONGEST_PERIOD_MS, point_ms / 2) };
   }
 
@@ -91,8 +94,8 @@ export function subjectPage(root, path, life, kind) {
     const moment = momentOf(params), chosen = moment != null, atEnd = frame.end >= frame.known_until;
     const latest = atEnd && !chosen, at = Math.min(moment ?? (latest ? Infinity : frame.end), log.known_until);
     try {
-      const found = await get(`${path}/explain`, { at: latest && !log.stale ? null : iso(at), ...kind.about(params) }, signal);
-      explanation = { at: latest ? found.at : at, chosen, latest, parts: () => kind.explanation(found) };
+      const answer = await get(`${path}/explain`, { at: latest && !log.stale ? null : iso(at), ...kind.about(params) }, signal);
+      explanation = { at: latest ? answer.at : at, chosen, latest, parts: () => kind.explanation(answer) };
     } catch (error) {
       if (!isRefusal(error)) throw error;
       explanation = { at, chosen, latest, parts: () => callouts("note", [error.message]) };
@@ -113,8 +116,8 @@ export function subjectPage(root, path, life, kind) {
     body.hidden = Boolean(error);
   }
 
-  return (given, view) => {
-    params = given;
+  return (viewParams, view) => {
+    params = viewParams;
     const open = Object.hasOwn(tabs, params.get("tab")) ? params.get("tab") : "events";
     fill(tabBar, Object.entries(tabs).map(([id, tab]) => h("a", { href: link({ tab: id }), "aria-current": id === open && "true" }, tab.title)));
     for (const [id, tab] of Object.entries(tabs)) tab.element.hidden = id !== open;
@@ -137,7 +140,7 @@ export function subjectPage(root, path, life, kind) {
           showRefusal(error);
           refused = true;
           // What an earlier view read is hidden with the rest, so its age no longer matters.
-          if (first) for (const [each] of later) forget(each);
+          if (first) for (const [laterFeed] of later) forget(laterFeed);
           return {};
         }
       };
@@ -147,16 +150,23 @@ export function subjectPage(root, path, life, kind) {
   };
 }
 
-function headOf({ at, chosen, latest }, log) {
-  const present = isCurrent() ? "Now" : log.stale ? "The end of the log" : "Last known";
+function momentTitle(chosen, latest, log) {
+  if (chosen) return "The chosen moment";
+  if (!latest) return "The end of the range";
+  if (isCurrent()) return "Now";
+  return log.stale ? "The end of the log" : "Last known";
+}
+
+function explanationHeading({ at, chosen, latest }, log) {
   const unpick = chosen && h("a.button", { href: link({ at: null, upto: null }), "aria-label": "Forget this moment" }, "×");
-  const title = chosen ? "The chosen moment" : latest ? present : "The end of the range";
+  const title = momentTitle(chosen, latest, log);
   return h("div.bar", { "data-key": "head" }, h("div", h("h3", title), h("h2", `${exact(at)} UTC`)), unpick);
 }
 
-function standingOf({ status, stale, known_until }, kind) {
+function statusLine({ status, stale, known_until }, kind) {
+  const past = stale ? "at the log's end:" : `as of ${stamp(known_until)}:`;
   return [
-    h("span.quiet", isCurrent() ? "now:" : stale ? "at the log's end:" : `as of ${stamp(known_until)}:`),
+    h("span.quiet", isCurrent() ? "now:" : past),
     badge(status.phase, status.phase),
     h("span", `${number(status.ready)} of ${count(status.desired, "pod")} ${kind.pods}`),
     status.phase !== "Removed" && utilization(status),
@@ -166,8 +176,8 @@ function standingOf({ status, stale, known_until }, kind) {
 }
 
 function gapsInWords(unrecorded) {
-  const earlier = unrecorded.length - MOST_GAPS_TOLD;
-  const told = unrecorded.slice(-MOST_GAPS_TOLD).map(({ started_at, ended_at, text }) =>
+  const earlier = unrecorded.length - MOST_GAPS_LISTED;
+  const sentences = unrecorded.slice(-MOST_GAPS_LISTED).map(({ started_at, ended_at, text }) =>
     `Nothing is known from ${exact(started_at)} to ${exact(ended_at)} (${span(ended_at - started_at)}): ${text}.`);
-  return earlier > 0 ? [...told, `The range has ${count(earlier, "earlier gap")} too.`] : told;
+  return earlier > 0 ? [...sentences, `The range has ${count(earlier, "earlier gap")} too.`] : sentences;
 }

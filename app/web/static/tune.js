@@ -1,3 +1,5 @@
+// The Tune tab: a search for better settings, with its plots.
+
 import { badge, callouts, copyButton, fill, h, s, table } from "./dom.js";
 import { assumptions, rangeParam, runner, verdict } from "./estimate.js";
 import { iso, number, pairs, stamp } from "./format.js";
@@ -11,37 +13,44 @@ export function tunePanel(page) {
   const output = h("div");
   const start = h("button.primary", { onclick: () => run.start({ tune: rangeParam(page) }) }, "Search on this range");
   const intro = h("span.quiet", "Tries other settings and policies. It chooses on the earlier part of the range, and reports on the later.");
-  const run = runner(page, "tune", output, (found) => found && fill(output, report(found)));
+  const run = runner(page, "tune", output, (result) => result && fill(output, report(result)));
   return { title: "Tune", element: h("div", h("div.bar", intro, start), output), show: (params) => run.show(params.get("tune")) };
 }
 
-function report(found) {
+function report(result) {
   // Figures that mean nothing would only invite a choice between them.
-  if (found.trust === "worthless") return [h("p.summary", found.summary), callouts("watch", found.warnings), assumptions(found)];
+  if (result.trust === "worthless") return [h("p.summary", result.summary), callouts("watch", result.warnings), assumptions(result)];
   const name = (trial) => pairs(trial.changes).join(" ") || "the present settings";
-  const role = (trial) => [found.present, found.chosen].map((each) => each && name(each) === name(trial));
-  const kind = (trial) => (role(trial)[0] ? "present" : role(trial)[1] ? "chosen" : trial.on_frontier ? "frontier" : "beaten");
-  const draw = (trial) => kind(trial) !== "present" && go({ tab: "whatif", whatif: `${iso(found.split)}~${iso(found.until)}`, set: pairs(trial.changes) });
-  const seen = new Set();
-  const tellsMore = (trial) => {
-    const figures = JSON.stringify([trial.earlier, trial.later]);
-    return kind(trial) === "frontier" ? !seen.has(figures) && seen.add(figures) : kind(trial) !== "beaten";
+  const kind = (trial) => {
+    if (result.present && name(result.present) === name(trial)) return "present";
+    if (result.chosen && name(result.chosen) === name(trial)) return "chosen";
+    return trial.on_frontier ? "frontier" : "beaten";
   };
-  const listed = found.trials.filter(tellsMore).map((trial) =>
+  const draw = (trial) => kind(trial) !== "present" && go({ tab: "whatif", whatif: `${iso(result.split)}~${iso(result.until)}`, set: pairs(trial.changes) });
+  const listedFigures = new Set();
+  // Of the frontier's trials with equal figures, only the first is listed.
+  const isListed = (trial) => {
+    if (kind(trial) !== "frontier") return kind(trial) !== "beaten";
+    const figures = JSON.stringify([trial.earlier, trial.later]);
+    if (listedFigures.has(figures)) return false;
+    listedFigures.add(figures);
+    return true;
+  };
+  const listed = result.trials.filter(isListed).map((trial) =>
     h("tr",
       h("td", kind(trial) === "present" ? name(trial) : h("button.idea", { title: "Draw it over the timeline", onclick: () => draw(trial) }, name(trial)),
-        kind(trial) === "chosen" && badge("good", found.recommended ? "recommended" : "best on the earlier part")),
+        kind(trial) === "chosen" && badge("good", result.recommended ? "recommended" : "best on the earlier part")),
       Object.keys(COLUMNS).map((key) => h("td", number(trial.later[key]), h("span.earlier", number(trial.earlier[key]))))));
-  const paste = Object.entries(found.recommended ?? {}).map(([key, value]) => `${key}: ${JSON.stringify(value)}\n`).join("");
+  const paste = Object.entries(result.recommended ?? {}).map(([key, value]) => `${key}: ${JSON.stringify(value)}\n`).join("");
   const legend = { present: "present", chosen: "chosen", frontier: "on the earlier part's frontier", beaten: "beaten there" };
   return [
-    verdict(found, `. The plots show the later part, from ${stamp(found.split)}`),
-    h("p.summary", found.summary),
-    paste ? h("div.callout.good.paste", h("p", found.paste_into), h("div.bar.start", h("pre", paste), copyButton("Copy", () => paste))) : null,
-    h("div.plots", Object.keys(AGAINST).map((key) => plot(found.trials, key, kind, name, draw))),
+    verdict(result, `. The plots show the later part, from ${stamp(result.split)}`),
+    h("p.summary", result.summary),
+    paste ? h("div.callout.good.paste", h("p", result.paste_into), h("div.bar.start", h("pre", paste), copyButton("Copy", () => paste))) : null,
+    h("div.plots", Object.keys(AGAINST).map((key) => plot(result.trials, key, kind, name, draw))),
     h("div.bar.start.quiet", Object.entries(legend).map(([id, text]) => h("span", h("span.dot", { class: id }), text))),
     h("div.numbers", table(["Settings: later part (and earlier)", ...Object.values(COLUMNS)], listed)),
-    assumptions(found),
+    assumptions(result),
   ];
 }
 
@@ -50,9 +59,12 @@ function plot(trials, key, kind, name, draw) {
   const [across, up] = ["pod_seconds", key].map((figure) => scale(highest(trials.map((trial) => trial.later[figure])), true));
   const x = (value) => left + ((width - left - 24) * value) / across.top;
   const y = (value) => height - bottom - ((height - bottom - 30) * value) / up.top;
-  let least = Infinity;
   const cheapestFirst = trials.map((trial) => trial.later).sort((a, b) => a.pod_seconds - b.pod_seconds || a[key] - b[key]);
-  const edge = cheapestFirst.filter((later) => least > (least = Math.min(least, later[key])));
+  // The edge joins the trials that do better than every cheaper one.
+  const edge = [];
+  for (const later of cheapestFirst) {
+    if (later[key] < (edge.at(-1)?.[key] ?? Infinity)) edge.push(later);
+  }
   const layers = ["beaten", "frontier", "chosen", "present"];
   const dots = layers.flatMap((layer) => trials.filter((trial) => kind(trial) === layer)).map((trial) =>
     s("circle", { class: kind(trial), cx: x(trial.later.pod_seconds), cy: y(trial.later[key]), r: kind(trial) === "chosen" ? 7.5 : 4.5, onclick: () => draw(trial) },

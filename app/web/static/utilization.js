@@ -9,7 +9,9 @@ export function utilization(status) {
   if (!status.utilization) return h("span.quiet", "load not known");
   const { unit, load, partial, capacity, target, waiting } = status.utilization;
   if (load == null) return h("span.quiet", status.desired || status.ready ? "no recent samples" : "no load reported");
-  const level = load > capacity || waiting ? "trouble" : target != null && load > target ? "watch" : "load";
+  let level = "load";
+  if (load > capacity || waiting) level = "trouble";
+  else if (target != null && load > target) level = "watch";
   const waits = unit === "pods" ? `${count(waiting, "start")} waiting` : `${count(waiting, "caller")} waiting`;
   return h("span.utilization", { class: level },
     h("span", partial && "at least ", h("b", number(load), capacity > 0 && ` of ${number(capacity)}`), " ", h("span.quiet", UNITS[unit], !capacity && ", no pod ready")),

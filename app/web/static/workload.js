@@ -1,7 +1,9 @@
+// A workload's page: its load, pods and phase.
+
 import { badge, callouts, h, s, section } from "./dom.js";
 import { count, exact, number, span } from "./format.js";
 import { overrideControls } from "./override.js";
-import { AXIS, SPACE, band, heading, highest, knownOf, marksRow, spans, stepPath, strip, valueAt } from "./rows.js";
+import { AXIS, SPACE, band, heading, highest, coverageOf, marksRow, spans, stepPath, strip, valueAt } from "./rows.js";
 import { subjectPage } from "./subject.js";
 import { tunePanel } from "./tune.js";
 import { whatIfPanel } from "./whatif.js";
@@ -24,7 +26,10 @@ export function workloadPage(root, path, life) {
     margin: 68,
     controls: overrideControls(path),
     about: () => ({}),
-    tabs: (page) => ({ whatif: (whatif = whatIfPanel(page)), tune: tunePanel(page) }),
+    tabs: (page) => {
+      whatif = whatIfPanel(page);
+      return { whatif, tune: tunePanel(page) };
+    },
     rows: (timeline) => rows(timeline, whatif.result()),
     decisions: (timeline) => timeline.decisions,
     explanation,
@@ -32,7 +37,7 @@ export function workloadPage(root, path, life) {
 }
 
 function rows(timeline, whatif) {
-  const known = knownOf(timeline), has = (steps) => steps.some(([, value]) => value);
+  const known = coverageOf(timeline), has = (steps) => steps.some(([, value]) => value);
   const { hold, override, minimum, marks } = timeline;
   return [
     ...loadRows(timeline, known),
@@ -53,10 +58,10 @@ function loadRows(timeline, known) {
   const load = timeline.load ?? { start: 0, step: 1, mean: [], peak: [], queued: [] };
   const steps = (values) => [...values, null].map((value, index) => [load.start + index * load.step, value]);
   const times = [...ready, ...target].map(([at]) => at).sort((a, b) => a - b);
-  const meant = times.map((at) => [at, valueAt(ready, at) * valueAt(target, at) || null]);
+  const targetLoad = times.map((at) => [at, valueAt(ready, at) * valueAt(target, at) || null]);
   const peak = highest(load.peak), queued = highest(load.queued) > 0, unread = timeline.load_from > timeline.events_from;
   // A target far above the load would flatten it.
-  const near = meant.map(([, value]) => (value <= 2 * peak ? value : 0));
+  const near = targetLoad.map(([, value]) => (value <= 2 * peak ? value : 0));
   const legend = [
     ["load", load.step > 1 ? `mean and peak per ${span(load.step)}` : "load"],
     queued && ["queued", "waiting for a pod"],
@@ -71,17 +76,18 @@ function loadRows(timeline, known) {
     s("path.area.load", { d: stepPath(steps(load.mean), known, x, y, true) }),
     s("path.line.load", { d: stepPath(steps(load.mean), known, x, y) }),
     queued && s("path.area.queued", { d: stepPath(steps(load.queued), known, x, y, true) }),
-    s("path.line.meant", { d: stepPath(meant, known, x, y) }),
+    s("path.line.meant", { d: stepPath(targetLoad, known, x, y) }),
   ];
   const read = (at) => {
     const index = Math.floor((at - load.start) / load.step), mean = load.mean[index];
     const inGap = gaps.some(([since, until]) => since <= at && at <= until);
-    const text = mean == null ? (at < timeline.load_from ? "not read" : "no samples") : number(mean);
+    const missing = at < timeline.load_from ? "not read" : "no samples";
+    const text = mean == null ? missing : number(mean);
     return [
       ["Load", text + (load.peak[index] > mean ? `, peak ${number(load.peak[index])}` : ""), "load"],
       inGap && ["Gap", "the pods' load was not fully measured", "watch"],
       load.queued[index] > 0 && ["Waiting", number(load.queued[index]), "queued"],
-      valueAt(meant, at) && ["Ready × target", number(valueAt(meant, at)), "meant"],
+      valueAt(targetLoad, at) && ["Ready × target", number(valueAt(targetLoad, at)), "meant"],
     ];
   };
   return [
@@ -108,20 +114,20 @@ function podRows({ desired, ready, start }, known, whatif) {
   ];
 }
 
-function explanation(found) {
-  const until = (at) => `${exact(at)} (in ${span(at - found.at)})`;
-  const blockers = found.keeps_from_zero.map((each) => each.text + (each.until ? ` Until ${until(each.until)}.` : ""));
-  if (found.zero_at) blockers.push(`If no more load comes, it reaches zero at ${until(found.zero_at)} at the earliest.`);
-  const departures = Object.entries(found.departures).map(([name, text]) => h("li", h("code", name), `: ${text}`));
+function explanation(answer) {
+  const until = (at) => `${exact(at)} (in ${span(at - answer.at)})`;
+  const blockers = answer.keeps_from_zero.map((blocker) => blocker.text + (blocker.until ? ` Until ${until(blocker.until)}.` : ""));
+  if (answer.zero_at) blockers.push(`If no more load comes, it reaches zero at ${until(answer.zero_at)} at the earliest.`);
+  const departures = Object.entries(answer.departures).map(([name, text]) => h("li", h("code", name), `: ${text}`));
   return [
-    h("p.summary", { "aria-live": "polite" }, found.summary),
-    found.phase in PHASES && h("p.state", badge(found.phase, found.phase), PHASES[found.phase]),
-    found.panic && h("p.state", badge("panic", "In panic"), "load has surged, so it adds pods fast and removes none"),
-    callouts("watch", found.notes),
-    section("Why this count", found.why_this_count),
-    section("Why no change", found.why_no_change),
+    h("p.summary", { "aria-live": "polite" }, answer.summary),
+    answer.phase in PHASES && h("p.state", badge(answer.phase, answer.phase), PHASES[answer.phase]),
+    answer.panic && h("p.state", badge("panic", "In panic"), "load has surged, so it adds pods fast and removes none"),
+    callouts("watch", answer.notes),
+    section("Why this count", answer.why_this_count),
+    section("Why no change", answer.why_no_change),
     section("What keeps it from zero", blockers),
-    section("Last change", found.last_change ? [found.last_change] : []),
-    departures.length > 0 && h("details", h("summary", `Where the policy ${found.policy} departs from Knative`), h("ul", departures)),
+    section("Last change", answer.last_change ? [answer.last_change] : []),
+    departures.length > 0 && h("details", h("summary", `Where the policy ${answer.policy} departs from Knative`), h("ul", departures)),
   ];
 }
