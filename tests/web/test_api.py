@@ -90,7 +90,7 @@ def test_a_what_if_takes_its_settings_and_range(get):
 
 
 @pytest.mark.parametrize(
-    ("path", "query", "status", "told"),
+    ("path", "query", "status", "message"),
     [
         ("workloads/shop/crat/explain", {}, 404, "The nearest names: shop/cart."),
         ("workloads/pool:shop/python", {}, 404, "no workload"),
@@ -108,10 +108,10 @@ def test_a_what_if_takes_its_settings_and_range(get):
         ("nothing", {}, 404, "openapi.json has the API"),
     ],
 )
-def test_bad_input_is_told_its_cause(get, path, query, status, told):
+def test_a_refusal_names_its_cause(get, path, query, status, message):
     code, answer = get(path, **query)
 
-    assert (code, told in answer["error"]) == (status, True), answer
+    assert (code, message in answer["error"]) == (status, True), answer
 
 
 @pytest.mark.parametrize(

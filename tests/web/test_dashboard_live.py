@@ -68,8 +68,8 @@ def test_it_is_followed_live_and_pinned_with_the_token(page, service):
     page.locator(".fleet").get_by_role("link", name="shop/cart").click()
     fill_override(page, "pin", Pods="2")
     page.keyboard.press("Enter")
-    for offered, told in ("wrong", "prints it"), (token(), "That token was refused"):
-        expect(page.get_by_role("dialog", name="This needs the token")).to_contain_text(told)
+    for offered, message in ("wrong", "prints it"), (token(), "That token was refused"):
+        expect(page.get_by_role("dialog", name="This needs the token")).to_contain_text(message)
         page.get_by_label("Token", exact=True).fill(offered)
         page.keyboard.press("Enter")
 

@@ -38,12 +38,12 @@ def declare(database):
 
 async def messages(response, count):
     """Each as (id, data). A block with only an id has the data None."""
-    found = []
-    while len(found) < count:
+    received = []
+    while len(received) < count:
         block = (await asyncio.wait_for(response.content.readuntil(b"\n\n"), 60)).decode()
         fields = dict(line.split(": ", 1) for line in block.strip().splitlines())
-        found.append((fields.get("id"), json.loads(fields.get("data", "null"))))
-    return found
+        received.append((fields.get("id"), json.loads(fields.get("data", "null"))))
+    return received
 
 
 async def test_a_stream_resumes_without_losing_an_event_that_commits_late(blank_url, declare, client):
@@ -84,13 +84,13 @@ def test_a_long_backlog_comes_whole_and_dropped_events_are_reported(database, de
     assert [each for each in data if "text" not in each] == [{"partition": 0, "dropped": dropped}]
 
 
-@pytest.mark.parametrize(("db", "told"), [(None, "This process has no log"), ("tidebook.db", "There is no log at")])
-async def test_without_a_log_it_says_so_and_makes_none(client, tmp_path, db, told):
+@pytest.mark.parametrize(("db", "message"), [(None, "This process has no log"), ("tidebook.db", "There is no log at")])
+async def test_without_a_log_it_says_so_and_makes_none(client, tmp_path, db, message):
     session = await client(db and str(tmp_path / db))
 
     answer, page = await session.get("/api/v1/workloads"), await session.get("/")
 
-    assert (answer.status, told in (await answer.json())["error"], list(tmp_path.iterdir())) == (503, True, [])
+    assert (answer.status, message in (await answer.json())["error"], list(tmp_path.iterdir())) == (503, True, [])
     assert (page.status, "default-src 'none'" in page.headers["Content-Security-Policy"]) == (200, True)
 
 

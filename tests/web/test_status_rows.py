@@ -48,8 +48,8 @@ def test_waiting_callers_are_counted_and_need_attention_only_if_no_pod_will_come
     rows, counts = listed(made, show="attention")
 
     assert counts["waiting"] == 4
-    told = [(row.workload, row.concerns[0].level, row.concerns[0].text) for row in rows]
-    assert told == [(NAME, "trouble", "4 callers wait, and no pod will start: scaling is paused at 0")] * paused
+    concerns = [(row.workload, row.concerns[0].level, row.concerns[0].text) for row in rows]
+    assert concerns == [(NAME, "trouble", "4 callers wait, and no pod will start: scaling is paused at 0")] * paused
 
 
 def test_a_pools_load_is_the_pods_that_functions_use(tmp_path):
