@@ -1,93 +1,160 @@
-"""What Postgres and SQLite spell differently, so that each view is written once."""
+"""What Postgres and SQLite spell differently, so that each view is written once. All methods return SQL."""
+
+from abc import ABC, abstractmethod
 
 from sqlalchemy import Connection
 
 
-def dated(row: str) -> str:
-    """Leaves out an event that a wrong clock has dated."""
-    return f"""NOT EXISTS (SELECT 1 FROM misdated m WHERE m.workload = {row}.workload
-                AND {row}.seq BETWEEN m.first_seq AND m.last_seq AND {row}.at > m.since)"""
+def not_misdated(alias: str) -> str:
+    """The condition that leaves out an event which was dated by a wrong clock."""
+    return f"""NOT EXISTS (SELECT 1 FROM misdated m WHERE m.workload = {alias}.workload
+                AND {alias}.seq BETWEEN m.first_seq AND m.last_seq AND {alias}.at > m.since)"""
 
 
-class Postgres:
-    """Parsing JSON takes ten times as long as finding a field in it, so that is kept for free text.
+def _first_candidate(column: str, conditions: str) -> str:
+    return f"""SELECT candidate.{column} FROM events candidate
+        WHERE candidate.workload = e.workload AND {not_misdated("candidate")} AND {conditions} LIMIT 1"""
 
-    Payloads have no blanks, and their numbers and codes come before any map whose keys could look like a field.
+
+class Payload(ABC):
+    """Reads the fields of an event's JSON payload. A field that the event lacks is NULL."""
+
+    def __init__(self, alias: str = "") -> None:
+        self._column = f"{alias}.payload" if alias else "payload"
+
+    @abstractmethod
+    def text(self, field: str) -> str:
+        """Free text, or a nested object as JSON."""
+
+    @abstractmethod
+    def code(self, field: str) -> str:
+        """A string that needs no escapes, such as a reason or a pod's name. An empty one is NULL."""
+
+    @abstractmethod
+    def command_version(self) -> str:
+        """The version of the command that a `CommandFinished` answers."""
+
+    @abstractmethod
+    def _scalar(self, field: str) -> str: ...
+
+    def flag(self, field: str) -> str:
+        return f"CAST({self._scalar(field)} AS boolean)"
+
+    def integer(self, field: str) -> str:
+        return f"CAST({self._scalar(field)} AS integer)"
+
+    def real(self, field: str) -> str:
+        return f"CAST({self._scalar(field)} AS double precision)"
+
+
+class _PostgresPayload(Payload):
+    """Parsing JSON takes ten times as long as searching it for a field's name, so only free text is parsed.
+
+    Searching is safe because payloads have no spaces between fields, and their numbers and codes come before any map
+    whose keys could look like a field.
     """
 
+    def text(self, field: str) -> str:
+        return f"(CAST({self._column} AS json) ->> '{field}')"
+
+    def code(self, field: str) -> str:
+        return f"""nullif(split_part(split_part({self._column}, '"{field}":"', 2), '"', 1), '')"""
+
+    def command_version(self) -> str:
+        return f"CAST(CAST({self._column} AS json) -> 'fence' ->> 1 AS bigint)"
+
+    def _scalar(self, field: str) -> str:
+        return f"""nullif(rtrim(split_part(split_part({self._column}, '"{field}":', 2), ',', 1), '}}'), '')"""
+
+
+class _SqlitePayload(Payload):
+    def text(self, field: str) -> str:
+        return f"json_extract({self._column}, '$.{field}')"
+
+    def code(self, field: str) -> str:
+        return f"nullif({self.text(field)}, '')"
+
+    def command_version(self) -> str:
+        return self.text("fence[1]")
+
+    def _scalar(self, field: str) -> str:
+        return self.text(field)
+
+
+class Dialect(ABC):
+    # The present, in Unix seconds.
+    now: str
+    # The name of the function that returns the largest of its arguments.
+    greatest: str
+
+    @abstractmethod
+    def payload(self, alias: str = "") -> Payload:
+        """The payload of the event that has this alias in the query."""
+
+    @abstractmethod
+    def put_view(self, name: str, query: str) -> list[str]:
+        """The statements that create or replace a view."""
+
+    @abstractmethod
+    def join_first(self, alias: str, where: str, order_by: str) -> str:
+        """Joins to the event `e` the first matching event of its workload, which the clauses call `candidate`."""
+
+    @abstractmethod
+    def time(self, seconds: str) -> str:
+        """Unix seconds as a timestamp."""
+
+    @abstractmethod
+    def hour(self, seconds: str) -> str:
+        """Unix seconds as the timestamp at which their hour begins."""
+
+    def duration(self, seconds: str) -> str:
+        """Seconds, rounded to the millisecond."""
+        return f"(round(({seconds}) * 1000) / 1000)"
+
+
+class Postgres(Dialect):
     now = "CAST(extract(epoch FROM now()) AS double precision)"
     greatest = "greatest"
 
+    def payload(self, alias: str = "") -> Payload:
+        return _PostgresPayload(alias)
+
     def put_view(self, name: str, query: str) -> list[str]:
-        # Dropping it would drop what has been granted on it.
+        # Dropping the view would drop the rights that were granted on it.
         return [f"CREATE OR REPLACE VIEW {name} AS {query}"]
 
-    def text(self, row: str, field: str) -> str:
-        return f"(CAST({row}payload AS json) ->> '{field}')"
-
-    def code(self, row: str, field: str) -> str:
-        return f"""nullif(split_part(split_part({row}payload, '"{field}":"', 2), '"', 1), '')"""
-
-    def scalar(self, row: str, field: str) -> str:
-        return f"""nullif(rtrim(split_part(split_part({row}payload, '"{field}":', 2), ',', 1), '}}'), '')"""
-
-    def answered(self, row: str) -> str:
-        """The version of the command that a result is for."""
-        return f"CAST(CAST({row}payload AS json) -> 'fence' ->> 1 AS bigint)"
-
-    def join_first(self, name: str, conditions: str) -> str:
-        """Joins the first event `l` of the workload of `e` that meets the conditions, which end with their order."""
-        found = f"SELECT l.* FROM events l WHERE l.workload = e.workload AND {dated('l')} AND {conditions} LIMIT 1"
-        return f"LEFT JOIN LATERAL ({found}) {name} ON TRUE"
+    def join_first(self, alias: str, where: str, order_by: str) -> str:
+        first = _first_candidate("*", f"{where} ORDER BY {order_by}")
+        return f"LEFT JOIN LATERAL ({first}) {alias} ON TRUE"
 
     def time(self, seconds: str) -> str:
         return f"to_timestamp({seconds})"
 
     def hour(self, seconds: str) -> str:
-        return f"to_timestamp(floor({seconds} / 3600) * 3600)"
-
-    def span(self, seconds: str) -> str:
-        return f"(round(({seconds}) * 1000) / 1000)"
-
-    def flag(self, row: str, field: str) -> str:
-        return f"CAST({self.scalar(row, field)} AS boolean)"
-
-    def integer(self, row: str, field: str) -> str:
-        return f"CAST({self.scalar(row, field)} AS integer)"
-
-    def real(self, row: str, field: str) -> str:
-        return f"CAST({self.scalar(row, field)} AS double precision)"
+        return self.time(f"floor({seconds} / 3600) * 3600")
 
 
-class Sqlite(Postgres):
+class Sqlite(Dialect):
     now = "((julianday('now') - 2440587.5) * 86400)"
     greatest = "max"
+
+    def payload(self, alias: str = "") -> Payload:
+        return _SqlitePayload(alias)
 
     def put_view(self, name: str, query: str) -> list[str]:
         return [f"DROP VIEW IF EXISTS {name}", f"CREATE VIEW {name} AS {query}"]
 
-    def text(self, row: str, field: str) -> str:
-        return f"json_extract({row}payload, '$.{field}')"
-
-    scalar = text
-
-    def code(self, row: str, field: str) -> str:
-        return f"nullif({self.text(row, field)}, '')"
-
-    def answered(self, row: str) -> str:
-        return self.text(row, "fence[1]")
-
-    def join_first(self, name: str, conditions: str) -> str:
-        found = f"SELECT l.rowid FROM events l WHERE l.workload = e.workload AND {dated('l')} AND {conditions} LIMIT 1"
-        return f"LEFT JOIN events {name} ON {name}.rowid = ({found})"
+    def join_first(self, alias: str, where: str, order_by: str) -> str:
+        first = _first_candidate("rowid", f"{where} ORDER BY {order_by}")
+        return f"LEFT JOIN events {alias} ON {alias}.rowid = ({first})"
 
     def time(self, seconds: str) -> str:
-        # As datetime() writes it, so that the two compare.
+        # This is the format of datetime(), so that a query can compare the two.
         return f"strftime('%Y-%m-%d %H:%M:%f', {seconds}, 'unixepoch')"
 
     def hour(self, seconds: str) -> str:
         return self.time(f"CAST({seconds} / 3600 AS integer) * 3600")
 
 
-def dialect_of(connection: Connection) -> Postgres:
+def dialect_of(connection: Connection) -> Dialect:
     return Sqlite() if connection.dialect.name == "sqlite" else Postgres()

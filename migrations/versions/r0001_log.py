@@ -65,7 +65,7 @@ def upgrade() -> None:
     )
     _create("checkpoints", {"workload": _TEXT, "version": _BIG}, at=_TIME, state=_BYTES)
     if op.get_bind().dialect.name == "postgresql":
-        # They are compressed already.
+        # These columns are compressed already, so Postgres need not try.
         for table, column in ("inputs", "data"), ("chunks", "data"), ("checkpoints", "state"):
             op.execute(f"ALTER TABLE {table} ALTER COLUMN {column} SET STORAGE EXTERNAL")
     _create(

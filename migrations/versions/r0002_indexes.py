@@ -12,14 +12,15 @@ _COMMANDS = "'ScaleDecided', 'RouteDecided', 'CommandIssued', 'PoolResized', 'Po
 
 def upgrade() -> None:
     connection = op.get_bind()
-    d = dialect_of(connection)
+    sql = dialect_of(connection)
+    command_version = sql.payload().command_version()
     statements = [
-        f"CREATE INDEX ops_results ON events (workload, ({d.answered('')}), version) WHERE type = 'CommandFinished'"
+        f"CREATE INDEX ops_results ON events (workload, ({command_version}), version) WHERE type = 'CommandFinished'"
     ]
-    if type(d) is Postgres:
-        # For questions about the whole fleet's last hours.
+    if isinstance(sql, Postgres):
+        # This one serves queries about the last hours of all workloads.
         statements.append(
-            f"CREATE INDEX ops_recent ON events (({d.time('at')})) WHERE type IN ({_COMMANDS}, 'Adopted')"
+            f"CREATE INDEX ops_recent ON events (({sql.time('at')})) WHERE type IN ({_COMMANDS}, 'Adopted')"
         )
     for statement in statements:
         connection.exec_driver_sql(statement, execution_options={"no_parameters": True})

@@ -33,11 +33,12 @@ def upgrade() -> None:
         op.add_column("workloads", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
     op.create_index("gaps_by_cause", "gaps", ["cause"])
     op.create_index("chunks_in_order", "chunks", ["workload", "last_seq", "first_at", "last_at"])
-    put_views(connection := op.get_bind())
+    connection = op.get_bind()
+    put_views(connection)
     if connection.dialect.name == "postgresql":
         # Whoever could use the log before can use all of it afterwards.
-        for new, like in ("gaps", "cuts"), ("misdated", "cuts"), ("ops_gaps", "ops_stuck"):
-            for right, role in connection.execute(_GRANTS, {"name": like}).all():
+        for new_name, model_name in ("gaps", "cuts"), ("misdated", "cuts"), ("ops_gaps", "ops_stuck"):
+            for right, role in connection.execute(_GRANTS, {"name": model_name}).all():
                 connection.exec_driver_sql(
-                    f"GRANT {right} ON {new} TO {role}", execution_options={"no_parameters": True}
+                    f"GRANT {right} ON {new_name} TO {role}", execution_options={"no_parameters": True}
                 )
