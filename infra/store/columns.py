@@ -1,7 +1,8 @@
-"""How one workload's inputs are packed for keeping: like with like, column by column, and with no loss.
+"""Packs one workload's inputs for long storage, column by column and with no loss.
 
-Each number is split into whole thousandths, which is what the roles report, and a remainder in units of
-its last bit, which is nearly always zero. A column is stored as its errors against the best of three guesses.
+Each number is split into whole thousandths, which is what the roles report, and a remainder in units of its last bit,
+which is nearly always zero. Each value of a column is then guessed: as the column's first value, as the previous
+value, or as the value in a neighbouring column. Only the errors of the best of these three guesses are stored.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,8 +24,8 @@ _LOADS = ("concurrency", "proxied_concurrency", "rps", "proxied_rps", "queued")
 _COUNTS = ("timed_out", "overflowed", "pods", "sampled")
 _NUMBERS = ("at", *_LOADS, *_COUNTS)
 _COLUMNS = ("now", *_NUMBERS)
-# A column that tends to be near another one, which comes out of the packing first.
-_NEAR = {"now": "at", "proxied_concurrency": "concurrency", "queued": "concurrency", "proxied_rps": "rps"}
+# The neighbour of each column that has one: another column whose values tend to be close to its own.
+_NEIGHBOURS = {"now": "at", "proxied_concurrency": "concurrency", "queued": "concurrency", "proxied_rps": "rps"}
 _CONSTANT, _PREVIOUS, _NEIGHBOUR = range(3)
 
 _numbers = attrgetter(*_NUMBERS)
@@ -33,6 +34,8 @@ _Integers = NDArray[np.int64]
 
 
 class _Series(Struct, array_like=True, omit_defaults=True):
+    """One packed column of integers."""
+
     first: int = 0
     guess: int = _CONSTANT
     # The median error, and what all errors are a multiple of.
@@ -45,7 +48,7 @@ class _Series(Struct, array_like=True, omit_defaults=True):
 class _Group(Struct, array_like=True):
     """Samples that differ only in their numbers, or else all the inputs that are not samples."""
 
-    # Less their numbers: one sample, or each of the other inputs.
+    # The observations with their numbers set to zero: one for all of the samples, or one for each other input.
     blanks: list[AnyObservation]
     thousandths: list[_Series]
     remainders: list[_Series]
@@ -62,14 +65,10 @@ _chunk = msgpack.Decoder(_Chunk)
 
 
 def pack(inputs: Sequence[Input]) -> bytes:
-    """Their sequence numbers must have no gap."""
-    keys = [
-        (_labels(seen), tuple(map(type, _numbers(seen)))) if type(seen := item.observation) is Sample else None
-        for item in inputs
-    ]
-    numbers: dict[object, int] = {}
-    order = [numbers.setdefault(key, len(numbers)) for key in keys]
-    groups: list[list[Input]] = [[] for _ in numbers]
+    """The inputs' sequence numbers must be consecutive."""
+    group_numbers: dict[object, int] = {}
+    order = [group_numbers.setdefault(_group_key(item.observation), len(group_numbers)) for item in inputs]
+    groups: list[list[Input]] = [[] for _ in group_numbers]
     for number, item in zip(order, inputs, strict=True):
         groups[number].append(item)
     chunk = _Chunk(inputs[0].seq, order, list(map(_pack_group, groups)))
@@ -87,6 +86,12 @@ def unpack(data: bytes) -> list[Input]:
         raise Damaged(error) from None
 
 
+def _group_key(observation: AnyObservation) -> object:
+    if type(observation) is not Sample:
+        return None
+    return _labels(observation), tuple(map(type, _numbers(observation)))
+
+
 def _columns(blank: AnyObservation) -> list[str]:
     if type(blank) is not Sample:
         return ["now", "at"]
@@ -94,35 +99,40 @@ def _columns(blank: AnyObservation) -> list[str]:
 
 
 def _pack_group(members: list[Input]) -> _Group:
-    seen = [item.observation for item in members]
-    names = _columns(first := seen[0])
+    observations = [item.observation for item in members]
+    first = observations[0]
+    names = _columns(first)
     if type(first) is Sample:
         blanks: list[AnyObservation] = [replace(first, **dict.fromkeys(names[1:], 0))]
     else:
-        blanks = [replace(each, at=0) for each in seen]
-    read = [map(attrgetter(name), members if name == "now" else seen) for name in names]
-    values = np.stack([np.fromiter(column, np.float64, len(members)) for column in read])
+        blanks = [replace(observation, at=0) for observation in observations]
+    columns = [map(attrgetter(name), members if name == "now" else observations) for name in names]
+    values = np.stack([np.fromiter(column, np.float64, len(members)) for column in columns])
     thousandths = np.rint(values * 1000).astype(np.int64)
     remainders = values.view(np.int64) - (thousandths / 1000).view(np.int64)
     whole = dict(zip(names, thousandths, strict=True))
-    series = [_pack_series(column, whole.get(_NEAR.get(name, ""))) for name, column in whole.items()]
-    return _Group(blanks, series, [_pack_series(column, None) for column in remainders] if remainders.any() else [])
+    series = [_pack_series(column, whole.get(_NEIGHBOURS.get(name, ""))) for name, column in whole.items()]
+    remainder_series = [_pack_series(column, None) for column in remainders] if remainders.any() else []
+    return _Group(blanks, series, remainder_series)
 
 
 def _unpack_group(group: _Group, count: int) -> Iterator[tuple[float, AnyObservation]]:
-    names = _columns(blank := group.blanks[0])
+    blank = group.blanks[0]
+    names = _columns(blank)
     whole: dict[str, _Integers] = {}
-    for name, series in sorted(zip(names, group.thousandths, strict=True), key=lambda pair: pair[0] in _NEAR):
-        whole[name] = _unpack_series(series, count, whole.get(_NEAR.get(name, "")))
-    found: dict[str, list[Any]] = {}
+    # A column that has a neighbour is unpacked after it.
+    for name, series in sorted(zip(names, group.thousandths, strict=True), key=lambda pair: pair[0] in _NEIGHBOURS):
+        whole[name] = _unpack_series(series, count, whole.get(_NEIGHBOURS.get(name, "")))
+    columns: dict[str, list[Any]] = {}
     for index, name in enumerate(names):
         values = whole[name] / 1000
         if group.remainders:
             values = (values.view(np.int64) + _unpack_series(group.remainders[index], count, None)).view(np.float64)
-        found[name] = (values.astype(np.int64) if name in _COUNTS else values).tolist()
+        columns[name] = (values.astype(np.int64) if name in _COUNTS else values).tolist()
     if type(blank) is not Sample:
-        others = [replace(seen, at=at) for seen, at in zip(group.blanks, found["at"], strict=True)]
-        return zip(found["now"], others, strict=True)
+        others = [replace(other, at=at) for other, at in zip(group.blanks, columns["at"], strict=True)]
+        return zip(columns["now"], others, strict=True)
+    rows = zip(*(columns.get(name) or [None] * count for name in _NUMBERS), strict=True)
     samples = [
         replace(
             blank,
@@ -137,21 +147,25 @@ def _unpack_group(group: _Group, count: int) -> Iterator[tuple[float, AnyObserva
             pods=pods,
             sampled=sampled,
         )
-        for at, concurrency, proxied, rps, proxied_rps, queued, timed_out, overflowed, pods, sampled in zip(
-            *(found.get(name) or [None] * count for name in _NUMBERS), strict=True
-        )
+        for at, concurrency, proxied, rps, proxied_rps, queued, timed_out, overflowed, pods, sampled in rows
     ]
-    return zip(found["now"], samples, strict=True)
+    return zip(columns["now"], samples, strict=True)
 
 
 def _pack_series(column: _Integers, neighbour: _Integers | None) -> _Series:
     """Sums may wrap around, and wrap back when they are unpacked."""
-    if (column == (first := int(column[0]))).all():
+    first = int(column[0])
+    if (column == first).all():
         return _Series(first)
     rest = column[1:]
-    errors = np.stack([rest - first, rest - column[:-1], *([] if neighbour is None else [rest - neighbour[1:]])])
+    # In the order of _CONSTANT, _PREVIOUS and _NEIGHBOUR.
+    errors_by_guess = [rest - first, rest - column[:-1]]
+    if neighbour is not None:
+        errors_by_guess.append(rest - neighbour[1:])
+    errors = np.stack(errors_by_guess)
     middles = np.partition(errors, len(rest) // 2, axis=1)[:, len(rest) // 2]
     errors -= middles[:, None]
+    # The best guess is the one whose errors take the fewest bits.
     guess = int(np.log2(np.abs(errors.astype(np.float32)) + 1).sum(axis=1).argmin())
     step = max(1, int(np.gcd.reduce(errors[guess])))
     steps = errors[guess] // step

@@ -1,17 +1,15 @@
-"""Opening a database: its URL, its transactions, its schema version and its outages."""
+"""Opening a database: its transactions, its schema version and its outages."""
 
 import math
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec import json
-from sqlalchemy import URL, Connection, Table, create_engine, event, exc, inspect, make_url, text
+from sqlalchemy import Connection, Table, create_engine, event, exc, inspect, text
 
 from tidebook import migrations
 from tidebook.domain.chain import NewerRelease
@@ -19,25 +17,18 @@ from tidebook.domain.errors import BadInput
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store.log_file import LogFile
+from tidebook.infra.store.url import parse_url, shown_name
 
 # Postgres advisory locks, in a range of our own.
 _MIGRATING, _WRITING, _COMPACTING = 0x71DEB001, 0x71DEB002, 0x71DEB003
-# Read-only, or out of disk.
+# The error codes for a database that is read-only or out of disk.
 _UNWRITABLE = ("25006", "53100", "SQLITE_READONLY", "SQLITE_FULL")
-# A lost peer is noticed in seconds rather than hours. The URL can override each of these.
-_POSTGRES_DEFAULTS = {
-    "connect_timeout": "3",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "tcp_user_timeout": "10000",
-    "application_name": "tidebook",
-    "client_encoding": "UTF8",
-}
-# Whatever the server's own defaults are.
+# Each Postgres session gets these settings, whatever the server's own defaults are.
 _SESSION = {
     # A writer that is paused in mid-commit must not keep its partition from the next owner.
     "idle_in_transaction_session_timeout": "5s",
-    # The decider's lock is held by an idle session. That must last, and must not outlast a lost machine by two hours.
+    # The decider's lock is held by an idle session. The server must not end that session for being idle, but must
+    # end it when the decider's machine is lost: after 5 + 2 * 5 s, where the default is two hours.
     "idle_session_timeout": "0",
     "tcp_keepalives_idle": "5",
     "tcp_keepalives_interval": "2",
@@ -48,52 +39,29 @@ _SESSION = {
     "extra_float_digits": "3",
 }
 _SET_SESSION = "SELECT set_config(name, %s::json ->> name, false) FROM pg_settings WHERE name = ANY(%s)"
-_SEVERAL_HOSTS = re.compile(r"(postgres[^:]*://(?:[^@/]*@)?)([^@/?]*,[^@/?]*)([/?].*)?")
-# As long as SQLite waits for another process.
+# A thread waits for another thread's write as long as SQLite waits for another process's.
 _BUSY_S = 5
 
 
-def _parse(given: str) -> URL:
-    if "://" not in given:
-        return URL.create("sqlite", database=given)
-    several = _SEVERAL_HOSTS.fullmatch(given)
-    try:
-        url = make_url(several.expand(r"\1\3") if several else given)
-        if several:
-            # SQLAlchemy takes a list of hosts only in the query.
-            places = [make_url(f"postgresql://{place}") for place in several[2].split(",")]
-            hosts = {
-                "host": ",".join(place.host or "" for place in places),
-                "port": ",".join(str(place.port or 5432) for place in places),
-            }
-            url = url.set(query={"target_session_attrs": "read-write"} | dict(url.query) | hosts)
-    except (exc.ArgumentError, ValueError):
-        raise BadInput("The database URL is malformed. Write postgresql://USER@HOST:PORT/NAME, or a path.") from None
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg", query=_POSTGRES_DEFAULTS | dict(url.query))
-    if url.get_backend_name() != "sqlite":
-        raise BadInput(f"The database must be postgresql:// or sqlite://, not {url.drivername}://.")
-    return url.set(drivername="sqlite")
+def _cause(error: exc.DBAPIError) -> str:
+    return str(error.orig).partition("\n")[0]
 
 
 class Database:
-    """Blocking, and safe to call from threads. Nothing connects until it is used."""
+    """The log's database. Its calls block, and are safe from any thread. Nothing connects until it is used."""
 
     def __init__(self, url: str) -> None:
-        self.url = _parse(url)
+        self.url = parse_url(url)
         self.embedded = self.url.drivername == "sqlite"
         if self.embedded and self.url.database in (None, "", ":memory:"):
             raise BadInput("An SQLite log needs a file, such as sqlite:///tidebook.db.")
-        # Neither the password nor the query, which can hold one, is ever shown.
-        where = {key: value for key, value in self.url.query.items() if key in ("host", "port")}
-        shown = self.url.set(drivername="postgresql", query=where)
-        self.name = str(self.url.database) if self.embedded else unquote(shown.render_as_string())
+        self.name = shown_name(self.url)
         try:
             self._engine = create_engine(self.url, hide_parameters=True)
         except exc.ArgumentError as error:
             raise BadInput(f"The database URL is malformed: {error}") from None
         event.listen(self._engine, "connect", self._prepare)
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
         self._patience_s = math.inf
         self._file = LogFile(Path(self.name)) if self.embedded else None
 
@@ -106,7 +74,7 @@ class Database:
         self._patience_s = seconds
 
     def driver_arguments(self) -> dict[str, Any]:
-        """For a connection of one's own. The URL would not do: libpq reads its escapes differently."""
+        """The arguments for connecting with psycopg directly. libpq would read the URL's escapes differently."""
         return dict(self._engine.dialect.create_connect_args(self.url)[1])
 
     def _prepare(self, connection: Any, _: object) -> None:
@@ -141,7 +109,7 @@ class Database:
             with self._engine.connect() as connection:
                 yield connection
         except exc.DBAPIError as error:
-            cause = str(error.orig).partition("\n")[0]
+            cause = _cause(error)
             if any(sign in cause for sign in ("authentication failed", "permission denied", "not a database")):
                 raise BadInput(f"Cannot use {self.name}: {cause}") from None
             if isinstance(error, exc.IntegrityError | exc.DataError):
@@ -149,23 +117,28 @@ class Database:
             # The pool's other connections are most likely dead too.
             self._engine.dispose()
             service = f"SQLite ({self.name})" if self.embedded else "Postgres"
-            # Each service's outage is told once, and this one must not hide behind a lost connection before it.
+            # An outage is logged once for each service. A refused write gets a service name of its own, so that it is
+            # logged even if it follows a lost connection.
             code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")
             raise Unavailable(f"Writing to {service}" if code.startswith(_UNWRITABLE) else service, cause) from None
 
     @contextmanager
-    def _in_turn(self) -> Iterator[None]:
-        """SQLite before 3.51.3 can lose a commit that races with the checkpoint at the end of another."""
-        if not self._turn.acquire(timeout=_BUSY_S):
+    def _one_writer(self) -> Iterator[None]:
+        """Lets one thread write to SQLite at a time.
+
+        Before 3.51.3, SQLite can lose a commit that races with the checkpoint at the end of another.
+        """
+        if not self._write_lock.acquire(timeout=_BUSY_S):
             raise Unavailable(f"SQLite ({self.name})", "database is locked")
         try:
             yield
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._in_turn() if self.embedded else nullcontext(), self._connect() as connection:
+        write_lock = self._one_writer() if self.embedded else nullcontext()
+        with write_lock, self._connect() as connection:
             if self.embedded:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -208,16 +181,17 @@ class Database:
         """Makes sure that the schema is this release's. An embedded database is migrated."""
         if self.embedded and not create and not Path(self.name).is_file():
             raise BadInput(f"There is no log at {self.name}. Give its place with --db, or try `tidebook demo`.")
-        if (found := self._revision()) == migrations.REVISIONS[-1]:
+        revision = self._revision()
+        if revision == migrations.REVISIONS[-1]:
             if create:
-                self._write_ahead()
+                self._enable_wal()
             return
-        if self.embedded and (found or create):
+        if self.embedded and (revision or create):
             self.upgrade()
         elif self.embedded:
             raise BadInput(f"{self.name} is not a Tidebook log, or is only now being made.")
         else:
-            state = f"is at schema {found}" if found else "has no Tidebook tables"
+            state = f"is at schema {revision}" if revision else "has no Tidebook tables"
             raise BadInput(f"{self.name} {state}. Run `tidebook db upgrade` on it first.")
 
     def upgrade(self) -> tuple[str | None, str]:
@@ -228,7 +202,8 @@ class Database:
         before = self._revision()
         with self.write() as connection:
             if not self.embedded:
-                if (encoding := connection.scalar(text("SHOW server_encoding"))) not in ("UTF8", "SQL_ASCII"):
+                encoding = connection.scalar(text("SHOW server_encoding"))
+                if encoding not in ("UTF8", "SQL_ASCII"):
                     raise BadInput(f"{self.name} has the encoding {encoding}. Create it with ENCODING 'UTF8'.")
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATING})")
@@ -237,13 +212,12 @@ class Database:
             try:
                 command.upgrade(config, "head")
             except (exc.OperationalError, exc.ProgrammingError) as error:
-                cause = str(error.orig).partition("\n")[0]
-                raise BadInput(f"Cannot upgrade {self.name}, which is left as it was: {cause}") from None
-        self._write_ahead()
+                raise BadInput(f"Cannot upgrade {self.name}, which is left as it was: {_cause(error)}") from None
+        self._enable_wal()
         return before, migrations.REVISIONS[-1]
 
-    def _write_ahead(self) -> None:
-        """Otherwise a reader keeps the decider from committing. A copy of the file can have lost this mode."""
+    def _enable_wal(self) -> None:
+        """Without write-ahead mode, a reader blocks the decider's commits. A copy of the file may have lost it."""
         if self.embedded:
             with self._connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
@@ -254,13 +228,13 @@ class Database:
         with self.read() as connection:
             if not inspect(connection).has_table(migrations.VERSION_TABLE):
                 return None
-            found: str | None = connection.scalar(text(f"SELECT version_num FROM {migrations.VERSION_TABLE}"))
-        if found is not None and found not in migrations.REVISIONS:
+            revision: str | None = connection.scalar(text(f"SELECT version_num FROM {migrations.VERSION_TABLE}"))
+        if revision is not None and revision not in migrations.REVISIONS:
             raise NewerRelease(
-                f"{self.name} is at schema {found}, but this release knows up to {migrations.REVISIONS[-1]}. "
+                f"{self.name} is at schema {revision}, but this release knows up to {migrations.REVISIONS[-1]}. "
                 "A newer release wrote it: install that one. The database has not been touched."
             )
-        return found
+        return revision
 
     @contextmanager
     def deciding(self, alone: bool) -> Iterator[bool]:
@@ -273,7 +247,8 @@ class Database:
             "Stop it, choose another --db, or run both on Postgres with --kafka."
         )
         if self._file:
-            if (lock := try_lock(self._file.beside(".lock"))) is None:
+            lock = try_lock(self._file.beside(".lock"))
+            if lock is None:
                 raise in_use
             with lock:
                 yield self._file.hold()
@@ -286,4 +261,5 @@ class Database:
             try:
                 yield False
             finally:
+                # Ending the session releases the lock.
                 connection.invalidate()

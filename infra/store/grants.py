@@ -11,7 +11,7 @@ from tidebook.infra.store.database import Database
 
 
 def grant_reading(database: Database, role: str, whole_log: bool) -> tuple[bool, list[str]]:
-    """Returns whether the role had to be made, and what it has been given."""
+    """Returns whether the role had to be created, and the tables and views that it may now read."""
     if database.embedded:
         raise BadInput(f"SQLite has no roles. To read without writing, use `sqlite3 -readonly {database.name}`.")
     if not re.fullmatch(r"(?!pg_|public$|none$)[a-z_][a-z0-9_-]{0,62}", role):
@@ -22,13 +22,14 @@ def grant_reading(database: Database, role: str, whole_log: bool) -> tuple[bool,
         quote = connection.dialect.identifier_preparer.quote_identifier
         names = sorted(name for name in inspect(connection).get_view_names() if name.startswith("ops_"))
         names += [*schema.metadata.tables, migrations.VERSION_TABLE] if whole_log else ["events"]
-        if made := not connection.scalar(text("SELECT 1 FROM pg_roles WHERE rolname = :role"), {"role": role}):
+        is_new = not connection.scalar(text("SELECT 1 FROM pg_roles WHERE rolname = :role"), {"role": role})
+        if is_new:
             connection.exec_driver_sql(f"CREATE ROLE {quote(role)} NOLOGIN")
-        here = connection.execute(text("SELECT current_database(), current_schema()")).one()
+        database_name, schema_name = connection.execute(text("SELECT current_database(), current_schema()")).one()
         for right in (
-            f"CONNECT ON DATABASE {quote(here[0])}",
-            f"USAGE ON SCHEMA {quote(here[1])}",
+            f"CONNECT ON DATABASE {quote(database_name)}",
+            f"USAGE ON SCHEMA {quote(schema_name)}",
             f"SELECT ON {', '.join(names)}",
         ):
             connection.exec_driver_sql(f"GRANT {right} TO {quote(role)}")
-    return made, names
+    return is_new, names

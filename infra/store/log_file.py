@@ -1,4 +1,4 @@
-"""An SQLite log's file, which can be deleted or replaced under a process that goes on writing to the old one."""
+"""Notices when an SQLite log's file is deleted or replaced. SQLite itself would go on writing to the old one."""
 
 import threading
 from pathlib import Path
@@ -8,10 +8,10 @@ _SIDECARS = "-wal", "-shm"
 
 def _identity(path: Path) -> tuple[int, int] | None:
     try:
-        found = path.stat()
+        stat = path.stat()
     except FileNotFoundError:
         return None
-    return found.st_dev, found.st_ino
+    return stat.st_dev, stat.st_ino
 
 
 class LogFile:
@@ -20,33 +20,36 @@ class LogFile:
         self._path = path.resolve()
         self._held: dict[str, tuple[int, int] | None] = {}
         self._checking = threading.Lock()
-        # It was replaced, and the decider has yet to begin on the one that is there now.
+        # True from when a replacement is noticed until the decider starts on the new file.
         self.replaced = False
 
     def beside(self, suffix: str) -> Path:
         return self._path.with_name(self._path.name + suffix)
 
     def hold(self) -> bool:
-        """From here on, another file in its place is noticed. Returns whether this one has replaced the last."""
-        self._held, replaced, self.replaced = self._identities(), self.replaced, False
+        """Starts watching the file that is there now. Returns whether it has replaced the one watched before."""
+        self._held = self._identities()
+        replaced = self.replaced
+        self.replaced = False
         return replaced
 
     def _identities(self) -> dict[str, tuple[int, int] | None]:
-        # The log's own file comes last, so that the others are not the new log's while it is still the old one.
+        # The main file is checked last. If it is still the old one, so were the sidecars that were checked before it.
         return {suffix: _identity(self.beside(suffix)) for suffix in (*_SIDECARS, "")}
 
     def was_replaced(self) -> bool:
-        """True once for each time."""
+        """Returns True once for each replacement, and then deletes the old file's sidecars."""
         with self._checking:
             if not self._held:
                 return False
-            found = self._identities()
-            if found[""] == self._held[""]:
-                self._held = found
+            current = self._identities()
+            if current[""] == self._held[""]:
+                self._held = current
                 return False
             # SQLite would apply the old file's write-ahead log to the new one, and so destroy it.
             for suffix in _SIDECARS:
-                if found[suffix] == self._held[suffix]:
+                if current[suffix] == self._held[suffix]:
                     self.beside(suffix).unlink(missing_ok=True)
-            self._held, self.replaced = {}, True
+            self._held = {}
+            self.replaced = True
             return True

@@ -37,26 +37,32 @@ class Outbox:
         self._listening = False
 
     def ring(self) -> None:
-        """For a commit of this process. While Postgres tells of it too, once is enough."""
+        """Announces a commit of this process, unless Postgres is about to announce it too."""
         if not self._listening:
             self.bell.set()
 
     def pending(self, partitions: Collection[int]) -> list[tuple[int, int, StoredEvent]]:
         """(partition, position, event), in order within each partition."""
+        pending = []
         with self.database.read() as connection:
-            return [
-                (partition, position, StoredEvent(*fields))
-                for partition, relayed in connection.execute(_WAITING).all()
-                if partition in partitions
-                for position, *fields in connection.execute(_PAGE, {"number": partition, "after": relayed})
-            ]
+            for partition, relayed in connection.execute(_WAITING).all():
+                if partition not in partitions:
+                    continue
+                for position, *fields in connection.execute(_PAGE, {"number": partition, "after": relayed}):
+                    pending.append((partition, position, StoredEvent(*fields)))
+        return pending
 
     def mark_relayed(self, positions: Mapping[int, int], hashes: Mapping[int, str] | None = None) -> None:
-        """With the hashes of the events there, a log that has been restored since they were read is left alone."""
-        rows = [
-            {"number": number, "upto": upto, "relayed": upto} | ({"sent": hashes[number]} if hashes else {})
-            for number, upto in sorted(positions.items())
-        ]
+        """Both arguments are by partition. `hashes` are those of the events at these positions.
+
+        A partition whose event there has another hash was restored after it was read, and is left alone.
+        """
+        rows = []
+        for number, position in sorted(positions.items()):
+            row: dict[str, int | str] = {"number": number, "upto": position, "relayed": position}
+            if hashes:
+                row["sent"] = hashes[number]
+            rows.append(row)
         with self.database.write() as connection:
             connection.execute(_RELAYED.where(_STILL_THERE) if hashes else _RELAYED, rows)
 

@@ -16,7 +16,7 @@ _batch = msgpack.Decoder(dict[str, list[Input]])
 
 
 class _Zstd(threading.local):
-    """Setting one up takes as long as using it."""
+    """One compressor and decompressor for each thread, since making one takes as long as using it."""
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
@@ -27,7 +27,7 @@ _zstd = _Zstd()
 
 
 class Damaged(Exception):
-    pass
+    """Stored bytes cannot be unpacked."""
 
 
 def compress(data: bytes) -> bytes:
@@ -52,18 +52,18 @@ def unpack(data: bytes, workload: str | None = None) -> dict[str, list[Input]]:
     try:
         if workload is None:
             return _batch.decode(decompress(data))
-        inputs = _only(workload).decode(decompress(data)).inputs
+        inputs = _decoder_for(workload).decode(decompress(data)).inputs
         return {workload: inputs} if inputs else {}
     except DecodeError as error:
         raise Damaged(error) from None
 
 
 @lru_cache(maxsize=64)
-def _only(workload: str) -> "msgpack.Decoder[Any]":
-    """Passes over the other workloads of a batch without building them."""
+def _decoder_for(workload: str) -> "msgpack.Decoder[Any]":
+    """A decoder that skips the other workloads of a batch without building their inputs."""
     return msgpack.Decoder(defstruct("Batch", [("inputs", list[Input], [])], rename={"inputs": workload}))
 
 
 def tags(workloads: Iterable[str]) -> bytes:
-    """Four bytes for each, by which the database can pass over the batches that lack a workload."""
+    """A four-byte hash of each name, by which a query can skip the batches that lack a workload."""
     return b"".join([crc32(name.encode()).to_bytes(4) for name in workloads])

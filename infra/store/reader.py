@@ -27,7 +27,8 @@ from tidebook.infra.store.rows import (
     Status,
 )
 
-_PAGE, _ALL = 200, 2**62
+_PAGE = 200
+_LAST_BATCH = 2**62
 _events, _inputs, _chunks = schema.events.c, schema.inputs.c, schema.chunks.c
 
 
@@ -55,6 +56,8 @@ def reading(database: Database) -> Iterator["Reader"]:
 
 
 class Reader:
+    """The queries of the log. All that are made through one reader see the same moment."""
+
     def __init__(self, connection: Connection) -> None:
         self._run = connection.execute
         self._embedded = connection.dialect.name == "sqlite"
@@ -71,10 +74,11 @@ class Reader:
     def status(self, workload: str) -> Status:
         """A name without a namespace is looked for in `default`."""
         name = workload if "/" in workload else f"default/{workload}"
-        if name.isprintable() and (
-            row := self._run(_select(schema.workloads, Status).filter_by(workload=name)).first()
-        ):
-            return Status(*row)
+        # The drivers refuse some characters, such as NUL, and no workload has them in its name.
+        if name.isprintable():
+            row = self._run(_select(schema.workloads, Status).filter_by(workload=name)).first()
+            if row:
+                return Status(*row)
         known = self._run(select(schema.workloads.c.workload)).scalars()
         raise BadInput(f"The log has no workload {workload!r}.{did_you_mean(name, known)}")
 
@@ -85,34 +89,36 @@ class Reader:
         return {row.workload: row.partition for row in rows}
 
     def cut(self, workload: str) -> Kept:
-        """As it is sealed."""
+        """The workload's retention cut, exactly as it was stored and sealed."""
         row = self._run(_select(schema.cuts, Kept).filter_by(workload=workload)).first()
         return Kept(*row) if row else Kept(workload)
 
     def kept(self, workload: str) -> Kept:
-        """A cut at a checkpoint that a wrong clock has dated counts from when the clock was put right."""
+        """The retention cut. If a wrong clock dated its checkpoint, it counts from when the clock was put right."""
         cut = self.cut(workload)
-        if not (cut.samples_version and (misdated := self.misdated(workload))):
+        misdated = self.misdated(workload) if cut.samples_version else []
+        if not misdated:
             return cut
 
-        def believed(version: int, at: float) -> float:
+        def corrected(version: int, at: float) -> float:
             seq = next((entry.seq for entry in self.entries(workload, version - 1)), 0)
-            return min((each.since for each in misdated if each.covers(seq, at)), default=at)
+            return min((run.since for run in misdated if run.covers(seq, at)), default=at)
 
         return cut._replace(
-            samples_from=believed(cut.samples_version, cut.samples_from),
-            events_from=believed(cut.events_version, cut.events_from),
+            samples_from=corrected(cut.samples_version, cut.samples_from),
+            events_from=corrected(cut.events_version, cut.events_from),
         )
 
     def standing(self, workload: str) -> list[StoredEvent]:
-        """The events from before the cut that still held at it."""
-        query = _select(schema.standing, StoredEvent).filter_by(workload=workload).order_by("version")
+        """The baseline: the events from before the cut that still held at it."""
+        query = _select(schema.baseline, StoredEvent).filter_by(workload=workload).order_by("version")
         return [StoredEvent(*row) for row in self._run(query)]
 
     def entries(self, workload: str, after: int = 0, dated: bool = False) -> Iterator[StoredEvent]:
-        """The chain. With `dated`, less what a wrong clock has dated, so that the times never go back."""
+        """The events past version `after`. `dated` leaves out the misdated ones, so that times never go back."""
         query = _select(schema.events, StoredEvent).filter_by(workload=workload).order_by("version")
-        query = query.where(schema.dated(schema.events)) if dated else query
+        if dated:
+            query = query.where(schema.not_misdated(schema.events))
         # Many callers want only the first few, and a replay has every workload of a partition open at once.
         for size in chain([20], repeat(_PAGE)):
             page = list(map(StoredEvent._make, self._run(query.where(_events.version > after).limit(size)).all()))
@@ -131,16 +137,18 @@ class Reader:
         about: tuple[str, str] | None = None,
         before: int | None = None,
     ) -> list[StoredEvent]:
-        """The last few of a stretch of time, oldest first. `about` is a field that they have, and its text.
+        """The last `limit` events of a time range, oldest first.
 
-        `before` is a version. With `kind` or `about`, events that still stood at the cut are found too.
+        `about` is the name and the text of a field that they must have, and `before` is a version. With `kind` or
+        `about`, the baseline is searched too.
         """
-        found: list[StoredEvent] = []
-        for table in (schema.events, schema.standing) if kind or about else (schema.events,):
+        newest_first: list[StoredEvent] = []
+        tables = [schema.events, schema.baseline] if kind or about else [schema.events]
+        for table in tables:
             query = (
                 _select(table, StoredEvent)
                 .filter_by(workload=workload)
-                .where(table.c.at.between(since, until), schema.dated(table))
+                .where(table.c.at.between(since, until), schema.not_misdated(table))
             )
             if kind:
                 query = query.where(table.c.type.in_([kind] if isinstance(kind, str) else kind))
@@ -149,11 +157,12 @@ class Reader:
             if about:
                 field = json.encode(dict([about])).decode()[1:-1]
                 query = query.where(table.c.payload.contains(field, autoescape=True))
-            query = query.order_by(table.c.at.desc(), table.c.version.desc()).limit(limit and limit - len(found))
-            found += map(StoredEvent._make, self._run(query).all())
-            if len(found) == limit:
+            remaining = limit - len(newest_first) if limit else limit
+            query = query.order_by(table.c.at.desc(), table.c.version.desc()).limit(remaining)
+            newest_first += map(StoredEvent._make, self._run(query).all())
+            if len(newest_first) == limit:
                 break
-        return found[::-1]
+        return newest_first[::-1]
 
     def entries_past(
         self, partition: int, position: int, limit: int, kinds: Collection[str] = ()
@@ -161,7 +170,7 @@ class Reader:
         """A partition's next events, by position. With `kinds`, only those, and none that a wrong clock has dated."""
         query = _select(schema.events, StoredEvent).add_columns(_events.position).filter_by(partition=partition)
         if kinds:
-            query = query.where(_events.type.in_(kinds), schema.dated(schema.events))
+            query = query.where(_events.type.in_(kinds), schema.not_misdated(schema.events))
         rows = self._run(query.where(_events.position > position).order_by(_events.position).limit(limit))
         return {row.position: StoredEvent(*row[:-1]) for row in rows}
 
@@ -180,15 +189,15 @@ class Reader:
     def inputs_between(self, status: Status, since: float = 0, until: float = 1e18) -> Iterator[Input]:
         """One workload's inputs that were taken in from `since` to `until`, in order. Raises Damaged."""
         name = status.workload
-        since, misdated = max(since, self.kept(name).samples_from), self.misdated(name)
-        for inputs in chain(
-            map(Chunk.inputs, self.chunks(name, since, until)), self._batches_with(status, since, until)
-        ):
+        since = max(since, self.kept(name).samples_from)
+        misdated = self.misdated(name)
+        repacked = map(Chunk.inputs, self.chunks(name, since, until))
+        for inputs in chain(repacked, self._batches_with(status, since, until)):
             if since <= inputs[0].now and inputs[-1].now <= until and not misdated:
                 yield from inputs
                 continue
             for item in inputs:
-                if since <= item.now <= until and not any(each.covers(item.seq, item.now) for each in misdated):
+                if since <= item.now <= until and not any(run.covers(item.seq, item.now) for run in misdated):
                     yield item
 
     def chunks(self, workload: str, since: float = 0, until: float = 1e18, after: int = 0) -> Iterator[Chunk]:
@@ -209,9 +218,9 @@ class Reader:
         return [Misdated(*row) for row in self._run(_select(schema.misdated, Misdated).filter_by(workload=workload))]
 
     def gaps(self, workload: str | None = None, since: float = 0, until: float = 1e18) -> list[Gap]:
-        """The periods with no record that reach into a stretch of time, of one workload or of any. Oldest first."""
+        """The periods with no record that overlap a time range, of one workload or of any. Oldest first."""
         row, other = schema.gaps.c, schema.gaps.alias().c
-        # A restore shows only in some partitions, and explains the gaps of all.
+        # A restore is noticed only in some partitions, but it is the cause of the gaps that all have at that time.
         restored = exists().where(
             other.cause == "restored", other.ended_at > row.started_at, other.started_at < row.ended_at
         )
@@ -220,14 +229,15 @@ class Reader:
         if workload:
             home = select(schema.workloads.c.partition).filter_by(workload=workload)
             query = query.where(row.partition == home.scalar_subquery())
-        return [Gap(*found) for found in self._run(query.order_by(row.started_at, row.partition))]
+        return [Gap(*fields) for fields in self._run(query.order_by(row.started_at, row.partition))]
 
     def _batches_with(self, status: Status, since: float, until: float) -> Iterator[list[Input]]:
         tag = packing.tags([status.workload])
-        place = func.instr(_inputs.tags, tag) if self._embedded else func.pg_catalog.position(_inputs.tags, tag)
-        wanted = _inputs.partition == status.partition, _inputs.last_at >= since, _inputs.first_at <= until, place > 0
-        numbers = sorted(self._run(select(_inputs.batch).where(*wanted)).scalars())
-        query = select(_inputs.batch, _inputs.data).where(wanted[0], wanted[-1]).order_by("batch")
+        find = func.instr if self._embedded else func.pg_catalog.position
+        has_workload = _inputs.partition == status.partition, find(_inputs.tags, tag) > 0
+        in_range = _inputs.last_at >= since, _inputs.first_at <= until
+        numbers = sorted(self._run(select(_inputs.batch).where(*has_workload, *in_range)).scalars())
+        query = select(_inputs.batch, _inputs.data).where(*has_workload).order_by("batch")
         for start in range(0, len(numbers), _PAGE):
             page = numbers[start : start + _PAGE]
             for batch, data in self._run(query.where(_inputs.batch.between(page[0], page[-1]))).all():
@@ -238,12 +248,12 @@ class Reader:
         query = select(_inputs.partition, func.min(_inputs.first_at).label("at")).group_by(_inputs.partition)
         return {row.partition: row.at for row in self._run(query)}
 
-    def batches(self, partition: int, after: int = 0, last: int = _ALL) -> Iterator[tuple[int, bytes]]:
+    def batches(self, partition: int, after: int = 0, last: int = _LAST_BATCH) -> Iterator[tuple[int, bytes]]:
         """The commits' inputs that have not been repacked, by number."""
         query = select(_inputs.batch, _inputs.data).filter_by(partition=partition).order_by("batch").limit(_PAGE)
         while page := self._run(query.where(_inputs.batch.between(after + 1, last))).all():
-            for after, data in page:
-                yield after, data
+            yield from ((row.batch, row.data) for row in page)
+            after = page[-1].batch
 
     def inputs(
         self, partition: int, after_batch: int = 0, workload: str | None = None

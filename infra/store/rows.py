@@ -23,7 +23,7 @@ class PartitionHead(NamedTuple):
 
 
 class Status(NamedTuple):
-    """A workload as of its latest event."""
+    """A workload's status row, as of its latest event."""
 
     workload: str
     partition: int
@@ -43,7 +43,7 @@ class Status(NamedTuple):
     executor: str = ""
     # The load calls for more pods than max-scale allows.
     capped: bool = False
-    # The pods' reading counts, although it has long stood still.
+    # The pods' reading is still used, although it has not changed for a long time.
     stuck_gauge: bool = False
     # Some pod has a problem, whether or not enough are ready.
     troubled: bool = False
@@ -61,8 +61,14 @@ class Status(NamedTuple):
                 ready=pool.ready,
                 executor=pool.config.executor,
             )
-        if (state := stream.autoscaler) is None:
+        state = stream.autoscaler
+        if state is None:
             return status
+        override = ""
+        if state.overrides.active:
+            override = state.overrides.active.action
+        elif state.overrides.minimum:
+            override = "schedule"
         return status._replace(
             policy=state.settings.policy,
             phase="Removed" if state.removed else state.status.phase.value,
@@ -73,11 +79,7 @@ class Status(NamedTuple):
             mode=state.order.mode,
             panic=state.assessment.panic,
             hold=state.evidence.hold or "",
-            override=state.overrides.active.action
-            if state.overrides.active
-            else "schedule"
-            if state.overrides.minimum
-            else "",
+            override=override,
             executor=state.config.executor,
             capped=0 < state.settings.max_scale < state.desired and not state.overrides.active,
             stuck_gauge=state.evidence.gauge == "stuck",
@@ -86,6 +88,8 @@ class Status(NamedTuple):
 
 
 class Snapshot(NamedTuple):
+    """A workload's latest saved state, from which recovery starts."""
+
     workload: str
     partition: int
     seq: int
@@ -94,6 +98,8 @@ class Snapshot(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
+    """The state that a `Checkpointed` event seals, from which `explain` and `replay` can start."""
+
     workload: str
     version: int
     at: float
@@ -101,6 +107,8 @@ class Checkpoint(NamedTuple):
 
 
 class Chunk(NamedTuple):
+    """A run of one workload's inputs, packed by column."""
+
     first_at: float
     last_at: float
     last_seq: int
@@ -108,7 +116,7 @@ class Chunk(NamedTuple):
 
     def inputs(self) -> list[Input]:
         """Raises Damaged."""
-        # NumPy takes a tenth of a second to import, which a young log need not pay.
+        # NumPy takes a tenth of a second to import, which a log that has no chunks yet need not pay.
         from tidebook.infra.store import columns
 
         try:
@@ -131,11 +139,16 @@ class Kept(NamedTuple):
     seal: str = ""
 
     def seal_over(self, unchained: Iterable[StoredEvent]) -> str:
-        """Covers this row and what has lost its place in the chain: the standing events, and the first one kept."""
-        return sha256("\n".join(str(part) for row in (self[:-1], *unchained) for part in row).encode()).hexdigest()
+        """A hash of this row and of the events that the chain no longer protects: the baseline and the first kept."""
+        lines: list[str] = []
+        for row in (self[:-1], *unchained):
+            lines += map(str, row)
+        return sha256("\n".join(lines).encode()).hexdigest()
 
 
 class DeadLetter(NamedTuple):
+    """A message that was refused, kept so that it can be examined and sent again."""
+
     at: float
     topic: str
     partition: int
@@ -147,7 +160,7 @@ class DeadLetter(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """Something that befell a partition's inputs."""
+    """A record of an incident, such as lost messages or a damaged batch."""
 
     at: float
     partition: int
@@ -168,7 +181,7 @@ class Gap(NamedTuple):
 
 
 class Misdated(NamedTuple):
-    """The inputs in that range which are dated after `since`, and their events."""
+    """What a wrong clock has dated: the inputs from `first_seq` to `last_seq` after `since`, and their events."""
 
     workload: str
     first_seq: int
@@ -201,12 +214,12 @@ class Changes:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     clock_change: ClockChange | None = None
-    # One that is on record already gets the new cause.
+    # A gap that is already recorded gets the new cause.
     gaps: list[Gap] = field(default_factory=list)
 
 
 class Commit(NamedTuple):
-    # The row as this writer last left it.
+    # The partition's row as this writer last left it.
     head: PartitionHead
     clock: float
     progress: bytes

@@ -17,8 +17,8 @@ def _table(name: str, key: dict[str, Any], *indexes: Index, **columns: Any) -> T
     )
 
 
-# One row. A workload's partition is its name's hash modulo this count, for good.
-book = _table("book", {"singleton": Integer}, partitions=Integer)
+# One row, with the number of partitions. It never changes: a workload's partition is its name's hash modulo it.
+partition_count = _table("book", {"singleton": Integer}, partitions=Integer)
 
 partitions = _table(
     "partitions",
@@ -26,7 +26,8 @@ partitions = _table(
     owner=Text,
     # Every claim and every commit raises it by compare-and-set.
     commits=BigInteger,
-    # Of the last event. Positions are per partition: a global serial would lose events to a tailing reader.
+    # The position of the last event. Each partition counts its own, because with one serial for all a lower number
+    # could commit later, and a reader that follows the log would skip it.
     position=BigInteger,
     # Every timer up to this moment has fired.
     clock=Double,
@@ -34,6 +35,7 @@ partitions = _table(
     progress=LargeBinary,
 )
 
+# The position up to which the relay has published each partition's events.
 outbox = _table("outbox", {"partition": Integer}, relayed=BigInteger)
 
 events = _table(
@@ -53,6 +55,7 @@ events = _table(
     hash=Text,
 )
 
+# One batch for each commit, with the inputs of all workloads in it.
 inputs = _table(
     "inputs",
     {"partition": Integer, "batch": BigInteger},
@@ -86,8 +89,8 @@ cuts = _table(
     seal=Text,
 )
 
-# Events from before the cut that still held at it, such as the last count of pods.
-standing = _table(
+# The events from before the cut that still held at it, such as the last count of pods.
+baseline = _table(
     "standing",
     {"workload": Text, "version": BigInteger},
     at=Double,
@@ -98,11 +101,14 @@ standing = _table(
     hash=Text,
 )
 
+standing = baseline
+
 checkpoints = _table("checkpoints", {"workload": Text, "version": BigInteger}, at=Double, state=LargeBinary)
 
 # The latest state of each workload, so that a new owner has little to work through.
 snapshots = _table("snapshots", {"workload": Text}, partition=Integer, seq=BigInteger, hash=Text, state=LargeBinary)
 
+# Each workload's status row.
 workloads = _table(
     "workloads",
     {"workload": Text},
@@ -163,7 +169,7 @@ notices = _table(
 )
 
 
-def dated(table: Table) -> Any:
+def not_misdated(table: Table) -> Any:
     """The condition that leaves out the events which a wrong clock has dated."""
     row, wrong = table.c, misdated.c
     return ~exists().where(

@@ -14,9 +14,11 @@ MAX_DEAD_LETTERS = 100_000
 # The only events that can follow `Removed`.
 _AFTER_REMOVAL = ("Configured", "PoolConfigured", "Faulted", "Removed")
 
-_row = schema.partitions.c
+_partitions = schema.partitions.c
 _ADVANCE = update(schema.partitions).where(
-    _row.partition == bindparam("number"), _row.owner == bindparam("writer"), _row.commits == bindparam("expected")
+    _partitions.partition == bindparam("number"),
+    _partitions.owner == bindparam("writer"),
+    _partitions.commits == bindparam("expected"),
 )
 
 
@@ -31,32 +33,33 @@ class Writer:
         return insert.on_conflict_do_update(index_elements=["workload"], set_=dict(insert.excluded))
 
     def open_partitions(self, count: int) -> tuple[int, int]:
-        """Adds the rows that are missing. Returns the book's own count, and how many rows there were."""
+        """Adds the rows that are missing. Returns the log's own count of partitions, and how many had rows before."""
         blank = [PartitionHead(number, "", 0, 0, 0.0, 0, b"")._asdict() for number in range(count)]
         rows: dict[Table, list[dict[str, Any]]] = {
-            schema.book: [{"singleton": 1, "partitions": count}],
+            schema.partition_count: [{"singleton": 1, "partitions": count}],
             schema.partitions: blank,
             schema.outbox: [{"partition": number, "relayed": 0} for number in range(count)],
         }
         with self.database.write() as connection:
             before = connection.execute(select(func.count()).select_from(schema.partitions)).scalar_one()
-            for table, values in rows.items() if before < count else ():
-                connection.execute(self.database.insert(table).on_conflict_do_nothing(), values)
-            return connection.execute(select(schema.book.c.partitions)).scalar_one(), before
+            if before < count:
+                for table, values in rows.items():
+                    connection.execute(self.database.insert(table).on_conflict_do_nothing(), values)
+            return connection.execute(select(schema.partition_count.c.partitions)).scalar_one(), before
 
     def claim(self, partition: int, owner: str) -> PartitionHead:
         """From here on, the commits of whoever had the partition fail."""
         self.database.refuse_if_replaced()
-        claim = update(schema.partitions).where(_row.partition == partition)
+        claim = update(schema.partitions).where(_partitions.partition == partition)
         with self.database.write() as connection:
-            connection.execute(claim.values(owner=owner, commits=_row.commits + 1))
-            # Not RETURNING: SQLite would give a whole-second clock as an integer, which hashes differently.
+            connection.execute(claim.values(owner=owner, commits=_partitions.commits + 1))
+            # With RETURNING, SQLite would give a whole-second clock as an integer, which hashes differently.
             return PartitionHead._make(
                 connection.execute(select(schema.partitions).filter_by(partition=partition)).one()
             )
 
     def release(self, owner: str) -> None:
-        """So that readers can tell that nobody is deciding."""
+        """Gives up the owner's partitions, so that readers can tell that nobody is deciding."""
         with self.database.write() as connection:
             connection.execute(update(schema.partitions).filter_by(owner=owner).values(owner=""))
 
@@ -64,22 +67,27 @@ class Writer:
         """Those of the partitions that are no longer as their writer left them."""
         self.database.refuse_if_replaced()
         with self.database.read() as connection:
-            found = {tuple(row) for row in connection.execute(select(_row.partition, _row.owner, _row.commits))}
-        return [head.partition for head in heads if (head.partition, head.owner, head.commits) not in found]
+            rows = connection.execute(select(_partitions.partition, _partitions.owner, _partitions.commits))
+            current = set(map(tuple, rows))
+        return [head.partition for head in heads if (head.partition, head.owner, head.commits) not in current]
 
     def commit(self, commits: Iterable[Commit]) -> dict[int, PartitionHead]:
         """One transaction. Returns the new head of each partition that was still this writer's."""
-        heads, won = {}, []
+        heads = {}
+        accepted = []
         with self.database.write() as connection:
             # Always in one order, so that two writers cannot deadlock.
             for commit in sorted(commits, key=lambda commit: commit.head.partition):
-                if not _continues_forgotten(connection, commit) and (head := self._advance(connection, commit)):
+                if _continues_forgotten(connection, commit):
+                    continue
+                if head := self._advance(connection, commit):
                     heads[head.partition] = head
-                    won.append(commit)
-            self._append(connection, won)
+                    accepted.append(commit)
+            self._append(connection, accepted)
         return heads
 
     def _advance(self, connection: Connection, commit: Commit) -> PartitionHead | None:
+        """The compare-and-set of a partition's row. Returns None if another writer has changed it."""
         head, changes = commit.head, commit.changes
         values: dict[str, Any] = {
             "commits": head.commits + 1,
@@ -92,33 +100,24 @@ class Writer:
         return head._replace(**values) if connection.execute(_ADVANCE, values | expected).rowcount else None
 
     def _append(self, connection: Connection, commits: Sequence[Commit]) -> None:
-        def add(statement: Executable, groups: Iterable[Iterable[NamedTuple]]) -> bool:
-            if rows := [row._asdict() for group in groups for row in group]:
-                connection.execute(statement, rows)
-            return bool(rows)
-
-        if batches := [_batch(commit) for commit in commits if commit.changes.inputs]:
-            connection.execute(schema.inputs.insert(), batches)
-        events = [
-            entry._asdict() | {"partition": commit.head.partition, "position": position}
-            for commit in commits
-            for position, entry in enumerate(commit.changes.entries, commit.head.position + 1)
-        ]
-        if events:
-            connection.execute(schema.events.insert(), events)
-            if not self.database.embedded:
-                connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+        _insert(connection, schema.inputs.insert(), [_batch(commit) for commit in commits if commit.changes.inputs])
+        events = [row for commit in commits for row in _event_rows(commit)]
+        _insert(connection, schema.events.insert(), events)
+        if events and not self.database.embedded:
+            connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
         for commit in commits:
             if commit.changes.clock_change:
                 gaps.change_clock(self.database, connection, commit.head.partition, commit.changes.clock_change)
             for gap in commit.changes.gaps:
                 gaps.put_gap(self.database, connection, gap)
         changes = [commit.changes for commit in commits]
-        add(self._upsert_status, (change.statuses for change in changes))
-        add(self._upsert_snapshot, (change.snapshots for change in changes))
-        add(schema.checkpoints.insert(), (map(_compressed, change.checkpoints) for change in changes))
-        add(schema.notices.insert(), (change.notices for change in changes))
-        if add(schema.dead_letters.insert(), (change.dead_letters for change in changes)):
+        _insert(connection, self._upsert_status, _rows(change.statuses for change in changes))
+        _insert(connection, self._upsert_snapshot, _rows(change.snapshots for change in changes))
+        checkpoints = _rows(map(_compressed, change.checkpoints) for change in changes)
+        _insert(connection, schema.checkpoints.insert(), checkpoints)
+        _insert(connection, schema.notices.insert(), _rows(change.notices for change in changes))
+        if dead_letters := _rows(change.dead_letters for change in changes):
+            connection.execute(schema.dead_letters.insert(), dead_letters)
             newest = select(func.max(schema.dead_letters.c.id)).scalar_subquery()
             connection.execute(delete(schema.dead_letters).where(schema.dead_letters.c.id <= newest - MAX_DEAD_LETTERS))
 
@@ -135,13 +134,31 @@ class Writer:
             connection.execute(update(letters).where(letters.c.id.in_(ids)).values(resent=True))
 
 
+def _rows(groups: Iterable[Iterable[NamedTuple]]) -> list[dict[str, Any]]:
+    return [row._asdict() for group in groups for row in group]
+
+
+def _insert(connection: Connection, statement: Executable, rows: list[dict[str, Any]]) -> None:
+    # With an empty list, SQLAlchemy would insert one row of defaults.
+    if rows:
+        connection.execute(statement, rows)
+
+
+def _event_rows(commit: Commit) -> list[dict[str, Any]]:
+    return [
+        entry._asdict() | {"partition": commit.head.partition, "position": position}
+        for position, entry in enumerate(commit.changes.entries, commit.head.position + 1)
+    ]
+
+
 def _continues_forgotten(connection: Connection, commit: Commit) -> bool:
     """Whether it adds to a removed workload that retention has since dropped. Its writer must then start afresh."""
-    firsts = {entry.workload: entry for entry in reversed(commit.changes.entries)}.values()
-    if not (names := [entry.workload for entry in firsts if entry.type in _AFTER_REMOVAL and entry.version > 1]):
+    first_entries = {entry.workload: entry for entry in reversed(commit.changes.entries)}.values()
+    names = [entry.workload for entry in first_entries if entry.type in _AFTER_REMOVAL and entry.version > 1]
+    if not names:
         return False
     # Retention takes the same lock.
-    connection.execute(select(_row.partition).filter_by(partition=commit.head.partition).with_for_update())
+    connection.execute(select(_partitions.partition).filter_by(partition=commit.head.partition).with_for_update())
     known = select(func.count()).where(schema.workloads.c.workload.in_(names))
     return connection.execute(known).scalar_one() < len(names)
 

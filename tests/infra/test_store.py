@@ -137,7 +137,7 @@ def test_only_the_newest_dead_letters_are_kept(store, monkeypatch):
 def test_a_database_that_takes_no_writes_is_an_outage_of_its_own(database):
     with pytest.raises(Unavailable, match=r"^Writing to (Postgres|SQLite).*read-?only"), database.write() as connection:
         connection.execute(text("PRAGMA query_only = ON" if database.embedded else "SET TRANSACTION READ ONLY"))
-        connection.execute(schema.book.insert().values(singleton=1, partitions=1))
+        connection.execute(schema.partition_count.insert().values(singleton=1, partitions=1))
 
 
 def test_a_second_process_without_kafka_is_kept_out(database, blank_url):
