@@ -24,6 +24,8 @@ def partition_of(workload: str, count: int) -> int:
 
 
 class Outgoing(NamedTuple):
+    """A message to be sent."""
+
     topic: str
     partition: int
     key: str | None
@@ -32,19 +34,24 @@ class Outgoing(NamedTuple):
 
 
 class Record(NamedTuple):
+    """A message that has been read."""
+
     topic: str
     partition: int
     offset: int
     sent_at: float
     value: bytes
-    # Why its value could not be had.
+    # If the value could not be read, the reason.
     unreadable: str = ""
+    # Whether it is one of Tidebook's own reports, rather than an outside producer's.
     own: bool = False
 
 
 class Offset(NamedTuple):
+    """Where to go on reading a partition of a topic."""
+
     next: int
-    # Of the record before it. Kafka offers no other way to tell a re-created topic from the old one.
+    # A hash of the record before `next`. Kafka offers no other way to tell a re-created topic from the old one.
     digest: str = ""
 
 
@@ -63,24 +70,24 @@ class Member(Protocol):
     def partitions(self) -> frozenset[int]: ...
 
     def unstarted(self) -> list[int]:
-        """Its partitions that deliver nothing until `start`. A rebalance puts them all here."""
+        """The partitions that deliver nothing until `start` is called. After a rebalance, that is all of them."""
 
     async def start(self, partition: int, offsets: Mapping[str, Offset] | None = None) -> None:
-        """Reads on from these offsets, by topic, or with None from the group's own."""
+        """Starts reading at these offsets, which are by topic. With None, at those that the group has committed."""
 
     async def poll(self, timeout: float) -> list[Record]: ...
 
     def gaps(self) -> list[LostMessages]:
-        """Those that `poll` has met since the last call."""
+        """The losses that `poll` has noticed since the last call."""
 
     def offsets(self, partition: int) -> dict[str, Offset]:
-        """Past everything that `poll` has returned."""
+        """For each topic, the offset after the last record that `poll` has returned."""
 
     def current_as_of(self, partition: int) -> float:
         """A moment before which everything that was sent has been returned by `poll`."""
 
     def commit(self, partition: int) -> None:
-        """Makes `offsets` the group's own, soon."""
+        """Commits the current `offsets` for the group, in the background."""
 
 
 class Bus(Protocol):

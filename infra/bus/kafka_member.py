@@ -15,13 +15,13 @@ from tidebook.infra.bus.base import OWN_KEY, LostMessages, Offset, Record
 from tidebook.infra.runtime.outage import Unavailable
 
 TIMEOUT_S = 5
-# The least that a broker allows by default. It is how long a dead process keeps its partitions.
+# How long a dead process keeps its partitions. By default, a broker allows no less.
 SESSION_S = 6
-# Unread records that do not come for this long mean a stuck client, and it is rebuilt.
+# If unread records do not arrive for this long, the client is stuck and is made anew.
 STALL_S = 15
 _OWN_KEY = OWN_KEY.encode()
 FAILURES = (errors.KafkaError, OSError)
-# Such as a header whose name is not UTF-8.
+# What aiokafka raises for a record that it cannot read, such as one with a header whose name is not UTF-8.
 _UNREADABLE = (ValueError, errors.CorruptRecordException, errors.UnsupportedCodecError)
 
 
@@ -37,6 +37,8 @@ class Unassigned(Unavailable):
 
 
 class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
+    """The `Member` on Kafka. In this class, a `place` is one partition of one topic."""
+
     def __init__(
         self,
         client: dict[str, Any],
@@ -45,8 +47,11 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         clock: Callable[[], float],
         count_members: Callable[[], Awaitable[int]],
     ) -> None:
-        """`topics` has our own name for each of Kafka's."""
-        self._topics, self._count, self._clock, self._count_members = topics, count, clock, count_members
+        """`topics` maps Kafka's name of each topic to Tidebook's. `count` is how many partitions each has."""
+        self._topics = topics
+        self._count = count
+        self._clock = clock
+        self._count_members = count_members
         self._consumer = AIOKafkaConsumer(
             **client,
             partition_assignment_strategy=(RangePartitionAssignor,),
@@ -67,15 +72,18 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._offsets: dict[TopicPartition, Offset] = {}
         # The record before each of these offsets is read again, to see that it is still the same one.
         self._verifying: set[TopicPartition] = set()
-        self._gaps: list[LostMessages] = []
+        self._losses: list[LostMessages] = []
         self._to_commit: dict[TopicPartition, int] = {}
-        # Recent (time, end offsets), and for each partition the time of the latest that it has reached.
-        self._ends: deque[tuple[float, dict[TopicPartition, int]]] = deque(maxlen=8)
-        self._as_of: dict[int, float] = {}
-        self._look_now = asyncio.Event()
-        self._progress_at, self._careful_until = time.monotonic(), 0.0
+        # The latest readings of the broker's end offsets, each with its time.
+        self._end_offsets: deque[tuple[float, dict[TopicPartition, int]]] = deque(maxlen=8)
+        # For each partition, the time of the latest reading whose end offsets it has reached.
+        self._current_as_of: dict[int, float] = {}
+        self._check_now = asyncio.Event()
+        self._progress_at = time.monotonic()
+        # After an unreadable record, records are fetched singly until this time, to find out which one it is.
+        self._one_by_one_until = 0.0
         self._assigned: set[TopicPartition] | None = None
-        self._watch: asyncio.Task[None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         self._consumer.subscribe(list(self._topics), listener=self)
@@ -84,13 +92,13 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._consumer.start()
         except FAILURES as error:
             raise Unavailable("Kafka", error) from None
-        self._watch = asyncio.create_task(self._keep_watch())
+        self._watcher = asyncio.create_task(self._watch_broker())
 
     async def close(self) -> None:
-        if self._watch:
-            self._watch.cancel()
-            await asyncio.gather(self._watch, return_exceptions=True)
-        # It can take a whole request timeout when the broker is away, and nothing need wait for that.
+        if self._watcher:
+            self._watcher.cancel()
+            await asyncio.gather(self._watcher, return_exceptions=True)
+        # Stopping can take a whole request timeout when the broker is away, and nothing need wait for that.
         closing = asyncio.create_task(self._commit_and_stop())
         await asyncio.wait([closing], timeout=1)
 
@@ -103,7 +111,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         """The work goes on through a rebalance. The database decides whose commits count."""
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        # Not a coroutine: aiokafka would begin to fetch without waiting for it.
+        # If this were a coroutine, aiokafka would begin to fetch without waiting for it.
         self._consumer.pause(*assigned)
         for place in assigned:
             self._consumer.seek(place, 0)
@@ -112,14 +120,14 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._started.clear()
         self._to_commit.clear()
 
-    def _places(self, partition: int) -> list[TopicPartition]:
+    def _topic_partitions(self, partition: int) -> list[TopicPartition]:
         return [TopicPartition(topic, partition) for topic in self._topics]
 
     def unstarted(self) -> list[int]:
         return sorted(self.partitions - self._started)
 
     async def start(self, partition: int, offsets: Mapping[str, Offset] | None = None) -> None:
-        places = self._places(partition)
+        places = self._topic_partitions(partition)
         if offsets is None:
             try:
                 async with asyncio.timeout(TIMEOUT_S):
@@ -134,55 +142,64 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._seek(place, self._offsets[place])
             self._consumer.resume(*places)
             self._started.add(partition)
-            self._as_of.pop(partition, None)
-            self._look_now.set()
+            self._current_as_of.pop(partition, None)
+            self._check_now.set()
 
     def _seek(self, place: TopicPartition, offset: Offset) -> None:
         self._offsets[place] = offset
         self._verifying.discard(place)
         if offset.digest:
             self._verifying.add(place)
-        self._consumer.seek(place, offset.next - bool(offset.digest))
+            self._consumer.seek(place, offset.next - 1)
+        else:
+            self._consumer.seek(place, offset.next)
 
     async def poll(self, timeout: float) -> list[Record]:
-        if self._watch and self._watch.done():
-            self._watch.result()
-        if time.monotonic() < self._careful_until:
+        if self._watcher and self._watcher.done():
+            self._watcher.result()
+        if time.monotonic() < self._one_by_one_until:
             return await self._poll_one_by_one()
-        fetched = {}
         try:
-            try:
-                # During a rebalance it waits beyond its own timeout.
-                async with asyncio.timeout(timeout + 0.25):
-                    fetched = await self._consumer.getmany(timeout_ms=timeout * 1000)
-            except TimeoutError:
-                self._progress_at = time.monotonic()
-            except errors.OffsetOutOfRangeError as error:
-                await self._return_to_range(error.args[0])
-            except _UNREADABLE:
-                # The client does not say which record it was, and has dropped others that it had read.
-                self._careful_until = time.monotonic() + 1
-                for place in self._started_places():
-                    self._seek(place, self._offsets[place])
-            records = [record for place, messages in fetched.items() for record in self._accept(place, messages)]
+            fetched = await self._fetch(timeout)
+            records = []
+            for place, messages in fetched.items():
+                records += self._accept(place, messages)
             await self._note_progress(bool(fetched))
         except FAILURES as error:
             raise Unavailable("Kafka", error) from None
         return records
 
+    async def _fetch(self, timeout_s: float) -> Any:
+        """The messages that have come, by place."""
+        try:
+            # During a rebalance, getmany() waits beyond its own timeout.
+            async with asyncio.timeout(timeout_s + 0.25):
+                return await self._consumer.getmany(timeout_ms=timeout_s * 1000)
+        except TimeoutError:
+            self._progress_at = time.monotonic()
+        except errors.OffsetOutOfRangeError as error:
+            await self._return_to_range(error.args[0])
+        except _UNREADABLE:
+            # The client does not say which record it was, and has dropped others that it had read.
+            self._one_by_one_until = time.monotonic() + 1
+            for place in self._started_topic_partitions():
+                self._seek(place, self._offsets[place])
+        return {}
+
     async def _poll_one_by_one(self) -> list[Record]:
         await asyncio.sleep(0.02)
         records = []
-        for place in self._started_places():
+        for place in self._started_topic_partitions():
             try:
                 with suppress(TimeoutError, errors.OffsetOutOfRangeError):
                     while fetched := await self._fetch_one(place):
                         records += self._accept(place, fetched[place])
             except _UNREADABLE as error:
-                offset, cause = self._offsets[place].next, f"the Kafka record cannot be read: {error!r}"
+                offset = self._offsets[place].next
+                cause = f"the Kafka record cannot be read: {error!r}"
                 records.append(Record(self._topics[place.topic], place.partition, offset, self._clock(), b"", cause))
                 self._seek(place, Offset(offset + 1))
-                self._careful_until = time.monotonic() + 1
+                self._one_by_one_until = time.monotonic() + 1
             except FAILURES as error:
                 raise Unavailable("Kafka", error) from None
         return records
@@ -191,11 +208,13 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         async with asyncio.timeout(1):
             return await self._consumer.getmany(place, max_records=1)
 
-    def _started_places(self) -> list[TopicPartition]:
-        return [place for number in self._started for place in self._places(number)]
+    def _started_topic_partitions(self) -> list[TopicPartition]:
+        return [place for number in self._started for place in self._topic_partitions(number)]
 
     def _accept(self, place: TopicPartition, messages: list[Any]) -> list[Record]:
-        topic, expected = self._topics[place.topic], self._offsets[place]
+        """Turns fetched messages into records, less the one that was read again only to verify it."""
+        topic = self._topics[place.topic]
+        expected = self._offsets[place]
         if place in self._verifying:
             self._verifying.remove(place)
             if messages[0].offset == expected.next - 1:
@@ -206,8 +225,15 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         if messages:
             self._offsets[place] = Offset(messages[-1].offset + 1, _digest(messages[-1]))
         return [
-            Record(topic, place.partition, m.offset, m.timestamp / 1000, m.value or b"", own=m.key == _OWN_KEY)
-            for m in messages
+            Record(
+                topic,
+                place.partition,
+                message.offset,
+                sent_at=message.timestamp / 1000,
+                value=message.value or b"",
+                own=message.key == _OWN_KEY,
+            )
+            for message in messages
         ]
 
     async def _return_to_range(self, places: Collection[TopicPartition]) -> None:
@@ -221,31 +247,34 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._start_over(place, f"ends before offset {wanted - 1}, which has been read", first)
                 continue
             if wanted < first:
-                self._gap(place, "offsets_lost", f"no longer has offsets {wanted} to {first - 1}, which were not read")
+                self._note_loss(
+                    place, "offsets_lost", f"no longer has offsets {wanted} to {first - 1}, which were not read"
+                )
             self._seek(place, Offset(first))
 
     def _start_over(self, place: TopicPartition, what: str, first: int = 0) -> None:
-        self._gap(place, "topic_recreated", what)
+        self._note_loss(place, "topic_recreated", what)
         self._seek(place, Offset(first))
-        self._ends.clear()
+        self._end_offsets.clear()
 
-    def _gap(self, place: TopicPartition, kind: str, what: str) -> None:
+    def _note_loss(self, place: TopicPartition, kind: str, what: str) -> None:
         detail = f"partition {place.partition} of {place.topic} {what}; it is read from its first message"
-        self._gaps.append(LostMessages(place.partition, kind, detail))
+        self._losses.append(LostMessages(place.partition, kind, detail))
 
     def gaps(self) -> list[LostMessages]:
-        gaps, self._gaps = self._gaps, []
-        return gaps
+        losses, self._losses = self._losses, []
+        return losses
 
     async def _note_progress(self, fetched: bool) -> None:
         waiting = False
         for partition in list(self._started):
-            places = self._places(partition)
-            # Past the last record if a producer's transaction markers follow it. It does not wait.
+            places = self._topic_partitions(partition)
+            # Unlike our own offset, the client's position also passes a producer's transaction markers.
+            # Asking for it does not wait for the broker.
             positions = {place: await self._consumer.position(place) for place in places}
-            for at, ends in reversed(self._ends):
+            for at, ends in reversed(self._end_offsets):
                 if all(place in ends and positions[place] >= ends[place] for place in places):
-                    self._as_of[partition] = at
+                    self._current_as_of[partition] = at
                     break
                 waiting = True
         if fetched or not waiting:
@@ -254,54 +283,64 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             raise Unavailable("Kafka", "it has messages that it does not deliver")
 
     def offsets(self, partition: int) -> dict[str, Offset]:
-        return {self._topics[place.topic]: self._offsets[place] for place in self._places(partition)}
+        return {self._topics[place.topic]: self._offsets[place] for place in self._topic_partitions(partition)}
 
     def current_as_of(self, partition: int) -> float:
-        return self._as_of.get(partition, 0.0)
+        return self._current_as_of.get(partition, 0.0)
 
     def commit(self, partition: int) -> None:
         if partition in self._started:
-            self._to_commit |= {place: self._offsets[place].next for place in self._places(partition)}
+            self._to_commit |= {place: self._offsets[place].next for place in self._topic_partitions(partition)}
 
     async def _flush_commits(self) -> None:
         offsets, self._to_commit = self._to_commit, {}
-        # Nothing depends on them but lag tools, and how much is read twice.
+        # A failure is harmless: these offsets matter only to tools that show lag, and to how much is read twice.
         with suppress(*FAILURES):
             if offsets:
                 async with asyncio.timeout(1):
                     await self._consumer.commit(offsets)
 
-    async def _check_share(self) -> None:
-        """A share has the same partitions of each topic, and is empty only if there are members to spare."""
-        if (assigned := self._assigned) is None:
+    async def _check_assignment(self) -> None:
+        """An assignment must have the same partitions of each topic, and be empty only if members outnumber them."""
+        assigned = self._assigned
+        if assigned is None:
             return
         if len(assigned) != len(self.partitions) * len(self._topics):
             raise Unassigned
         if not assigned and 0 < await self._count_members() <= self._count and self._assigned is assigned:
             raise Unassigned
 
-    async def _keep_watch(self) -> None:
+    async def _watch_broker(self) -> None:
         """aiokafka retries for ever and says nothing, so the broker is asked for its end offsets each second."""
         while True:
-            self._look_now.clear()
-            at, places = (self._clock(), [place for number in self._started or {0} for place in self._places(number)])
-            read = {place: self._offsets[place] for place in places if place.partition in self._started}
-            try:
-                async with asyncio.timeout(TIMEOUT_S):
-                    ends = await self._consumer.end_offsets(places)
-            except FAILURES:
-                raise Unavailable("Kafka", f"no answer about {', '.join(self._topics)} within {TIMEOUT_S} s") from None
-            for place, offset in read.items():
-                # A fetch does not notice when the topic is shorter by exactly the record that is read again.
-                if ends[place] < offset.next and self._offsets[place] is offset and place.partition in self._started:
-                    self._start_over(place, f"ends before offset {offset.next - 1}, which has been read")
-            self._ends.append((at, ends))
-            for topic in self._topics:
-                if (count := len(self._consumer.partitions_for_topic(topic) or ())) > self._count:
-                    raise Unavailable("Kafka", f"{topic} has gone from {self._count} to {count} partitions")
-            await self._check_share()
+            self._check_now.clear()
+            await self._read_end_offsets()
+            self._check_partition_count()
+            await self._check_assignment()
             await self._flush_commits()
             with suppress(TimeoutError):
                 # A member that reads nothing has no lag to measure.
                 async with asyncio.timeout(1 if self._started else 3):
-                    await self._look_now.wait()
+                    await self._check_now.wait()
+
+    async def _read_end_offsets(self) -> None:
+        asked_at = self._clock()
+        # A member that reads nothing asks about partition 0, so that it notices an outage too.
+        places = [place for number in self._started or {0} for place in self._topic_partitions(number)]
+        offsets_before = {place: self._offsets[place] for place in places if place.partition in self._started}
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                ends = await self._consumer.end_offsets(places)
+        except FAILURES:
+            raise Unavailable("Kafka", f"no answer about {', '.join(self._topics)} within {TIMEOUT_S} s") from None
+        for place, offset in offsets_before.items():
+            # A fetch does not notice when the topic is shorter by exactly the record that is read again.
+            if ends[place] < offset.next and self._offsets[place] is offset and place.partition in self._started:
+                self._start_over(place, f"ends before offset {offset.next - 1}, which has been read")
+        self._end_offsets.append((asked_at, ends))
+
+    def _check_partition_count(self) -> None:
+        for topic in self._topics:
+            count = len(self._consumer.partitions_for_topic(topic) or ())
+            if count > self._count:
+                raise Unavailable("Kafka", f"{topic} has gone from {self._count} to {count} partitions")

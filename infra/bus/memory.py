@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from tidebook.infra.bus.base import DEFAULT_PARTITIONS, OWN_KEY, LostMessages, Offset, Outgoing, Record
 
 RETAINED_BYTES = 2 * 2**20
-_RECORD_OVERHEAD = 200
+# Roughly the memory that a record takes besides its value.
+_RECORD_OVERHEAD_BYTES = 200
 
 
 @dataclass
-class _Log:
+class _TopicPartition:
     records: list[Record] = field(default_factory=list)
     start: int = 0
     size: int = 0
@@ -25,9 +26,11 @@ class _Log:
 
     def append(self, record: Record) -> None:
         self.records.append(record)
-        self.size += len(record.value) + _RECORD_OVERHEAD
-        if self.size > RETAINED_BYTES and (dropped := len(self.records) // 4):
-            self.size -= sum(len(old.value) + _RECORD_OVERHEAD for old in self.records[:dropped])
+        self.size += len(record.value) + _RECORD_OVERHEAD_BYTES
+        if self.size > RETAINED_BYTES:
+            # Dropping a quarter at once spares moving the whole list for each new record.
+            dropped = len(self.records) // 4
+            self.size -= sum(len(old.value) + _RECORD_OVERHEAD_BYTES for old in self.records[:dropped])
             self.start += dropped
             del self.records[:dropped]
 
@@ -37,8 +40,9 @@ class MemoryBus:
 
     def __init__(self, clock: Callable[[], float], partitions: int = DEFAULT_PARTITIONS) -> None:
         self.name = f"memory-{secrets.token_hex(8)}"
-        self.clock, self.partitions = clock, partitions
-        self.logs: defaultdict[tuple[str, int], _Log] = defaultdict(_Log)
+        self.clock = clock
+        self.partitions = partitions
+        self.logs: defaultdict[tuple[str, int], _TopicPartition] = defaultdict(_TopicPartition)
         self._committed: defaultdict[str, dict[int, dict[str, Offset]]] = defaultdict(dict)
         self._members: list[MemoryMember] = []
 
@@ -58,7 +62,8 @@ class MemoryBus:
 
     @asynccontextmanager
     async def join(self, group: str, topics: Sequence[str]) -> AsyncIterator["MemoryMember"]:
-        self._members.append(member := MemoryMember(self, topics, self._committed[group]))
+        member = MemoryMember(self, topics, self._committed[group])
+        self._members.append(member)
         try:
             yield member
         finally:
@@ -72,11 +77,13 @@ class MemoryMember:
     """The only member of its group, so it has every partition."""
 
     def __init__(self, bus: MemoryBus, topics: Sequence[str], committed: dict[int, dict[str, Offset]]) -> None:
-        self._bus, self._topics, self._committed = bus, topics, committed
+        self._bus = bus
+        self._topics = topics
+        self._committed = committed
         self.partitions = frozenset(range(bus.partitions))
         self.positions: dict[tuple[str, int], int] = {}
         self.arrived = asyncio.Event()
-        self._gaps: list[LostMessages] = []
+        self._losses: list[LostMessages] = []
 
     def unstarted(self) -> list[int]:
         return sorted(number for number in self.partitions if (self._topics[0], number) not in self.positions)
@@ -95,19 +102,21 @@ class MemoryMember:
         return self.take(self.positions)
 
     def take(self, places: Iterable[tuple[str, int]]) -> list[Record]:
+        """Returns the unread records of each (topic, partition), without waiting."""
         records = []
         for topic, partition in places:
-            log, position = self._bus.logs[topic, partition], self.positions[topic, partition]
+            log = self._bus.logs[topic, partition]
+            position = self.positions[topic, partition]
             if position < log.start:
                 detail = f"{log.start - position} messages of {topic} were dropped before they were read"
-                self._gaps.append(LostMessages(partition, "offsets_lost", detail))
+                self._losses.append(LostMessages(partition, "offsets_lost", detail))
             records += log.records[max(0, position - log.start) :]
             self.positions[topic, partition] = log.end
         return records
 
     def gaps(self) -> list[LostMessages]:
-        gaps, self._gaps = self._gaps, []
-        return gaps
+        losses, self._losses = self._losses, []
+        return losses
 
     def offsets(self, partition: int) -> dict[str, Offset]:
         return {topic: Offset(self.positions[topic, partition]) for topic in self._topics}
@@ -115,7 +124,8 @@ class MemoryMember:
     def current_as_of(self, partition: int) -> float:
         moment = self._bus.clock()
         for topic in self._topics:
-            log, position = self._bus.logs[topic, partition], self.positions[topic, partition]
+            log = self._bus.logs[topic, partition]
+            position = self.positions[topic, partition]
             if position < log.end:
                 moment = min(moment, log.records[max(0, position - log.start)].sent_at)
         return moment

@@ -4,35 +4,46 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from types import GenericAlias
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec import DecodeError, Raw, Struct, json
 
-from tidebook.domain import observations as o
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.commands import Command
+from tidebook.domain.observations import (
+    CommandResult,
+    Declaration,
+    OverridesReport,
+    PodsReport,
+    ProbeReport,
+    Removal,
+    Resync,
+    Sample,
+    ScrapeReport,
+)
+from tidebook.domain.observations import Message as AutoscalerMessage
 from tidebook.domain.pool.observations import PoolControl, PoolMessage, PoolProbe
 from tidebook.infra.bus.base import CONTROL, DEAD_LETTERS, EVENTS, OWN_KEY, PROBES, SCRAPES, Outgoing, partition_of
 from tidebook.infra.store.rows import DeadLetter
 
 MAX_MESSAGE_BYTES = 256 * 1024
-# With more bad items than this, a message is one dead letter, so that it cannot push out all others.
+# A message with more bad items than this becomes one dead letter, so that it cannot push all other dead letters out.
 MAX_REFUSALS = 16
-# Keeps our own messages under that limit.
+# Tidebook's own messages are filled to this size, which is well under MAX_MESSAGE_BYTES.
 _PACK_BYTES = 64 * 1024
 DEAD_LETTER_HEADERS = tuple(f"tidebook-{name}" for name in ("reason", "detail", "topic", "partition", "offset"))
 
-Message = o.Message | PoolMessage | o.Resync
+Message = AutoscalerMessage | PoolMessage | Resync
 MESSAGES: dict[str, Any] = {
-    SCRAPES: o.Sample,
-    PROBES: o.PodsReport | o.ScrapeReport | o.ProbeReport | PoolProbe,
-    CONTROL: o.Declaration | o.Removal | o.CommandResult | o.OverridesReport | o.Resync | PoolControl,
+    SCRAPES: Sample,
+    PROBES: PodsReport | ScrapeReport | ProbeReport | PoolProbe,
+    CONTROL: Declaration | Removal | CommandResult | OverridesReport | Resync | PoolControl,
 }
-_TOPIC_OF = {kind: topic for topic, kinds in MESSAGES.items() for kind in getattr(kinds, "__args__", [kinds])}
-_ONE = {topic: json.Decoder(kinds) for topic, kinds in MESSAGES.items()}
-_MANY = {topic: json.Decoder(GenericAlias(list, kinds)) for topic, kinds in MESSAGES.items()}
+_TOPIC_OF = {kind: topic for topic, kinds in MESSAGES.items() for kind in get_args(kinds) or [kinds]}
+_ITEM_DECODERS = {topic: json.Decoder(kinds) for topic, kinds in MESSAGES.items()}
+_ARRAY_DECODERS = {topic: json.Decoder(GenericAlias(list, kinds)) for topic, kinds in MESSAGES.items()}
 _MALFORMED = (DecodeError, UnicodeDecodeError, RecursionError)
-_command: json.Decoder[Command] = json.Decoder(Command)
+_command_decoder: json.Decoder[Command] = json.Decoder(Command)
 encode = json.Encoder().encode
 
 
@@ -63,40 +74,42 @@ class CloudEvent(Struct, kw_only=True):
 
 
 def pack(messages: Iterable[Message], partitions: int) -> Iterator[Outgoing]:
-    """Many observations to a message, in order for each workload."""
+    """Puts many observations into each message, and keeps each workload's in order."""
     groups: defaultdict[tuple[str, int], list[bytes]] = defaultdict(list)
     for message in messages:
-        home = message.partition if isinstance(message, o.Resync) else partition_of(message.workload, partitions)
-        groups[_TOPIC_OF[type(message)], home].append(encode(message))
+        partition = message.partition if isinstance(message, Resync) else partition_of(message.workload, partitions)
+        groups[_TOPIC_OF[type(message)], partition].append(encode(message))
     for (topic, partition), items in groups.items():
-        step = max(1, _PACK_BYTES // max(map(len, items)))
-        for first in range(0, len(items), step):
-            yield Outgoing(topic, partition, OWN_KEY, b"[%b]" % b",".join(items[first : first + step]))
+        per_message = max(1, _PACK_BYTES // max(map(len, items)))
+        for first in range(0, len(items), per_message):
+            yield Outgoing(topic, partition, OWN_KEY, b"[%b]" % b",".join(items[first : first + per_message]))
 
 
 def unpack(topic: str, value: bytes) -> list[Message | RefusedMessage]:
-    """One observation or an array of them. A bad one does not take its neighbours with it."""
+    """Reads one observation or an array of them. A bad one is refused, and the rest of its array is still used."""
     if len(value) > MAX_MESSAGE_BYTES:
         return [RefusedMessage("oversized", f"it has {len(value)} bytes, and the limit is {MAX_MESSAGE_BYTES}", value)]
     if not value.lstrip().startswith(b"["):
         return [_unpack_one(topic, value)]
     try:
-        found: list[Message | RefusedMessage] = _MANY[topic].decode(value)
-        return found
+        items: list[Message | RefusedMessage] = _ARRAY_DECODERS[topic].decode(value)
+        return items
     except _MALFORMED:
         try:
-            found = [_unpack_one(topic, bytes(item)) for item in json.decode(value, type=list[Raw])]
+            items = [_unpack_one(topic, bytes(item)) for item in json.decode(value, type=list[Raw])]
         except _MALFORMED as error:
             return [RefusedMessage("undecodable", str(error), value)]
-    if len(bad := [item for item in found if isinstance(item, RefusedMessage)]) <= MAX_REFUSALS:
-        return found
-    together = RefusedMessage(bad[0].reason, f"{len(bad)} items; the first: {bad[0].detail}", value)
-    return [*(item for item in found if not isinstance(item, RefusedMessage)), together]
+    refused = [item for item in items if isinstance(item, RefusedMessage)]
+    if len(refused) <= MAX_REFUSALS:
+        return items
+    accepted = [item for item in items if not isinstance(item, RefusedMessage)]
+    detail = f"{len(refused)} items; the first: {refused[0].detail}"
+    return [*accepted, RefusedMessage(refused[0].reason, detail, value)]
 
 
 def _unpack_one(topic: str, value: bytes) -> Message | RefusedMessage:
     try:
-        message: Message = _ONE[topic].decode(value)
+        message: Message = _ITEM_DECODERS[topic].decode(value)
         return message
     except _MALFORMED as error:
         try:
@@ -112,7 +125,7 @@ def _unpack_one(topic: str, value: bytes) -> Message | RefusedMessage:
 
 def unpack_command(value: bytes) -> Command | RefusedMessage:
     try:
-        return _command.decode(value)
+        return _command_decoder.decode(value)
     except _MALFORMED as error:
         return RefusedMessage("undecodable", str(error), value)
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
-# A difference up to this is the usual keeping of time, and is followed at once.
+# A correction of the wall clock up to this size is ordinary timekeeping, and is followed at once.
 STEP_S = 1
-# A larger one is followed once it has stood for this long.
+# A larger jump is followed only once it has lasted this long.
 LASTS_S = 30
 # On Linux the monotonic clock stands still while the machine sleeps, and this one does not.
 _UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -15,21 +16,29 @@ def _uptime() -> float:
     return time.clock_gettime(_UPTIME)
 
 
+class _Jump(NamedTuple):
+    # The wall clock less the uptime, after the jump.
+    offset: float
+    uptime: float
+
+
 class SteadyClock:
     def __init__(self, wall: Callable[[], float] = time.time, uptime: Callable[[], float] = _uptime) -> None:
-        self._wall, self._uptime = wall, uptime
+        self._wall = wall
+        self._uptime = uptime
         self._offset = wall() - uptime()
-        # The offset that the wall clock has jumped to, and since when.
-        self._jump: tuple[float, float] | None = None
+        # A jump that is not followed yet.
+        self._jump: _Jump | None = None
 
     def __call__(self) -> float:
         uptime, wall = self._uptime(), self._wall()
         offset = wall - uptime
         if abs(offset - self._offset) > STEP_S:
             jump = self._jump
-            if jump is None or abs(offset - jump[0]) > STEP_S:
-                jump = self._jump = offset, uptime
-            if uptime - jump[1] < LASTS_S:
+            if jump is None or abs(offset - jump.offset) > STEP_S:
+                jump = self._jump = _Jump(offset, uptime)
+            if uptime - jump.uptime < LASTS_S:
                 return uptime + self._offset
-        self._offset, self._jump = offset, None
+        self._offset = offset
+        self._jump = None
         return wall

@@ -32,6 +32,8 @@ IN_FLIGHT = "tidebook_gateway_in_flight"
 
 
 class InFlight(Collector):
+    """Reports the requests in each pod. Idle pods are left out, so that the answer stays small."""
+
     def __init__(self, by_pod: Callable[[], Mapping[str, int]]) -> None:
         self._by_pod = by_pod
 
@@ -48,6 +50,8 @@ CALLERS, ANSWERS = "tidebook_gateway_callers", "tidebook_gateway_answers"
 
 
 class Traffic(Collector):
+    """Reports the waiting callers and the answers of each busy pod."""
+
     def __init__(self, by_pod: Callable[[], Mapping[str, PodTraffic]]) -> None:
         self._by_pod = by_pod
 
