@@ -17,7 +17,7 @@ from tidebook.infra.http.messages import Body, Framing, Malformed, MessageHead, 
 from tidebook.infra.http.port import Accepted, Port
 from tidebook.infra.runtime import telemetry
 
-# A quick answer reaches a caller that has half-closed before there is any need to ask whether it still listens.
+# The wait before checking whether a caller that has half-closed still listens. A quick answer needs no check.
 FIRST_CHECK_S = 0.1
 # Closing with data unread sends a reset, which can destroy the answer. So what still comes is read for this long.
 LINGER_S = 10
@@ -28,9 +28,13 @@ log = structlog.get_logger()
 
 
 class Request:
+    """One request from a caller, and the means to answer it."""
+
     def __init__(self, caller: "Caller", head: MessageHead) -> None:
         """Raises Malformed."""
-        self.caller, self.head, self.target = caller, head, head.target
+        self.caller = caller
+        self.head = head
+        self.target = head.target
         hosts = head.values(b"host")
         if len(hosts) > 1 or (not hosts and head.version == "1.1"):
             raise Malformed("it must have one Host")
@@ -41,12 +45,15 @@ class Request:
             absolute = _ABSOLUTE_TARGET.fullmatch(self.target)
             if not absolute:
                 raise Malformed("its target is neither a path nor an http URL")
-            self.host, self.target = absolute[1], b"/" + absolute[2].removeprefix(b"/")
+            self.host = absolute[1]
+            self.target = b"/" + absolute[2].removeprefix(b"/")
         self.body = Body(caller, head.length(otherwise=0))
         self.keep_alive = head.keeps_alive
         # Whether its answer has begun, and has been written in full.
         self.begun = self.answered = False
-        self.reading = self._chunked = False
+        # Whether the gateway is waiting for more of its body.
+        self.reading = False
+        self._answer_in_chunks = False
         self._expects_continue = head.version == "1.1" and b"100-continue" in head.tokens(b"expect")
 
     async def read(self) -> bytes:
@@ -69,13 +76,17 @@ class Request:
         """From here on `body` is whatever else the caller sends."""
         upgrade = b"Upgrade: %b\r\nConnection: Upgrade\r\n" % b", ".join(answer.values(b"upgrade"))
         self.caller.write_head(b"HTTP/1.1 101 %b\r\n%b%b\r\n" % (answer.reason, answer.end_to_end(), upgrade))
-        self.begun, self.keep_alive, self.body = True, False, Body(self.caller, Framing.UNTIL_CLOSE)
+        self.begun = True
+        self.keep_alive = False
+        self.body = Body(self.caller, Framing.UNTIL_CLOSE)
 
     def begin(self, answer: MessageHead, length: int | Framing, start: bytes) -> None:
         """Writes the answer's head, with the start of its body if that has a length."""
-        fields = answer.end_to_end() + (b"" if answer.values(b"date") else _date(int(time.time())))
+        fields = answer.end_to_end()
+        if not answer.values(b"date"):
+            fields += _date(int(time.time()))
         if isinstance(length, Framing) and self.head.version == "1.1":
-            self._chunked = True
+            self._answer_in_chunks = True
             fields += b"Transfer-Encoding: chunked\r\n"
         elif isinstance(length, Framing):
             self.keep_alive = False
@@ -83,10 +94,10 @@ class Request:
 
     def write(self, data: bytes, source: Body) -> None:
         """Writes what was just read from the answer's body."""
-        self.caller.write(chunk(data, source) if self._chunked else data)
+        self.caller.write(chunk(data, source) if self._answer_in_chunks else data)
 
     def respond(self, status: int, text: str) -> None:
-        """Gives an answer of our own. If another has begun, that is broken off, or half of it would pass for all."""
+        """Sends the gateway's own answer. One that has begun is reset instead, so that half cannot pass for all."""
         if self.begun:
             if not self.answered:
                 reset(self.caller.transport)
@@ -113,20 +124,22 @@ class Request:
 
 
 class Caller(Connection, Accepted):
-    """When the caller has gone, `gone` is set and the handler of its request is cancelled."""
+    """A caller's connection. When the caller has gone, `gone` is set and the handler of its request is cancelled."""
 
     def __init__(self, port: Port, handle: Callable[[Request], Awaitable[None]]) -> None:
         super().__init__()
-        self.port, self._handle = port, handle
+        self.port = port
+        self._handle = handle
         self.gone = False
         # Called if the caller stops sending while its answer is under way.
         self.on_half_close: Callable[[], None] | None = None
         self._request: Request | None = None
-        self._requests = self._received = 0
+        self._requests_served = 0
+        self._received_bytes = 0
         # How much of the next answer has been sent already, to learn whether the caller listens.
         self._sent_ahead = 0
         self._task: asyncio.Task[None] | None = None
-        self._check: asyncio.TimerHandle | None = None
+        self._listen_check: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -134,21 +147,21 @@ class Caller(Connection, Accepted):
         self.address: str | None = peer[0] if peer else None
 
     def data_received(self, data: bytes) -> None:
-        self._received += len(data)
+        self._received_bytes += len(data)
         super().data_received(data)
 
     def eof_received(self) -> bool:
         if self.on_half_close:
             self.on_half_close()
-        self._check = self._loop.call_later(FIRST_CHECK_S, self._check_listens, 0.02)
+        self._listen_check = self._loop.call_later(FIRST_CHECK_S, self._check_listens, 0.02)
         return super().eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.gone = True
         self.port.forget(self)
-        if self._check:
-            self._check.cancel()
+        if self._listen_check:
+            self._listen_check.cancel()
         if self._task:
             self._task.cancel()
 
@@ -160,10 +173,10 @@ class Caller(Connection, Accepted):
         request = self._request
         if request is None:
             # A head must come whole in time, so a trickle is no progress.
-            return self._requests
+            return self._requests_served
         # Once both sides have spoken, a body of no given length is a stream, and may be quiet.
         streaming = request.begun and not request.answered and isinstance(request.body.length, Framing)
-        return (self._requests, self._received) if request.reading and not streaming else None
+        return (self._requests_served, self._received_bytes) if request.reading and not streaming else None
 
     def drop(self) -> None:
         if self._request:
@@ -184,7 +197,7 @@ class Caller(Connection, Accepted):
             while await self._serve_next():
                 await self.drain()
                 if self.buffer:
-                    # Requests sent ahead of their turn, which we answer ourselves, would never let the loop run.
+                    # Pipelined requests that the gateway answers itself never wait, and would starve the event loop.
                     await asyncio.sleep(0)
             await self._linger()
         finally:
@@ -192,7 +205,7 @@ class Caller(Connection, Accepted):
             self.transport.close()
 
     async def _serve_next(self) -> bool:
-        """Whether another request may follow."""
+        """Serves one request. Returns whether another may follow."""
         # Some old clients send an empty line after a body. It is not the start of a request.
         if self.buffer == b"\r\n":
             self.take(2)
@@ -212,14 +225,15 @@ class Caller(Connection, Accepted):
             request.respond(HTTPStatus.INTERNAL_SERVER_ERROR, "The gateway failed. Its log has the cause.\n")
         finally:
             self._request = self.on_half_close = None
-            self._requests += 1
+            self._requests_served += 1
             if not request.answered:
                 reset(self.transport)
         return request.answered and request.keep_alive and request.body.done
 
     def _refuse(self, fault: Malformed) -> None:
-        """For what never became a request."""
-        body, phrase = _refusal(fault).encode(), HTTPStatus(fault.status).phrase.encode()
+        """Answers bytes that could not be read as a request."""
+        body = _refusal(fault).encode()
+        phrase = HTTPStatus(fault.status).phrase.encode()
         fields = _own_fields(fault.status, body) + b"Connection: close\r\n"
         self.write_head(b"HTTP/1.1 %d %b\r\n%b\r\n%b" % (fault.status, phrase, fields, body))
 
@@ -243,17 +257,20 @@ class Caller(Connection, Accepted):
         if self._request and not self._request.begun and self._sent_ahead < len(_EVERY_ANSWER_BEGINS):
             self.write(_EVERY_ANSWER_BEGINS[self._sent_ahead : self._sent_ahead + 1])
             self._sent_ahead += 1
-        self._check = self._loop.call_later(next_in_s, self._check_listens, min(2 * next_in_s, 2))
+        self._listen_check = self._loop.call_later(next_in_s, self._check_listens, min(2 * next_in_s, 2))
 
 
 def _refusal(fault: Malformed) -> str:
+    """Counts a refused request, and returns the text of its answer."""
     telemetry.REQUESTS.labels("bad_request").inc()
     return f"The request is refused: {fault}.\n"
 
 
 def _own_fields(status: int, body: bytes) -> bytes:
     fields = b"Content-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\n" % len(body) + _date(int(time.time()))
-    return fields + b"Retry-After: 1\r\n" if status == HTTPStatus.SERVICE_UNAVAILABLE else fields
+    if status == HTTPStatus.SERVICE_UNAVAILABLE:
+        fields += b"Retry-After: 1\r\n"
+    return fields
 
 
 @lru_cache(maxsize=1)

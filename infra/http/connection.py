@@ -12,7 +12,7 @@ BUFFER_BYTES = 128 * 1024
 
 def reset(transport: asyncio.Transport) -> None:
     """Ends a connection so that the other end sees an error. A plain close can pass for the end of a body."""
-    # It may have been closed just now, which uvloop tells with ValueError.
+    # The socket may have been closed just now, for which uvloop raises ValueError.
     with suppress(OSError, ValueError):
         if connection := transport.get_extra_info("socket"):
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -26,8 +26,10 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.buffer = bytearray()
-        # `ended`: nothing more will arrive. `failed`: and the other end did not say so in good order.
-        self.ended = self.failed = False
+        # Nothing more will arrive.
+        self.ended = False
+        # It was lost before the other end had closed its side in good order.
+        self.failed = False
         self.writable = True
         self._loop = asyncio.get_running_loop()
         self._reading = True
@@ -52,7 +54,8 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.failed = not self.ended
-        self.ended, self.writable = True, False
+        self.ended = True
+        self.writable = False
         self._wake()
         self._has_room.set()
 
@@ -72,6 +75,7 @@ class Connection(asyncio.Protocol):
         return len(self.buffer) > size
 
     def take(self, most: int) -> bytes:
+        """Removes up to `most` bytes from the buffer and returns them, without waiting."""
         data = bytes(self.buffer[:most])
         del self.buffer[:most]
         if len(self.buffer) < BUFFER_BYTES:

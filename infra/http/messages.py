@@ -12,11 +12,11 @@ import httptools
 
 from tidebook.infra.http.connection import Connection
 
-# For a whole head, and for a body's trailers.
+# The limit on a whole head, and on a body's trailers.
 MAX_HEAD_BYTES = 256 * 1024
 
 _HOP_BY_HOP = frozenset((b"connection", b"keep-alive", b"proxy-connection", b"te", b"transfer-encoding", b"upgrade"))
-# Were `Connection` allowed to remove these, a body could be passed off as a second request.
+# If the `Connection` field could have these removed, a body could be passed off as a second request.
 _ESSENTIAL = frozenset((b"content-length", b"host"))
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r\n\0]*)?\r\n")
@@ -24,7 +24,7 @@ _TRAILER = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+:[^\r\n\0]*\r\n")
 
 
 class Malformed(Exception):
-    """What came is not a message that can be passed on. The status is the one for a caller that sent it."""
+    """The bytes are no message that can be passed on. `status` is the answer to give if a caller sent them."""
 
     def __init__(self, cause: str, status: int = HTTPStatus.BAD_REQUEST) -> None:
         super().__init__(cause)
@@ -37,18 +37,21 @@ class Truncated(Malformed):
 
 
 class Framing(Enum):
-    """How a body ends whose length is not given."""
+    """How the end of a body is marked when it has no Content-Length."""
 
     CHUNKED = "chunked"
     UNTIL_CLOSE = "until close"
 
 
 class MessageHead:
-    """A request's or an answer's first line and header fields. The `on_` methods are the parser's."""
+    """A request's or an answer's first line and header fields. The parser calls the `on_` methods."""
 
     def __init__(self) -> None:
         self.method = self.target = self.reason = b""
-        self.version, self.status, self.complete = "", 0, False
+        self.version = ""
+        self.status = 0
+        self.complete = False
+        # Each field's name in lower case, and its whole line.
         self._fields: list[tuple[bytes, bytes]] = []
         self._values: dict[bytes, list[bytes]] = {}
 
@@ -82,11 +85,12 @@ class MessageHead:
         return b"close" not in options and (self.version == "1.1" or b"keep-alive" in options)
 
     def end_to_end(self, without: frozenset[bytes] = frozenset()) -> bytes:
-        """The lines of the fields that are for the next hop too."""
+        """The lines of the fields that a proxy passes on, less those named in `without`."""
         dropped = _HOP_BY_HOP.union(without, set(self.tokens(b"connection")) - _ESSENTIAL)
         return b"".join([line for name, line in self._fields if name not in dropped])
 
     def length(self, otherwise: int | Framing) -> int | Framing:
+        """The body's length or framing, or `otherwise` if the head gives neither. Raises Malformed."""
         if b"transfer-encoding" in self._values:
             codings = self.tokens(b"transfer-encoding")
             if self.version != "1.1" or codings[-1:] != [b"chunked"] or b"content-length" in self._values:
@@ -110,7 +114,7 @@ async def read_request_head(connection: Connection) -> MessageHead:
 async def read_answer_head(connection: Connection) -> MessageHead:
     head = MessageHead()
     parser = httptools.HttpResponseParser(head)
-    # A handwritten server may end its lines with LF alone. They are written anew, so no caller can read them otherwise.
+    # A simple server may end its lines with LF alone. That is safe to accept, since the caller gets them with CRLF.
     parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True)
     await _parse(connection, parser, head)
     head.status = parser.get_status_code()
@@ -123,10 +127,12 @@ async def _parse(
     connection: Connection, parser: httptools.HttpRequestParser | httptools.HttpResponseParser, head: MessageHead
 ) -> None:
     """Takes nothing from the buffer until the head is whole, so it can be cancelled and begun again."""
-    buffer, parsed = connection.buffer, 0
+    buffer = connection.buffer
+    parsed = 0
     while not head.complete:
         if parsed == len(buffer) and not await connection.more():
             raise Truncated
+        # The parser is fed only up to the blank line, so that it never sees the body.
         blank_line = _END_OF_HEAD.search(buffer, max(0, parsed - 2))
         end = max(blank_line.end(), parsed + 1) if blank_line else len(buffer)
         if end > MAX_HEAD_BYTES:
@@ -152,7 +158,8 @@ class Body:
     """A message's body as it arrives. A read that is cancelled loses nothing."""
 
     def __init__(self, connection: Connection, length: int | Framing) -> None:
-        self.length, self.done = length, length == 0
+        self.length = length
+        self.done = length == 0
         # The lines of the trailer fields, once it is done.
         self.trailers = bytearray()
         self._connection = connection
@@ -185,7 +192,8 @@ class Body:
         return data
 
     async def _line(self) -> bytes:
-        connection, searched = self._connection, 0
+        connection = self._connection
+        searched = 0
         while (end := connection.buffer.find(b"\n", searched)) < 0:
             searched = len(connection.buffer)
             if searched > MAX_HEAD_BYTES:
@@ -208,11 +216,12 @@ class Body:
             self._after_chunk = False
         elif size := _CHUNK_SIZE.fullmatch(line):
             self._left = int(size[1], 16)
-            self._after_chunk, self._in_trailers = self._left > 0, self._left == 0
+            self._after_chunk = self._left > 0
+            self._in_trailers = self._left == 0
         else:
             raise Malformed("a chunk's size is invalid")
 
 
 def chunk(data: bytes, body: Body) -> bytes:
-    """What was just read from the body, in the chunked coding."""
+    """Encodes what was just read from the body as a chunk. Empty data gives the last chunk, with the trailers."""
     return b"%x\r\n%b\r\n" % (len(data), data) if data else b"0\r\n%b\r\n" % bytes(body.trailers)

@@ -9,18 +9,20 @@ from tidebook.infra.http.connection import Connection, reset
 from tidebook.infra.http.keepalive import keep_alive
 
 CONNECT_S = 5
-# Well under 1 s, the least that common servers can be set to, so that none closes a connection as we use it.
+# How long an idle connection is kept. Common servers cannot be set to close one in less than 1 s, so none of them
+# closes a connection just as it is used again.
 IDLE_S = 0.25
 # Some servers close after each answer without saying so. So a pod's connections are used again only once one of them
-# has stayed open this long. That is then believed for TRUST_S, since another pod may get the address.
-TRIAL_S, TRUST_S = 0.05, 60.0
+# has stayed open for TRIAL_S. The result holds only for TRUST_S, since another pod may get the address.
+TRIAL_S = 0.05
+TRUST_S = 60.0
 # A server with a worker for each connection serves a new one only when an old one closes. So while a new connection
-# has had no answer, one that is idle is closed this often, and none stays idle for longer.
+# has had no answer, an old one is closed this often, and none stays idle for longer.
 GIVE_WAY_S = 0.05
-# Scrapes and readiness checks wait for that worker too, unseen from here. So one connection of each pod is closed this
-# often in any case. With IDLE_S, that keeps their wait under a scrape's 3 s.
+# Scrapes and readiness checks wait for such a worker too, and the gateway cannot see them. So one connection of each
+# pod is closed this often in any case. Together with IDLE_S, that keeps their wait under a scrape's timeout of 3 s.
 RENEW_S = 1.0
-# A stream has no time limit, so one whose pod's machine is lost would count as load for hours.
+# The interval of TCP keep-alive probes. Without them, a stream whose pod's machine is lost counts as load for hours.
 PROBE_S = 5
 
 
@@ -31,14 +33,15 @@ class PodUnreachable(Exception):
 class PodConnection(Connection):
     def __init__(self, pods: "PodConnections", address: str) -> None:
         super().__init__()
-        self.address, self._pods = address, pods
+        self.address = address
+        self._pods = pods
         # Set while it is idle.
         self.expiry: asyncio.TimerHandle | None = None
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         if self.expiry:
-            # It answers no request, and must not be taken for the answer to the next.
+            # Data on an idle connection answers no request, and must not be taken for the answer to the next.
             self._pods.close(self)
 
     def eof_received(self) -> bool:
@@ -59,6 +62,9 @@ class PodConnection(Connection):
 
 @dataclass
 class _Pod:
+    """The connections to one address."""
+
+    # When a connection was last closed to free one of the pod's workers.
     gave_way_at: float
     open: set[PodConnection] = field(default_factory=set)
     # The most recently used last.
@@ -68,8 +74,9 @@ class _Pod:
 
 class PodConnections:
     def __init__(self, most: int) -> None:
-        """At `most` connections, a new one takes the place of one that is idle, or else of one whose caller left."""
-        self._most, self._count = most, 0
+        """With `most` connections open, a new one replaces an idle one, or else one whose caller has left."""
+        self._most = most
+        self._count = 0
         self._pods: dict[str, _Pod] = {}
         # Both have the oldest first.
         self._idle: dict[PodConnection, None] = {}
@@ -85,7 +92,8 @@ class PodConnections:
             connection = next(reversed(pod.idle))
             self._end_idling(pod, connection)
             return connection
-        if self._count >= self._most and (unwanted := self._idle or self._abandoned):
+        unwanted = self._idle or self._abandoned
+        if self._count >= self._most and unwanted:
             self.close(next(iter(unwanted)))
         host, _, port = address.rpartition(":")
         connection = PodConnection(self, address)
@@ -109,11 +117,13 @@ class PodConnections:
             pod.never_answered.discard(connection)
 
     def abandon(self, connection: PodConnection) -> None:
+        """Notes that its caller has left, so that it may be closed when connections run short."""
         self._abandoned[connection] = None
 
     def keep(self, connection: PodConnection) -> None:
-        """For one whose request and answer are both complete."""
-        pod, now = self._pods.get(connection.address), self._loop.time()
+        """Offers a connection for another request. Its last request and answer must both be complete."""
+        pod = self._pods.get(connection.address)
+        now = self._loop.time()
         if pod is None or connection.buffer or connection.ended or not connection.writable:
             self.close(connection)
         elif connection.address not in self._trusted:
@@ -155,7 +165,7 @@ class PodConnections:
         connection.expiry = self._loop.call_later(seconds, self._expire, connection)
 
     def _expire(self, connection: PodConnection) -> None:
-        """The pod has left it open for all that time."""
+        """Closes a connection that has been idle for its whole time. The pod left it open, so it passes the trial."""
         if connection.address not in self._trusted:
             self._trusted.add(connection.address)
             self._loop.call_later(TRUST_S, self._trusted.remove, connection.address)

@@ -25,12 +25,13 @@ from tidebook.infra.http.keepalive import keep_alive
 # Longer than the 60 s for which common load balancers keep an idle connection, so that it is they who close it.
 STALL_S = 75.0
 SWEEP_S = 1.0
-# A stream has no time limit, so one whose caller's machine is lost would count as load for hours.
+# The interval of TCP keep-alive probes. Without them, a stream whose caller's machine is lost counts as load for hours.
 PROBE_S = 15
 BACKLOG = 4096
 # A connection that was just made, or just answered, may have a request on its way. So a drain ends only after this
 # long with no request.
-_QUIET_S, _DRAIN_POLL_S = 0.25, 0.05
+_QUIET_S = 0.25
+_DRAIN_POLL_S = 0.05
 _SPARE_FILES = 4
 _WARN_EVERY_S = 60
 _OUT_OF_FILES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -39,8 +40,11 @@ log = structlog.get_logger()
 
 
 def share_of_files(share: float) -> int:
+    """How many open files that share of the process's limit is."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(1, int(share * (2**20 if limit == resource.RLIM_INFINITY else limit)))
+    if limit == resource.RLIM_INFINITY:
+        limit = 2**20
+    return max(1, int(share * limit))
 
 
 class Accepted(asyncio.Protocol, ABC):
@@ -55,18 +59,20 @@ class Accepted(asyncio.Protocol, ABC):
 
     @abstractmethod
     def awaited(self) -> object:
-        """None unless the caller owes something. Otherwise a value that changes whenever the caller makes progress."""
+        """None unless the server is waiting for the caller. Otherwise a value that changes with any progress."""
 
     async def serve(self) -> None:
         """Runs in a task of its own once the connection is made, and is cancelled when the port closes."""
 
     def drop(self) -> None:
-        """Ends it because what is awaited did not come."""
+        """Ends the connection because the caller has stalled."""
         self.transport.close()
 
 
 @dataclass
 class _Watch:
+    """What the port knows of one connection's progress."""
+
     socket: socket.socket
     connected: bool = False
     progress: object = None
@@ -79,12 +85,17 @@ class Port:
 
         Further callers wait in the backlog. While any does, those that stall for `crowded_stall_s` are dropped.
         """
-        self._socket, self._share, self._crowded_stall_s = listening, share, crowded_stall_s
+        self._socket = listening
+        self._share = share
+        self._crowded_stall_s = crowded_stall_s
         self._open: dict[Accepted, _Watch] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        # Given up one by one when something else has taken every file, so that the port still answers.
+        # These are closed one by one when something else has taken every file, so that the port can still answer.
         self._spare_files: list[int] = []
-        self._serving = self._accepting = self._crowded = False
+        self._serving = False
+        self._accepting = False
+        # Callers wait in the backlog because there is no file for them.
+        self._crowded = False
         self._accepted = 0
         self._warned_at: float | None = None
 
@@ -95,7 +106,8 @@ class Port:
 
     @asynccontextmanager
     async def serving(self, connect: Callable[[], Accepted]) -> AsyncIterator[None]:
-        self._loop, self._connect = asyncio.get_running_loop(), connect
+        self._loop = asyncio.get_running_loop()
+        self._connect = connect
         self._most = share_of_files(self._share)
         # A role can fail and start again while it drains, and then has no socket.
         if self._socket.fileno() >= 0:
@@ -145,7 +157,7 @@ class Port:
             self._loop.call_soon(self._resume)
 
     async def _empty_backlog(self) -> None:
-        """Closing the socket resets whoever waits there. Callers may go on coming, so it takes one backlog's worth."""
+        """Accepts the callers that wait, whom closing the socket would reset. It stops after one backlog's worth."""
         enough = self._accepted + BACKLOG
         while self._serving and self._accepted < enough and _has_backlog(self._socket):
             before = self._accepted
@@ -157,7 +169,7 @@ class Port:
         quiet_s = 0.0
         while self._open and quiet_s < _QUIET_S:
             await asyncio.sleep(_DRAIN_POLL_S)
-            working = any(self._has_work(*each) for each in self._open.items())
+            working = any(self._has_work(connection, watch) for connection, watch in self._open.items())
             quiet_s = 0.0 if working else quiet_s + _DRAIN_POLL_S
 
     def _has_work(self, connection: Accepted, watch: _Watch) -> bool:
@@ -201,7 +213,7 @@ class Port:
             except OSError as error:
                 if error.errno not in _OUT_OF_FILES:
                     return True
-                # Linux reports the lack of a file even when nobody waits, so a spare is only for the first caller.
+                # Linux gives this error even when nobody waits, so a spare file is spent only on the first caller.
                 if len(self._open) > before or not self._spare_files:
                     break
                 os.close(self._spare_files.pop())
@@ -228,26 +240,36 @@ class Port:
 
     def _sweep_later(self) -> None:
         # A sweep takes some 2 µs for each connection, so even in a crowd it has at most a tenth of the time.
-        delay = 0.02 + len(self._open) / 50_000 if self._crowded else SWEEP_S
-        self._timer = self._loop.call_later(delay, self._sweep, delay)
+        delay_s = 0.02 + len(self._open) / 50_000 if self._crowded else SWEEP_S
+        self._timer = self._loop.call_later(delay_s, self._sweep, delay_s)
 
     def _sweep(self, elapsed_s: float) -> None:
-        """`elapsed_s` is the time that was asked for, so a pause of this process is not held against its callers."""
+        """Drops the connections that have stalled.
+
+        `elapsed_s` is the delay that was planned, not measured, so a pause of this process does not count as a stall.
+        """
         self._crowded = self._crowded and self._serving and not self._accepting
         self._sweep_later()
         limit_s = min(self._crowded_stall_s, STALL_S) if self._crowded else STALL_S
         for connection, watch in list(self._open.items()):
-            if not watch.connected:
-                continue
-            unsent = connection.transport.get_write_buffer_size()
-            progress = ("unsent", unsent, _unacknowledged(watch.socket)) if unsent else connection.awaited()
-            stalled = progress is not None and progress == watch.progress
-            watch.progress, watch.stalled_s = progress, watch.stalled_s + elapsed_s if stalled else 0.0
-            if watch.stalled_s >= limit_s and unsent:
-                reset(connection.transport)
-            elif watch.stalled_s >= limit_s:
-                connection.drop()
+            if watch.connected:
+                _drop_if_stalled(connection, watch, elapsed_s, limit_s)
         self._resume()
+
+
+def _drop_if_stalled(connection: Accepted, watch: _Watch, elapsed_s: float, limit_s: float) -> None:
+    unsent = connection.transport.get_write_buffer_size()
+    progress = ("unsent", unsent, _unacknowledged(watch.socket)) if unsent else connection.awaited()
+    stalled = progress is not None and progress == watch.progress
+    watch.progress = progress
+    watch.stalled_s = watch.stalled_s + elapsed_s if stalled else 0.0
+    if watch.stalled_s < limit_s:
+        return
+    if unsent:
+        # A plain close would wait for the caller to read the rest.
+        reset(connection.transport)
+    else:
+        connection.drop()
 
 
 def _has_backlog(listening: socket.socket) -> bool:
@@ -257,7 +279,7 @@ def _has_backlog(listening: socket.socket) -> bool:
 
 
 def _unacknowledged(connection: socket.socket) -> int:
-    """What the kernel has yet to deliver. It holds megabytes, so a slow reader's progress shows here long before."""
+    """The bytes the kernel has yet to deliver. It holds megabytes, so a slow reader's progress shows here first."""
     try:
         count: int = struct.unpack("i", fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)))[0]
     except (OSError, ValueError):

@@ -11,19 +11,22 @@ from tidebook.infra.http.messages import Body, Framing, Malformed, MessageHead, 
 from tidebook.infra.http.pods import PodConnection, PodConnections
 from tidebook.infra.platform.traffic import PodTraffic
 
-PROXY_HEADER, PROBE_HEADER, ACTIVATOR = "K-Proxy-Request", "K-Network-Probe", "activator"
+PROXY_HEADER = "K-Proxy-Request"
+PROBE_HEADER = "K-Network-Probe"
+ACTIVATOR = "activator"
 # Bodies up to this size are held, so that the request can be tried on another pod.
 BUFFERED_BYTES = 64 * 1024
-# How long a silent pod keeps the slot of a caller that has left, if there is no start timeout to say.
+# How long a silent pod keeps the slot of a caller that has left, if the workload has no start timeout.
 ABANDONED_S = 300.0
-# A pod that goes on writing to a caller that has left is listened to for this long, or this much. Then it is reset.
-UNHEARD_S, UNHEARD_BYTES = 1.0, 2**20
+# An answer whose caller has left is read and discarded up to these limits. Then the pod's connection is reset.
+UNHEARD_S = 1.0
+UNHEARD_BYTES = 2**20
 # How long a pod may take to close a WebSocket after its caller, or to read more of a body that it has answered.
 CLOSING_S = 30.0
 
 _IDEMPOTENT = (b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE")
 _BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
-# The gateway answers `Expect` itself, since it cannot know whether the pod would. It writes the others anew.
+# The gateway answers `Expect` itself, since it cannot know whether the pod would. It rewrites the others.
 _REPLACED = frozenset((b"expect", b"host", b"x-forwarded-for", PROXY_HEADER.lower().encode()))
 _MARK = f"{PROXY_HEADER}: {ACTIVATOR}\r\n".encode()
 
@@ -39,18 +42,19 @@ class Timeouts(NamedTuple):
 
 
 class PodBroke(Exception):
-    """The pod took the request and gave no whole answer. The text goes on from the pod's name."""
+    """The pod took the request and gave no whole answer. The message is written to follow the pod's name."""
 
 
 class PodTimedOut(Exception):
-    """The text goes on from the pod's name."""
+    """The pod ran out of time. The message is written to follow the pod's name."""
 
 
 class Exchange:
     """A request on its way to a pod. After PodUnreachable it can be sent to another."""
 
     def __init__(self, request: Request, pods: PodConnections) -> None:
-        self.request, self._pods = request, pods
+        self.request = request
+        self._pods = pods
         # Whether it is safe to send again after PodBroke.
         self.repeatable = False
         # Whether the last pod used up its time without beginning an answer, even if the caller had left by then.
@@ -60,7 +64,7 @@ class Exchange:
     async def hold_body(self) -> None:
         """Reads a small body whole and the start of a large one, so that a caller who sends none takes no slot.
 
-        One in chunks may be a dialogue in which the pod speaks first. Raises Malformed.
+        A chunked body is not waited for, since it may be a dialogue in which the pod speaks first. Raises Malformed.
         """
         body = self.request.body
         if not isinstance(body.length, int):
@@ -77,11 +81,11 @@ class Exchange:
         It keeps `traffic` up to date meanwhile.
         """
         pod = await self._pods.connect(address)
-        relay = _Relay(self.request, pod, self._pods, timeouts, traffic)
+        attempt = _Attempt(self.request, pod, self._pods, timeouts, traffic)
         try:
-            await relay.run(_head_for_pod(self.request, address) + self._held_body)
+            await attempt.run(_head_for_pod(self.request, address) + self._held_body)
         except Truncated:
-            if relay.passed_on_half_close:
+            if attempt.passed_on_half_close:
                 # The pod stopped because the caller did, as at the end of every stream of events. Nothing broke.
                 return
             self.repeatable = self.repeatable and not self.request.begun
@@ -91,7 +95,7 @@ class Exchange:
             self.repeatable = False
             raise PodBroke(f"gave an answer that cannot be passed on: {fault}") from None
         finally:
-            self.unanswered = relay.unanswered
+            self.unanswered = attempt.unanswered
 
 
 def _is_websocket(request: Request) -> bool:
@@ -110,7 +114,8 @@ def _body_may_follow(request: Request, answer: MessageHead) -> bool:
 
 
 def _head_for_pod(request: Request, address: str) -> bytes:
-    head, host = request.head, request.host or address.encode()
+    head = request.head
+    host = request.host or address.encode()
     callers = b", ".join([*head.values(b"x-forwarded-for"), (request.caller.address or "unknown").encode()])
     lines = [
         b"%b %b HTTP/1.1\r\nHost: %b\r\n" % (head.method, request.target, host),
@@ -131,13 +136,17 @@ def _head_for_pod(request: Request, address: str) -> bytes:
     return b"".join([*lines, b"\r\n"])
 
 
-class _Relay:
-    """One attempt, on one connection."""
+class _Attempt:
+    """One attempt to pass on a request and its answer, over one connection to a pod."""
 
     def __init__(
         self, request: Request, pod: PodConnection, pods: PodConnections, timeouts: Timeouts, traffic: PodTraffic
     ) -> None:
-        self._request, self._pod, self._pods, self._timeouts, self._traffic = request, pod, pods, timeouts, traffic
+        self._request = request
+        self._pod = pod
+        self._pods = pods
+        self._timeouts = timeouts
+        self._traffic = traffic
         self._now = asyncio.get_running_loop().time
         self._ends_at = self._now() + (timeouts.whole or math.inf)
         self._timer = asyncio.timeout(None)
@@ -152,7 +161,7 @@ class _Relay:
         return self._timer.expired() and self._body is None
 
     async def run(self, start: bytes) -> None:
-        """Raises Malformed for what the pod sends."""
+        """`start` is the request's head and the body that is held. Raises Malformed for a bad answer."""
         reusable = False
         self._traffic.callers += 1
         self._traffic.unanswered += 1
@@ -162,17 +171,19 @@ class _Relay:
                     reusable = await self._exchange(start)
                 except asyncio.CancelledError:
                     if self._request.caller.gone and not self._timer.expired():
-                        await self._wait_out()
+                        await self._wait_for_pod_to_finish()
                     raise
         except TimeoutError:
-            self._give_up()
+            self._stop_counting_caller()
             body = self._request.body
             closed_websocket = body.length is Framing.UNTIL_CLOSE and body.done
             if not self._request.answered and not closed_websocket:
                 raise PodTimedOut(self._what_ran_out()) from None
         finally:
-            self._traffic.callers -= self._has_caller
-            self._traffic.unanswered -= self._body is None
+            if self._has_caller:
+                self._traffic.callers -= 1
+            if self._body is None:
+                self._traffic.unanswered -= 1
             self._request.caller.on_half_close = None
             if reusable:
                 self._pods.keep(self._pod)
@@ -184,7 +195,7 @@ class _Relay:
                 await asyncio.wait([self._upload])
 
     async def _exchange(self, start: bytes) -> bool:
-        """Whether the pod's connection can take another request."""
+        """Returns whether the pod's connection can take another request."""
         request, pod = self._request, self._pod
         pod.write(start)
         self._note_progress()
@@ -196,8 +207,10 @@ class _Relay:
             request.switch_protocols(answer)
             self._upload = asyncio.create_task(self._send_body())
         else:
-            request.begin(answer, body.length, await body.read() if body.has_arrived else b"")
-            # Nothing can be sent ahead now to ask whether the caller listens, so the pod hears what we hear.
+            body_start = await body.read() if body.has_arrived else b""
+            request.begin(answer, body.length, body_start)
+            # Once the answer has begun, the gateway cannot check whether a caller that half-closes still listens.
+            # So it passes the half-close on, and the pod decides.
             request.caller.on_half_close = self._pass_on_half_close
         while not body.done:
             request.write(await body.read(), body)
@@ -212,6 +225,7 @@ class _Relay:
         return sent and answer.keeps_alive and not _is_websocket(request) and not _body_may_follow(request, answer)
 
     async def _read_head(self) -> tuple[MessageHead, Body]:
+        """Passes on any interim answers, and returns the final one."""
         request = self._request
         while (answer := await read_answer_head(self._pod)).status < HTTPStatus.OK:
             if answer.status == HTTPStatus.SWITCHING_PROTOCOLS:
@@ -240,7 +254,7 @@ class _Relay:
             while not body.done and pod.writable:
                 if not request.begun or request.answered:
                     # The pod is not to blame for a slow caller, whom the port watches.
-                    self._allow(0)
+                    self._set_timer(0)
                 data = await request.read()
                 self._note_progress()
                 pod.write(chunk(data, body) if body.length is Framing.CHUNKED else data)
@@ -263,17 +277,19 @@ class _Relay:
             self.passed_on_half_close = True
             self._pod.half_close()
 
-    async def _wait_out(self) -> None:
+    async def _wait_for_pod_to_finish(self) -> None:
         """Tells the pod that the caller has left. It may work on all the same, so its slot is not yet free."""
-        self._give_up()
+        self._stop_counting_caller()
         if self._upload:
             self._upload.cancel()
         self._pod.half_close()
         self._pods.abandon(self._pod)
         if self._timer.when() is None:
-            self._allow(self._timeouts.start or ABANDONED_S)
+            self._set_timer(self._timeouts.start or ABANDONED_S)
         with suppress(Malformed):
-            body = self._body or (await self._read_head())[1]
+            body = self._body
+            if body is None:
+                _, body = await self._read_head()
             unheard = len(await body.read())
             try:
                 async with asyncio.timeout(UNHEARD_S):
@@ -284,19 +300,20 @@ class _Relay:
                 self._pods.close(self._pod, broken=True)
                 await asyncio.sleep(UNHEARD_S)
 
-    def _give_up(self) -> None:
+    def _stop_counting_caller(self) -> None:
         if self._has_caller:
             self._has_caller = False
             self._traffic.callers -= 1
-            self._traffic.given_up += self._body is None
+            if self._body is None:
+                self._traffic.given_up += 1
 
     def _note_progress(self) -> None:
         if self._request.answered:
-            self._allow(CLOSING_S)
+            self._set_timer(CLOSING_S)
         else:
-            self._allow(self._timeouts.idle if self._body else self._timeouts.start)
+            self._set_timer(self._timeouts.idle if self._body else self._timeouts.start)
 
-    def _allow(self, seconds: float) -> None:
+    def _set_timer(self, seconds: float) -> None:
         """Sets the time that may pass from now with no progress. 0 is no limit."""
         due = min(self._ends_at, self._now() + (seconds or math.inf))
         when = None if due == math.inf else due

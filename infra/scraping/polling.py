@@ -1,4 +1,4 @@
-"""Small GETs, thousands of times a second. aiohttp's client takes five times as long for each."""
+"""An HTTP client for thousands of small GETs a second. aiohttp's client takes five times as long for each."""
 
 import asyncio
 from typing import Any, NamedTuple, Protocol
@@ -17,11 +17,11 @@ class Answer(NamedTuple):
 
 
 class Unreachable(OSError):
-    pass
+    """No connection could be made."""
 
 
 class TooLong(OSError):
-    pass
+    """The answer is longer than its limit."""
 
 
 class HttpClient(Protocol):
@@ -34,29 +34,38 @@ class HttpClient(Protocol):
 
 
 class _Connection(asyncio.Protocol):
+    """Carries one request at a time. The parser calls the `on_` methods."""
+
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         self._answer: asyncio.Future[Answer] | None = None
-        self.received, self.used_at = 0, 0.0
+        self.received_bytes = 0
+        self.used_at = 0.0
 
     def connection_made(self, transport: Any) -> None:
         self.transport: asyncio.Transport = transport
 
     def ask(self, request: bytes, limit: int) -> "asyncio.Future[Answer]":
         self._answer = asyncio.get_running_loop().create_future()
-        self._limit, self._type, self._body, self.received = limit, b"", bytearray(), 0
-        self._framed = self._has_head = False
+        self._limit = limit
+        self.received_bytes = 0
+        self._has_head = False
+        # Whether the head says where the body ends.
+        self._framed = False
+        self._content_type = b""
         self._location = b""
+        self._body = bytearray()
         self.transport.write(request)
         return self._answer
 
     def data_received(self, data: bytes) -> None:
-        self.received += len(data)
+        self.received_bytes += len(data)
         try:
             if self._answer is None:
                 raise ConnectionError
             self._parser.feed_data(data)
-            if len(self._body) > self._limit or self.received > 2 * self._limit + MAX_HEAD_BYTES:
+            # The second limit is for an endless head or endless chunk framing, which add nothing to the body.
+            if len(self._body) > self._limit or self.received_bytes > 2 * self._limit + MAX_HEAD_BYTES:
                 raise TooLong
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._end(ConnectionError())
@@ -75,11 +84,13 @@ class _Connection(asyncio.Protocol):
             self._answer.set_exception(error)
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if (name := name.lower()) == b"content-type":
-            self._type = value
+        name = name.lower()
+        if name == b"content-type":
+            self._content_type = value
         elif name == b"location":
             self._location = value
-        self._framed |= name in (b"content-length", b"transfer-encoding")
+        elif name in (b"content-length", b"transfer-encoding"):
+            self._framed = True
 
     def on_headers_complete(self) -> None:
         self._has_head = True
@@ -89,7 +100,8 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._answer and not self._answer.done() and len(self._body) <= self._limit:
-            content_type, location = self._type.decode("latin-1"), self._location.decode("latin-1")
+            content_type = self._content_type.decode("latin-1")
+            location = self._location.decode("latin-1")
             self._answer.set_result(Answer(self._parser.get_status_code(), content_type, bytes(self._body), location))
             self._answer = None
             if not self._parser.should_keep_alive():
@@ -100,7 +112,8 @@ class Poller:
     """Keeps at most one idle connection to each address."""
 
     def __init__(self) -> None:
-        self._loop, self._swept_at = asyncio.get_running_loop(), 0.0
+        self._loop = asyncio.get_running_loop()
+        self._swept_at = 0.0
         self._idle: dict[str, _Connection] = {}
 
     def close(self) -> None:
@@ -113,12 +126,13 @@ class Poller:
         if not keep:
             lines += "Connection: close\r\n"
         request = f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode()
-        if keep and (connection := self._idle.pop(address, None)) and not connection.transport.is_closing():
+        connection = self._idle.pop(address, None) if keep else None
+        if connection and not connection.transport.is_closing():
             try:
                 return await self._ask(address, connection, request, limit, keep)
             except ConnectionError:
                 # The server may have closed it just as it was used.
-                if connection.received:
+                if connection.received_bytes:
                     raise
         host, _, port = address.rpartition(":")
         try:
@@ -138,8 +152,11 @@ class Poller:
                 connection.transport.abort()
 
     def _keep(self, address: str, connection: _Connection) -> None:
-        self._idle[address], connection.used_at = connection, (now := self._loop.time())
+        now = self._loop.time()
+        self._idle[address] = connection
+        connection.used_at = now
         if now - self._swept_at > IDLE_S:
             self._swept_at = now
-            for unused in [address for address, each in self._idle.items() if now - each.used_at > IDLE_S]:
+            expired = [address for address, idle in self._idle.items() if now - idle.used_at > IDLE_S]
+            for unused in expired:
                 self._idle.pop(unused).transport.abort()

@@ -30,6 +30,8 @@ def _samples(text: str) -> list[Sample]:
 
 
 class Selector(NamedTuple):
+    """The name of a series and the labels that its samples must have."""
+
     name: str
     labels: dict[str, str]
     # The parser takes 10 ms for a model server's 50 KB, so the wanted lines are picked out first.
@@ -56,13 +58,16 @@ def total(body: bytes, series: Sequence[str], scraped_path: str = "") -> float:
     for text in series:
         name, labels, lines = selector(text)
         samples = _samples(b"\n".join(lines.findall(body)).decode(errors="replace") + "\n")
-        known = any(labels.keys() <= each.labels.keys() for each in samples) if samples else _is_unused(body, name)
-        if not known:
+        if samples:
+            is_known = any(labels.keys() <= sample.labels.keys() for sample in samples)
+        else:
+            is_known = _is_unused(body, name)
+        if not is_known:
             raise ValueError(f"the answer has no series {text}")
-        chosen = [each for each in samples if labels.items() <= each.labels.items()]
-        if not all(0 <= each.value < 1e300 for each in chosen):
+        chosen = [sample for sample in samples if labels.items() <= sample.labels.items()]
+        if not all(0 <= sample.value < 1e300 for sample in chosen):
             raise ValueError(f"{text} is negative or not a number")
-        result += sum(each.value for each in chosen if not _is_for(each, scraped_path))
+        result += sum(sample.value for sample in chosen if not _is_for(sample, scraped_path))
     return result
 
 
@@ -76,6 +81,6 @@ def _is_unused(body: bytes, name: str) -> bool:
 
 
 def _is_for(sample: Sample, path: str) -> bool:
-    # A server that gives its metrics at / serves callers there too.
+    # Requests for / are never left out: a server that gives its metrics there serves callers there too.
     path = path.partition("?")[0].rstrip("/")
     return bool(path) and any(sample.labels.get(label, "").rstrip("/") == path for label in _PATH_LABELS)

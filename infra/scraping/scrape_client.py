@@ -24,7 +24,7 @@ _PATIENCE = (1, 4, 16, 64)
 MAX_REDIRECTS = 3
 _REDIRECTS = (301, 302, 303, 307, 308)
 MAX_TEXT_BYTES = 4 * 2**20
-# A mesh's 503 must be known for one, though it is longer than a stat.
+# A mesh's 503 must be recognised as one, although its page is longer than the limit on a Knative stat.
 _ERROR_PAGE_BYTES = 16 * 1024
 SILENT = "no answer in time"
 
@@ -40,6 +40,8 @@ class Remembered:
 
 
 class PodFailure(Exception):
+    """A pod gave no usable reading. The message says why."""
+
     def __init__(self, cause: str, mesh: bool = False) -> None:
         super().__init__(cause)
         # Whether it is what a mesh answers for a pod that it hides.
@@ -47,18 +49,21 @@ class PodFailure(Exception):
 
 
 class ScrapeClient:
+    """Reads a pod's load, directly or through the API server's tunnel."""
+
     def __init__(
         self, clock: Callable[[], float], tunnel: Tunnel | None = None, http: HttpClient | None = None
     ) -> None:
         """`clock` times the rates of counters, so it must be monotonic."""
-        self._clock, self._tunnel = clock, tunnel
+        self._clock = clock
+        self._tunnel = tunnel
         self._http = http or Poller()
-        self._asking: dict[tuple[str, MetricSource], asyncio.Task[Stat | PodFailure]] = {}
+        self._shared_requests: dict[tuple[str, MetricSource], asyncio.Task[Stat | PodFailure]] = {}
 
     async def aclose(self) -> None:
-        for task in self._asking.values():
+        for task in self._shared_requests.values():
             task.cancel()
-        await asyncio.gather(*self._asking.values(), return_exceptions=True)
+        await asyncio.gather(*self._shared_requests.values(), return_exceptions=True)
         self._http.close()
 
     async def ask_pod(
@@ -69,15 +74,15 @@ class ScrapeClient:
         On the callers' port a kept connection would take a worker, perhaps the only one. There each request has
         a connection of its own, and scrapes that overlap share one request.
         """
-        known = memory.get(address) or memory.setdefault(address, Remembered())
+        remembered = memory.get(address) or memory.setdefault(address, Remembered())
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 if keep:
-                    return await self._ask(source, address, known, keep)
+                    return await self._ask(source, address, remembered, keep)
                 key = address, source
-                if key not in self._asking:
-                    self._asking[key] = asyncio.create_task(self._ask_patiently(source, address, known))
-                outcome = await asyncio.shield(self._asking[key])
+                if key not in self._shared_requests:
+                    self._shared_requests[key] = asyncio.create_task(self._ask_patiently(source, address, remembered))
+                outcome = await asyncio.shield(self._shared_requests[key])
         except TimeoutError:
             raise PodFailure(SILENT) from None
         if isinstance(outcome, PodFailure):
@@ -88,46 +93,37 @@ class ScrapeClient:
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 # A new connection each time, or the Service would keep choosing the same pod.
-                known = Remembered()
-                return self._read(source, await self._get(source, address, {}, known, keep=False), known)
+                remembered = Remembered()
+                return self._read(source, await self._get(source, address, {}, remembered, keep=False), remembered)
         except TimeoutError:
             raise PodFailure(SILENT) from None
 
-    async def _ask_patiently(self, source: MetricSource, address: str, known: Remembered) -> Stat | PodFailure:
+    async def _ask_patiently(self, source: MetricSource, address: str, remembered: Remembered) -> Stat | PodFailure:
         try:
             for factor in _PATIENCE:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(factor * TIMEOUT_S):
-                        return await self._ask(source, address, known, keep=False)
+                        return await self._ask(source, address, remembered, keep=False)
             return PodFailure(SILENT)
         except PodFailure as failure:
             return failure
         finally:
-            del self._asking[address, source]
+            del self._shared_requests[address, source]
 
-    async def _ask(self, source: MetricSource, address: str, known: Remembered, keep: bool) -> Stat:
+    async def _ask(self, source: MetricSource, address: str, remembered: Remembered, keep: bool) -> Stat:
         headers = {"Host": source.service_host, "Knative-Direct-Lb": "true"} if source.passthrough else {}
-        return self._read(source, await self._get(source, address, headers, known, keep), known)
+        return self._read(source, await self._get(source, address, headers, remembered, keep), remembered)
 
     async def _get(
-        self, source: MetricSource, address: str, headers: dict[str, str], known: Remembered, keep: bool
+        self, source: MetricSource, address: str, headers: dict[str, str], remembered: Remembered, keep: bool
     ) -> bytes:
         protobuf = source.format == "knative"
         limit = stats.MAX_STAT_BYTES if protobuf else MAX_TEXT_BYTES
         headers["Accept"] = stats.CONTENT_TYPE if protobuf else "text/plain;version=0.0.4"
-        path = known.moved[1] if known.moved and known.moved[0] == source.path else source.path
-        known.moved = None
+        path = remembered.moved[1] if remembered.moved and remembered.moved[0] == source.path else source.path
+        remembered.moved = None
         try:
-            for _ in range(1 + MAX_REDIRECTS):
-                if self._tunnel:
-                    answer = await _through(self._tunnel, address, path, limit)
-                else:
-                    answer = await self._http.get(address, path, headers, max(limit, _ERROR_PAGE_BYTES), keep)
-                if answer.status not in _REDIRECTS or not answer.location:
-                    break
-                path = self._redirected(answer, headers.get("Host", address), path)
-            else:
-                raise PodFailure(f"it answers {answer.status} again after {MAX_REDIRECTS} redirects")
+            answer, path = await self._follow_redirects(address, path, headers, limit, keep)
         except TimeoutError:
             raise PodFailure(SILENT) from None
         except (BadInput, Unavailable) as error:
@@ -145,8 +141,22 @@ class ScrapeClient:
         if len(answer.body) > limit:
             raise PodFailure(f"its answer is longer than {limit} bytes")
         if path != source.path:
-            known.moved = source.path, path
+            remembered.moved = source.path, path
         return answer.body
+
+    async def _follow_redirects(
+        self, address: str, path: str, headers: dict[str, str], limit: int, keep: bool
+    ) -> tuple[Answer, str]:
+        """Returns the final answer, and the path that gave it."""
+        for _ in range(1 + MAX_REDIRECTS):
+            if self._tunnel:
+                answer = await _get_through_tunnel(self._tunnel, address, path, limit)
+            else:
+                answer = await self._http.get(address, path, headers, max(limit, _ERROR_PAGE_BYTES), keep)
+            if answer.status not in _REDIRECTS or not answer.location:
+                return answer, path
+            path = self._redirected(answer, headers.get("Host", address), path)
+        raise PodFailure(f"it answers {answer.status} again after {MAX_REDIRECTS} redirects")
 
     def _redirected(self, answer: Answer, host: str, path: str) -> str:
         """The path to ask the same address for. No redirect leads anywhere else."""
@@ -162,28 +172,32 @@ class ScrapeClient:
                 return target.raw_path_qs
         raise PodFailure(f"it answers {answer.status}, and a redirect is followed only to the same pod and port")
 
-    def _read(self, source: MetricSource, body: bytes, known: Remembered) -> Stat:
+    def _read(self, source: MetricSource, body: bytes, remembered: Remembered) -> Stat:
         try:
-            if source.format == "knative":
-                stat = stats.decode_stat(body)
-            else:
-                stat = Stat()
-                if source.concurrency:
-                    stat.concurrency = prometheus.total(body, source.concurrency, source.path)
-                if source.requests:
-                    count, now = prometheus.total(body, source.requests, source.path), self._clock()
-                    before, then = known.counter or (count, now)
-                    known.counter = count, now
-                    # The first reading gives no rate, and neither does one after the counter was reset.
-                    stat.rps = (count - before) / (now - then) if now > then and count >= before else None
+            is_knative = source.format == "knative"
+            stat = stats.decode_stat(body) if is_knative else self._read_prometheus(source, body, remembered)
         except ValueError as error:
             raise PodFailure(str(error)) from None
         if not all(load is None or 0 <= load <= MAX_LOAD for load in stat.loads):
             raise PodFailure("its load is negative, too large or not a number")
         return stat
 
+    def _read_prometheus(self, source: MetricSource, body: bytes, remembered: Remembered) -> Stat:
+        stat = Stat()
+        if source.concurrency:
+            stat.concurrency = prometheus.total(body, source.concurrency, source.path)
+        if source.requests:
+            count = prometheus.total(body, source.requests, source.path)
+            now = self._clock()
+            last_count, last_at = remembered.counter or (count, now)
+            remembered.counter = count, now
+            # The first reading gives no rate, and neither does one after the counter was reset.
+            has_rate = now > last_at and count >= last_count
+            stat.rps = (count - last_count) / (now - last_at) if has_rate else None
+        return stat
 
-async def _through(tunnel: Tunnel, address: str, path: str, limit: int) -> Answer:
+
+async def _get_through_tunnel(tunnel: Tunnel, address: str, path: str, limit: int) -> Answer:
     body = bytearray()
     async with tunnel(address, path) as answer:
         while len(body) <= limit and (chunk := await answer.content.readany()):
