@@ -20,7 +20,8 @@ _DECIMAL_COMMA = re.compile(r"-?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _TO_POINT = str.maketrans(",", ".", ".")
 _SPACES = re.compile(r"(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(\D|$))")
-# As seconds, 1e11 would be the year 5138. So it is a Unix time in a smaller unit.
+# As seconds, 1e11 would be the year 5138, so a Unix time that large is in a smaller unit. Each entry has the least
+# value in a unit, how many of the unit make a second, and its name.
 _UNITS = (1e17, 1e9, "nanoseconds"), (1e14, 1e6, "microseconds"), (1e11, 1e3, "milliseconds")
 _NO_DATE = datetime(1904, 1, 1)
 
@@ -28,8 +29,9 @@ _NO_DATE = datetime(1904, 1, 1)
 class Column(NamedTuple):
     name: str
     cells: list[str]
+    # Where each cell is in the file, such as "line 7".
     places: list[str]
-    # Some cell of its file is sure to have one.
+    # Whether some number in the file is sure to have a decimal comma.
     decimal_comma: bool = False
 
     def refuse(self, row: int, why: str) -> BadInput:
@@ -56,16 +58,17 @@ def whole_numbers(column: Column, most: int) -> Floats:
 
 
 def numbers(column: Column, otherwise: Callable[[str], float | None] = lambda _: None) -> Floats:
-    """NaN where a cell is no number."""
+    """A cell that is no number is given to `otherwise`, and becomes NaN if that returns None."""
     with suppress(ValueError):
         if not column.decimal_comma:
             return np.array(column.cells, dtype=float)
     cells = [_SPACES.sub("", cell) for cell in column.cells]
     if column.decimal_comma or has_decimal_comma(cells):
-        marked = (_DECIMAL_COMMA.fullmatch(cell) or _THOUSANDS.fullmatch(cell) for cell in cells)
-        cells = [found[0].translate(_TO_POINT) if found else cell for cell, found in zip(cells, marked, strict=True)]
-    elif grouped := [row for row, cell in enumerate(cells) if _GROUPED.fullmatch(cell)]:
-        if all(_DECIMAL_COMMA.fullmatch(cells[row]) for row in grouped) and not any("." in cell for cell in cells):
+        cells = [_with_decimal_point(cell) for cell in cells]
+    else:
+        grouped = [row for row, cell in enumerate(cells) if _GROUPED.fullmatch(cell)]
+        could_be_decimals = grouped and all(_DECIMAL_COMMA.fullmatch(cells[row]) for row in grouped)
+        if could_be_decimals and not any("." in cell for cell in cells):
             raise column.refuse(grouped[0], "where the comma could mark decimals or thousands. Write 1234.5")
         for row in grouped:
             cells[row] = cells[row].replace(",", "")
@@ -79,12 +82,18 @@ def numbers(column: Column, otherwise: Callable[[str], float | None] = lambda _:
     return np.array([number(cell) for cell in cells], dtype=float)
 
 
+def _with_decimal_point(cell: str) -> str:
+    """Rewrites 1.234,5 as 1234.5."""
+    is_marked = _DECIMAL_COMMA.fullmatch(cell) or _THOUSANDS.fullmatch(cell)
+    return cell.translate(_TO_POINT) if is_marked else cell
+
+
 def durations(column: Column, per_second: int = 1) -> Floats:
     """In seconds. A cell may have a unit of its own. NaN where one is empty."""
 
     def with_unit(text: str) -> float | None:
-        found = seconds(text[:256].replace(" ", "").lower())
-        return found and found * per_second
+        duration_s = seconds(text[:256].replace(" ", "").lower())
+        return duration_s and duration_s * per_second
 
     if per_second > 1 and not column.decimal_comma:
         _refuse_points_for_thousands(column)
@@ -95,7 +104,7 @@ def durations(column: Column, per_second: int = 1) -> Floats:
 
 
 def _refuse_points_for_thousands(column: Column) -> None:
-    """What writes 130 with no decimals does not write two and a half as 2.500."""
+    """A program that writes 130 with no decimals would not write 2.5 as 2.500, so that may well mean 2500."""
     dotted = [row for row, cell in enumerate(column.cells) if "." in cell]
     if any(map(str.isdecimal, column.cells)) and all(_THOUSANDS.fullmatch(column.cells[row]) for row in dotted):
         for row in dotted:
@@ -106,22 +115,25 @@ def _refuse_points_for_thousands(column: Column) -> None:
 def times(column: Column, assumptions: list[str]) -> Floats:
     """In seconds."""
     values = numbers(column)
-    if not (numeric := np.isfinite(values)).any():
-        return _moments(column, assumptions)
+    numeric = np.isfinite(values)
+    if not numeric.any():
+        return _dates_and_times(column, assumptions)
     if not numeric.all():
         written = np.flatnonzero(~numeric)
         rest = Column(column.name, [column.cells[row] for row in written], [column.places[row] for row in written])
-        values[written] = _moments(rest, assumptions)
+        values[written] = _dates_and_times(rest, assumptions)
+    # These are numbers such as 20260301140500.
     if all(re.fullmatch(r"20\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d", cell) for cell in column.cells):
-        return _moments(column, assumptions)
+        return _dates_and_times(column, assumptions)
     for least, per_second, unit in _UNITS:
-        if (large := values >= least).any():
+        large = values >= least
+        if large.any():
             values[large] /= per_second
             assumptions.append(f"Timestamps such as {column.cells[large.argmax()]} are Unix {unit}.")
     return values
 
 
-def _moments(column: Column, assumptions: list[str]) -> Floats:
+def _dates_and_times(column: Column, assumptions: list[str]) -> Floats:
     month_first, day_first = np.array([_readings(cell) for cell in column.cells]).T
     column.require(
         ~(np.isnan(month_first) & np.isnan(day_first)), "seconds, or a time such as 2026-03-01 14:05:00.5+01:00"
@@ -130,6 +142,7 @@ def _moments(column: Column, assumptions: list[str]) -> Floats:
     if not fitting:
         row = max(np.isnan(month_first).argmax(), np.isnan(day_first).argmax())
         raise column.refuse(int(row), "but an earlier row has its day and month the other way round")
+    # If both orders fit, the choice does not matter as long as it moves every row by the same amount.
     shifts = np.round(fitting[0] - fitting[-1])
     if (shifts != shifts[0]).any():
         row = int((shifts != 0).argmax())
@@ -140,26 +153,32 @@ def _moments(column: Column, assumptions: list[str]) -> Floats:
 
 
 def _readings(text: str) -> tuple[float, float]:
-    """With the month before the day, and with the day first. NaN for an order that does not fit."""
+    """The Unix time if the month comes first, and if the day does. NaN for an order that does not fit."""
     with suppress(ValueError):
         at = _unix(datetime.fromisoformat(text.removesuffix(" UTC")))
         return at, at
     if not (re.search(r"\d:\d\d|\d{14}", text) and len(text) < 80):
         return math.nan, math.nan
-    # dateutil reads GMT+2 as two hours behind, and does not know the dates of access logs.
-    text = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)|\(.*\)$", " ", re.sub(r"(?<=/\d{4}):(?=\d\d:)", " ", text.strip("[]")))
+    # dateutil does not know the colon after the year in an access log's [01/Mar/2024:05:00:00 -0500].
+    text = re.sub(r"(?<=/\d{4}):(?=\d\d:)", " ", text.strip("[]"))
+    # It reads GMT+2 as two hours behind, so only the offset is kept. A zone's name in brackets is dropped too.
+    text = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)|\(.*\)$", " ", text)
     try:
         moment = parser.parse(text, default=_NO_DATE, tzinfos=_zone)
         if moment.year == _NO_DATE.year:
             raise ValueError("it has no year")
         at = _unix(moment)
-        if not (date := re.search(r"(?<![\d:./-])(\d\d?)([-./])(\d\d?)\2\d{2,4}(?!\d)", text)):
+        date = re.search(r"(?<![\d:./-])(\d\d?)([-./])(\d\d?)\2\d{2,4}(?!\d)", text)
+        if not date:
             return at, at
         first, second = int(date[1]), int(date[3])
-        if first > 12 or second > 12:
-            return (math.nan, at) if first > 12 else (at, math.nan)
+        if first > 12:
+            return math.nan, at
+        if second > 12:
+            return at, math.nan
         # Nobody who writes dots puts the month first.
-        return at if date[2] != "." else math.nan, _unix(moment.replace(day=first, month=second))
+        month_first = math.nan if date[2] == "." else at
+        return month_first, _unix(moment.replace(day=first, month=second))
     except (ValueError, OverflowError):
         return math.nan, math.nan
 

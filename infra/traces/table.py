@@ -7,25 +7,29 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from tidebook.domain.errors import BadInput
+from tidebook.infra.traces.cells import Column, has_decimal_comma
 
 # A trace is held in memory. The limits are on its text, once unpacked.
-MAX_LINE, MAX_LINES, MAX_SIZE = 10_000_000, 3_000_000, 500_000_000
+MAX_LINE = 10_000_000
+MAX_LINES = 3_000_000
+MAX_SIZE = 500_000_000
 # Titles and comments may come before the header.
 _HEADER_WITHIN = 50
+_JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|\]|$))')
 _COMMENT = ("#", "//", "```")
 
 
 class Table(NamedTuple):
-    # In lower case, with only their letters and digits.
+    # The columns' names in lower case, with only their letters and digits.
     columns: list[str]
-    # As the file has them.
+    # The same names as the file has them.
     titles: list[str]
     # Each with its place in the file, such as "line 7", and a cell for every column.
     rows: Iterator[tuple[str, list[str]]]
@@ -45,6 +49,26 @@ def open_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
         raise BadInput(f"{path}: {error}") from None
 
 
+def read_columns(table: Table, wanted: Iterable[str], text_columns: Collection[str]) -> dict[str, Column]:
+    """Reads all rows, and returns those of the wanted columns that the table has."""
+    places: list[str] = []
+    indexes = {name: table.columns.index(name) for name in wanted if name in table.columns}
+    for name in indexes:
+        if table.columns.count(name) > 1:
+            raise BadInput(f"it has two columns named {name}.")
+    columns = {name: Column(table.titles[index], [], places) for name, index in indexes.items()}
+    targets = [(index, columns[name].cells) for name, index in indexes.items()]
+    for place, row in table.rows:
+        places.append(place)
+        for index, cells in targets:
+            cells.append(row[index])
+    if not places:
+        raise BadInput("it has a header, but no rows.")
+    # One number that is sure to have a decimal comma settles what a comma means in all columns.
+    decimal_comma = any(has_decimal_comma(columns[name].cells) for name in columns if name not in text_columns)
+    return {name: column._replace(decimal_comma=decimal_comma) for name, column in columns.items()}
+
+
 def _open(path: Path) -> TextIO:
     data: Any = path.open("rb")
     if data.peek(2)[:2] == b"\x1f\x8b":
@@ -54,9 +78,10 @@ def _open(path: Path) -> TextIO:
     return io.TextIOWrapper(data, "utf-16" if wide else "utf-8-sig", errors="replace")
 
 
-def _column(name: str) -> str:
-    # A spreadsheet may have rewritten the number of a minute.
-    if re.fullmatch(r"\d{1,9}(\.\d+)?(e\+?0?\d)?", name := name.strip().lower()) and float(name).is_integer():
+def _column_name(title: str) -> str:
+    name = title.strip().lower()
+    # A spreadsheet may have rewritten the number of a minute, as 12.0 or 1.2e+01.
+    if re.fullmatch(r"\d{1,9}(\.\d+)?(e\+?0?\d)?", name) and float(name).is_integer():
         return str(int(float(name)))
     return re.sub(r"[\W_]", "", name)
 
@@ -66,7 +91,8 @@ def _lines(file: TextIO) -> Iterator[str]:
     for number, text in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
         if len(text) > MAX_LINE:
             raise BadInput(f"line {number} is longer than {MAX_LINE:,} characters.")
-        if (size := size + len(text)) > MAX_SIZE or number > MAX_LINES:
+        size += len(text)
+        if size > MAX_SIZE or number > MAX_LINES:
             raise BadInput(f"it has over {MAX_LINES:,} lines or {MAX_SIZE:,} characters. Take a part of it.")
         yield text
 
@@ -74,24 +100,27 @@ def _lines(file: TextIO) -> Iterator[str]:
 def _table(file: Iterator[str], is_header: Callable[[list[str]], bool], expected: str) -> Table:
     head = list(islice(file, _HEADER_WITHIN))
     for skipped, text in enumerate(head):
-        if re.match(r'\s*(\{\s*("|$)|\[\s*(\{|\]|$))', text):
+        if _JSON_START.match(text):
             return _from_json(_objects(chain(head[skipped:], file), skipped), is_header, expected)
         for delimiter in ",;\t|":
             titles = [title.strip() for title in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-            if is_header(columns := [*map(_column, titles)]):
+            columns = [_column_name(title) for title in titles]
+            if is_header(columns):
                 rows = _csv_rows(chain(head[skipped + 1 :], file), delimiter, columns, skipped + 1)
                 return Table(columns, titles, rows)
     raise BadInput(f"it has no {expected}." if "".join(head).strip() else "it is empty.")
 
 
 def _csv_rows(lines: Iterable[str], delimiter: str, columns: list[str], before: int) -> Iterator[tuple[str, list[str]]]:
-    rows, width = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), len(columns)
+    """`before` is the number of lines in the file before these."""
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    width = len(columns)
     for row in rows:
-        cells, place = [cell.strip() for cell in row], f"line {before + rows.line_num}"
+        cells = [cell.strip() for cell in row]
+        place = f"line {before + rows.line_num}"
         if not any(cells) or (cells[0].startswith(_COMMENT) and _is_comment(cells, width)):
             continue
-        # Files that were joined repeat their header.
-        if not cells[0][:1].isdigit() and _column(cells[0]) == columns[0] and [*map(_column, cells)] == columns:
+        if _repeats_header(cells, columns):
             continue
         if any(cells[width:]):
             raise BadInput(
@@ -100,23 +129,32 @@ def _csv_rows(lines: Iterable[str], delimiter: str, columns: list[str], before: 
         yield place, cells + [""] * (width - len(cells))
 
 
+def _repeats_header(cells: list[str], columns: list[str]) -> bool:
+    """Files that were joined repeat their header. The first cell rules out most rows cheaply."""
+    if cells[0][:1].isdigit() or _column_name(cells[0]) != columns[0]:
+        return False
+    return [_column_name(cell) for cell in cells] == columns
+
+
 def _is_comment(cells: list[str], width: int) -> bool:
     """A value, such as #general or #DIV/0!, can begin as a comment does."""
     return bool(re.match(r"```|[#/]+(\s|$)", cells[0])) or len(cells) < width
 
 
 def _objects(lines: Iterator[str], before: int) -> Iterator[tuple[str, Any]]:
-    """Of JSON Lines, or else of one array."""
+    """The values of JSON Lines, or the items of one JSON array, each with its place."""
     for number, text in enumerate(lines, before + 1):
-        if not (plain := text.strip().lstrip("\ufeff")) or plain.startswith(_COMMENT):
+        # Files that were joined each begin with their own byte-order mark.
+        plain = text.strip().lstrip("\ufeff")
+        if not plain or plain.startswith(_COMMENT):
             continue
-        whole = number == before + 1 and plain[0] == "["
+        is_array = number == before + 1 and plain[0] == "["
         try:
-            value = json.loads(text + "".join(lines) if whole else plain)
+            value = json.loads(text + "".join(lines) if is_array else plain)
         except (ValueError, RecursionError) as error:
             line = number + getattr(error, "lineno", 1) - 1
             raise BadInput(f"line {line} is not JSON: {getattr(error, 'msg', 'it is too large')}.") from None
-        if whole:
+        if is_array:
             yield from ((f"item {index}", item) for index, item in enumerate(value, 1))
         else:
             yield f"line {number}", value
@@ -129,13 +167,16 @@ def _from_json(objects: Iterator[tuple[str, Any]], is_header: Callable[[list[str
     for place, value in objects:
         if not isinstance(value, dict):
             raise BadInput(f"{place} is not a JSON object.")
-        names |= {key: _column(key) for key in value if key not in names}
+        names |= {key: _column_name(key) for key in value if key not in names}
         records.append((place, {names[key]: _text(cell) for key, cell in value.items()}))
-    if not is_header(columns := list(dict.fromkeys(names.values()))):
+    columns = list(dict.fromkeys(names.values()))
+    if not is_header(columns):
         raise BadInput(f"it has no {expected}.")
     titles = list({column: key for key, column in names.items()}.values())
     return Table(columns, titles, ((place, [record.get(name, "") for name in columns]) for place, record in records))
 
 
 def _text(value: object) -> str:
-    return "" if value is None else "[...]" if isinstance(value, list) else str(value).strip()
+    if value is None:
+        return ""
+    return "[...]" if isinstance(value, list) else str(value).strip()

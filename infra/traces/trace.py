@@ -8,8 +8,12 @@ from numpy.typing import NDArray
 
 from tidebook.domain.errors import BadInput
 
-# Of one workload. They are in memory while it is simulated, at 100 bytes each.
+# The limit for one workload. Its requests are all in memory while it is simulated, at 100 bytes each.
 MAX_REQUESTS = 10_000_000
+# A trace whose times count only from its own start is put at 2024-01-01T00:00:00Z.
+ORIGIN = 1_704_067_200
+# A time below this, about three years, counts from the trace's start and is no Unix time.
+RELATIVE_BELOW_S = 1e8
 
 Floats = NDArray[np.float64]
 
@@ -22,7 +26,7 @@ class Requests(NamedTuple):
 
 class WorkloadTrace(NamedTuple):
     name: str
-    # Of each request; or with `counts`, of the start of each minute that has some.
+    # The arrival of each request. With `counts`, the start of each minute that has requests.
     times: Floats
     durations: Floats
     counts: NDArray[np.int64] | None = None

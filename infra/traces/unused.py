@@ -11,11 +11,11 @@ from tidebook.domain.errors import BadInput
 from tidebook.infra.traces.cells import BLANKS, Column
 from tidebook.infra.traces.table import Table
 
-# Each with its name in lower case, and the first of its cells that are not empty.
+# Each unused column's name in lower case, and the column with its first cells that are not empty.
 Unused = list[tuple[str, Column]]
 
-# Of each such column, this many cells are looked at.
-_LOOKED_AT = 200
+# An unused column is judged by this many of its cells.
+_SAMPLE_CELLS = 200
 ONLY_REQUESTS = "Rates and counts are read only as the minutes of Azure Functions 2019; otherwise a row is one request"
 
 # Names are in lower case, with only their letters and digits.
@@ -40,18 +40,20 @@ _ACCESS_LOG = re.compile(r"authority|responsecode|responseflags|bytessent|bytesr
 
 
 def watching(table: Table, is_used: Callable[[str], bool]) -> tuple[Table, Unused]:
-    """The same table, and its other columns, which fill as its rows are read."""
-    others = {at: Column(table.titles[at], [], []) for at, name in enumerate(table.columns) if not is_used(name)}
+    """Returns the same table and its unused columns, which fill up as the table's rows are read."""
+    others = {
+        index: Column(table.titles[index], [], []) for index, name in enumerate(table.columns) if not is_used(name)
+    }
 
     def rows() -> Iterator[tuple[str, list[str]]]:
         for place, row in table.rows:
-            for at, column in others.items():
-                if len(column.cells) < _LOOKED_AT and row[at].lower() not in BLANKS:
-                    column.cells.append(row[at])
+            for index, column in others.items():
+                if len(column.cells) < _SAMPLE_CELLS and row[index].lower() not in BLANKS:
+                    column.cells.append(row[index])
                     column.places.append(place)
             yield place, row
 
-    return table._replace(rows=rows()), [(table.columns[at], column) for at, column in others.items()]
+    return table._replace(rows=rows()), [(table.columns[index], column) for index, column in others.items()]
 
 
 def judge(unused: Unused, has_durations: bool, has_names: bool) -> list[str]:
@@ -62,8 +64,8 @@ def judge(unused: Unused, has_durations: bool, has_names: bool) -> list[str]:
             title = repr(column.name) if column.name else "without a name"
             causes.append(f"The column {title} ({column.cells[0][:40]!r} in {column.places[0]}) {cause}.")
     if causes:
-        told = " ".join(causes[:8])
-        raise BadInput(f"part of it would be left out. {told} If a column does not matter, remove it.")
+        listed = " ".join(causes[:8])
+        raise BadInput(f"part of it would be left out. {listed} If a column does not matter, remove it.")
     titles = [column.name for _, column in unused if column.name]
     return [f"These columns are not used: {', '.join(titles[:12])}."] if titles else []
 
@@ -74,7 +76,10 @@ def is_access_log(unused: Unused) -> bool:
 
 
 def _cause(name: str, column: Column, has_durations: bool, has_names: bool) -> str | None:
-    cells, name = column.cells, name[:80]
+    """Why the column could matter, or None if it cannot."""
+    cells = column.cells
+    # Names and cells are cut short so that the patterns stay fast.
+    name = name[:80]
     if not cells or _is_row_numbers(column):
         return None
     if cells[0].startswith("{"):
@@ -95,6 +100,6 @@ def _cause(name: str, column: Column, has_durations: bool, has_names: bool) -> s
 
 
 def _is_row_numbers(column: Column) -> bool:
-    """As a data frame writes them, with no title."""
+    """Whether it numbers the rows and has no title, as a data frame's index does."""
     numberings = ([str(first + row) for row in range(len(column.cells))] for first in (0, 1))
     return not column.name and column.cells in numberings
