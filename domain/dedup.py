@@ -8,7 +8,7 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Sample
 
 MAX_SOURCES = 256
-# So many times are kept for each source. A sample that is older than all of them is taken for a repeat.
+# This many times are kept for each source. A sample that is older than all of them is taken for a repeat.
 REMEMBERED = 64
 FORGET_SOURCE_S = 600
 

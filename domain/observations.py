@@ -63,7 +63,7 @@ class Sample(Observed, kw_only=True, gc=False, tag="sample"):
     proxied_rps: Load | None = None
     # Measured in front of the pods, so it may say nothing of what they are doing.
     gateway: bool = False
-    # A gateway's requests that wait for a pod, and those that it has refused since its last sample.
+    # A gateway's requests that wait for a pod, and those that it has refused since it last reported any.
     queued: Load | None = None
     timed_out: Count = 0
     overflowed: Count = 0

@@ -113,7 +113,7 @@ def status(case):
     )
     review = scaler.review(settings, facts)
     phase, reason = review.phase or (facts.phase, case["active_reason"])
-    standing = ShownStatus(
+    shown_status = ShownStatus(
         phase, reason, review.initialized, review.shown_scale(case["status_desired_scale"]), "", False
     )
     names = {} if facts.route == "missing" else {"serviceName": "public", "privateServiceName": "private"}
@@ -124,7 +124,7 @@ def status(case):
         "status": names | {"observedGeneration": 1, "conditions": ready},
     }
     wanted = {"mode": review.mode, "numActivators": review.activators}
-    fields, conditions = status_of(standing, facts.ready, {}, router, wanted)
+    fields, conditions = status_of(shown_status, facts.ready, {}, router, wanted)
     active, initialized, sks_ready, overall = conditions
     changed = (active["status"], active.get("reason", "")) != (case["active"], case["active_reason"])
     return from_scaling(review.scaling) | {

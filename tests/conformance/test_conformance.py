@@ -11,16 +11,16 @@ from tests.conformance.answer import KINDS
 CASES = Path(__file__).parent / "cases"
 
 
-def agrees(expected, given, key=None):
+def agrees(expected, actual, key=None):
     if isinstance(expected, dict):
-        return isinstance(given, dict) and all(k in given and agrees(v, given[k], k) for k, v in expected.items())
+        return isinstance(actual, dict) and all(k in actual and agrees(v, actual[k], k) for k, v in expected.items())
     if isinstance(expected, list):
-        return len(expected) == len(given) and all(map(agrees, expected, given))
+        return len(expected) == len(actual) and all(map(agrees, expected, actual))
     if isinstance(expected, float):
         # Window averages have six decimals.
         slack = 1.5e-6 if key.startswith("observed") else 1e-12
-        return given is not None and abs(given - expected) <= slack + 1e-9 * abs(expected)
-    return type(expected) is type(given) and expected == given
+        return actual is not None and abs(actual - expected) <= slack + 1e-9 * abs(expected)
+    return type(expected) is type(actual) and expected == actual
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -234,15 +234,15 @@ def test_the_history_stays_small_and_its_chances_add_up_to_one():
         second += random.choice([1, 2, 5, 30, 60, 300, 4000, 10**6])
         history.note_load(second)
         chances = list(history.chances())
-        assert sum(each.per_second * (each.end - each.start) for each in chances) == pytest.approx(1)
-        stretches = plan(chances, random.choice([1, 120, 86400]), 3, 30)
-        edges = [edge for stretch in stretches for edge in stretch]
+        assert sum(chance.per_second * (chance.end - chance.start) for chance in chances) == pytest.approx(1)
+        periods = plan(chances, random.choice([1, 120, 86400]), 3, 30)
+        edges = [edge for period in periods for edge in period]
         assert edges == sorted(set(edges)) and edges[-1] < 10**7
 
     assert len(msgpack.encode(history)) < 1500
 
 
-def test_the_plan_weighs_each_stretch_against_its_cost_and_the_time_to_start():
+def test_the_plan_weighs_each_period_against_its_cost_and_the_time_to_start():
     # An even chance of a request from 100 to 110 s, and otherwise none.
     chances = [Chance(100, 110, 0.05, "interval"), Chance(NEVER, 2 * NEVER, 0.5 / NEVER, "anything")]
 

@@ -22,7 +22,8 @@ NESTED = {
 
 @pytest.fixture
 def streams(world, tmp_path):
-    (w := world()).run(10, 25)
+    w = world()
+    w.run(10, 25)
     pool = PoolWorld({}, str(tmp_path / "pool.db"))
     pool.start()
     pool.claim()
@@ -32,10 +33,10 @@ def streams(world, tmp_path):
 
 def places(value, parts=()):
     """The name of each field, and of each field of the named parts."""
-    found = set()
+    names = set()
     for name, field in asdict(value).items():
-        found |= {f"{name}.{inner}" for inner in asdict(field)} if name in parts else {name}
-    return found
+        names |= {f"{name}.{inner}" for inner in asdict(field)} if name in parts else {name}
+    return names
 
 
 def test_every_field_of_the_state_is_in_the_record(streams):
@@ -55,13 +56,13 @@ def test_a_stream_comes_back_from_its_record_as_it_was(streams):
 def test_the_names_within_the_record_stay(streams):
     autoscaler, pool = (msgpack.decode(stream.snapshot())["state"] for stream in streams)
     pod = next(pod for pod in pool["pods"].values() if pod["loads"])
-    found = autoscaler | {
+    nested = autoscaler | {
         "pod": pod,
         "load": next(iter(pod["loads"].values())),
         "claim": next(iter(pool["claims"].values())),
     }
 
-    assert {name: list(found[name]) for name in NESTED} == {name: keys.split() for name, keys in NESTED.items()}
+    assert {name: list(nested[name]) for name in NESTED} == {name: keys.split() for name, keys in NESTED.items()}
 
 
 @pytest.mark.parametrize(

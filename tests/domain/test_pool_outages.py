@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tests.audit.test_timeline import at, drawn
 from tests.support.logs import cut
-from tests.support.pool_world import HELLO, PoolWorld
+from tests.support.pool_world import HELLO
 from tests.support.world import START
 from tidebook.audit.pools.timeline import pool_timeline
 from tidebook.audit.pools.words import failed_start, why_moved
@@ -17,20 +17,6 @@ from tidebook.domain.pool import target
 from tidebook.domain.pool.lives import LAST_CALL_S, UNREADY_S
 from tidebook.domain.pool.stages import Stage
 from tidebook.infra.store.rows import Gap
-
-
-@pytest.fixture
-def pool(tmp_path):
-    made = []
-
-    def make(settings=(), **options):
-        made.append(PoolWorld(dict(settings), str(tmp_path / f"{len(made)}.db"), **options))
-        return made[-1]
-
-    yield make
-    for world in made:
-        assert world.replay().differences == []
-        world.database.close()
 
 
 def reasons(world, pod):
@@ -172,11 +158,12 @@ def test_a_moment_past_retention_gets_what_the_events_give(pool, monkeypatch):
     cut(world, samples=190)
     after = [world.explain(name, at=50) for name in names]
 
-    def told(found):
-        return found.phase, found.desired, found.functions, [(each.pod, each.stage, each.since) for each in found.pods]
+    def summary(answer):
+        pods = [(life.pod, life.stage, life.since) for life in answer.pods]
+        return answer.phase, answer.desired, answer.functions, pods
 
-    assert list(map(told, after)) == list(map(told, before))
-    assert {(found.basis, "retention has dropped" in found.notes[0]) for found in after} == {("events", True)}
+    assert list(map(summary, after)) == list(map(summary, before))
+    assert {(answer.basis, "retention has dropped" in answer.notes[0]) for answer in after} == {("events", True)}
 
 
 def test_each_failed_start_gives_its_whole_cause_once_and_a_function_is_explained_by_it(pool):

@@ -11,6 +11,7 @@ from tidebook.audit.pools.explain import explain
 from tidebook.consumers.decider.partition import Origin
 from tidebook.domain import target as targets
 from tidebook.domain.commands import Dismiss, Scale, Specialize, command_for
+from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
 from tidebook.domain.pool import target as pods
 from tidebook.infra.store.reader import reading
@@ -149,3 +150,15 @@ class PoolWorld(World):
         self.commit()
         with reading(self.database) as reader:
             return explain(reader, subjects.find(reader, name), self.now if at is None else START + at)
+
+
+def life(world, pod):
+    return [(event.phase, event.reason) for event in world.of(e.PodMoved) if event.pod == pod]
+
+
+def count(world, *stages):
+    return sum(pod.stage in stages for pod in world.state.pods.values())
+
+
+def outcomes(world):
+    return [event.outcome for event in world.of(e.ClaimEnded)]

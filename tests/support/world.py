@@ -44,11 +44,11 @@ class World:
             self.partition = Partition(head, *recover(reader, head), "test")
         self._handled = 0
 
-    def jump(self, seconds, seen=False):
+    def jump(self, seconds, observed=False):
         """The decider's next turn finds the clock that much on, or back."""
         self.commit()
         self.now += seconds
-        self.partition.keep_time(self.now, seen)
+        self.partition.keep_time(self.now, observed)
         self.partition.advance(self.now)
         self.settle()
 
@@ -85,23 +85,24 @@ class World:
 
     def report_pods(self):
         target, ready = self.target, min(self.target.replicas, self.most_ready)
-        seen = {"uid": target.uid, "fence": target.fence, "mark": target.mark}
+        identity = {"uid": target.uid, "fence": target.fence, "mark": target.mark}
         if self._declared["executor"] != "external":
-            self.tell(PodsReport, replicas=self.replicas, ready=ready, proxying=target.mode == "Proxy", **seen)
+            self.tell(PodsReport, replicas=self.replicas, ready=ready, proxying=target.mode == "Proxy", **identity)
 
     def settle(self):
         entries = self.partition.changes.entries
         while self._handled < len(entries):
             entry = entries[self._handled]
             self._handled += 1
-            self.events.append((entry.at - START, event := entry.event()))
+            event = entry.event()
+            self.events.append((entry.at - START, event))
             command = command_for(NAME, entry.version, entry.at, event)
             if isinstance(command, Probe) and self.gateway_answers:
                 self.tell(ProbeReport, version=command.version, ok=True)
             elif isinstance(command, Scale) and self.executor_works:
                 outcome, self.target, detail = targets.apply(command, self.target, self.now)
-                found = {"found": self.target.fence, "replicas": self.replicas} if outcome == "stale" else {}
-                self.tell(CommandResult, fence=command.fence, outcome=outcome, detail=detail, **found)
+                on_target = {"found": self.target.fence, "replicas": self.replicas} if outcome == "stale" else {}
+                self.tell(CommandResult, fence=command.fence, outcome=outcome, detail=detail, **on_target)
                 self.report_pods()
 
     def wait(self, seconds):
