@@ -1,4 +1,4 @@
-"""Draws cold starts against cost, for docs/adaptive.md."""
+"""Draws cold starts against cost, for docs/figures.md."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -53,9 +53,14 @@ def draft_7(part):
 
 
 def standalone(schema, definitions):
+    """The schema, with every definition that it refers to, directly or through another."""
     used = {}
-    while fresh := [name for name in definitions if name not in used and f'/{name}"' in json.dumps([schema, used])]:
-        used |= {name: definitions[name] for name in fresh}
+    while True:
+        text = json.dumps([schema, used])
+        missing = [name for name in definitions if name not in used and f'/{name}"' in text]
+        if not missing:
+            break
+        used |= {name: definitions[name] for name in missing}
     return {"$schema": "http://json-schema.org/draft-07/schema#", **draft_7(schema), "definitions": used}
 
 
@@ -92,7 +97,9 @@ def diagram(lifecycle, phases_of, guarded):
     labels = defaultdict(list)
     for row in lifecycle.table:
         guards = " & ".join(guard.__name__ for guard in row.guards if guarded)
-        label = guards if row.reason == "Wait" else f"{row.reason} [{guards}]" if guards else row.reason
+        label = f"{row.reason} [{guards}]" if guards else row.reason
+        if row.reason == "Wait":
+            label = guards
         for source in row.sources:
             # A row that stays within its phase, and is no step to zero, only renews the reason.
             stays = any(source in states and row.dest == states[0] for states in phases_of.values())
@@ -103,10 +110,10 @@ def diagram(lifecycle, phases_of, guarded):
 
 
 def pod_phases():
-    found = defaultdict(list)
+    stages_by_phase = defaultdict(list)
     for stage in stages.Stage:
-        found[stage.phase].append(stage)
-    return found
+        stages_by_phase[stage.phase].append(stage)
+    return stages_by_phase
 
 
 def generated():
@@ -120,7 +127,7 @@ def generated():
     files[DOCS / "schemas" / "openapi.json"] = json.dumps(openapi.document(), indent=2) + "\n"
     for page, drawn in (
         (DOCS / "architecture.md", diagram(phases.LIFECYCLE, phases.STEPS, guarded=True)),
-        (DOCS / "pools.md", diagram(stages.LIFECYCLE, pod_phases(), guarded=False)),
+        (DOCS / "reference/pool-behaviour.md", diagram(stages.LIFECYCLE, pod_phases(), guarded=False)),
     ):
         before, _, rest = page.read_text().partition("```mermaid\n")
         files[page] = f"{before}```mermaid\n{drawn}\n```{rest.partition('```')[2]}"

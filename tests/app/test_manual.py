@@ -26,10 +26,10 @@ def blocks(page, language):
 
 
 def commands(page):
-    """The words of each, and whether it must be whole. One that a sentence mentions may lack its arguments."""
+    """Each command's words, and whether it must be complete. One that a sentence mentions may lack its arguments."""
     typed = page.read_text().replace("# ", "") if page.suffix == ".yaml" else "".join(blocks(page, "sh"))
     for line in re.findall(r"(?:^ *|-- |; )tidebook (.*)", typed.replace("\\\n", ""), re.MULTILINE):
-        yield list(takewhile(lambda word: word not in ("&", "|", ">"), shlex.split(line, comments=True))), True
+        yield list(takewhile(lambda word: word not in ("&", "|", ">", "2>"), shlex.split(line, comments=True))), True
     for line in re.findall(r"[`](?:[^`\n]* -- )?tidebook ([^`]*)`", page.read_text()):
         plain = re.sub(r"[\[\]]|\.\.\.|\\\|\w+", "", line)
         yield ["1" if word in ("N", "ID") else word for word in shlex.split(plain)], False
@@ -37,7 +37,8 @@ def commands(page):
 
 def mistake(words, whole, command):
     while hasattr(command, "commands") and words and not words[0].startswith("-"):
-        if (command := command.commands.get(words[0])) is None:
+        command = command.commands.get(words[0])
+        if command is None:
             return "no such command"
         words = words[1:]
     try:
@@ -50,16 +51,18 @@ def mistake(words, whole, command):
 
 
 def test_every_command_parses():
-    found, root = [(page.name, *each) for page in PAGES for each in commands(page)], get_command(main.app)
+    root = get_command(main.app)
+    results = [(page, words, mistake(words, whole, root)) for page in PAGES for words, whole in commands(page)]
 
-    assert [(page, words, why) for page, words, whole in found if (why := mistake(words, whole, root))] == []
-    assert len(found) > 60
+    assert [(page, words, error) for page, words, error in results if error] == []
+    assert len(results) > 60
 
 
-@pytest.mark.parametrize("page", ["one-machine.md", "pools.md"])
+@pytest.mark.parametrize("page", ["guides/one-machine.md", "guides/pools.md"])
 def test_the_files_that_the_pages_show_load(tmp_path, page):
     (tmp_path / "hello.py").touch()
-    (path := tmp_path / "tidebook.yaml").write_text(blocks(ROOT / "docs" / page, "yaml")[0])
+    path = tmp_path / "tidebook.yaml"
+    path.write_text(blocks(ROOT / "docs" / page, "yaml")[0])
 
     assert load(path).hosts
 
@@ -69,7 +72,7 @@ def test_the_files_that_the_pages_show_load(tmp_path, page):
     ("page", "expected"),
     [
         ("README.md", ["Hello from process", "default/hello at", "WHAT IF"]),
-        ("docs/pools.md", ["Hello! You asked for /", "function:default/hello at"]),
+        ("docs/guides/pools.md", ["Hello! You asked for /", "function:default/hello at"]),
     ],
 )
 def test_the_first_steps_work_as_written(tmp_path, page, expected):

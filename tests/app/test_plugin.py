@@ -1,4 +1,4 @@
-"""The policy in docs/settings.md, installed as its page says."""
+"""The policy in docs/guides/own-policy.md, installed as its page says."""
 
 import json
 import os
@@ -10,20 +10,23 @@ from tests.support.live import ROOT, TIDEBOOK
 
 
 def test_the_policy_in_the_docs_decides_and_is_explained(tmp_path):
-    blocks = dict(re.findall(r"```(python|toml)\n(.*?)```", (ROOT / "docs/settings.md").read_text(), re.DOTALL))
+    page = (ROOT / "docs/guides/own-policy.md").read_text()
+    blocks = dict(re.findall(r"```(python|toml)\n(.*?)```", page, re.DOTALL))
     ((group, entries),) = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
     (tmp_path / "my_package.py").write_text(blocks["python"])
-    (installed := tmp_path / "my_package-1.dist-info").mkdir()
+    installed = tmp_path / "my_package-1.dist-info"
+    installed.mkdir()
     (installed / "METADATA").write_text("Name: my_package\nVersion: 1\n")
     (installed / "entry_points.txt").write_text(f"[{group}]\nspare = {entries['spare']}\n")
     (tmp_path / "trace.csv").write_text("timestamp,duration\n0,30\n")
 
     def run(*words):
-        command, env = [*TIDEBOOK, *words, "--db", "log.db", "--json"], os.environ | {"PYTHONPATH": str(tmp_path)}
+        command = [*TIDEBOOK, *words, "--db", "log.db", "--json"]
+        env = os.environ | {"PYTHONPATH": str(tmp_path)}
         return json.loads(subprocess.check_output(command, cwd=tmp_path, env=env))
 
     assert run("simulate", "trace.csv", "--policy", "spare", "--jobs", "1")["pod_starts"] == 2
-    found = run("explain", "trace", "--at", "2024-01-01T00:00:20Z")
-    assert (found["desired"], found["reason"]) == (2, "one_spare_pod")
-    assert found["why_this_count"][0].startswith("The policy spare advises 2 pods")
-    assert (found["departures"], len(found["why_this_count"]), len(found["why_no_change"])) == ({}, 1, 1)
+    answer = run("explain", "trace", "--at", "2024-01-01T00:00:20Z")
+    assert (answer["desired"], answer["reason"]) == (2, "one_spare_pod")
+    assert answer["why_this_count"][0].startswith("The policy spare advises 2 pods")
+    assert (answer["departures"], len(answer["why_this_count"]), len(answer["why_no_change"])) == ({}, 1, 1)

@@ -10,6 +10,8 @@ from tests.support.live import ROOT
 from tidebook.domain.autoscaler.setting_keys import KEYS
 from tidebook.domain.chain import EVENT_TYPES
 
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
 
 def test_the_generated_docs_are_current():
     generated = runpy.run_path(ROOT / "docs/generate.py")["generated"]()
@@ -18,8 +20,8 @@ def test_the_generated_docs_are_current():
 
 
 def test_every_setting_and_event_is_in_the_docs():
-    for pages, names in (["settings.md"], KEYS), (["log.md", "pools.md"], EVENT_TYPES):
-        text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    for pages, names in (["settings.md", "policies.md"], KEYS), (["events.md"], EVENT_TYPES):
+        text = "".join((ROOT / "docs/reference" / page).read_text() for page in pages)
         assert [name for name in names if f"`{name}`" not in text] == []
 
 
@@ -30,13 +32,41 @@ def test_every_package_goes_into_the_wheel():
     assert {".".join(("tidebook", *folder.relative_to(ROOT).parts)) for folder in folders} == set(listed["packages"])
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    def is_there(link):
+def links(page):
+    """The page's links to files of the project, as (path, anchor)."""
+    for link in re.findall(r"\]\((?!https?:)(.*?)\)", page.read_text()):
         file, _, anchor = link.partition("#")
-        if not (path := page.parent / file if file else page).exists():
-            return False
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
-        return not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+        path = page.parent / file if file else page
+        yield path.resolve(), anchor
 
-    assert [link for link in re.findall(r"\]\((?!https?:)(.*?)\)", page.read_text()) if not is_there(link)] == []
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    assert [path for path, _ in links(page) if not path.exists()] == []
+    assert [(path, anchor) for path, anchor in links(page) if anchor and anchor not in anchors(path)] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = ROOT / "README.md"
+    listed = {path for path, _ in links(readme)}
+
+    assert [page for page in PAGES if page != readme and page.resolve() not in listed] == []
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_code_that_a_page_names_is_in_the_file_that_it_links_to(page):
+    named = re.findall(r"\[`([\w.]+)(?<!\.py)`\]\((\S+\.py)\)", (ROOT / "docs" / page).read_text())
+    missing = []
+    for name, file in named:
+        source = (ROOT / "docs" / file).read_text()
+        defined = re.findall(r"(?:def |class |^)(\w+)", source, re.MULTILINE)
+        if not set(name.split(".")) <= set(defined):
+            missing.append((name, file))
+
+    assert named
+    assert missing == []

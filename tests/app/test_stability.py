@@ -11,7 +11,8 @@ def pairs(names_by_place):
 
 
 def test_the_code_has_the_names_on_record_and_no_others(tmp_path):
-    now, record = surface(tmp_path), on_record()
+    now = surface(tmp_path)
+    record = on_record()
 
     assert sorted(pairs(record) - pairs(now)) == [], "users rely on these, so put them back"
     assert sorted(pairs(now) - pairs(record)) == [], "to keep these for good, run `python -m tests.app.surface`"
@@ -20,10 +21,10 @@ def test_the_code_has_the_names_on_record_and_no_others(tmp_path):
 
 
 def test_the_page_names_what_is_on_record():
-    record, page = on_record(), (ROOT / "docs/stability.md").read_text()
-    names = [
-        found[1] for place in record if (found := re.fullmatch(r"(?:tidebook|SQL|message) ((?:db )?[\w-]+)", place))
-    ]
+    record = on_record()
+    page = (ROOT / "docs/stability.md").read_text()
+    matches = [re.fullmatch(r"(?:tidebook|SQL|message) ((?:db )?[\w-]+)", place) for place in record]
+    names = [match[1] for match in matches if match]
     names += record["topics"] + record["policies"] + record["tidebook.domain.autoscaler.policy"]
 
     assert [name for name in names if f"`{name}`" not in page] == []
