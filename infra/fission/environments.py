@@ -1,29 +1,34 @@
-"""Fission's Environments and Functions as pools: the Deployment, the Services, and clearing away what is left over."""
+"""Plans for Fission's Environments: each one's pool and Deployment, and the deletion of what is left over."""
 
-from collections.abc import Callable, Hashable, Iterator
-from functools import partial
-
-from msgspec import UNSET
+from collections.abc import Callable
 
 from tidebook.domain.autoscaler.setting_syntax import count, duration
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import printable
-from tidebook.domain.pool.observations import PREFIX, Function, PoolSettings
-from tidebook.infra.fission import template
-from tidebook.infra.fission.executor_api import POOLMGR, version_of
-from tidebook.infra.fission.pods import DEPLOYMENT, KEEPER, PODS, POOLED, SERVED, ClusterPods, Makings, is_ours, pool_of
+from tidebook.domain.pool.observations import PoolSettings
+from tidebook.infra.fission import services, template
+from tidebook.infra.fission.pods import DEPLOYMENT, PODS, ClusterPods, PoolResources
 from tidebook.infra.fission.settings import FissionSettings
+from tidebook.infra.fission.sources import (
+    ENVIRONMENTS,
+    FUNCTIONS,
+    POOL_DEPLOYMENTS,
+    TEMPLATE,
+    deletion,
+    is_shared,
+    valid_or_default,
+)
 from tidebook.infra.kubernetes import pods
-from tidebook.infra.kubernetes.api import ROUTES, Kind, Object
-from tidebook.infra.kubernetes.cache import Source
-from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, Write, reference
-from tidebook.infra.kubernetes.targets import DEPLOYMENTS, Found, Scalable
+from tidebook.infra.kubernetes.api import ROUTES, Kind, Object, full_name, json_patch, metadata_pointer
+from tidebook.infra.kubernetes.plan import Context, Plan, Write, reference
+from tidebook.infra.kubernetes.targets import ScaleTarget
 from tidebook.infra.platform.pools import LivePool, PoolPod
 
-TEMPLATE, FINALIZER = "tidebook.dev/template", "fission.io/function-cleanup"
+FINALIZER = "fission.io/function-cleanup"
 ACCOUNTS = Kind("v1", "serviceaccounts")
 _SECONDS = duration("from 0s to 24h", lambda seconds: 0 <= seconds <= 86400)
-_OURS = {
+# An Environment's `tidebook.dev/` annotations, and how each is read.
+_ANNOTATIONS = {
     "min-size": count(0, 10_000),
     "max-size": count(0, 10_000),
     "size-window": _SECONDS,
@@ -32,272 +37,176 @@ _OURS = {
 }
 
 
-def _typed(kind: str, whole: Object) -> Object:
-    """A list leaves the kind off its items."""
-    return {"apiVersion": "fission.io/v1", "kind": kind, "metadata": whole["metadata"], "spec": whole.get("spec", {})}
-
-
-def _name(item: Object) -> str:
-    return "{namespace}/{name}".format(**item["metadata"])
-
-
-def _trim_function(whole: Object) -> Object:
-    function, spec = _typed("Function", whole), whole.get("spec", {})
-    execution, namespace = spec.get("InvokeStrategy", {}).get("ExecutionStrategy", {}), whole["metadata"]["namespace"]
-    environment = spec.get("environment", {})
-    function["pool"] = f"{PREFIX}{namespace}/{environment.get('name')}"
-    if execution.get("ExecutorType") == POOLMGR and (environment.get("namespace") or namespace) == namespace:
-        # The router gives a stream no `functionTimeout`: it bounds only the wait for each byte.
-        streaming = spec.get("streaming")
-        timeout = spec.get("functionTimeout") if streaming is None else streaming.get("idleTimeoutSeconds")
-        function["settings"] = Function(
-            name=_name(whole),
-            version=version_of(whole["metadata"]),
-            requests_per_pod=_within(spec.get("requestsPerPod"), 1, 1),
-            max_pods=_within(spec.get("concurrency"), 1, 500),
-            once_only=bool(spec.get("onceOnly")),
-            retain_pods=_within(spec.get("retainPods"), 0, 0),
-            idle_timeout=float(_within(spec.get("idletimeout"), 0, 120)),
-            timeout=float(_within(timeout, 1, 60)),
-            start_timeout=_within(execution.get("SpecializationTimeout"), 120, 120) + 10.0,
-            streaming=UNSET if streaming is None else True,
-        )
-    return function
-
-
-def _within(given: int | None, least: int, default: int) -> int:
-    return default if given is None or given < least else min(given, 2**31 - 1)
-
-
-def _trim_deployment(whole: Object) -> Object:
-    metadata = whole["metadata"]
-    annotations = metadata.get("annotations") or {}
-    found = DEPLOYMENTS.source.trim(whole)
-    found["metadata"] |= {"labels": metadata.get("labels") or {}, "uid": metadata["uid"]}
-    return found | {
-        "ours": is_ours(whole),
-        "template": annotations.get(TEMPLATE),
-        "keeper": annotations.get(KEEPER, ""),
-    }
-
-
-def _service_keys(service: Object) -> Iterator[Hashable]:
-    yield from pool_of(service)
-    if (labels := service["metadata"]["labels"]).get("fission.io/managed-by") == "fission":
-        yield "published for", labels.get("functionUid"), ""
-
-
-ENVIRONMENTS = Source(
-    Kind("fission.io/v1", "environments"), lambda item: [PREFIX + _name(item)], partial(_typed, "Environment")
-)
-FUNCTIONS = Source(Kind("fission.io/v1", "functions"), lambda item: [item["pool"]], _trim_function)
-FILLERS = Scalable(Source(DEPLOYMENT, pool_of, _trim_deployment, selector=POOLED), DEPLOYMENTS.replicas_path)
-FUNCTION_SERVICES = SERVICES._replace(keys=_service_keys, selector=POOLED)
-SOURCES = (ENVIRONMENTS, FUNCTIONS, PODS, FILLERS.source, FUNCTION_SERVICES)
-
-
-def _delete(kind: Kind, item: Object, orphaned_by: Source | None = None) -> Write:
-    """An orphan's labels name its Environment or Function, which the server is then asked about."""
-    metadata, unless = item["metadata"], None
-    if orphaned_by:
-        owner = orphaned_by.kind.plural.removesuffix("s")
-        namespace, name, uid = (metadata["labels"].get(owner + part, "-") for part in ("Namespace", "Name", "Uid"))
-        unless = orphaned_by.kind, namespace, name, uid
-    options = {"propagationPolicy": "Background", "preconditions": {"uid": metadata["uid"]}}
-    return Write("delete", kind, metadata["namespace"], metadata["name"], options, unless=unless)
-
-
-def _short(name: str, unique: str, limit: int) -> str:
-    """A name that fits, and that is the same in every process."""
-    return f"{name.replace('.', '-')[: limit - 9].rstrip('-')}-{template.digest(unique)[:8]}"
-
-
 class Environments:
     def __init__(
         self,
         context: Context,
         settings: FissionSettings,
-        writer: ClusterPods,
-        complain: Callable[[Object, str], None],
+        cluster_pods: ClusterPods,
+        warn: Callable[[Object, str], None],
         started_at: float,
     ) -> None:
         self._cache, self._failures = context.cache, context.failures
-        self._settings, self._writer, self._complain = settings, writer, complain
+        self._settings, self._cluster_pods, self._warn = settings, cluster_pods, warn
         self._started_at = started_at
         self._last_good: dict[str, PoolSettings] = {}
 
     def plan(self, name: str) -> Plan | None:
+        """None once the Environment is gone and has left nothing behind."""
         environment = next(iter(self._cache.find(ENVIRONMENTS, name)), None)
-        plan, uid = Plan(environment or {}), environment and environment["metadata"]["uid"]
-        functions: dict[str, Object] = {}
-        for function in self._cache.find(FUNCTIONS, name):
-            if "deletionTimestamp" not in (metadata := function["metadata"]):
-                functions |= {_name(function): function} if "settings" in function else {}
-            elif FINALIZER in metadata.get("finalizers", ()):
-                # Fission's own executor left it, and the deletion would hang.
-                others = [each for each in metadata["finalizers"] if each != FINALIZER]
-                plan.patch(FUNCTIONS.kind, function, {"metadata": {"finalizers": others}})
-        its_pods = {}
-        for pod in self._cache.find(PODS, name):
-            if not pod["ending"] and pod["metadata"]["labels"].get("environmentUid") == uid:
-                its_pods[pod["metadata"]["name"]] = pod
-            elif not pod["ending"] and pod["metadata"]["labels"].get("managed") != "true":
-                plan.writes.append(_delete(PODS.kind, pod, ENVIRONMENTS))
-        if environment:
-            namespace = self._settings.pool_namespace(environment["metadata"]["namespace"])
-            deployment = _short("poolmgr-{name}-{namespace}".format(**environment["metadata"]), str(uid), 47)
-            self._writer.makings[name] = Makings(namespace, deployment, environment, functions, its_pods)
-        else:
-            self._writer.makings.pop(name, None)
+        uid = environment["metadata"]["uid"] if environment else None
+        plan = Plan(environment or {})
+        functions = self._plan_functions(name, plan)
+        pool_pods = self._plan_pods(name, uid, plan)
+        if environment is None:
+            self._cluster_pods.resources.pop(name, None)
             self._last_good.pop(name, None)
-        made = self._writer.makings.get(name)
-        for filler in self._cache.find(FILLERS.source, name):
-            if made and _name(filler) == f"{made.namespace}/{made.deployment}":
-                plan.found = Found(FILLERS, filler, ())
-            else:
-                is_rival = filler["metadata"]["labels"].get("environmentUid") == uid
-                plan.writes.append(_delete(DEPLOYMENT, filler, None if is_rival else ENVIRONMENTS))
-        if made:
-            plan.pool = self._pool(name, made, plan)
-        self._plan_services(name, made, plan)
-        return plan if plan.pool or plan.writes else None
+            self._find_deployment(name, uid, None, plan)
+            services.delete_services(self._cache, plan, name)
+            return plan if plan.writes else None
+        namespace = self._settings.pool_namespace(environment["metadata"]["namespace"])
+        deployment = template.short_name("poolmgr-{name}-{namespace}".format(**environment["metadata"]), str(uid), 47)
+        resources = PoolResources(namespace, deployment, environment, functions, pool_pods)
+        self._cluster_pods.resources[name] = resources
+        self._find_deployment(name, uid, f"{namespace}/{deployment}", plan)
+        plan.pool = self._pool(name, resources, plan)
+        services.plan_services(self._cache, plan, name, resources, self._settings)
+        return plan
 
-    def _pool(self, name: str, made: Makings, plan: Plan) -> LivePool:
-        filler = plan.found.object if plan.found else {}
-        problems = {made.deployment: filler["problem"]} if filler.get("problem") else {}
+    def _plan_functions(self, name: str, plan: Plan) -> dict[str, Object]:
+        """Returns the functions that the pool serves."""
+        functions = {}
+        for function in self._cache.find(FUNCTIONS, name):
+            metadata = function["metadata"]
+            if "deletionTimestamp" not in metadata:
+                if "settings" in function:
+                    functions[full_name(function)] = function
+            elif FINALIZER in metadata.get("finalizers", ()):
+                # Fission's own executor left this finalizer, and the deletion would hang on it.
+                others = [finalizer for finalizer in metadata["finalizers"] if finalizer != FINALIZER]
+                plan.patch(FUNCTIONS.kind, function, {"metadata": {"finalizers": others}})
+        return functions
+
+    def _plan_pods(self, name: str, environment_uid: str | None, plan: Plan) -> dict[str, Object]:
+        """Returns the Environment's pods. Those of an earlier Environment are deleted, unless a ReplicaSet has them."""
+        pool_pods = {}
+        for pod in self._cache.find(PODS, name):
+            if pod["ending"]:
+                continue
+            labels = pod["metadata"]["labels"]
+            if labels.get("environmentUid") == environment_uid:
+                pool_pods[pod["metadata"]["name"]] = pod
+            elif labels.get("managed") != "true":
+                plan.writes.append(deletion(PODS.kind, pod, ENVIRONMENTS))
+        return pool_pods
+
+    def _find_deployment(self, name: str, environment_uid: str | None, wanted: str | None, plan: Plan) -> None:
+        """Makes the Deployment named `wanted` the plan's target, and deletes the pool's other Deployments."""
+        for deployment in self._cache.find(POOL_DEPLOYMENTS.source, name):
+            if full_name(deployment) == wanted:
+                plan.scale_target = ScaleTarget(POOL_DEPLOYMENTS, deployment, ())
+            else:
+                is_duplicate = deployment["metadata"]["labels"].get("environmentUid") == environment_uid
+                plan.writes.append(deletion(DEPLOYMENT, deployment, None if is_duplicate else ENVIRONMENTS))
+
+    def _pool(self, name: str, resources: PoolResources, plan: Plan) -> LivePool:
+        deployment = plan.scale_target.object if plan.scale_target else {}
+        problems = {resources.deployment: deployment["problem"]} if deployment.get("problem") else {}
         try:
-            settings = self._pool_settings(made.environment)
-            self._plan_deployment(made, settings, filler, plan)
+            settings = self._pool_settings(resources.environment)
+            self._plan_deployment(resources, settings, deployment, plan)
             self._last_good[name] = settings
         except (BadInput, AttributeError, KeyError, TypeError) as error:
             cause = str(error).rstrip(".") if isinstance(error, BadInput) else f"its spec is malformed ({error!r})"
-            self._complain(made.environment, f"The pool is left as it was: {cause}.")
+            self._warn(resources.environment, f"The pool is left as it was: {cause}.")
             problems["environment"] = printable(cause)
-            runtime, size = (filler.get("pod_labels") or {}).get(template.RUNTIME, ""), filler.get("replicas") or 0
-            settings = self._last_good.get(name) or PoolSettings(
-                runtime=runtime, min_size=size, max_size=size, shared=_is_shared(made.environment)
-            )
+            settings = self._last_good.get(name) or _settings_as_deployed(resources.environment, deployment)
         if failure := self._failures.get(name):
             problems["write"] = printable(failure)
+        function_services = services.wanted_services(resources, self._settings)
         return LivePool(
             name=name,
             settings=settings,
             executor="cluster",
-            filler=f"the Deployment {made.deployment} in the namespace {made.namespace}",
-            target=plan.found.target if plan.found else None,
+            filler=f"the Deployment {resources.deployment} in the namespace {resources.namespace}",
+            target=plan.scale_target.target if plan.scale_target else None,
             problems=problems,
-            functions={key: function["settings"] for key, function in made.functions.items()},
+            functions={key: function["settings"] for key, function in resources.functions.items()},
             pods={
                 key: PoolPod(pod["view"], pods.address(pod["ip"] or "", template.RUNTIME_PORT), pod["waits_for"])
-                for key, pod in made.pods.items()
+                for key, pod in resources.pods.items()
             },
-            services={key: address for key, (address, _) in self._services(made).items()},
-            leader=filler.get("keeper", ""),
+            services={key: service.address for key, service in function_services.items()},
+            leader=deployment.get("leader", ""),
         )
 
     def _pool_settings(self, environment: Object) -> PoolSettings:
-        spec, annotations = environment["spec"], environment["metadata"].get("annotations") or {}
-        ours = {
-            key: form.read(f"tidebook.dev/{key}", text)
-            for key, form in _OURS.items()
-            if (text := annotations.get(f"tidebook.dev/{key}")) is not None
-        }
-        least = ours.get("min-size", _within(spec.get("poolsize"), 0, 0) if spec.get("version", 1) >= 3 else 3)
-        if (most := ours.get("max-size", least)) < least:
+        spec = environment["spec"]
+        annotations = environment["metadata"].get("annotations") or {}
+        annotated = {}
+        for key, syntax in _ANNOTATIONS.items():
+            text = annotations.get(f"tidebook.dev/{key}")
+            if text is not None:
+                annotated[key] = syntax.read(f"tidebook.dev/{key}", text)
+        # Before version 3 of the Environment interface, a pool always has 3 pods.
+        pool_size = valid_or_default(spec.get("poolsize"), least=0, default=0) if spec.get("version", 1) >= 3 else 3
+        least = annotated.get("min-size", pool_size)
+        most = annotated.get("max-size", least)
+        if most < least:
             raise BadInput(f"tidebook.dev/max-size is {most}, but must be at least the pool's size, which is {least}")
-        shared = _is_shared(environment)
+        shared = is_shared(environment)
         exclusive = self._settings.istio and not shared
         return PoolSettings(
             runtime=template.runtime_of(environment),
             min_size=1 if shared else least,
             max_size=1 if shared else most,
-            size_window=ours.get("size-window", 300.0),
+            size_window=annotated.get("size-window", 300.0),
             shared=shared,
             exclusive=exclusive,
             # Under Istio a failed pod is kept only until its callers have been told.
-            keep_failed=ours.get("keep-failed", 1.0 if exclusive else 300.0),
-            drain_timeout=ours.get("drain-timeout", 300.0),
+            keep_failed=annotated.get("keep-failed", 1.0 if exclusive else 300.0),
+            drain_timeout=annotated.get("drain-timeout", 300.0),
         )
 
-    def _plan_deployment(self, made: Makings, settings: PoolSettings, filler: Object, plan: Plan) -> None:
-        environment = made.environment
+    def _plan_deployment(
+        self, resources: PoolResources, settings: PoolSettings, deployment: Object, plan: Plan
+    ) -> None:
+        environment = resources.environment
         pod = template.pod_template(environment, self._settings)
+        digest = template.digest(pod)
         # The newer Environment wins, and then the newer process, so that two with other settings do not take turns.
         stamp = f"{environment['metadata']['resourceVersion']:0>20}.{self._started_at:.0f}"
-        written, _, digest = (filler.get("template") or "").partition("/")
-        if digest == template.digest(pod) or written >= stamp:
+        deployed_stamp, _, deployed_digest = (deployment.get("template") or "").partition("/")
+        if deployed_digest == digest or deployed_stamp >= stamp:
             return
-        digest = f"{stamp}/{template.digest(pod)}"
-        plan.writes += self._accounts(made)
-        if filler:
-            writes = {"/spec/template": pod, "/metadata/annotations/" + TEMPLATE.replace("/", "~1"): digest}
-            patch = [{"op": "add", "path": path, "value": value} for path, value in writes.items()]
-            guard = {"op": "test", "path": list(writes)[1], "value": filler["template"]}
-            plan.writes.append(Write("patch", DEPLOYMENT, made.namespace, made.deployment, [guard, *patch], ROUTES))
+        annotation = f"{stamp}/{digest}"
+        plan.writes += self._service_accounts(resources)
+        if deployment:
+            pointer = metadata_pointer("annotations", TEMPLATE)
+            patch = json_patch({pointer: deployment["template"]}, {"/spec/template": pod, pointer: annotation})
+            plan.writes.append(Write("patch", DEPLOYMENT, resources.namespace, resources.deployment, patch, ROUTES))
             return
         labels = template.selector(environment)
-        annotations = template.INSTANCE | {TEMPLATE: digest}
-        metadata: Object = {"name": made.deployment, "labels": labels, "annotations": annotations}
-        if made.namespace == environment["metadata"]["namespace"]:
+        annotations = template.INSTANCE | {TEMPLATE: annotation}
+        metadata: Object = {"name": resources.deployment, "labels": labels, "annotations": annotations}
+        if resources.namespace == environment["metadata"]["namespace"]:
             metadata["ownerReferences"] = [reference(environment) | {"controller": True}]
         spec = {"replicas": settings.min_size, "selector": {"matchLabels": labels}, "template": pod}
-        plan.writes.append(
-            Write("create", DEPLOYMENT, made.namespace, "", {"metadata": metadata, "spec": spec}, ROUTES)
-        )
+        plan.create(DEPLOYMENT, resources.namespace, {"metadata": metadata, "spec": spec}, ROUTES)
 
-    def _accounts(self, made: Makings) -> list[Write]:
-        """Fission's chart makes them in one namespace, and leaves the others to the executor."""
-        builds_in = self._settings.build_namespace(made.environment["metadata"]["namespace"])
-        # They are tried again only while the Deployment waits for them. It must not wait for another namespace.
-        return [
-            Write(
-                "create", ACCOUNTS, where, "", {"metadata": {"name": name}}, ROUTES, essential=where == made.namespace
-            )
-            for name, where in ((template.ACCOUNT, made.namespace), (template.BUILDER_ACCOUNT, builds_in))
-        ]
-
-    def _services(self, made: Makings) -> dict[str, tuple[str, Object]]:
-        """Each function's address and Service. A shared pod has no function's labels, so none could select it."""
-        istio, services = self._settings.istio, {}
-        wanted = (istio or self._settings.function_services) and not _is_shared(made.environment)
-        for key, function in made.functions.items() if wanted else ():
-            # A Service could choose a pod that has been used.
-            if function["settings"].once_only and not istio:
-                continue
-            name, namespace, uid = (function["metadata"][part] for part in ("name", "namespace", "uid"))
-            usual = f"istio-{name}-{namespace}" if istio else f"svc-{name}-{uid}"
-            fitting = usual if len(usual) <= 63 and "." not in usual else _short(usual, uid, 63)
-            ports = {"http-fetcher": (8000, 8000), "http-env": (8888, 8888)} if istio else {"http": (80, 8888)}
-            its = {"functionName": name, "functionNamespace": namespace, "functionUid": uid}
-            body = {
-                "metadata": {"name": fitting, "labels": template.environment_labels(made.environment) | its},
-                "spec": {
-                    "selector": {"functionUid": uid} | ({} if istio else {SERVED: "true"}),
-                    "ports": [{"name": port, "port": at, "targetPort": to} for port, (at, to) in ports.items()],
-                },
-            }
-            services[key] = f"{fitting}.{made.namespace}:{8888 if istio else 80}", body
-        return services
-
-    def _plan_services(self, name: str, made: Makings | None, plan: Plan) -> None:
-        wanted = {body["metadata"]["name"]: body for _, body in self._services(made).values()} if made else {}
-        left = self._cache.find(FUNCTION_SERVICES, name)
-        uids = {function["metadata"]["uid"] for function in made.functions.values()} if made else set()
-        # With these, the router would go to pods without taking slots.
-        for uid in sorted(uids):
-            left += self._cache.find(FUNCTION_SERVICES, ("published for", uid, ""))
-        for service in left:
-            body = wanted.pop(service["metadata"]["name"], None)
-            if body is None or body["spec"]["selector"] != service["spec"].get("selector"):
-                known = service["metadata"]["labels"].get("functionUid") in uids
-                plan.writes.append(
-                    _delete(SERVICES.kind, service, None if known else FUNCTIONS if made else ENVIRONMENTS)
-                )
-        if made:
-            plan.writes += [
-                Write("create", SERVICES.kind, made.namespace, "", body, ROUTES) for body in wanted.values()
-            ]
+    def _service_accounts(self, resources: PoolResources) -> list[Write]:
+        """Fission's chart creates them in one namespace, and leaves the other namespaces to the executor."""
+        build_namespace = self._settings.build_namespace(resources.environment["metadata"]["namespace"])
+        writes = []
+        for name, namespace in (template.ACCOUNT, resources.namespace), (template.BUILDER_ACCOUNT, build_namespace):
+            # These are retried only while the Deployment waits for them, and it must not wait for another namespace.
+            essential = namespace == resources.namespace
+            writes.append(Write("create", ACCOUNTS, namespace, "", {"metadata": {"name": name}}, ROUTES, essential))
+        return writes
 
 
-def _is_shared(environment: Object) -> bool:
-    return bool(environment["spec"].get("allowedFunctionsPerContainer") == "infinite")
+def _settings_as_deployed(environment: Object, deployment: Object) -> PoolSettings:
+    """Settings that change nothing, for an Environment that has been invalid since this process started."""
+    runtime = (deployment.get("pod_labels") or {}).get(template.RUNTIME, "")
+    size = deployment.get("replicas") or 0
+    return PoolSettings(runtime=runtime, min_size=size, max_size=size, shared=is_shared(environment))

@@ -11,7 +11,7 @@ ACQUIRE, ENSURE = "/v2/getServiceForFunction", "/v2/ensureCapacity"
 RELEASE, TAP = "/v2/unTapService", "/v2/tapServices"
 # Query flags that only Tidebook's own processes send.
 PASSED_ON, PATIENT = "passed-on", "patient"
-# Not Fission's: a gateway tells the keeper of a request that has timed out. The body is that of a release.
+# Tidebook's own route: a gateway tells the pool leader that a request has timed out. The body is that of a release.
 TIMED_OUT = "/tidebook/timedOut"
 ROUTES = (ACQUIRE, ENSURE, RELEASE, TAP, TIMED_OUT)
 POOLMGR, OTHER_TYPES = "poolmgr", ("newdeploy", "container")
@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 
 
 class ApiError(Exception):
-    """With the status that Fission's router expects."""
+    """An error, with the HTTP status that Fission's router expects for it."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -33,8 +33,10 @@ class Ask(NamedTuple):
     function: str
     uid: str = ""
     generation: int = 0
+    # It came by ENSURE, which asks for more capacity.
     new: bool = False
     patient: bool = False
+    # Another Tidebook process has forwarded it.
     passed_on: bool = False
 
     def is_newer_than(self, function: Function) -> bool:
@@ -100,13 +102,26 @@ def _check_type(kind: str, function: _Metadata, status: int) -> None:
 def read_ask(path: str, query: Mapping[str, str], body: bytes) -> Ask:
     function = _decode(body, _Capacity).function if path == ENSURE else _decode(body, _Function)
     metadata, kind = function.metadata, function.spec.InvokeStrategy.ExecutionStrategy.ExecutorType
-    # Of the 5xx, the router gives up at once only on 501.
-    _check_type(kind, metadata, 400 if path == ENSURE else 501 if kind in OTHER_TYPES else 500)
+    if path == ENSURE:
+        wrong_type_status = 400
+    elif kind in OTHER_TYPES:
+        # Of the 5xx, the router gives up at once only on 501.
+        wrong_type_status = 501
+    else:
+        wrong_type_status = 500
+    _check_type(kind, metadata, wrong_type_status)
     if "fission.io/function-version" in (metadata.labels or {}):
         raise ApiError(501, f"The call is pinned to a version of {metadata}, and Tidebook serves only the newest.")
     pool = f"{PREFIX}{metadata.namespace}/{function.spec.environment.name}"
-    flags = path == ENSURE, PATIENT in query, PASSED_ON in query
-    return Ask(pool, str(metadata), metadata.uid, metadata.generation, *flags)
+    return Ask(
+        pool,
+        str(metadata),
+        metadata.uid,
+        metadata.generation,
+        new=path == ENSURE,
+        patient=PATIENT in query,
+        passed_on=PASSED_ON in query,
+    )
 
 
 def read_release(body: bytes) -> tuple[str, str]:
@@ -129,10 +144,12 @@ def _metadata(function: str, uid: str = "", generation: int = 0) -> _Metadata:
 
 
 def acquisition(ask: Ask) -> tuple[str, bytes]:
-    """The path and the body that pass it on, as the functions below also give them."""
+    """The path and the body that forward the request to the pool leader. The functions below return the same pair."""
     spec = _Spec(_Metadata(ask.pool.partition("/")[2]), _Invoke(_Execution(POOLMGR)))
     function = _Function(_metadata(ask.function, ask.uid, ask.generation), spec)
-    path = f"{ENSURE if ask.new else ACQUIRE}?{PASSED_ON}=1" + f"&{PATIENT}=1" * ask.patient
+    path = f"{ENSURE if ask.new else ACQUIRE}?{PASSED_ON}=1"
+    if ask.patient:
+        path += f"&{PATIENT}=1"
     return path, json.encode(_Capacity(function) if ask.new else function)
 
 

@@ -10,8 +10,11 @@ from tidebook.infra.fission.signing import Signer
 from tidebook.infra.fission.template import CODE
 from tidebook.infra.kubernetes.api import Object
 from tidebook.infra.platform.pools import LoadFailed
+from tidebook.infra.runtime.backoff import Backoff
 
-ATTEMPTS, FIRST_PAUSE_S, MAX_PAUSE_S = 20, 0.05, 2.0
+ATTEMPTS = 20
+# After jitter the 19 pauses add up to about 29 s, which is how long Fission's own executor tries.
+FIRST_PAUSE_S, MAX_PAUSE_S = 0.05, 2.3
 
 
 def load_request(path: str, entry: str, metadata: Object, version: int = 2) -> Object:
@@ -19,17 +22,23 @@ def load_request(path: str, entry: str, metadata: Object, version: int = 2) -> O
 
 
 def specialize_request(function: Object, environment: Object, shared: bool) -> bytes:
-    spec, given = function["spec"], environment["spec"]
-    package, version = spec.get("package", {}), given.get("version", 1)
+    spec = function["spec"]
+    version = environment["spec"].get("version", 1)
+    package = spec.get("package", {})
     reference = package.get("packageref", {})
-    filename = "user" if version == 1 else function["metadata"]["uid"] if shared else "deployarchive"
+    if version == 1:
+        filename = "user"
+    elif shared:
+        filename = function["metadata"]["uid"]
+    else:
+        filename = "deployarchive"
     fetch = {
         "fetchType": 1,
         "package": {key: reference.get(key.lower(), "") for key in ("name", "namespace", "resourceVersion")},
         "url": "",
         "storagesvcurl": "",
         "filename": filename,
-        "keeparchive": given.get("keeparchive", False),
+        "keeparchive": environment["spec"].get("keeparchive", False),
         "secretList": spec.get("secrets"),
         "configMapList": spec.get("configmaps"),
     }
@@ -38,7 +47,7 @@ def specialize_request(function: Object, environment: Object, shared: bool) -> b
 
 
 async def post(session: aiohttp.ClientSession, url: str, body: bytes, headers: dict[str, str]) -> tuple[int, str]:
-    """The status, or 0 if there was no answer, and the start of what was said."""
+    """Returns the status and the first 1,000 bytes of the answer, or 0 and the error if there was no answer."""
     try:
         headers = headers | {"Content-Type": "application/json"}
         async with session.post(url, data=body, headers=headers, allow_redirects=False) as answer:
@@ -52,12 +61,14 @@ async def specialize(
 ) -> Signer:
     """Returns the first of the signers that the fetcher accepts.
 
-    It tries for 29 s, as Fission does: the fetcher answers 500 also while a package is still being built.
+    A 500 is tried again, since the fetcher also answers that while a package is still being built.
     """
-    pause, tries_left, (signer, *others) = FIRST_PAUSE_S, ATTEMPTS, signers
+    backoff = Backoff(FIRST_PAUSE_S, MAX_PAUSE_S)
+    tries_left = ATTEMPTS
+    signer, *others = signers
     while True:
         headers = signer.headers("/specialize", body, clock())
-        status, said = await post(session, f"http://{address}/specialize", body, headers)
+        status, answer_text = await post(session, f"http://{address}/specialize", body, headers)
         if status == 200:
             return signer
         if status == 401 and others:
@@ -65,9 +76,8 @@ async def specialize(
             continue
         tries_left -= 1
         if not tries_left or (400 <= status < 500 and status != 429):
-            raise LoadFailed(_failure(status), said)
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, MAX_PAUSE_S)
+            raise LoadFailed(_failure(status), answer_text)
+        await asyncio.sleep(backoff.next_delay())
 
 
 def _failure(status: int) -> str:

@@ -63,15 +63,16 @@ def pod_spec(base: Object, over: Object) -> Object:
     if over.get("nodeSelector"):
         merged["nodeSelector"] = over["nodeSelector"] | base.get("nodeSelector", {})
     for key in ("containers", "initContainers"):
-        by_name = {each["name"]: each for each in base.get(key, ())}
-        for each in over.get(key) or ():
-            by_name[each.get("name")] = container(by_name.get(each.get("name"), {}), each)
+        by_name = {item["name"]: item for item in base.get(key, ())}
+        for item in over.get(key) or ():
+            name = item.get("name")
+            by_name[name] = container(by_name.get(name, {}), item)
             merged[key] = list(by_name.values())
     return merged
 
 
 def confined(spec: Object, token_volume: str, token_holder: str) -> Object:
-    """Whoever may write an Environment must not get at the node, or at the fetcher's token, through it."""
+    """Removes what would let the author of an Environment reach the node, or the fetcher's token."""
 
     def is_barred(volume: Object) -> bool:
         sources = volume.get("projected", {}).get("sources") or ()
@@ -79,15 +80,23 @@ def confined(spec: Object, token_volume: str, token_holder: str) -> Object:
 
     barred = {volume.get("name") for volume in spec["volumes"] if is_barred(volume)}
 
-    def confine(each: Object) -> Object:
-        allowed = token_volume if each.get("name") == token_holder else None
-        mounts = [mount for mount in each.get("volumeMounts", ()) if mount.get("name") not in barred - {allowed}]
-        context = dict(each.get("securityContext") or {})
+    def confine(container_spec: Object) -> Object:
+        allowed = token_volume if container_spec.get("name") == token_holder else None
+        mounts = [
+            mount for mount in container_spec.get("volumeMounts", ()) if mount.get("name") not in barred - {allowed}
+        ]
+        context = dict(container_spec.get("securityContext") or {})
         context |= {key: False for key in ("privileged", "allowPrivilegeEscalation") if context.get(key)}
         if added := context.get("capabilities", {}).get("add"):
-            context["capabilities"] = context["capabilities"] | {"add": [c for c in added if c == "NET_BIND_SERVICE"]}
-        return each | {"volumeMounts": mounts} | ({"securityContext": context} if context else {})
+            harmless = [capability for capability in added if capability == "NET_BIND_SERVICE"]
+            context["capabilities"] = context["capabilities"] | {"add": harmless}
+        confined = container_spec | {"volumeMounts": mounts}
+        if context:
+            confined["securityContext"] = context
+        return confined
 
     volumes = [volume for volume in spec["volumes"] if volume.get("name") not in barred - {token_volume}]
     kinds = [key for key in ("containers", "initContainers") if key in spec]
-    return spec | {"volumes": volumes} | {key: [confine(each) for each in spec[key]] for key in kinds}
+    return (
+        spec | {"volumes": volumes} | {key: [confine(container_spec) for container_spec in spec[key]] for key in kinds}
+    )

@@ -12,8 +12,8 @@ from tidebook.infra.kubernetes.api import Object
 
 SECRET, OLD_SECRET = "FISSION_INTERNAL_AUTH_SECRET", "FISSION_INTERNAL_AUTH_SECRET_OLD"
 POD_SPEC_PATCH = Path("/etc/fission/runtime-podspec-patch.yaml")
-INSECURE_REGISTRIES, _SECRET_NAME = "FETCHER_ALLOW_INSECURE_REGISTRIES", "fission-internal-auth"
-_RESOURCES = {"requests": ("FETCHER_MINCPU", "FETCHER_MINMEM"), "limits": ("FETCHER_MAXCPU", "FETCHER_MAXMEM")}
+INSECURE_REGISTRIES = "FETCHER_ALLOW_INSECURE_REGISTRIES"
+_SECRET_NAME = "fission-internal-auth"
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,10 @@ def read(environment: Mapping[str, str], patch: Path = POD_SPEC_PATCH) -> Fissio
     def switch(name: str) -> bool:
         return bool(BOOLEAN.read(name, environment.get(name) or "false"))
 
+    def resources(cpu: str, memory: str) -> dict[str, str]:
+        variables = {"cpu": cpu, "memory": memory}
+        return {resource: environment[name] for resource, name in variables.items() if environment.get(name)}
+
     if not environment.get("FETCHER_IMAGE"):
         raise BadInput("--fission needs FETCHER_IMAGE: the image of the fetcher that your Fission release has.")
     try:
@@ -60,10 +64,8 @@ def read(environment: Mapping[str, str], patch: Path = POD_SPEC_PATCH) -> Fissio
         fetcher_image=environment["FETCHER_IMAGE"],
         fetcher_pull_policy=pull_policy("FETCHER_IMAGE_PULL_POLICY"),
         fetcher_resources={
-            kind: {
-                what: environment[name] for what, name in (("cpu", cpu), ("memory", memory)) if environment.get(name)
-            }
-            for kind, (cpu, memory) in _RESOURCES.items()
+            "requests": resources("FETCHER_MINCPU", "FETCHER_MINMEM"),
+            "limits": resources("FETCHER_MAXCPU", "FETCHER_MAXMEM"),
         },
         runtime_pull_policy=pull_policy("RUNTIME_IMAGE_PULL_POLICY"),
         function_namespace=environment.get("FISSION_FUNCTION_NAMESPACE") or "default",

@@ -25,12 +25,15 @@ class Signer:
         """Why the request is not to be trusted; empty if it is."""
         if not self._keys:
             return ""
-        stamp, given = headers.get(TIMESTAMP, ""), headers.get(SIGNATURE, "").encode(errors="replace")
-        if not (given and stamp.isascii() and stamp.isdigit() and len(stamp) < 20):
+        stamp = headers.get(TIMESTAMP, "")
+        signature = headers.get(SIGNATURE, "").encode(errors="replace")
+        if not (signature and stamp.isascii() and stamp.isdigit() and len(stamp) < 20):
             return f"The request is not signed: it needs {TIMESTAMP} and {SIGNATURE}."
         if abs(int(stamp) - int(now)) > MAX_SKEW_S:
             return f"The signature's time is more than {MAX_SKEW_S} s from this clock's."
-        if any(hmac.compare_digest(given, _sign(key, method, path, body, int(stamp)).encode()) for key in self._keys):
+        if any(
+            hmac.compare_digest(signature, _sign(key, method, path, body, int(stamp)).encode()) for key in self._keys
+        ):
             return ""
         return "The signature is wrong. Do both sides have the same FISSION_INTERNAL_AUTH_SECRET?"
 

@@ -1,1 +1,1 @@
-"""Knative's wire formats."""
+"""Taking the place of Knative's autoscaler: its resources, its settings and its wire formats."""

@@ -1,4 +1,4 @@
-"""Annotations that Knative's webhook admits, although they are no usable setting. Such a revision is still scaled."""
+"""Repairs annotations that Knative's webhook admits but Tidebook cannot use, so that the revision is still scaled."""
 
 import math
 from collections.abc import Mapping
@@ -21,8 +21,9 @@ _NUMBERS = (
 
 
 def usable(annotations: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The annotations, by their short names, with the nearest usable values; and what to say of those left out."""
-    kept, remarks = dict(annotations), []
+    """Takes annotations by their short names. Returns the nearest usable values, and a warning for each one dropped."""
+    kept = dict(annotations)
+    remarks = []
     for key in filter(annotations.__contains__, _CHOICES):
         try:
             ANNOTATIONS[key].read(key, annotations[key])

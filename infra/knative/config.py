@@ -39,13 +39,15 @@ def _trim(config_map: Object) -> Object:
 
 
 class KnativeConfig:
-    def __init__(self, cache: Cache, namespace: str, complain: Callable[[Object, str], None]) -> None:
+    def __init__(self, cache: Cache, namespace: str, warn: Callable[[Object, str], None]) -> None:
         self.source = Source(Kind("v1", "configmaps"), trim=_trim, namespace=namespace)
-        self._cache, self._namespace, self._complain = cache, namespace, complain
+        self._cache, self._namespace, self._warn = cache, namespace, warn
+        # For each name, the ConfigMap that was last read, and the values in force.
         self._known: dict[str, tuple[Object | None, dict[str, Any]]] = {}
 
     def get(self, name: str) -> dict[str, Any]:
-        config_map, read = self._cache.get(self.source, self._namespace, name), _READERS[name]
+        config_map = self._cache.get(self.source, self._namespace, name)
+        read = _READERS[name]
         if name not in self._known or self._known[name][0] is not config_map:
             data = config_map["data"] if config_map else {}
             try:
@@ -53,13 +55,13 @@ class KnativeConfig:
             except BadInput as error:
                 values = self._known[name][1] if name in self._known else _salvage(read, data)
                 kept = "The last good settings stay" if name in self._known else "Its valid keys are"
-                self._complain(config_map or {}, f"{name}: {error} {kept} in force.")
+                self._warn(config_map or {}, f"{name}: {error} {kept} in force.")
             self._known[name] = config_map, values
         return self._known[name][1]
 
 
 def _salvage(read: Callable[[Mapping[str, str]], dict[str, Any]], data: Mapping[str, str]) -> dict[str, Any]:
-    """At start there are no last good settings, and refusing to run would leave every revision asleep."""
+    """Reads only the valid keys. At start there are no last good settings, and not running would wake no revision."""
     kept: dict[str, str] = {}
     for key, text in sorted(data.items()):
         with suppress(BadInput):

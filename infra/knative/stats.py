@@ -72,7 +72,10 @@ def decode_batch(data: bytes) -> list[WireStat]:
     if unknown_bytes:
         for entry in _strict(_parse(_Batch, data)).entries:
             _strict(_strict(entry).stat)
-    return [WireStat(e.namespace, e.name, _stat(e.stat) if e.HasField("stat") else None) for e in batch.entries]
+    return [
+        WireStat(entry.namespace, entry.name, _stat(entry.stat) if entry.HasField("stat") else None)
+        for entry in batch.entries
+    ]
 
 
 def encode_stat(stat: Stat) -> bytes:

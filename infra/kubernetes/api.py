@@ -19,12 +19,28 @@ from tidebook.infra.runtime.outage import Unavailable
 Object = dict[str, Any]
 SERVICE = "The Kubernetes API"
 TIMEOUT_S = 15
-# Who goes first when a limit is reached.
+# Priorities, the most urgent first. They decide which request goes first when a limit is reached.
 URGENT, ROUTES, ORDERS, STATUSES = range(4)
 # A request waits while this many are in flight. Each needs a connection, and so a TLS handshake: without a bound, a
-# server that slows down is sent ever more of them, until all time out. The steps keep room for the more urgent.
+# server that slows down is sent ever more of them, until all time out. Less urgent requests have lower limits,
+# which keeps room for the more urgent.
 MAX_IN_FLIGHT = {URGENT: 64, ROUTES: 32, ORDERS: 24, STATUSES: 16}
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
+
+
+def full_name(item: Object) -> str:
+    return "{namespace}/{name}".format(**item["metadata"])
+
+
+def json_patch(tests: Object, writes: Object) -> list[Object]:
+    """A JSON patch that sets each path of `writes`, provided that each path of `tests` has its value."""
+    steps = [{"op": "test", "path": path, "value": value} for path, value in tests.items()]
+    return steps + [{"op": "add", "path": path, "value": value} for path, value in writes.items()]
+
+
+def metadata_pointer(section: str, key: str) -> str:
+    """The JSON pointer to one of an object's labels or annotations."""
+    return f"/metadata/{section}/{key.replace('/', '~1')}"
 
 
 class Kind(NamedTuple):
@@ -36,7 +52,8 @@ class Kind(NamedTuple):
         return f"{self.plural}.{group}" if group else self.plural
 
     def path(self, namespace: str | None = None, name: str = "") -> str:
-        root = f"/{'apis' if '/' in self.api_version else 'api'}/{self.api_version}"
+        prefix = "apis" if "/" in self.api_version else "api"
+        root = f"/{prefix}/{self.api_version}"
         return "/".join(filter(None, (root, namespace and f"namespaces/{namespace}", self.plural, name)))
 
 
@@ -49,17 +66,18 @@ class Refused(BadInput):
 
 
 class RateLimit:
-    """A token bucket with a queue in order of priority. It holds one second's worth."""
+    """A token bucket with a queue in order of priority. It holds at most one second's tokens."""
 
     def __init__(self, per_second: float, clock: Callable[[], float]) -> None:
         self._rate, self._clock = per_second, clock
-        self._tokens, self._at = per_second, clock()
+        self._tokens = per_second
+        self._refilled_at = clock()
         self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
         self._in_flight = 0
-        # Turns that have been given, to tasks that have yet to wake up and begin their request.
-        self._given: set[asyncio.Future[None]] = set()
+        # Turns that were granted to tasks that have yet to wake up and begin their request.
+        self._granted: set[asyncio.Future[None]] = set()
 
     async def turn(self, priority: int) -> None:
         loop = asyncio.get_running_loop()
@@ -69,7 +87,7 @@ class RateLimit:
         try:
             await turn
         finally:
-            self._given.discard(turn)
+            self._granted.discard(turn)
             # By then its request is in flight, or it has turned out to need none.
             loop.call_soon(self._release)
 
@@ -84,16 +102,17 @@ class RateLimit:
 
     def _has_room(self) -> bool:
         """Whether the first in the queue waits for nothing but a token."""
-        return bool(self._queue) and self._in_flight + len(self._given) < MAX_IN_FLIGHT[self._queue[0][0]]
+        return bool(self._queue) and self._in_flight + len(self._granted) < MAX_IN_FLIGHT[self._queue[0][0]]
 
     def _release(self) -> None:
         now = self._clock()
-        self._tokens, self._at = min(self._rate, self._tokens + max(0, now - self._at) * self._rate), now
+        self._tokens = min(self._rate, self._tokens + max(0, now - self._refilled_at) * self._rate)
+        self._refilled_at = now
         while self._has_room() and self._tokens >= 1:
             _, _, turn = heapq.heappop(self._queue)
             if not turn.cancelled():
                 self._tokens -= 1
-                self._given.add(turn)
+                self._granted.add(turn)
                 turn.set_result(None)
         if self._timer:
             self._timer.cancel()
@@ -103,17 +122,19 @@ class RateLimit:
 
 class Api:
     def __init__(self, rate: float, clock: Callable[[], float], read_only: bool) -> None:
-        self.limit, self._read_only = RateLimit(rate, clock), read_only
+        self.limit = RateLimit(rate, clock)
+        self._read_only = read_only
         self._client: Any = None
 
     async def open(self, kubeconfig: str | None = None) -> None:
         # Importing the client takes a third of a second, and only this platform needs it.
         from kubernetes_asyncio import client
 
-        self._kubeconfig, self._configuration = kubeconfig, client.Configuration()
+        self._kubeconfig = kubeconfig
+        self._configuration = client.Configuration()
         # Watches hold connections, and MAX_IN_FLIGHT bounds the rest.
         self._configuration.connection_pool_maxsize = 0
-        # Python 3.13 would refuse the CA of many an EKS cluster. The chain and the name are still checked.
+        # Python 3.13's strict mode refuses the CA of many EKS clusters. The chain and the name are still checked.
         self._configuration.disable_strict_ssl_verification = True
         await self._load_credentials()
         self._configuration.trust_env = False
@@ -154,8 +175,8 @@ class Api:
             await self.limit.turn(priority)
         with self.limit.in_flight():
             async with self.request(verb, kind, namespace, name, body, TIMEOUT_S, **query) as answer:
-                found: Object = json.decode(await answer.read())
-                return found
+                decoded: Object = json.decode(await answer.read())
+                return decoded
 
     @asynccontextmanager
     async def request(
@@ -203,9 +224,10 @@ async def _refusal(
         message = f"it answers {answer.status} {answer.reason}"
     if answer.status == 429 or answer.status >= 500:
         return Unavailable(SERVICE, message)
-    # A quota or an admission rule answers 403 too, in other words.
+    # A quota or an admission rule also answers 403, but only RBAC's message has the word "cannot".
     if answer.status == 403 and " cannot " in message:
-        resource = "/".join(filter(None, (str(kind), name.partition("/")[2].partition("/")[0])))
+        # The name can be followed by a subresource, as in `cart-1/proxy/metrics`.
+        resource = "/".join([str(kind), *name.split("/")[1:2]])
         where = f"in the namespace {namespace}" if namespace else "in all namespaces"
         message = f"Tidebook's account lacks the right to {verb} {resource} {where}."
     elif answer.status == 404 and verb == "list":

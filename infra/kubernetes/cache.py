@@ -1,4 +1,8 @@
-"""The cluster as its watches show it. It notes what each workload was built from, to know which a change concerns."""
+"""Informers, and a cache of the cluster that is built on them.
+
+The cache records which objects each reader (the plan of one workload or pool) has read, so a change to an object
+makes only those readers stale.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -12,25 +16,26 @@ from msgspec import json
 
 from tidebook.infra.http.keepalive import keep_alive
 from tidebook.infra.kubernetes.api import SERVICE, Api, Kind, Object, Refused
+from tidebook.infra.runtime.backoff import Backoff
 from tidebook.infra.runtime.outage import Unavailable
 
 PAGE = 500
 # The server ends a watch after this long, and the next replays whatever it missed. So this bounds how long a watch that
 # is open but silent can hide a change. One that outlasts its time by LATE_S is given up.
 WATCH_S, LATE_S = 20, 10
-# After so many watches without a word, the kind is listed again: at first, and at most.
+# After this many silent watches in a row, the kind is listed again. The number doubles while that finds nothing new.
 FEWEST_SILENT, MOST_SILENT = 2, 32
-# Until a lost server is noticed, no new pod is seen and every cold start waits.
+# The interval of TCP keep-alive probes. Until a lost server is noticed, no new pod is seen and every cold start waits.
 PROBE_S = 3
 FIRST_RETRY_S, MAX_RETRY_S = 0.1, 5
 
 
-class NotYet(Exception):
-    """A kind has not been listed yet."""
+class NotSynced(Exception):
+    """The cache cannot answer yet, as the kind has not been discovered or listed."""
 
 
-class Unreliable(Unavailable):
-    """A watch could be opened, but did not show the truth. So opening another is no proof that all is well."""
+class UnreliableWatch(Unavailable):
+    """A watch was opened, but missed changes. The error stays until a later watch is seen to work."""
 
     def __init__(self, kind: Kind, fault: str) -> None:
         super().__init__(SERVICE, f"the watch of {kind} {fault}, so they are listed again")
@@ -40,10 +45,10 @@ class Source(NamedTuple):
     """A kind to watch, and how to keep it."""
 
     kind: Kind
-    # More keys to find an object by, beside (namespace, name). One that is text names a reader, who is told of it.
+    # Index keys for an object, besides (namespace, name). A string key names a reader, which a change makes stale.
     keys: Callable[[Object], Iterable[Hashable]] = lambda _: ()
     trim: Callable[[Object], Object] = lambda whole: whole
-    # Watches only this one, whatever the cache's own namespace.
+    # Watches only this namespace, whatever the cache's own.
     namespace: str | None = None
     # Watches only the objects with these labels.
     selector: str = ""
@@ -61,12 +66,13 @@ class Informer:
         self.error: Exception | None = None
 
     async def run(self) -> None:
-        loop, delay = asyncio.get_running_loop(), FIRST_RETRY_S
+        loop = asyncio.get_running_loop()
+        backoff = Backoff(FIRST_RETRY_S, MAX_RETRY_S)
         while True:
             began_at = loop.time()
             try:
-                # Whatever broke the last watch may have been a restore of etcd, after which versions are used anew. The
-                # server would take our old version without a word, and pass over all changes up to it.
+                # Always list again. The last watch may have been broken by a restore of etcd, after which resource
+                # versions are reused: the server would accept our old version and skip every change up to it.
                 await self._list_and_watch()
             except (Refused, Unavailable) as error:
                 if not (isinstance(error, Refused) and error.status == HTTPStatus.GONE):
@@ -74,37 +80,41 @@ class Informer:
             except Exception as error:
                 self._set_error(Unavailable(SERVICE, f"its answer about {self._source.kind} is unreadable: {error!r}"))
             if loop.time() - began_at > WATCH_S + LATE_S:
-                delay = FIRST_RETRY_S
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, MAX_RETRY_S)
+                backoff.reset()
+            await asyncio.sleep(backoff.next_delay())
 
     async def _list_and_watch(self) -> None:
-        version, patience = await self._list(), FEWEST_SILENT
+        version = await self._list()
+        max_silent = FEWEST_SILENT
         while True:
-            await self._follow(version, patience)
+            await self._follow(version, max_silent)
             changes = self._changes
             version = await self._list()
             if self._changes == changes:
                 # Some clusters send no bookmarks, and there silence is usual.
-                patience = min(2 * patience, MOST_SILENT)
+                max_silent = min(2 * max_silent, MOST_SILENT)
             else:
-                patience = FEWEST_SILENT
-                self._set_error(Unreliable(self._source.kind, "has missed changes"))
+                max_silent = FEWEST_SILENT
+                self._set_error(UnreliableWatch(self._source.kind, "has missed changes"))
 
-    async def _follow(self, version: str, patience: int) -> None:
-        """Watches from that version on. Returns when that many watches in a row were silent as the cluster moved on."""
-        time, silent = asyncio.get_running_loop().time, 0
-        while silent < patience:
-            began_at, began_with = time(), version
+    async def _follow(self, version: str, max_silent: int) -> None:
+        """Watches from that version on, until `max_silent` watches in a row were silent while the cluster changed."""
+        time = asyncio.get_running_loop().time
+        silent = 0
+        while silent < max_silent:
+            began_at = time()
+            first_version = version
             version = await self._watch(version)
-            ran_its_time, moved = time() - began_at > 0.9 * WATCH_S, version != began_with
-            silent = 0 if moved else silent
+            ran_its_time = time() - began_at > 0.9 * WATCH_S
+            moved = version != first_version
+            if moved:
+                silent = 0
             # Even a quiet kind gets a bookmark before its watch ends, unless nothing in the whole cluster has changed.
             if moved and ran_its_time:
                 continue
             ahead_by = await self._server_ahead_by(version)
             if ahead_by < 0:
-                raise Unreliable(self._source.kind, "is ahead of the server, as after a restore of etcd")
+                raise UnreliableWatch(self._source.kind, "is ahead of the server, as after a restore of etcd")
             if ahead_by and not moved:
                 silent += 1
             if not (moved or ran_its_time):
@@ -116,7 +126,8 @@ class Informer:
         return int(page["metadata"]["resourceVersion"]) - int(version)
 
     def _set_error(self, error: Exception | None) -> None:
-        before, self.error = self.error, error
+        before = self.error
+        self.error = error
         if str(before) != str(error) and not self.listed:
             self._changed(None)
 
@@ -126,7 +137,8 @@ class Informer:
         while True:
             page = await self._api.call("list", self._source.kind, self._namespace, **query)
             for item in page["items"]:
-                gone.discard(key := _key(item))
+                key = _key(item)
+                gone.discard(key)
                 self._put(key, item)
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
@@ -144,19 +156,19 @@ class Informer:
         query["labelSelector"] = self._source.selector
         request = self._api.request("watch", self._source.kind, self._namespace, "", None, WATCH_S + LATE_S, **query)
         async with request as answer:
-            if not isinstance(self.error, Unreliable):
+            if not isinstance(self.error, UnreliableWatch):
                 self._set_error(None)
             keep_alive(answer.connection and answer.connection.transport, PROBE_S)
             try:
                 async for line in answer.content:
-                    version = self._take(json.decode(line))
+                    version = self._apply_event(json.decode(line))
                     self._set_error(None)
             except TimeoutError:
-                raise Unreliable(self._source.kind, "has hung") from None
+                raise UnreliableWatch(self._source.kind, "has hung") from None
         self._set_error(None)
         return version
 
-    def _take(self, event: Object) -> str:
+    def _apply_event(self, event: Object) -> str:
         """Returns the event's version."""
         item = event["object"]
         if event["type"] == "ERROR":
@@ -172,7 +184,8 @@ class Informer:
             if item:
                 item["metadata"].pop("managedFields", None)
                 item = self._source.trim(item)
-            before, after = (set(self._source.keys(each)) if each else set() for each in (old, item))
+            before = set(self._source.keys(old)) if old else set()
+            after = set(self._source.keys(item)) if item else set()
         except Exception as error:
             # One object of an unusual shape must not end the watch of all the others.
             structlog.get_logger().warning(
@@ -207,7 +220,7 @@ class Cache:
         self.informers: dict[tuple[Kind, str | None, str], Informer] = {}
         self.tasks: list[asyncio.Task[None]] = []
         self._readers: defaultdict[Hashable, set[str]] = defaultdict(set)
-        self._read: dict[str, list[Hashable]] = {}
+        self._dependencies: dict[str, list[Hashable]] = {}
         self._reader: str | None = None
 
     def follow(self, source: Source, on_object: Callable[[str], None] | None = None) -> Informer:
@@ -227,9 +240,9 @@ class Cache:
         return self.informers[place]
 
     def check(self) -> None:
-        """Raises the cause if some of it may be out of date."""
+        """Raises an informer's error if part of the cache may be out of date."""
         for informer in self.informers.values():
-            # A kind that has been refused from the start is told on the resources that need it.
+            # A kind that was refused from the start is reported in the status of the resources that need it.
             if informer.error and (informer.listed or not isinstance(informer.error, Refused)):
                 raise informer.error.with_traceback(None)
 
@@ -238,7 +251,8 @@ class Cache:
 
     @contextmanager
     def reading_for(self, reader: str) -> Iterator[None]:
-        for key in self._read.pop(reader, ()):
+        """Records all that is read inside the block as the reader's dependencies, in place of its earlier ones."""
+        for key in self._dependencies.pop(reader, ()):
             self._readers[key].discard(reader)
             if not self._readers[key]:
                 del self._readers[key]
@@ -248,11 +262,11 @@ class Cache:
         finally:
             self._reader = None
 
-    def note(self, key: Hashable) -> None:
+    def depend_on(self, key: Hashable) -> None:
         """Makes the present reader stale when `touch` is next called with this key."""
         if self._reader:
             self._readers[key].add(self._reader)
-            self._read.setdefault(self._reader, []).append(key)
+            self._dependencies.setdefault(self._reader, []).append(key)
 
     def touch(self, key: Hashable) -> None:
         for reader in self._readers.get(key, ()):
@@ -260,9 +274,9 @@ class Cache:
 
     def _informer(self, source: Source, key: Hashable) -> Informer:
         informer = self.follow(source)
-        self.note((self._place(source), key if informer.listed else None))
+        self.depend_on((self._place(source), key if informer.listed else None))
         if not informer.listed:
-            raise informer.error if isinstance(informer.error, Refused) else NotYet
+            raise informer.error if isinstance(informer.error, Refused) else NotSynced
         return informer
 
     def get(self, source: Source, namespace: str, name: str) -> Object | None:
@@ -270,8 +284,8 @@ class Cache:
 
     def find(self, source: Source, key: Hashable) -> list[Object]:
         informer = self._informer(source, key)
-        return [informer.objects[found] for found in sorted(informer.index.get(key, ()))]
+        return [informer.objects[object_key] for object_key in sorted(informer.index.get(key, ()))]
 
     def count(self, source: Source, key: Hashable) -> int:
-        """Does not make the reader depend on the key."""
+        """Unlike `find`, this does not make the reader depend on the key."""
         return len(self.follow(source).index.get(key, ()))

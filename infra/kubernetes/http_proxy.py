@@ -1,4 +1,4 @@
-"""Which HTTP proxy leads to the API server, by the rules that kubectl has from Go. Python's ignore address ranges."""
+"""Chooses the HTTP proxy for the API server by kubectl's rules. Python's own rules ignore ranges in NO_PROXY."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +11,8 @@ def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
         return environment.get(name.upper()) or environment.get(name, "")
 
     server = urlsplit(url)
-    host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
+    host = server.hostname or ""
+    port = server.port or (443 if server.scheme == "https" else 80)
     proxy = variable(f"{server.scheme}_proxy")
     exceptions = ["127.0.0.0/8", "::1", *variable("no_proxy").lower().split(",")]
     if not proxy or host == "localhost" or any(_covers(entry.strip(), host, port) for entry in exceptions):

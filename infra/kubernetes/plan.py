@@ -1,4 +1,4 @@
-"""What one autoscaler resource comes to: a workload, and the writes that the cluster still needs."""
+"""The result of reconciling one autoscaler resource: its workload, and the writes that the cluster still needs."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.infra.fission.settings import FissionSettings
 from tidebook.infra.kubernetes import pods
-from tidebook.infra.kubernetes.api import STATUSES, Kind, Object
+from tidebook.infra.kubernetes.api import STATUSES, Kind, Object, full_name
 from tidebook.infra.kubernetes.cache import Cache, Source
-from tidebook.infra.kubernetes.targets import Found, Targets
+from tidebook.infra.kubernetes.targets import ScaleTarget, Targets
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.workloads import Pod, Workload
 
@@ -29,6 +29,7 @@ class ClusterSettings:
     kubeconfig: str | None = None
     # None for all of them.
     namespace: str | None = None
+    # Whether Tidebook's own PodAutoscalers are served. The chart's value has the same name.
     plain: bool = True
     # "replace" serves Knative's own class too, "class" only ours.
     knative: str | None = None
@@ -52,7 +53,7 @@ class Write(NamedTuple):
     priority: int = STATUSES
     # If it fails, the plan's later writes are not made.
     essential: bool = False
-    # It is not made if this exists after all, as (kind, namespace, name, UID): one watch can lag behind another.
+    # The write is skipped if the server has this (kind, namespace, name, UID), since one watch can lag behind another.
     unless: tuple[Kind, str, str, str] | None = None
 
 
@@ -62,74 +63,70 @@ class Plan:
     owner: Object
     workload: Workload | None = None
     pool: LivePool | None = None
-    found: Found | None = None
+    scale_target: ScaleTarget | None = None
     pods: list[Object] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     # The resource is being deleted, and its target must be left with a pod.
     hand_back: bool = False
     # When the plan would change with time alone.
-    again_at: float | None = None
+    requeue_at: float | None = None
 
-    def patch(self, kind: Kind, current: Object, body: Object, priority: int = STATUSES, part: str = "") -> None:
-        """Holds only if the object is still as it was read, so a process with an older view cannot undo a newer one."""
+    def create(self, kind: Kind, namespace: str, body: Object, priority: int = STATUSES) -> None:
+        self.writes.append(Write("create", kind, namespace, "", body, priority))
+
+    def patch(self, kind: Kind, current: Object, body: Object, priority: int = STATUSES, subresource: str = "") -> None:
+        """Guarded by the resource version, so that a process with an older view cannot undo a newer write."""
         metadata = current["metadata"]
         guard = body.get("metadata", {}) | {"resourceVersion": metadata["resourceVersion"]}
-        name = "/".join(filter(None, (metadata["name"], part)))
+        name = "/".join(filter(None, (metadata["name"], subresource)))
         self.writes.append(Write("patch", kind, metadata["namespace"], name, body | {"metadata": guard}, priority))
 
-    def show(self, kind: Kind, fields: Object, conditions: Iterable[Object], now: float) -> None:
-        """Writes the owner's status, if that differs."""
+    def set_status(self, kind: Kind, fields: Object, conditions: Iterable[Object], now: float) -> None:
+        """Plans a write of the owner's status, unless it has that status already."""
         before = self.owner.get("status") or {}
-        since = {
-            (each["type"], each["status"]): each.get("lastTransitionTime") for each in before.get("conditions", ())
-        }
-        dated = [
-            each | {"lastTransitionTime": since.get((each["type"], each["status"])) or timestamp(now)}
-            for each in sorted(conditions, key=lambda each: each["type"])
-        ]
+        since = {(old["type"], old["status"]): old.get("lastTransitionTime") for old in before.get("conditions", ())}
+        dated = []
+        for new in sorted(conditions, key=lambda new: new["type"]):
+            changed_at = since.get((new["type"], new["status"])) or timestamp(now)
+            dated.append(new | {"lastTransitionTime": changed_at})
         status = fields | {"observedGeneration": self.owner["metadata"]["generation"], "conditions": dated}
         if any(before.get(key) != value for key, value in status.items()):
-            self.patch(kind, self.owner, {"status": status}, part="status")
+            self.patch(kind, self.owner, {"status": status}, subresource="status")
 
 
 @dataclass
 class Context:
-    """What a kind of resource is handed to make its plans."""
+    """What every planner reads from."""
 
     settings: ClusterSettings
     cache: Cache
     targets: Targets
-    # The last settings of each workload that could be read.
+    # The last valid settings of each workload.
     last_good: dict[str, Settings] = field(default_factory=dict)
     # Why a plan's last writes failed, where this process made them.
     failures: dict[str, str] = field(default_factory=dict)
 
-    def ready_pods(self, found: Iterable[Object], port: int, metrics_port: int) -> tuple[Pod, ...]:
-        def metrics_address(pod: Object) -> str:
-            through_api = "{namespace}/{name}:{port}".format(**pod["metadata"], port=metrics_port)
-            return through_api if self.settings.scrape_through_api else pods.address(pod["ip"], metrics_port)
+    def ready_pods(self, pod_objects: Iterable[Object], port: int, metrics_port: int) -> tuple[Pod, ...]:
+        return tuple(self._pod(pod, port, metrics_port) for pod in pod_objects if pod["ready"])
 
-        return tuple(
-            Pod(
-                "{namespace}/{name}".format(**pod["metadata"]),
-                pods.address(pod["ip"], port),
-                metrics_address(pod),
-                pod["started_at"],
-            )
-            for pod in found
-            if pod["ready"]
-        )
+    def _pod(self, pod: Object, port: int, metrics_port: int) -> Pod:
+        name = full_name(pod)
+        if self.settings.scrape_through_api:
+            metrics_address = f"{name}:{metrics_port}"
+        else:
+            metrics_address = pods.address(pod["ip"], metrics_port)
+        return Pod(name, pods.address(pod["ip"], port), metrics_address, pod["started_at"])
 
 
-def problems(found: Found, its_pods: Iterable[Object]) -> dict[str, str]:
-    return dict(
-        [(each["metadata"]["name"], each["problem"]) for each in (found.object, *its_pods) if each["problem"]][:16]
-    )
+def problems(scale_target: ScaleTarget, pod_objects: Iterable[Object]) -> dict[str, str]:
+    """What is wrong with the target and its pods, by object name. A report has room for 16."""
+    failing = [item for item in (scale_target.object, *pod_objects) if item["problem"]]
+    return {item["metadata"]["name"]: item["problem"] for item in failing[:16]}
 
 
 def condition(name: str, status: bool | None, reason: str = "", message: str = "") -> Object:
-    said = {"type": name, "status": {True: "True", False: "False", None: "Unknown"}[status]}
-    return said | {key: text for key, text in (("reason", reason), ("message", message)) if text}
+    required = {"type": name, "status": {True: "True", False: "False", None: "Unknown"}[status]}
+    return required | {key: text for key, text in (("reason", reason), ("message", message)) if text}
 
 
 def timestamp(at: float) -> str:
@@ -137,13 +134,12 @@ def timestamp(at: float) -> str:
 
 
 def reference(owner: Object) -> dict[str, Any]:
-    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"]} | {
-        key: owner["metadata"][key] for key in ("name", "uid")
-    }
+    metadata = owner["metadata"]
+    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]}
 
 
 def event(about: Object, unique: str, reason: str, message: str, now: float, warning: bool = False) -> Write:
-    """Its name is made from what it tells of, so that several processes tell it once."""
+    """A Kubernetes Event. Its name is derived from `unique`, so that several processes create only one."""
     namespace = about["metadata"]["namespace"]
     body = {
         "metadata": {"name": f"{about['metadata']['name'][:200]}.{about['metadata']['uid'][:8]}.{unique}"},

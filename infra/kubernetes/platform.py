@@ -1,4 +1,4 @@
-"""Kubernetes as a platform: it keeps a plan for each autoscaler resource, and has the plans carried out."""
+"""Kubernetes as a platform. It keeps a plan for each autoscaler resource, and hands the plans to the writer."""
 
 import asyncio
 import socket
@@ -19,30 +19,47 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override
 from tidebook.domain.pool.observations import PREFIX
 from tidebook.domain.target import Target, Verdict
-from tidebook.infra.fission.environments import SOURCES, Environments
+from tidebook.infra.fission.environments import Environments
 from tidebook.infra.fission.pods import ClusterPods
+from tidebook.infra.fission.sources import SOURCES
 from tidebook.infra.knative.autoscalers import KnativeAutoscalers
-from tidebook.infra.kubernetes import pods, routes, withdrawal
-from tidebook.infra.kubernetes.api import ORDERS, URGENT, Api, Kind, Object, Refused
-from tidebook.infra.kubernetes.cache import Cache, Informer, NotYet, Source
-from tidebook.infra.kubernetes.idle_first import IdleFirst
-from tidebook.infra.kubernetes.plain import PlainAutoscalers
+from tidebook.infra.kubernetes import gateway_drain, pods, routes
+from tidebook.infra.kubernetes.api import ORDERS, URGENT, Api, Kind, Object, Refused, full_name
+from tidebook.infra.kubernetes.autoscalers import TidebookAutoscalers
+from tidebook.infra.kubernetes.cache import Cache, Informer, NotSynced, Source
+from tidebook.infra.kubernetes.deletion_cost import DeletionCosts
 from tidebook.infra.kubernetes.plan import ClusterSettings, Context, Plan, event
-from tidebook.infra.kubernetes.targets import OVERRIDES, Found, Targets, overrides_of
+from tidebook.infra.kubernetes.targets import OVERRIDES, ScaleTarget, Targets, overrides_of
 from tidebook.infra.kubernetes.writer import PlanWriter
 from tidebook.infra.platform.base import Platform
 
 log = structlog.get_logger()
-PATIENCE_S = 8
+# At start, the workloads' targets get this long to be listed.
+TARGET_SYNC_TIMEOUT_S = 8
+_POLL_S = 0.02
+_MAX_OVERRIDE_ATTEMPTS = 10
 
 
 class Autoscalers(Protocol):
-    """One kind of autoscaler resource."""
+    """Makes the plans for one kind of autoscaler resource. `needs` lists the other kinds that they read."""
 
     source: Source
     needs: list[Source]
 
     def plan(self, resource: Object, now: float) -> Plan | None: ...
+
+
+async def _wait_until_listed(informers: list[Informer]) -> None:
+    """Waits through an outage, but raises if the server refuses a kind."""
+    has_warned = False
+    while not all(informer.listed for informer in informers):
+        await asyncio.sleep(_POLL_S)
+        for informer in informers:
+            if isinstance(informer.error, Refused):
+                raise informer.error
+            if informer.error and not has_warned:
+                log.warning(f"{informer.error}. Waiting.")
+                has_warned = True
 
 
 class KubernetesPlatform(Platform):
@@ -54,65 +71,70 @@ class KubernetesPlatform(Platform):
         self._cache = Cache(self._api, settings.namespace, self._mark_stale)
         self._targets = Targets(self._api, self._cache)
         self._context = Context(settings, self._cache, self._targets)
-        self._idle_first = IdleFirst(self._api, clock)
+        self._deletion_costs = DeletionCosts(self._api, clock)
         self._writer = PlanWriter(self._api, self._targets, writes_up_to, self._note_failure)
         self._environments: Environments | None = None
         self._kinds: list[Autoscalers] = []
         self._plans: dict[str, Plan] = {}
+        # The names to plan again, as a set that keeps its order.
         self._stale: dict[str, None] = {}
-        self._essential: list[Informer] = []
         self._cleanup = AsyncExitStack()
         self._has_stale = asyncio.Event()
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._complaints: dict[str, str] = {}
+        # The last warning about each resource, by UID, so that none is repeated.
+        self._warnings: dict[str, str] = {}
         self.tunnel = self._through_api if settings.scrape_through_api else None
 
     async def open(self) -> None:
         """Returns once every workload is known. Raises BadInput if a right or a resource definition is missing."""
         await self._api.open(self._settings.kubeconfig)
-        self._kinds += [PlainAutoscalers(self._context, self._complain)] * self._settings.plain
-        if self._settings.knative:
-            self._kinds.append(KnativeAutoscalers(self._context, self._complain))
-        if self._settings.shadow:
-            self._kinds = [kind for kind in self._kinds if await self._is_installed(kind.source)]
-            if not self._kinds:
-                raise BadInput(
-                    "The cluster has neither Knative's PodAutoscalers nor Tidebook's, so there is nothing to shadow."
-                )
-        self._essential = [self._cache.follow(kind.source, self._mark_stale) for kind in self._kinds]
-        self._essential += [self._cache.follow(source) for kind in self._kinds for source in (pods.PODS, *kind.needs)]
+        self._kinds = await self._served_kinds()
+        informers = [self._cache.follow(kind.source, self._mark_stale) for kind in self._kinds]
+        for kind in self._kinds:
+            informers += map(self._cache.follow, (pods.PODS, *kind.needs))
         if fission := self._settings.fission:
-            self.pool_pods = writer = ClusterPods(self._api, fission, self._clock)
-            self._cleanup.push_async_callback(writer.aclose)
-            self._environments = Environments(self._context, fission, writer, self._complain, self._clock())
-            self._essential += map(self._cache.follow, SOURCES)
-        waiting = False
-        while not all(informer.listed for informer in self._essential):
-            await asyncio.sleep(0.02)
-            for error in filter(None, (informer.error for informer in self._essential)):
-                if isinstance(error, Refused):
-                    raise error
-                if not waiting:
-                    log.warning(f"{error}. Waiting.")
-                waiting = True
-        # The targets' kinds are listed only now. One that does not answer must not keep the others waiting.
-        give_up_at = time.monotonic() + PATIENCE_S
+            cluster_pods = ClusterPods(self._api, fission, self._clock)
+            self._cleanup.push_async_callback(cluster_pods.aclose)
+            self.pool_pods = cluster_pods
+            self._environments = Environments(self._context, fission, cluster_pods, self._warn, self._clock())
+            informers += map(self._cache.follow, SOURCES)
+        await _wait_until_listed(informers)
+        await self._make_first_plans()
+        self.inventory.lists_all = True
+
+    async def _served_kinds(self) -> list[Autoscalers]:
+        kinds: list[Autoscalers] = []
+        if self._settings.plain:
+            kinds.append(TidebookAutoscalers(self._context, self._warn))
+        if self._settings.knative:
+            kinds.append(KnativeAutoscalers(self._context, self._warn))
+        if not self._settings.shadow:
+            return kinds
+        installed = [kind for kind in kinds if await self._is_installed(kind.source)]
+        if not installed:
+            raise BadInput(
+                "The cluster has neither Knative's PodAutoscalers nor Tidebook's, so there is nothing to shadow."
+            )
+        return installed
+
+    async def _make_first_plans(self) -> None:
+        """Planning starts the informers of the targets' kinds. One that does not answer must not hold up the rest."""
+        give_up_at = time.monotonic() + TARGET_SYNC_TIMEOUT_S
         while (self._stale or self.inventory.pending) and time.monotonic() < give_up_at:
             self._plan_stale()
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(_POLL_S)
         if self.inventory.pending:
             log.warning(
                 "Going on without workloads whose targets cannot be read yet",
                 workloads=sorted(self.inventory.pending)[:20],
             )
-        self.inventory.lists_all = True
 
     async def _is_installed(self, source: Source) -> bool:
         try:
             await self._api.call("list", source.kind, self._settings.namespace, limit=1)
         except Refused as error:
             if error.status == 403:
-                # A role may well leave out a kind that the cluster lacks.
+                # An RBAC role may leave out a kind that the cluster lacks, so warn only if its API exists.
                 with suppress(Refused):
                     await self._api.call("get", source.kind._replace(plural=""))
                     log.warning(f"{error} Those are not shadowed.")
@@ -132,7 +154,7 @@ class KubernetesPlatform(Platform):
                     await self._has_stale.wait()
 
     async def check_connection(self, beat: Callable[[str], None]) -> None:
-        """A role of its own: while the API server is away, gateways must stay ready on what they last saw."""
+        """Runs as a role of its own, so that gateways stay ready on their cache while the API server is away."""
         while True:
             self._cache.check()
             beat(self._writer.problem())
@@ -145,7 +167,7 @@ class KubernetesPlatform(Platform):
             task.cancel()
         await asyncio.gather(*self._cache.tasks, return_exceptions=True)
         await self._writer.aclose()
-        await self._idle_first.aclose()
+        await self._deletion_costs.aclose()
         await self._cleanup.aclose()
         await self._api.aclose()
 
@@ -154,8 +176,10 @@ class KubernetesPlatform(Platform):
         self._has_stale.set()
 
     def _note_failure(self, name: str, failure: str) -> None:
-        self._context.failures.pop(name, None)
-        self._context.failures |= {name: failure} if failure else {}
+        if failure:
+            self._context.failures[name] = failure
+        else:
+            self._context.failures.pop(name, None)
         if name in self.inventory.pools:
             self._mark_stale(name)
 
@@ -165,8 +189,8 @@ class KubernetesPlatform(Platform):
             self.inventory.pending.discard(name)
             try:
                 with self._cache.reading_for(name):
-                    self._adopt(name, self._plan(name))
-            except NotYet:
+                    self._store_plan(name, self._plan(name))
+            except NotSynced:
                 self.inventory.pending.add(name)
             except Exception:
                 self.inventory.pending.add(name)
@@ -176,13 +200,17 @@ class KubernetesPlatform(Platform):
     def _plan(self, name: str) -> Plan | None:
         if self._environments and name.startswith(PREFIX):
             return self._environments.plan(name)
-        found = [(kind, self._cache.get(kind.source, *name.split("/"))) for kind in self._kinds]
-        plans = [plan for kind, resource in found if resource and (plan := kind.plan(resource, self._clock()))]
-        for shadowed in plans[:-1]:
-            self._complain(shadowed.owner, "A Knative revision has the same name, so this resource is not served.")
+        resources = [self._cache.get(kind.source, *name.split("/")) for kind in self._kinds]
+        plans = []
+        for kind, resource in zip(self._kinds, resources, strict=True):
+            plan = kind.plan(resource, self._clock()) if resource else None
+            if plan:
+                plans.append(plan)
+        for displaced in plans[:-1]:
+            self._warn(displaced.owner, "A Knative revision has the same name, so this resource is not served.")
         return plans[-1] if plans else None
 
-    def _adopt(self, name: str, plan: Plan | None) -> None:
+    def _store_plan(self, name: str, plan: Plan | None) -> None:
         if timer := self._timers.pop(name, None):
             timer.cancel()
         if plan is None:
@@ -190,18 +218,20 @@ class KubernetesPlatform(Platform):
             self._context.last_good.pop(name, None)
         else:
             self._plans[name] = plan
-            if plan.again_at and (wait := plan.again_at - self._clock()) > 0:
-                self._timers[name] = asyncio.get_running_loop().call_later(wait, self._mark_stale, name)
-        self._writer.carry_out(name, plan)
-        if (found := (plan.workload or plan.pool) if plan else None) or self.inventory.find(name):
-            self.inventory.update(name, found)
+            delay_s = plan.requeue_at - self._clock() if plan.requeue_at else 0
+            if delay_s > 0:
+                self._timers[name] = asyncio.get_running_loop().call_later(delay_s, self._mark_stale, name)
+        self._writer.submit(name, plan)
+        entry = (plan.workload or plan.pool) if plan else None
+        if entry or self.inventory.find(name):
+            self.inventory.update(name, entry)
 
-    def _complain(self, about: Object, message: str) -> None:
+    def _warn(self, about: Object, message: str) -> None:
         metadata = about["metadata"]
-        if self._complaints.get(metadata["uid"]) != message:
-            self._complaints[metadata["uid"]] = message
-            log.warning(message, resource="{namespace}/{name}".format(**metadata))
-            self._writer.tell(
+        if self._warnings.get(metadata["uid"]) != message:
+            self._warnings[metadata["uid"]] = message
+            log.warning(message, resource=full_name(about))
+            self._writer.record_event(
                 event(about, metadata["resourceVersion"], "BadSettings", message, self._clock(), warning=True)
             )
 
@@ -209,10 +239,11 @@ class KubernetesPlatform(Platform):
         namespace, _, pod = address.partition("/")
         return self._api.request("get", pods.PODS.kind, namespace, f"{pod}/proxy{path}", None, timeout=10)
 
-    def _found(self, name: str) -> Found:
-        if (plan := self._plans.get(name)) is None or plan.found is None:
+    def _scale_target(self, name: str) -> ScaleTarget:
+        plan = self._plans.get(name)
+        if plan is None or plan.scale_target is None:
             raise BadInput(f"The cluster no longer has a target for {name}.")
-        return plan.found
+        return plan.scale_target
 
     def full_host(self, host: str, caller: str | None) -> str:
         """A Service's bare name means the one in the caller's own namespace."""
@@ -221,40 +252,51 @@ class KubernetesPlatform(Platform):
 
     async def wait_until_unrouted(self, gateway: socket.socket) -> None:
         if any(workload.hosts for workload in self.inventory.workloads.values()) and not self._settings.shadow:
-            await withdrawal.wait_until_unrouted(self._context, gateway)
+            await gateway_drain.wait_until_unrouted(self._context, gateway)
 
     async def turn(self, urgent: bool) -> None:
         await self._api.limit.turn(URGENT if urgent else ORDERS)
 
     async def apply(self, command: Scale) -> Verdict:
-        name, verdicts = command.workload, []
+        current = self._scale_target(command.workload).target
+        plan = self._plans[command.workload]
+        verdict = targets.apply(command, current, self._clock())
+        if 0 < verdict.target.replicas < current.replicas and plan.workload:
+            gateways = routes.gateways(self._context, "admin") if plan.workload.hosts else []
+            await self._deletion_costs.mark(plan.workload, plan.pods, verdict.target.replicas, gateways)
 
-        def judge(target: Target) -> Target:
-            verdicts.append((target.replicas, verdict := targets.apply(command, target, self._clock())))
+        def change(target: Target) -> Target:
+            """Is called again after each conflict, so the last call is the one that was written."""
+            nonlocal current, verdict
+            current = target
+            verdict = targets.apply(command, target, self._clock())
             return verdict.target
 
-        found, plan = self._found(name), self._plans[name]
-        if 0 < (replicas := judge(found.target).replicas) < found.target.replicas and plan.workload:
-            gateways = routes.gateways(self._context, "admin") if plan.workload.hosts else []
-            await self._idle_first.mark(plan.workload, plan.pods, replicas, gateways)
-        await self._targets.edit(self._found(name), judge, paid=True)
-        before, verdict = verdicts[-1]
-        if verdict.target.replicas != before and (standing := command.shown_status):
-            message = f"Scaled from {before} to {verdict.target.replicas}, because of {reason(standing.scale_reason)}."
-            failed = standing.scale_reason == "activation_timeout"
-            causes = dict.fromkeys(plan.workload.problems.values() if plan.workload and failed else ())
-            unique, code = "{}-{}".format(*command.fence), "ActivationTimedOut" if failed else "Scaled"
-            self._writer.tell(event(plan.owner, unique, code, " ".join([message, *causes]), self._clock(), failed))
+        # Marking the pods takes time, so the target is read again.
+        await self._targets.edit(self._scale_target(command.workload), change, has_turn=True)
+        self._record_scaled(plan, command, current.replicas, verdict.target.replicas)
         return verdict
 
+    def _record_scaled(self, plan: Plan, command: Scale, before: int, after: int) -> None:
+        if after == before or not command.shown_status:
+            return
+        scale_reason = command.shown_status.scale_reason
+        sentences = [f"Scaled from {before} to {after}, because of {reason(scale_reason)}."]
+        timed_out = scale_reason == "activation_timeout"
+        if timed_out and plan.workload:
+            sentences += dict.fromkeys(plan.workload.problems.values())
+        code = "ActivationTimedOut" if timed_out else "Scaled"
+        unique = "{}-{}".format(*command.fence)
+        self._writer.record_event(event(plan.owner, unique, code, " ".join(sentences), self._clock(), timed_out))
+
     async def wake(self, name: str, mark: str) -> None:
-        await self._targets.edit(self._found(name), lambda target: targets.wake(target, mark, self._clock()))
+        await self._targets.edit(self._scale_target(name), lambda target: targets.wake(target, mark, self._clock()))
 
     async def add_override(self, name: str, override: Override) -> None:
-        self._found(name)
+        self._scale_target(name)  # Raises if the workload is gone.
         namespace, _, short = name.partition("/")
         kind = Kind(self._plans[name].owner["apiVersion"], "podautoscalers")
-        for tries_left in reversed(range(10)):
+        for tries_left in reversed(range(_MAX_OVERRIDE_ATTEMPTS)):
             owner = await self._api.call("get", kind, namespace, short)
             annotations = {OVERRIDES: json.encode(overrides.add(overrides_of(owner), override)).decode()}
             body = {"metadata": {"annotations": annotations, "resourceVersion": owner["metadata"]["resourceVersion"]}}

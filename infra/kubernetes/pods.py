@@ -9,12 +9,12 @@ from tidebook.infra.kubernetes.api import Kind, Object
 from tidebook.infra.kubernetes.cache import Cache, Source
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-# What every pod passes through on its way up.
-_USUAL = ("ContainerCreating", "PodInitializing")
+# The waiting reasons that every pod passes through as it starts.
+_STARTUP_REASONS = ("ContainerCreating", "PodInitializing")
 
 
 def _trim(pod: Object) -> Object:
-    """Every pod of the cluster is kept, so only what is needed of it is. Its spec can hold secrets."""
+    """Keeps only what is needed, since every pod of the cluster is cached and a spec can hold secrets."""
     metadata, status = pod["metadata"], pod.get("status", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     ending = "deletionTimestamp" in metadata or status.get("phase") in ("Succeeded", "Failed")
@@ -32,15 +32,16 @@ def _trim(pod: Object) -> Object:
 
 
 def _problems(status: Object, conditions: Object) -> Iterator[str]:
-    if (scheduled := conditions.get("PodScheduled", {})).get("status") == "False":
+    scheduled = conditions.get("PodScheduled", {})
+    if scheduled.get("status") == "False":
         yield printable(f"{scheduled.get('reason', 'Unschedulable')}: {scheduled.get('message', '')}")
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         state = container.get("state", {})
-        # A container's own last words are left out: they can hold secrets.
+        # A container's termination message is left out, as it can hold secrets.
         last = state.get("terminated") or container.get("lastState", {}).get("terminated") or {}
         ended = f"it exited with {last['exitCode']} ({last.get('reason', 'Error')})" if last.get("exitCode") else None
         waiting = state.get("waiting", {})
-        if waiting.get("reason", _USUAL[0]) not in _USUAL:
+        if waiting.get("reason", _STARTUP_REASONS[0]) not in _STARTUP_REASONS:
             yield printable(f"{waiting['reason']} in {container['name']}: {ended or waiting.get('message', '')}")
         elif ended and not container.get("ready"):
             yield f"{container['name']}: {ended}"
@@ -61,7 +62,8 @@ def parse_selector(text: str) -> Object:
     """The form in which a custom resource gives its selector: `a=b,c in (d,e),!f`."""
     selector: Object = {"matchLabels": {}, "matchExpressions": []}
     for term in re.findall(r"(?:[^,(]|\([^)]*\))+", text):
-        if not (parts := re.fullmatch(r"\s*(!?)([^\s=!]+)\s*(?:(==?|!=|in\b|notin\b)\s*\(?([^()]*)\)?)?\s*", term)):
+        parts = re.fullmatch(r"\s*(!?)([^\s=!]+)\s*(?:(==?|!=|in\b|notin\b)\s*\(?([^()]*)\)?)?\s*", term)
+        if not parts:
             raise ValueError(text)
         absent, key, operator, values = parts.groups()
         if operator in ("=", "=="):
@@ -76,8 +78,11 @@ def parse_selector(text: str) -> Object:
 
 def _matches(labels: dict[str, str], selector: Object) -> bool:
     for term in selector.get("matchExpressions") or ():
-        has = labels.get(term["key"]) in term["values"] if term["operator"].endswith("In") else term["key"] in labels
-        if has != (term["operator"] in ("In", "Exists")):
+        if term["operator"].endswith("In"):
+            present = labels.get(term["key"]) in term["values"]
+        else:
+            present = term["key"] in labels
+        if present != (term["operator"] in ("In", "Exists")):
             return False
     return bool((selector.get("matchLabels") or {}).items() <= labels.items())
 
@@ -89,9 +94,14 @@ def selected(cache: Cache, namespace: str, selector: Object) -> list[Object]:
 
 
 def namespace_at(cache: Cache, ip: str) -> str | None:
-    found = {pod["metadata"]["namespace"] for pod in cache.find(PODS, ("at", ip, ""))}
-    return found.pop() if len(found) == 1 else None
+    """The namespace of the pod with that IP address; None if that is unknown or ambiguous."""
+    namespaces = {pod["metadata"]["namespace"] for pod in cache.find(PODS, ("at", ip, ""))}
+    return namespaces.pop() if len(namespaces) == 1 else None
+
+
+def url_host(ip: str) -> str:
+    return f"[{ip}]" if ":" in ip else ip
 
 
 def address(ip: str, port: int) -> str:
-    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+    return f"{url_host(ip)}:{port}"

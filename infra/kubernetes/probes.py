@@ -6,15 +6,15 @@ from contextlib import closing
 
 from tidebook.infra.platform.workloads import Pod
 
-# A postponed scale-down is tried again every 5 s. Probes that nobody asks after for this long are dropped.
+# A postponed scale-down is tried again every 5 s. Probes whose result is not asked for in this time are dropped.
 FORGET_S = 30
 
 
 class PodProbe:
     """One request, which stays open: a pod with one worker answers it as soon as it is free."""
 
-    def __init__(self, address: str, patience_s: float) -> None:
-        self.task = asyncio.create_task(_answers(address, patience_s))
+    def __init__(self, address: str, timeout_s: float) -> None:
+        self.task = asyncio.create_task(_answers(address, timeout_s))
         self._first_count: float | None = None
         self._answered_others = False
 
@@ -37,13 +37,13 @@ class Probes:
         self._by_workload: dict[str, dict[str, PodProbe]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    async def send(self, workload: str, pods: Sequence[Pod], wait_s: float, patience_s: float) -> dict[str, PodProbe]:
-        """Each pod's probe, by its name. They are waited for up to `wait_s`, and fail after `patience_s`."""
+    async def send(self, workload: str, pods: Sequence[Pod], wait_s: float, timeout_s: float) -> dict[str, PodProbe]:
+        """Probes the pods that have no probe yet, and waits up to `wait_s`. A probe fails after `timeout_s`."""
         if timer := self._timers.get(workload):
             timer.cancel()
         self._timers[workload] = asyncio.get_running_loop().call_later(FORGET_S, self.forget, workload)
         probes = self._by_workload.setdefault(workload, {})
-        probes |= {pod.name: PodProbe(pod.address, patience_s) for pod in pods if pod.name not in probes}
+        probes |= {pod.name: PodProbe(pod.address, timeout_s) for pod in pods if pod.name not in probes}
         await asyncio.wait([probes[pod.name].task for pod in pods], timeout=wait_s)
         return probes
 
@@ -60,11 +60,11 @@ class Probes:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _answers(address: str, patience_s: float) -> bool:
+async def _answers(address: str, timeout_s: float) -> bool:
     """`OPTIONS *` asks for nothing. Any reply will do, and so will hanging up: either takes a running server."""
     host, _, port = address.rpartition(":")
     try:
-        async with asyncio.timeout(patience_s):
+        async with asyncio.timeout(timeout_s):
             reader, writer = await asyncio.open_connection(host.strip("[]"), int(port))
             with closing(writer):
                 writer.write(f"OPTIONS * HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n".encode())

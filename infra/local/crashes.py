@@ -1,6 +1,8 @@
 """One workload's crashes: how long to wait before the next start, and for how long they are a problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from tidebook.infra.runtime.backoff import Backoff
 
 FIRST_DELAY_S, MAX_DELAY_S = 0.1, 30
 # A crash is forgotten once no other has followed for this long: twice the crashed pod's life, within these bounds.
@@ -17,16 +19,21 @@ class Crashes:
     _forget_at: float = 0.0
     _pod: str = ""
     _cause: str = ""
+    _backoff: Backoff = field(default_factory=lambda: Backoff(FIRST_DELAY_S, MAX_DELAY_S))
+    _delay_s: float = 0.0
 
     def add(self, pod: str, cause: str, started: float, now: float) -> None:
-        if now >= self._forget_at:
-            self._in_a_row = 1
-        elif started >= self._latest_at:
-            # Pods that die together are one crash. It is a loop when their replacements die too.
+        is_first = now >= self._forget_at
+        if is_first:
+            self._in_a_row = 0
+            self._backoff.reset()
+        # Pods that die together are one crash. It is a loop when their replacements die too.
+        if is_first or started >= self._latest_at:
             self._in_a_row += 1
+            self._delay_s = self._backoff.next_delay()
         self._pod, self._cause, self._latest_at = pod, cause, now
         self._forget_at = now + min(max(2 * (now - started), MIN_MEMORY_S), MAX_MEMORY_S)
-        self.start_after = now + min(FIRST_DELAY_S * 2 ** min(self._in_a_row - 1, 10), MAX_DELAY_S)
+        self.start_after = now + self._delay_s
 
     def problems(self, all_ready: bool, now: float) -> dict[str, str]:
         """One crash is a problem until its pod is replaced. A loop is one also while the latest process is up."""

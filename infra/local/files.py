@@ -22,7 +22,7 @@ from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
 
 SHARED_MEMORY = Path("/dev/shm")
-# More than the few blocks that replacing a file sets free.
+# The size of the file that tests for free space. It is more than the few blocks that replacing a file sets free.
 _PROBE_BYTES = 64 * 1024
 
 PodState = Literal["starting", "ready", "unready", "suspect", "draining", "stopping"]
@@ -40,7 +40,7 @@ class PodRecord(Struct, kw_only=True):
     spec_digest: str
     drain_timeout: float
     state: PodState
-    # Whether its gauges read 1 before it had any caller.
+    # Whether its gauges read 1 before it had any caller, which shows that they count the scrape itself.
     counts_scrape: bool = False
 
 
@@ -49,8 +49,8 @@ class PodSet(Struct):
     problems: dict[str, str] = {}
 
 
-class Given(Struct, omit_defaults=True):
-    """What has been done with a pool's pod."""
+class PodMarks(Struct, omit_defaults=True):
+    """What has been done with a pool's pod. In a cluster, an annotation on the pod holds the same."""
 
     loads: tuple[CodeLoad, ...] = ()
     retired: bool = False
@@ -60,8 +60,8 @@ class Given(Struct, omit_defaults=True):
 
 class PoolMarks(Struct):
     leader: str = field(default="", name="keeper")
-    pods: dict[str, Given] = {}
-    # When Tidebook stopped each of the pods that it stopped as it shut down.
+    pods: dict[str, PodMarks] = {}
+    # For each pod that Tidebook stopped as it shut down, the time at which it did.
     stopped: dict[str, float] = {}
 
 
@@ -80,16 +80,18 @@ class Files:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        self._spill = SHARED_MEMORY / f"tidebook-{os.getuid()}-{sha256(bytes(folder.resolve())).hexdigest()[:16]}"
-        self._own = f"gateway-{os.getpid()}-{id(self)}"
+        self._memory_folder = (
+            SHARED_MEMORY / f"tidebook-{os.getuid()}-{sha256(bytes(folder.resolve())).hexdigest()[:16]}"
+        )
+        self._gateway_name = f"gateway-{os.getpid()}-{id(self)}"
         self._gateway_lock: BinaryIO | None = None
 
     def close(self) -> None:
         if self._gateway_lock:
             self._gateway_lock.close()
-            self._forget_gateway(self._own)
+            self._forget_gateway(self._gateway_name)
         with suppress(OSError):
-            self._spill.rmdir()
+            self._memory_folder.rmdir()
 
     def why_unwritable(self) -> str:
         """Empty if the folder takes writes. One that was deleted is made again."""
@@ -123,7 +125,7 @@ class Files:
     async def move_back(self) -> None:
         """Returns the files that any process edits from shared memory to the folder."""
         for name in "targets", "pools":
-            if (self._spill / f"{name}.json").exists():
+            if (self._memory_folder / f"{name}.json").exists():
                 async with self._locked(name):
                     self._write(name, self._read(name, Any))
 
@@ -134,20 +136,20 @@ class Files:
         self._write("pods", pod_sets)
 
     def write_traffic(self, traffic: Mapping[str, PodTraffic]) -> None:
-        self._gateway_lock = self._gateway_lock or try_lock(self.folder / f"{self._own}.lock")
-        self._write(self._own, traffic)
+        self._gateway_lock = self._gateway_lock or try_lock(self.folder / f"{self._gateway_name}.lock")
+        self._write(self._gateway_name, traffic)
 
     def others_traffic(self) -> list[dict[str, PodTraffic]]:
-        """From each other gateway that is alive."""
-        found = []
+        """The request counts of each other live gateway. The files of a dead one, whose lock is free, are deleted."""
+        traffic = []
         names = {path.stem for place in self._places() for path in place.glob("gateway-*.json")}
-        for name in names - {self._own}:
+        for name in names - {self._gateway_name}:
             if lock := try_lock(self.folder / f"{name}.lock"):
                 with lock:
                     self._forget_gateway(name)
             else:
-                found.append(self._read(name, dict[str, PodTraffic]))
-        return found
+                traffic.append(self._read(name, dict[str, PodTraffic]))
+        return traffic
 
     def _forget_gateway(self, name: str) -> None:
         for path in *(place / f"{name}.json" for place in self._places()), self.folder / f"{name}.lock":
@@ -177,9 +179,9 @@ class Files:
     def _places(self) -> list[Path]:
         """Where a file may be, the newer copy first. A folder that another user has made is not trusted."""
         with suppress(OSError):
-            found = self._spill.lstat()
-            if found.st_uid == os.getuid() and not found.st_mode & 0o077:
-                return [self._spill, self.folder]
+            status = self._memory_folder.lstat()
+            if status.st_uid == os.getuid() and not status.st_mode & 0o077:
+                return [self._memory_folder, self.folder]
         return [self.folder]
 
     def _read(self, name: str, kind: Any) -> Any:
@@ -195,10 +197,10 @@ class Files:
             _replace(self.folder / file, data)
         except OSError as error:
             with suppress(OSError):
-                self._spill.mkdir(mode=0o700, exist_ok=True)
-                if self._spill in self._places():
-                    _replace(self._spill / file, data)
+                self._memory_folder.mkdir(mode=0o700, exist_ok=True)
+                if self._memory_folder in self._places():
+                    _replace(self._memory_folder / file, data)
                     return
             raise OSError(error.errno, error.strerror, str(self.folder / file)) from None
-        if self._spill in self._places():
-            (self._spill / file).unlink(missing_ok=True)
+        if self._memory_folder in self._places():
+            (self._memory_folder / file).unlink(missing_ok=True)

@@ -45,7 +45,7 @@ class Logs:
         return os.fdopen(write_end, "wb")
 
     def prune(self, running: Collection[str]) -> None:
-        """Keeps the files of running pods, and of the last that ended."""
+        """Deletes all files but those of running pods and of the last KEPT_LOGS that ended."""
         with suppress(OSError):
             ended = [file for file in self._folder.iterdir() if file.stem not in running]
             for file in sorted(ended, key=lambda file: file.stat().st_mtime)[:-KEPT_LOGS]:

@@ -17,12 +17,13 @@ TICK_S = 1.0
 FAILED_CHECKS, STOPPED_TICKS, SILENT_TICKS = 3, 3, 10
 # A pod without a ready-path is sent a request of ours only once a caller has waited this long.
 ASK_AFTER_TICKS = 5
-# Checks may pass while every real request hangs. That is told from slowness by callers who give up.
+# Checks may pass while every real request hangs. A pod is stalled, not just slow, if this many callers also gave up.
 STALLED_TICKS, GIVEN_UP = 20, 2
+# A pod whose processes stay stopped for this long is killed.
 KILL_STOPPED_TICKS = 10
 # A check that is given up stays in the listen queue of a busy one-worker server, which may hold only five,
 # and callers need those places. So there is one at a time, and each is waited for longer than the last.
-_PATIENCE_TICKS = (4, 16, 64)
+_CHECK_TIMEOUT_TICKS = (4, 16, 64)
 _MAX_ANSWER_BYTES = 2**20
 
 SILENT = "it does not answer the readiness check"
@@ -41,17 +42,20 @@ class Monitor:
         on_first_pass: Callable[[], Awaitable[None]],
         changed: Callable[[], None],
     ) -> None:
-        """`ready` is for a pod that an earlier Tidebook found ready. Others get `on_first_pass` before they are."""
+        """`ready` is for an adopted pod that was ready. For any other, `on_first_pass` runs before it becomes ready."""
         self.traffic = PodTraffic()
         self._process, self._port, self._path, self._drain_timeout = process, port, ready_path, drain_timeout
         self._started, self._on_first_pass, self._changed = ready, on_first_pass, changed
         self._http = Poller()
-        self._failure, self._failures, self._checking = SILENT, 0, False
+        # Why the last failed check failed, and how many have failed in a row.
+        self._failure, self._failures = SILENT, 0
+        self._checking = False
         self._answers = 0
-        # Ticks for which it has been stopped, has left a check unanswered, and has left all its requests unanswered.
-        self._stopped = self._silent = self._stalled = 0
-        self._longest_stall, self._ask_at_stall = 0, ASK_AFTER_TICKS
-        self._tasks = asyncio.create_task(self._keep_checking()), asyncio.create_task(self._keep_time())
+        # For how many ticks it has been stopped, has left a check unanswered, and has left all requests unanswered.
+        self._stopped_ticks = self._silent_ticks = self._stalled_ticks = 0
+        self._longest_stall = 0
+        self._ask_at_stall = ASK_AFTER_TICKS
+        self._tasks = asyncio.create_task(self._keep_checking()), asyncio.create_task(self._count_ticks())
 
     def close(self) -> None:
         for task in self._tasks:
@@ -60,9 +64,9 @@ class Monitor:
     @property
     def problem(self) -> str:
         """Why it should get no requests; empty if it should."""
-        if self._stopped >= STOPPED_TICKS:
+        if self._stopped_ticks >= STOPPED_TICKS:
             return STOPPED
-        if self._silent >= SILENT_TICKS:
+        if self._silent_ticks >= SILENT_TICKS:
             return SILENT if self._path else "it answers no request"
         if self._failures >= FAILED_CHECKS or not self._started:
             return self._failure
@@ -72,70 +76,82 @@ class Monitor:
 
     @property
     def stays_stopped(self) -> bool:
-        return self._stopped >= KILL_STOPPED_TICKS
+        return self._stopped_ticks >= KILL_STOPPED_TICKS
 
     @property
     def may_be_busy(self) -> bool:
-        return self.traffic.callers > 0 and not (self._stopped or self._failures)
+        return self.traffic.callers > 0 and not (self._stopped_ticks or self._failures)
 
     def is_doubtful(self) -> bool:
         """Whether there is any sign of trouble, even one too young to act on."""
-        return bool(self.problem or self._failures or self._silent > 1) or self._process.is_stopped(self._port)
+        return bool(self.problem or self._failures or self._silent_ticks > 1) or self._process.is_stopped(self._port)
 
     def _is_stalled(self) -> bool:
         # A server that has taken long before, as for a long poll, may take as long again.
         patience = max(STALLED_TICKS, self._longest_stall + ASK_AFTER_TICKS)
         if self.traffic.given_up >= GIVEN_UP:
-            return self._stalled >= patience
+            return self._stalled_ticks >= patience
         # One caller that left proves little, but its request may hold the pod's only slot.
-        return self.traffic.given_up > 0 and self._stalled >= max(patience, self._drain_timeout / TICK_S)
+        return self.traffic.given_up > 0 and self._stalled_ticks >= max(patience, self._drain_timeout / TICK_S)
 
-    async def _keep_time(self) -> None:
+    async def _count_ticks(self) -> None:
         known_ready = False
         while True:
             await asyncio.sleep(TICK_S)
             if self.traffic.answers != self._answers:
-                self._answers, self._longest_stall = self.traffic.answers, max(self._longest_stall, self._stalled)
-                self._silent, self._stalled, self._ask_at_stall = 0, 0, ASK_AFTER_TICKS
+                self._answers = self.traffic.answers
+                self._longest_stall = max(self._longest_stall, self._stalled_ticks)
+                self._silent_ticks = self._stalled_ticks = 0
+                self._ask_at_stall = ASK_AFTER_TICKS
             else:
-                self._silent += self._checking
-                self._stalled += self.traffic.unanswered > 0
-            # Finding them means reading every process of the machine, so it is not done on each tick.
-            if known_ready != self._started or self._silent % ASK_AFTER_TICKS == 2:
+                if self._checking:
+                    self._silent_ticks += 1
+                if self.traffic.unanswered > 0:
+                    self._stalled_ticks += 1
+            # Finding its children means reading every process of the machine, so it is not done on each tick.
+            if known_ready != self._started or self._silent_ticks % ASK_AFTER_TICKS == 2:
                 known_ready = self._started
                 self._process.find_children()
-            self._stopped = self._stopped + 1 if self._process.is_stopped(self._port) else 0
+            self._stopped_ticks = self._stopped_ticks + 1 if self._process.is_stopped(self._port) else 0
 
     async def _keep_checking(self) -> None:
         for count in itertools.count():
             self._checking = True
-            failure = await self._check_patiently()
-            self._checking, self._silent = False, 0
-            self._failure, self._failures = failure or self._failure, self._failures + 1 if failure else 0
+            failure = await self._check_until_answered()
+            self._checking = False
+            self._silent_ticks = 0
+            if failure:
+                self._failure = failure
+                self._failures += 1
+            else:
+                self._failures = 0
             if not (failure or self._started):
                 await self._on_first_pass()
                 self._started = True
                 self._changed()
-            # A caller may be waiting for the start, so its first three seconds are watched closely.
-            await asyncio.sleep(TICK_S if self._started else 0.02 if count < 150 else 0.2)
+            if self._started:
+                await asyncio.sleep(TICK_S)
+            else:
+                # A caller may be waiting for the start, so its first 150 × 20 ms = 3 s are watched closely.
+                await asyncio.sleep(0.02 if count < 150 else 0.2)
 
-    async def _check_patiently(self) -> str:
-        patience = iter(_PATIENCE_TICKS)
+    async def _check_until_answered(self) -> str:
+        patience = iter(_CHECK_TIMEOUT_TICKS)
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(next(patience, _PATIENCE_TICKS[-1]) * TICK_S):
+                async with asyncio.timeout(next(patience, _CHECK_TIMEOUT_TICKS[-1]) * TICK_S):
                     return await self._check()
 
     async def _check(self) -> str:
         """Why it fails; empty if it passes."""
-        waited_for = self._stalled >= self._ask_at_stall
+        caller_has_waited = self._stalled_ticks >= self._ask_at_stall
         try:
             if self._path:
                 answer = await self._http.get(f"{HOST}:{self._port}", self._path, {}, _MAX_ANSWER_BYTES, keep=False)
                 return "" if answer.status < 400 else f"{self._path} answers {answer.status}"
-            if self._started and (waited_for or self._silent):
+            if self._started and (caller_has_waited or self._silent_ticks):
                 await self._ask_server()
-                self._ask_at_stall = self._stalled + ASK_AFTER_TICKS
+                self._ask_at_stall = self._stalled_ticks + ASK_AFTER_TICKS
             elif not (self._started and is_bound(self._port)):
                 _, writer = await asyncio.open_connection(HOST, self._port)
                 writer.close()

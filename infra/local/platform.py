@@ -56,10 +56,13 @@ class LocalPlatform(Platform):
         self._clock, self._may_supervise = clock, supervise
         self._declared_pools, self._code = pools, code
         self._changed = asyncio.Event()
-        self._sets: dict[str, ReplicaSet] | None = None
+        # None unless this process is the supervisor.
+        self._replica_sets: dict[str, ReplicaSet] | None = None
         self._saved = b""
         self._published: Mapping[str, PodTraffic] | None = None
-        self._disk_problem, self._tidied_at = "", -TIDY_S
+        self._disk_problem = ""
+        self._tidied_at = -TIDY_S
+        # Each process that may supervise holds this lock shared, so the last one can tell that it is the last.
         self._user_lock: BinaryIO | None = None
         self._cleanup = ExitStack()
 
@@ -95,7 +98,7 @@ class LocalPlatform(Platform):
                     await self._changed.wait()
 
     async def check_disk(self, beat: Callable[[], None]) -> None:
-        """A role of its own: while the disk is full, pods are still started and stopped."""
+        """Runs as a role of its own, so that pods are still started and stopped while the disk is full."""
         while True:
             if self._disk_problem:
                 raise Unavailable("The state directory", self._disk_problem)
@@ -106,54 +109,69 @@ class LocalPlatform(Platform):
         if self._user_lock:
             self._user_lock.close()
             await self._tidy()
-            if stop_pods and (last := try_lock(self._folder / "users.lock")):
-                with last:
+            exclusive_lock = try_lock(self._folder / "users.lock") if stop_pods else None
+            if exclusive_lock:
+                with exclusive_lock:
                     await self._stop_pods()
-        for replica_set in (self._sets or {}).values():
+        for replica_set in (self._replica_sets or {}).values():
             replica_set.close()
         self._cleanup.close()
         await self._session.close()
 
     async def apply(self, command: Scale) -> Verdict:
-        async with self._files.editing_targets() as known:
-            verdict = targets.apply(command, known[command.workload], self._clock())
-            known[command.workload] = verdict.target
+        async with self._files.editing_targets() as stored:
+            verdict = targets.apply(command, stored[command.workload], self._clock())
+            stored[command.workload] = verdict.target
         self._changed.set()
         return verdict
 
     async def wake(self, name: str, mark: str) -> None:
-        async with self._files.editing_targets() as known:
-            known[name] = targets.wake(known[name], mark, self._clock())
+        async with self._files.editing_targets() as stored:
+            stored[name] = targets.wake(stored[name], mark, self._clock())
         self._changed.set()
 
     async def add_override(self, name: str, override: Override) -> None:
-        async with self._files.editing_targets() as known:
-            known[name] = replace(known[name], overrides=overrides.add(known[name].overrides, override))
+        async with self._files.editing_targets() as stored:
+            stored[name] = replace(stored[name], overrides=overrides.add(stored[name].overrides, override))
         self._changed.set()
 
     async def _sync(self) -> None:
         if monotonic() - self._tidied_at >= TIDY_S:
             await self._tidy()
-        known = self._files.targets()
-        first = {each.name: max(each.settings.initial_scale, each.settings.min_scale) for each in self._declared}
-        first |= {pool.name: pool.settings.min_size for pool in self._declared_pools}
-        if first.keys() - known.keys():
-            async with self._files.editing_targets() as known:
-                for name, count in first.items():
+        stored = await self._read_or_create_targets()
+        if self._may_supervise and self._try_to_supervise():
+            self._supervise(stored, self.hooks.traffic() if self.hooks.traffic else {})
+        self._update_inventory(stored, self._files.pod_sets())
+        self._publish_traffic()
+
+    async def _read_or_create_targets(self) -> dict[str, Target]:
+        stored = self._files.targets()
+        initial_counts = {
+            workload.name: max(workload.settings.initial_scale, workload.settings.min_scale)
+            for workload in self._declared
+        }
+        initial_counts |= {pool.name: pool.settings.min_size for pool in self._declared_pools}
+        if initial_counts.keys() - stored.keys():
+            async with self._files.editing_targets() as stored:
+                for name, count in initial_counts.items():
                     # If the file was deleted under us, the count stays what it was.
-                    shown = self.inventory.find(name)
-                    known.setdefault(name, (shown and shown.target) or Target(secrets.token_hex(8), count))
-        if self._may_supervise and self._lead():
-            self._supervise(known, self.hooks.traffic() if self.hooks.traffic else {})
-        self._show(known, self._files.pod_sets())
-        if self.hooks.traffic and (own := self.hooks.traffic()) != self._published:
+                    entry = self.inventory.find(name)
+                    stored.setdefault(name, (entry and entry.target) or Target(secrets.token_hex(8), count))
+        return stored
+
+    def _publish_traffic(self) -> None:
+        """Shares this process's request counts with the supervisor, which may be another process."""
+        if not self.hooks.traffic:
+            return
+        traffic = self.hooks.traffic()
+        if traffic != self._published:
             with suppress(OSError):
-                self._files.write_traffic(own)
-                self._published = own
+                self._files.write_traffic(traffic)
+                self._published = traffic
 
     async def _tidy(self) -> None:
         self._tidied_at = monotonic()
-        for replica_set in (self._sets or {}).values():
+        for replica_set in (self._replica_sets or {}).values():
             replica_set.trim_logs()
         self._disk_problem = self._files.why_unwritable()
         if not self._disk_problem:
@@ -170,49 +188,53 @@ class LocalPlatform(Platform):
                 start_timeout = min(settings.queue_timeout, settings.progress_deadline)
                 templates[workload.name] = Template(program, settings.drain_timeout, start_timeout, workload.metrics)
         for pool in self._declared_pools:
-            start_timeout = min((each.start_timeout for each in pool.functions.values()), default=math.inf)
+            start_timeout = min((function.start_timeout for function in pool.functions.values()), default=math.inf)
             templates[pool.name] = Template(self._programs[pool.name], start_timeout=start_timeout)
         return templates
 
-    def _lead(self) -> bool:
-        if self._sets is None and (lock := try_lock(self._folder / "supervisor.lock")):
+    def _try_to_supervise(self) -> bool:
+        """Whether this process is the supervisor. It becomes that, and adopts the pods, if the lock is free."""
+        lock = try_lock(self._folder / "supervisor.lock") if self._replica_sets is None else None
+        if lock:
             self._cleanup.enter_context(lock)
-            templates, logs = self._templates(), self._folder / "logs"
+            templates = self._templates()
+            logs = self._folder / "logs"
             records = {name: PodSet() for name in templates} | self._files.pod_sets()
-            self._sets = {
+            self._replica_sets = {
                 name: ReplicaSet(name, templates.get(name), record, logs / name, self._save, self._changed.set)
                 for name, record in records.items()
             }
-        return self._sets is not None
+        return self._replica_sets is not None
 
-    def _supervise(self, known: Mapping[str, Target], own: Mapping[str, PodTraffic]) -> None:
-        traffic = dict(own)
+    def _supervise(self, stored: Mapping[str, Target], own_traffic: Mapping[str, PodTraffic]) -> None:
+        traffic = dict(own_traffic)
         for other in self._files.others_traffic():
-            for pod, seen in other.items():
-                traffic[pod] = PodTraffic(*map(add, astuple(seen), astuple(traffic.get(pod, PodTraffic()))))
-        # With no targets, all is being stopped.
-        taken = self._pools.taken() if known else {}
-        for name, replica_set in (self._sets or {}).items():
-            replica_set.reconcile(known[name].replicas if name in known else 0, traffic, taken.get(name, {}))
+            for pod, counts in other.items():
+                traffic[pod] = PodTraffic(*map(add, astuple(counts), astuple(traffic.get(pod, PodTraffic()))))
+        # There are no targets during shutdown, when a pool's taken pods must stop too.
+        taken = self._pools.taken() if stored else {}
+        for name, replica_set in (self._replica_sets or {}).items():
+            replica_set.reconcile(stored[name].replicas if name in stored else 0, traffic, taken.get(name, {}))
         # `check_disk` names the cause, and the next turn tries again.
         with suppress(OSError):
             self._save()
 
     def _save(self) -> None:
-        records = {name: replica_set.record for name, replica_set in (self._sets or {}).items()}
-        if (encoded := json.encode(records)) != self._saved:
+        records = {name: replica_set.record for name, replica_set in (self._replica_sets or {}).items()}
+        encoded = json.encode(records)
+        if encoded != self._saved:
             self._files.write_pod_sets(records)
             self._saved = encoded
             self._changed.set()
 
-    def _show(self, known: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> None:
+    def _update_inventory(self, stored: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> None:
         for workload in self._declared:
             if workload.name in self._programs:
-                workload = self._with_pods(workload, known[workload.name], pod_sets.get(workload.name, PodSet()))
-            self.inventory.update(workload.name, replace(workload, overrides=known[workload.name].overrides))
-        for pool in self._pools.show(known, pod_sets):
+                workload = self._with_pods(workload, stored[workload.name], pod_sets.get(workload.name, PodSet()))
+            self.inventory.update(workload.name, replace(workload, overrides=stored[workload.name].overrides))
+        for pool in self._pools.live_pools(stored, pod_sets):
             self.inventory.update(pool.name, pool)
-        for name in known.keys() - self.inventory.workloads.keys() - self.inventory.pools.keys():
+        for name in stored.keys() - self.inventory.workloads.keys() - self.inventory.pools.keys():
             self.inventory.update(name, None)
 
     def _with_pods(self, workload: Workload, target: Target, pod_set: PodSet) -> Workload:
@@ -220,9 +242,11 @@ class LocalPlatform(Platform):
         ready = tuple(
             Pod(pod.name, f"{HOST}:{pod.port}", f"{HOST}:{pod.metrics_port}", pod.started_at) for pod in records
         )
-        problems, metrics = pod_set.problems, workload.metrics
+        problems = pod_set.problems
         if self._disk_problem:
+            # A report has room for 16 problems.
             problems = dict([*list(problems.items())[:15], ("disk", printable(self._disk_problem, MAX_PROBLEM_LENGTH))])
+        metrics = workload.metrics
         if metrics and any(pod.counts_scrape for pod in records):
             metrics = replace(metrics, counts_scrape=True)
         # All traffic passes the gateway here. Following the mode keeps the timing a cluster would have.
@@ -230,9 +254,9 @@ class LocalPlatform(Platform):
         return replace(workload, target=target, ready=ready, problems=problems, proxying=proxying, metrics=metrics)
 
     async def _stop_pods(self) -> None:
-        while not self._lead():
+        while not self._try_to_supervise():
             await asyncio.sleep(POLL_S)
         await self._pools.note_shutdown()
-        while any(replica_set.record.pods for replica_set in (self._sets or {}).values()):
+        while any(replica_set.record.pods for replica_set in (self._replica_sets or {}).values()):
             self._supervise({}, {})
             await asyncio.sleep(POLL_S)

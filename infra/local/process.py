@@ -79,14 +79,15 @@ class Process:
         self._process, self._child = process, child
         self.pid, self.started_at = process.pid, process.create_time()
         self.identity = _identity(self.pid)
-        self._family = [process]
+        self._process_tree = [process]
 
     @classmethod
     def prepare(cls, program: Program, name: str, port: int, metrics_port: int, output: BinaryIO) -> "Process":
         """A process that waits for `release`."""
-        given = {"PORT": str(port), "METRICS_PORT": str(metrics_port), "POD_NAME": name}
-        fill = partial(_VARIABLE.sub, lambda found: given[found[2]])
-        command, env = map(fill, program.command), {key: fill(value) for key, value in program.env.items()}
+        variables = {"PORT": str(port), "METRICS_PORT": str(metrics_port), "POD_NAME": name}
+        fill = partial(_VARIABLE.sub, lambda match: variables[match[2]])
+        command = map(fill, program.command)
+        env = {key: fill(value) for key, value in program.env.items()}
         # Tidebook's own variables can hold the database's and Kafka's passwords.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("TIDEBOOK_")}
         # A runtime written in Python can fall back on this one, which has aiohttp.
@@ -94,7 +95,7 @@ class Process:
         child = subprocess.Popen(
             ["/bin/sh", "-c", _GATE, name, *command],
             cwd=program.directory,
-            env=inherited | env | given,
+            env=inherited | env | variables,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -111,16 +112,18 @@ class Process:
     def find(cls, pid: int, started_at: float, identity: str = "") -> "Process | None":
         """The process with that number, unless it is a later one that got the same."""
         with suppress(psutil.Error):
-            found = cls(psutil.Process(pid))
-            # Start times are worked out from the boot time, which moves when the clock is set, so they come second.
-            if found.identity == identity if identity else abs(found.started_at - started_at) < 2:
-                return found
+            process = cls(psutil.Process(pid))
+            # Start times derive from the boot time, which moves when the clock is set, so they are only a fallback.
+            is_same = process.identity == identity if identity else abs(process.started_at - started_at) < 2
+            if is_same:
+                return process
         return None
 
     def ended(self) -> str | None:
         """How it ended; None while it runs."""
         if self._child:
-            if (status := self._child.poll()) is None:
+            status = self._child.poll()
+            if status is None:
                 return None
             return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
         with suppress(psutil.Error):
@@ -130,15 +133,15 @@ class Process:
 
     def find_children(self) -> None:
         with suppress(psutil.Error):
-            self._family = [self._process, *self._process.children(recursive=True)]
+            self._process_tree = [self._process, *self._process.children(recursive=True)]
 
     def is_stopped(self, port: int) -> bool:
         """Whether every one of its processes that has the port is stopped. Workers serve on under a stopped master."""
-        if not any(map(_is_stopped, self._family)):
+        if not any(map(_is_stopped, self._process_tree)):
             return False
         self.find_children()
-        serving = [each for each in self._family if _has_port(each, port)]
-        return all(map(_is_stopped, serving or self._family))
+        serving = [process for process in self._process_tree if _has_port(process, port)]
+        return all(map(_is_stopped, serving or self._process_tree))
 
     def signal(self, number: signal.Signals) -> None:
         """Reaches its children too."""
@@ -155,6 +158,6 @@ def _is_stopped(process: psutil.Process) -> bool:
 
 def _has_port(process: psutil.Process, port: int) -> bool:
     try:
-        return any(each.laddr and each.laddr.port == port for each in process.net_connections("tcp"))
+        return any(connection.laddr and connection.laddr.port == port for connection in process.net_connections("tcp"))
     except psutil.Error:
         return False

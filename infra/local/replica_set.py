@@ -31,7 +31,7 @@ from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
 # A flood of requests must not become a flood of processes.
 MAX_PODS = 100
 STOP_GRACE_S = 10
-# A start that takes longer than the first is mentioned in the output, and one longer than the second is a problem.
+# A start that takes longer than MENTION_START_S is logged, and one longer than SLOW_START_S is reported as a problem.
 MENTION_START_S, SLOW_START_S = 3, 60
 # An unready pod becomes suspect after this long.
 REPLACE_AFTER_S = 10
@@ -58,11 +58,11 @@ class Template(NamedTuple):
 class _Pod:
     record: PodRecord
     process: Process
-    # Monotonic: when it was started or adopted, and when it entered its state.
-    born: float
-    since: float
+    # Monotonic times: when it was started or adopted, and when it entered its state.
+    added_at: float
+    state_since: float
     monitor: Monitor
-    mentioned: bool = False
+    slow_start_logged: bool = False
 
     @property
     def name(self) -> str:
@@ -73,15 +73,16 @@ class _Pod:
         return self.record.state
 
     @property
-    def waited(self) -> float:
-        return monotonic() - self.since
+    def time_in_state_s(self) -> float:
+        return monotonic() - self.state_since
 
     @property
     def requests(self) -> int:
         return max(self.monitor.traffic.callers, self.monitor.traffic.unanswered)
 
-    def move(self, state: PodState) -> None:
-        self.record.state, self.since = state, monotonic()
+    def set_state(self, state: PodState) -> None:
+        self.record.state = state
+        self.state_since = monotonic()
 
 
 class ReplicaSet:
@@ -94,13 +95,15 @@ class ReplicaSet:
         save: Callable[[], None],
         changed: Callable[[], None],
     ) -> None:
-        """Adopts the record's pods. A workload that has left the file has no template."""
+        """Adopts the record's pods. A workload that has been removed from tidebook.yaml has no template."""
         self.name, self.record, self._template = name, record, template
         self._logs, self._save, self._changed = Logs(logs), save, changed
         self._digest = template.program.digest if template else ""
         self._crashes = Crashes()
         self._pods: list[_Pod] = []
-        recorded, record.pods, record.problems = record.pods, [], {}
+        recorded = record.pods
+        record.pods = []
+        record.problems = {}
         for pod in recorded:
             if process := Process.find(pod.pid, pod.started_at, pod.identity):
                 self._add(pod, process)
@@ -127,9 +130,14 @@ class ReplicaSet:
                 self._retire(pod, in_use=pod.name in traffic)
         if not wanted:
             self._crashes = Crashes()
+        self._record_problems(count, all_ready)
+
+    def _record_problems(self, count: int, all_ready: bool) -> None:
         problems = {"limit": f"at most {MAX_PODS} local pods run for one workload"} if count > MAX_PODS else {}
         problems |= self._crashes.problems(all_ready, monotonic())
-        problems |= {pod.name: problem for pod in self._pods if (problem := self._problem(pod))}
+        for pod in self._pods:
+            if problem := self._problem(pod):
+                problems[pod.name] = problem
         self.record.problems = {name: printable(text, MAX_PROBLEM_LENGTH) for name, text in list(problems.items())[:16]}
 
     def trim_logs(self) -> None:
@@ -151,26 +159,26 @@ class ReplicaSet:
             how = "was stopped, as by SIGSTOP, and has been killed"
         self._remove(pod)
         if pod.state not in ("draining", "stopping") and pod.name not in taken:
-            self._crashed(pod.name, f"{how}; its output is in {self._logs.path(pod.name)}", pod.born)
+            self._crashed(pod.name, f"{how}; its output is in {self._logs.path(pod.name)}", pod.added_at)
 
     def _follow_monitor(self, pod: _Pod, members: list[_Pod], wanted: int) -> None:
         problem = pod.monitor.problem
         if pod.state in ("starting", "unready") and not problem:
-            pod.move("ready")
-        elif pod.state == "starting" and pod.waited > MENTION_START_S and not pod.mentioned:
-            pod.mentioned = True
+            pod.set_state("ready")
+        elif pod.state == "starting" and pod.time_in_state_s > MENTION_START_S and not pod.slow_start_logged:
+            pod.slow_start_logged = True
             log.info("A pod is not ready yet", workload=self.name, pod=pod.name, cause=problem)
         elif pod.state == "ready" and problem:
             log.warning("A pod is no longer ready", workload=self.name, pod=pod.name, cause=problem)
-            pod.move("unready")
-        elif pod.state == "unready" and pod.waited >= REPLACE_AFTER_S and pod in members:
+            pod.set_state("unready")
+        elif pod.state == "unready" and pod.time_in_state_s >= REPLACE_AFTER_S and pod in members:
             log.warning("A pod is being replaced", workload=self.name, pod=pod.name, cause=problem)
-            pod.move("suspect")
+            pod.set_state("suspect")
         elif pod.state == "suspect" and not pod.monitor.is_doubtful():
             # It was only busy. It comes back unless a pod with requests would have to drain to make room.
             busy = sum(other.state == "ready" and other.requests > 0 for other in members)
             if busy < wanted or not pod.requests:
-                pod.move("ready")
+                pod.set_state("ready")
 
     def _choose(self, members: list[_Pod], wanted: int) -> list[_Pod]:
         """The pods to keep, after starting those that are missing."""
@@ -179,12 +187,13 @@ class ReplicaSet:
         # A pod that is still draining is quicker to take back than a new one is to start.
         for pod in current:
             if pod.state == "draining" and len(live) < wanted and not pod.monitor.is_doubtful():
-                pod.move("ready")
+                pod.set_state("ready")
                 live.append(pod)
         # If each replacement is soon as busy as the pod before it, the count must not run away. It may double,
         # and grow again only when a suspect has held its caller for a whole drain-timeout.
         suspects = sum(
-            pod.state == "suspect" and pod.waited < max(pod.record.drain_timeout, SLOW_START_S) for pod in members
+            pod.state == "suspect" and pod.time_in_state_s < max(pod.record.drain_timeout, SLOW_START_S)
+            for pod in members
         )
         room = min(wanted, 2 * wanted - suspects, MAX_PODS - sum(pod.state == "suspect" for pod in members))
         while self._template and len(live) < room and monotonic() >= self._crashes.start_after:
@@ -198,20 +207,21 @@ class ReplicaSet:
     def _rank(self, live: list[_Pod], wanted: int) -> None:
         """Broken pods go first, then those that are starting. Of the others, the busiest and oldest are kept."""
         doubtful = [pod for pod in live if pod.state != "starting" and pod.monitor.is_doubtful()]
-        live.sort(key=lambda pod: (pod in doubtful, pod.state != "ready", -pod.requests, pod.born))
+        live.sort(key=lambda pod: (pod in doubtful, pod.state != "ready", -pod.requests, pod.added_at))
         for pod in live[wanted:]:
             # It may be only busy, and would then have been kept. So it is not held to the drain-timeout.
             if pod in doubtful and pod.requests:
-                pod.move("suspect")
+                pod.set_state("suspect")
 
     def _start(self, template: Template) -> list[_Pod]:
-        name, program = f"{self.name.partition('/')[2][:50]}-{secrets.token_hex(3)}", template.program
+        name = f"{self.name.partition('/')[2][:50]}-{secrets.token_hex(3)}"
+        program = template.program
         pod = None
         try:
-            used = [port for each in self.record.pods for port in (each.port, each.metrics_port)]
+            used = [port for other in self.record.pods for port in (other.port, other.metrics_port)]
             port = free_port(used)
             metrics_port = free_port([*used, port]) if program.separate_metrics_port else port
-            self._logs.prune({each.name for each in self._pods})
+            self._logs.prune({other.name for other in self._pods})
             with self._logs.open(name) as output:
                 process = Process.prepare(program, name, port, metrics_port, output)
             record = PodRecord(
@@ -263,23 +273,23 @@ class ReplicaSet:
     def _end_suspect(self, pod: _Pod, all_ready: bool, known_to_gateway: bool) -> None:
         # A gateway that lists it with no request has not yet seen that it is not ready, and may still send it one.
         has_caller = pod.monitor.traffic.callers or (known_to_gateway and not pod.requests)
-        if not has_caller and (all_ready or pod.waited >= AWAIT_REPLACEMENT_S):
+        if not has_caller and (all_ready or pod.time_in_state_s >= AWAIT_REPLACEMENT_S):
             self._crashes.start_after = 0
             self._stop(pod)
 
     def _retire(self, pod: _Pod, in_use: bool) -> None:
         if pod.state == "draining":
-            if not in_use or pod.waited >= pod.record.drain_timeout:
+            if not in_use or pod.time_in_state_s >= pod.record.drain_timeout:
                 self._stop(pod)
         elif pod.state == "stopping":
-            if pod.waited >= STOP_GRACE_S:
+            if pod.time_in_state_s >= STOP_GRACE_S:
                 pod.process.signal(signal.SIGKILL)
         else:
-            # Saved first, so that the gateways stop choosing it before anyone asks whether it is in use.
-            pod.move("draining")
+            # This state is saved first, so that the gateways stop choosing the pod before it is checked for use.
+            pod.set_state("draining")
 
     def _stop(self, pod: _Pod) -> None:
-        pod.move("stopping")
+        pod.set_state("stopping")
         pod.monitor.close()
         pod.process.signal(signal.SIGTERM)
         # A stopped process handles no signal until it is continued.
@@ -290,11 +300,12 @@ class ReplicaSet:
         self._crashes.add(pod, cause, started, monotonic())
 
     def _problem(self, pod: _Pod) -> str:
-        if pod.state in ("ready", "draining", "stopping") or not (cause := pod.monitor.problem):
+        cause = pod.monitor.problem
+        if pod.state in ("ready", "draining", "stopping") or not cause:
             return ""
         # The cause must be on record by the time that the start times out, so it is given a second earlier.
         normal_start_s = min(SLOW_START_S, self._template.start_timeout - 1) if self._template else SLOW_START_S
-        if pod.state == "starting" and pod.waited < normal_start_s:
+        if pod.state == "starting" and pod.time_in_state_s < normal_start_s:
             return ""
         what = "being replaced" if pod.state == "suspect" else "not ready"
         if pod.monitor.may_be_busy:

@@ -1,4 +1,4 @@
-"""What the roles need of the place where pods run. None of it depends on the log or the bus."""
+"""The interface between the roles and the place where pods run. It depends on neither the log nor the bus."""
 
 import socket
 from abc import ABC, abstractmethod
@@ -16,26 +16,26 @@ from tidebook.infra.platform.inventory import Inventory
 from tidebook.infra.platform.pools import PoolPods
 from tidebook.infra.platform.traffic import PodTraffic
 
-# Gets a path from a pod's metrics address, where that cannot be connected to.
+# Takes a pod's metrics address and a path, and makes the GET. It is for pods that cannot be connected to directly.
 Tunnel = Callable[[str, str], AbstractAsyncContextManager[ClientResponse]]
 
 
 @dataclass
 class Hooks:
-    """What the roles of this process tell the platform, or each other, without going through the cluster."""
+    """Callbacks by which the roles of one process reach the platform, or each other, without the cluster."""
 
     # The gateway's requests in flight, for each pod that it still uses.
     in_flight: Callable[[], Mapping[str, int]] | None = None
-    # What the gateway has seen of each of those pods.
+    # The gateway's request counts for each of those pods.
     traffic: Callable[[], Mapping[str, PodTraffic]] | None = None
     # Tells this process's pool leader that a pod has loaded its code, ahead of the write that tells everyone.
     on_loaded: Callable[[str, str, CodeLoad], None] = lambda pool, pod, load: None
 
 
 class Platform(ABC):
-    """Makes the guarded writes. What there is to write to is in its inventory."""
+    """Makes the guarded writes. Its inventory lists the workloads and pools that can be written to."""
 
-    # Set if it has pools.
+    # Only a platform with pools sets this.
     pool_pods: PoolPods
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Platform(ABC):
         self.tunnel: Tunnel | None = None
 
     def full_host(self, host: str, caller: str | None) -> str:
-        """What a host name means to the caller at that address."""
+        """Resolves a short host name as the caller at that IP address would."""
         return host
 
     async def wait_until_unrouted(self, gateway: socket.socket) -> None:  # noqa: B027

@@ -11,7 +11,7 @@ class Inventory:
     def __init__(self) -> None:
         self.workloads: dict[str, Workload] = {}
         self.pools: dict[str, LivePool] = {}
-        # Names that were once ours. They are remembered so that a restart cannot miss a removal.
+        # Names that have been removed. A role that restarts is told of them again, so that it cannot miss a removal.
         self.removed: set[str] = set()
         # Names that are known to exist, but that cannot be read yet.
         self.pending: set[str] = set()
@@ -33,17 +33,21 @@ class Inventory:
     def find(self, name: str) -> Workload | LivePool | None:
         return self.workloads.get(name) or self.pools.get(name)
 
-    def update(self, name: str, found: Workload | LivePool | None) -> None:
-        if found == self.find(name) and (found or name in self.removed):
-            return
-        self.removed.discard(name)
-        if isinstance(found, LivePool):
-            self.pools[name] = found
-        elif found:
-            self.workloads[name] = found
-        else:
+    def update(self, name: str, entry: Workload | LivePool | None) -> None:
+        """Stores the entry, or with None removes it. The listeners are called only if that is a change."""
+        if entry is None:
+            if name in self.removed:
+                return
             self.workloads.pop(name, None)
             self.pools.pop(name, None)
             self.removed.add(name)
+        else:
+            if entry == self.find(name):
+                return
+            self.removed.discard(name)
+            if isinstance(entry, LivePool):
+                self.pools[name] = entry
+            else:
+                self.workloads[name] = entry
         for listener in self._listeners:
             listener(name)

@@ -1,4 +1,4 @@
-"""What the roles need of the place where warm pods run. None of it depends on the log or the bus."""
+"""A warm pool as the platform shows it, and the writes to its pods."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Protocol
@@ -15,7 +15,7 @@ class PoolPod(NamedTuple):
     view: PodView
     # host:port of its runtime
     address: str
-    # While it is not ready, with nothing known to be wrong. It changes too often to be logged.
+    # What a pod that is starting normally still waits for. This changes too often to be logged.
     waits_for: str = "starting"
 
 
@@ -23,8 +23,9 @@ class LivePool(Struct, frozen=True, kw_only=True):
     name: str
     settings: PoolSettings
     executor: Literal["local", "cluster"]
-    # What keeps it filled, in words and as a target. None until that exists.
+    # Names the Deployment that keeps the pool filled, for use in messages.
     filler: str
+    # That Deployment's replica count and last order. None until it exists.
     target: Target | None = None
     problems: dict[str, str] = {}
     functions: dict[str, Function] = {}
@@ -33,16 +34,19 @@ class LivePool(Struct, frozen=True, kw_only=True):
     hosts: dict[str, str] = {}
     # host:port of the functions that are reached through a Service.
     services: dict[str, str] = {}
-    # host:port of the process that keeps its slots.
+    # host:port of the pool leader.
     leader: str = ""
-    # When Tidebook stopped each of the pods that it stopped as it last shut down.
+    # For each pod that Tidebook stopped as it shut down, the time at which it did.
     stopped: dict[str, float] = {}
 
 
 class LoadFailed(Exception):
+    """A pod did not load a function's code. `failure` may be logged, but `said`, the pod's answer, can hold secrets."""
+
     def __init__(self, failure: str, said: object = "") -> None:
         super().__init__(failure)
-        self.failure, self.said = failure, printable(said, 300).strip()
+        self.failure = failure
+        self.said = printable(said, 300).strip()
 
 
 class PoolPods(Protocol):
@@ -62,6 +66,7 @@ class PoolPods(Protocol):
 
 
 def for_the_log(view: PodView | None) -> PodView | None:
+    """The view without the pod's own answers, which can hold secrets."""
     if view is None or not any(load.said for load in view.loads):
         return view
     return replace(view, loads=tuple(replace(load, said="") for load in view.loads))

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override, Weekly
 
-# A minimum that follows another is reported as its minute begins. Until that has arrived the first must stand,
-# or pods would be stopped and started again.
+# When one minimum follows another, the second is reported as its minute begins. The first is extended by this much
+# to cover the report's delay, or pods would be stopped and started again.
 HANDOVER_S = 10.0
 
 
@@ -29,31 +29,32 @@ def minimum_at(overrides: Sequence[Override], now: float) -> tuple[int, float]:
 
 
 def _highest(overrides: Sequence[Override], now: float) -> tuple[int, float]:
-    return max(
-        (
-            (each.replicas, min(end, each.until))
-            for each in overrides
-            if each.weekly and now < each.until
-            for start, end in _stretches(each.weekly, now)
-            if start <= now < end
-        ),
-        default=(0, 0.0),
-    )
+    highest = (0, 0.0)
+    for override in overrides:
+        if not override.weekly or now >= override.until:
+            continue
+        for start, end in _periods(override.weekly, now):
+            if start <= now < end:
+                highest = max(highest, (override.replicas, min(end, override.until)))
+    return highest
 
 
-def _stretches(weekly: Weekly, now: float) -> Iterator[tuple[float, float]]:
-    """Today's and yesterday's, which may still be running. The arithmetic is on the wall clock."""
+def _periods(weekly: Weekly, now: float) -> Iterator[tuple[float, float]]:
+    """Today's period, and yesterday's, which may still be running. The arithmetic is on the wall clock."""
     midnight = datetime.fromtimestamp(now, zone_named(weekly.zone)).replace(hour=0, minute=0, second=0, microsecond=0)
-    end_minute = weekly.end_minute + 24 * 60 * (weekly.end_minute <= weekly.start_minute)
+    end_minute = weekly.end_minute
+    if end_minute <= weekly.start_minute:
+        end_minute += 24 * 60
     for day in midnight - timedelta(days=1), midnight:
         if day.weekday() in weekly.days:
-            start, end = (day + timedelta(minutes=minutes) for minutes in (weekly.start_minute, end_minute))
+            start = day + timedelta(minutes=weekly.start_minute)
+            end = day + timedelta(minutes=end_minute)
             yield _reached_at(start), _reached_at(end)
 
 
 def _reached_at(wall: datetime) -> float:
     """When the clock first shows that time. For a time that it skips, that is the moment of the jump."""
-    # In a gap, the offset from before the jump gives a later moment than the offset from after it (PEP 495).
+    # For a skipped time, the offset from before the jump gives a later moment than the one after it (PEP 495).
     while wall.replace(fold=0).timestamp() > wall.replace(fold=1).timestamp():
         wall += timedelta(minutes=1)
     return wall.replace(fold=0).timestamp()

@@ -1,4 +1,4 @@
-"""What a gateway has seen of one pod. It tells the platform whether the pod works, and whether it may be ended."""
+"""A gateway's request counts for one pod. They tell the platform whether the pod works and may be stopped."""
 
 from msgspec import Struct
 

@@ -21,7 +21,7 @@ class Pod(NamedTuple):
 
 
 class MetricSource(Struct, frozen=True, kw_only=True):
-    """How a workload's pods tell their load."""
+    """How a workload's pods report their load."""
 
     format: Literal["knative", "prometheus"]
     path: str = "/metrics"
@@ -37,8 +37,8 @@ class MetricSource(Struct, frozen=True, kw_only=True):
     counts_scrape: bool = False
 
     def check(self, settings: Settings) -> None:
-        needed, series = ("requests", self.requests) if settings.metric == "rps" else ("concurrency", self.concurrency)
-        if self.format == "prometheus" and not series:
+        needed = "requests" if settings.metric == "rps" else "concurrency"
+        if self.format == "prometheus" and not getattr(self, needed):
             raise BadInput(f"metrics.{needed} must name the series to read, since metric is {settings.metric}.")
         if self.format == "knative" and (self.concurrency or self.requests):
             raise BadInput("metrics names series, which only `format: prometheus` has.")
@@ -59,14 +59,16 @@ class Workload(Struct, frozen=True, kw_only=True):
     # None if another system is its executor.
     target: Target | None = None
     overrides: tuple[Override, ...] = ()
-    # False for one that is refused but has been served: its traffic must still flow.
+    # False if its resource is refused after it has carried traffic. It is then routed, but not scaled.
     scaled: bool = True
-    # False after a bad edit. The log's settings then stand, and `settings` are only the best at hand.
+    # False after a bad edit. The settings in the log then stay in force, and `settings` is only a fallback.
     settings_valid: bool = True
+    # Whether it has been initialized before, so that it needs no initial scale.
     established: bool = False
     ready: tuple[Pod, ...] = ()
     problems: dict[str, str] = {}
     route: RouteState = "ready"
+    # Whether its traffic passes through the gateways now.
     proxying: bool = True
     # host:port by which its traffic enters.
     entrance: str | None = None

@@ -11,7 +11,7 @@ from aiohttp import web
 from tests.kubernetes.fission_rig import environment, function
 from tidebook.domain.errors import BadInput
 from tidebook.domain.pool.observations import CodeLoad
-from tidebook.infra.fission import environments, fetcher, pods, settings, template
+from tidebook.infra.fission import fetcher, pods, settings, sources, template
 from tidebook.infra.fission.signing import Signer
 from tidebook.infra.kubernetes.pods import address
 from tidebook.infra.platform.pools import LoadFailed
@@ -189,7 +189,7 @@ def test_a_stream_is_bounded_by_its_idle_timeout_as_in_fissions_router(streaming
     given = function("hello", functionTimeout=5, streaming=streaming)
     given["metadata"] |= {"namespace": "shop", "uid": "u"}
 
-    found = environments.FUNCTIONS.trim(given)["settings"]
+    found = sources.FUNCTIONS.trim(given)["settings"]
 
     assert (found.timeout, bool(found.streaming)) == (timeout, streams)
 

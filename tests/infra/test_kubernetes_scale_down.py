@@ -9,15 +9,15 @@ import pytest
 from aiohttp import web
 
 from tidebook.domain.autoscaler.setting_keys import parse
-from tidebook.infra.kubernetes import idle_first
-from tidebook.infra.kubernetes.idle_first import IdleFirst, Postponed
+from tidebook.infra.kubernetes import deletion_cost
+from tidebook.infra.kubernetes.deletion_cost import DeletionCosts, Postponed
 from tidebook.infra.platform.workloads import Pod, Workload
 
 
 @pytest.fixture
 async def pair(serve, stack, monkeypatch):
     """The pod `idle` answers. The pod `silent` has a request, and answers once `free` is set."""
-    monkeypatch.setattr(idle_first, "SETTLE_S", 0)
+    monkeypatch.setattr(deletion_cost, "SETTLE_S", 0)
     pair = SimpleNamespace(free=asyncio.Event(), callers=1, answers=7, going=[], settings={})
 
     async def idle(_):
@@ -37,8 +37,8 @@ async def pair(serve, stack, monkeypatch):
     ready = tuple([Pod(f"n/{each.__name__}", await serve(each), "", 0) for each in (idle, silent)])
     found = [{"metadata": {"namespace": "n", "name": name}, "ready": True, "cost": None} for name in ("idle", "silent")]
     ip, port = (await serve(gateway)).split(":")
-    stack.push_async_callback((marker := IdleFirst(SimpleNamespace(call=patch), time.time)).aclose)
-    monkeypatch.setattr(idle_first, "PROBE_S", 0.1)
+    stack.push_async_callback((marker := DeletionCosts(SimpleNamespace(call=patch), time.time)).aclose)
+    monkeypatch.setattr(deletion_cost, "PROBE_S", 0.1)
 
     async def scale_down():
         workload = Workload(name="n/cart", settings=parse(pair.settings), ready=ready)

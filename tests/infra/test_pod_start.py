@@ -10,6 +10,7 @@ from tests.support.live import POD, eventually, get, processes_in
 from tests.support.local import local_fixture, port_of, problems, ready, scale  # noqa: F401
 from tidebook.infra.local import replica_set
 from tidebook.infra.local.crashes import Crashes
+from tidebook.infra.runtime import backoff
 
 
 async def test_a_pod_gets_its_port_in_its_words_and_variables_and_its_failure_is_told_with_its_output(local):
@@ -63,7 +64,8 @@ def test_a_crash_loop_is_over_once_a_pod_has_outlived_the_others_well(life, forg
     assert not crashes.problems(True, 2 * life + forgotten_after)
 
 
-def test_pods_that_die_together_are_no_loop():
+def test_pods_that_die_together_are_no_loop(monkeypatch):
+    monkeypatch.setattr(backoff, "JITTER", 0)
     crashes = Crashes()
     for pod in "abc":
         crashes.add(pod, "was killed by signal 9", started=0, now=10)

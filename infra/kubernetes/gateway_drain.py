@@ -1,4 +1,4 @@
-"""Takes a stopping gateway out of the path. Each workload's Service names it, and those are rewritten one by one."""
+"""Keeps a stopping gateway up until no Service leads to it. The workloads' EndpointSlices are rewritten one by one."""
 
 import asyncio
 import socket
@@ -16,7 +16,7 @@ log = structlog.get_logger()
 PATIENCE_S = 20
 # Traffic goes on arriving until every node has learnt of the last change.
 SETTLE_S = 3
-_LOOK_S = 0.25
+_POLL_S = 0.25
 
 
 async def wait_until_unrouted(context: Context, gateway: socket.socket) -> None:
@@ -28,16 +28,18 @@ async def wait_until_unrouted(context: Context, gateway: socket.socket) -> None:
         leading = routes.leading_to_gateways(context)
         return sum(count for (ip, port), count in leading.items() if port == own_port and is_own(ip))
 
-    fewest, moved_at = services_left(), time()
+    fewest = services_left()
+    moved_at = time()
     if fewest:
         log.info("Waiting until no Service leads here; signal again to stop at once", services=fewest)
     while left := services_left():
         if left < fewest:
-            fewest, moved_at = left, time()
+            fewest = left
+            moved_at = time()
         if time() - moved_at > PATIENCE_S:
             log.warning("Stopping, although Services still lead here: none is being moved", services=left)
             return
-        await asyncio.sleep(_LOOK_S)
+        await asyncio.sleep(_POLL_S)
     # Even if there was none to wait for, the last may have been moved just before the signal.
     await asyncio.sleep(SETTLE_S)
 

@@ -1,4 +1,4 @@
-"""Before a scale-down, marks the pods that are to go: the broken ones first, and then the least busy."""
+"""Before a scale-down, gives a low pod-deletion-cost to the pods that should go: the broken, then the least busy."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,22 +9,23 @@ import aiohttp
 import structlog
 
 from tidebook.infra.kubernetes import pods
-from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused
+from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused, full_name
 from tidebook.infra.kubernetes.probes import Probes
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.scraping import prometheus
 from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
 
-# A gateway that is passed over may have a request in the very pod that goes, and a scale-down is in no hurry.
-PATIENCE_S = 3
+# How long a gateway or a pod gets to report its load. It is generous, since a gateway that is skipped may have a
+# request in the very pod that goes, and a scale-down is in no hurry.
+SCRAPE_TIMEOUT_S = 3
 # A pod that has no caller and leaves a probe unanswered for this long is broken.
 PROBE_S = 3
 # Below the default of 0, so that only the pods that go need a write.
 GOES_FIRST = "-1000"
 # The ReplicaSet controller has watches of its own, and must see the marks before it sees the count.
 SETTLE_S = 0.1
-# The load of a pod that could not be learnt. It may well be busy.
+# The load that is assumed if it cannot be read. It ranks the pod between an idle one and a busy one.
 _UNKNOWN = 0.5
 _SERIES = telemetry.IN_FLIGHT, telemetry.CALLERS, telemetry.ANSWERS
 
@@ -42,10 +43,12 @@ class _Load:
     answers: float | None = None
 
 
-class IdleFirst:
+class DeletionCosts:
     def __init__(self, api: Api, clock: Callable[[], float]) -> None:
-        self._api, self._scrapes, self._probes = api, ScrapeClient(clock), Probes()
-        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE_S))
+        self._api = api
+        self._scrapes = ScrapeClient(clock)
+        self._probes = Probes()
+        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(SCRAPE_TIMEOUT_S))
 
     async def aclose(self) -> None:
         await self._probes.aclose()
@@ -53,29 +56,30 @@ class IdleFirst:
         await self._session.close()
 
     async def mark(
-        self, workload: Workload, found: Sequence[Object], keep: int, gateways: Sequence[tuple[str, int]]
+        self, workload: Workload, pod_objects: Sequence[Object], keep: int, gateways: Sequence[tuple[str, int]]
     ) -> None:
         """Pods that are not ready go first whatever their cost, so only ready ones are ranked. Raises Postponed."""
         if len(workload.ready) <= keep:
             return
         going = {pod.name for pod in await self._choose(workload, keep, gateways)}
         self._probes.forget(workload.name)
-        changes = [
-            (pod["metadata"], GOES_FIRST if goes else None)
-            for pod in found
-            if pod["ready"]
-            and (goes := "{namespace}/{name}".format(**pod["metadata"]) in going) != (pod["cost"] == GOES_FIRST)
-        ]
-        await asyncio.gather(*(self._set_cost(metadata, cost) for metadata, cost in changes))
-        await asyncio.sleep(SETTLE_S if changes else 0)
+        patches = []
+        for pod in pod_objects:
+            goes = full_name(pod) in going
+            is_marked = pod["cost"] == GOES_FIRST
+            if pod["ready"] and goes != is_marked:
+                patches.append(self._set_cost(pod["metadata"], GOES_FIRST if goes else None))
+        if patches:
+            await asyncio.gather(*patches)
+            await asyncio.sleep(SETTLE_S)
 
     async def _choose(self, workload: Workload, keep: int, gateways: Sequence[tuple[str, int]]) -> list[Pod]:
-        patience_s = max(workload.settings.drain_timeout, PROBE_S)
-        probes = await self._probes.send(workload.name, workload.ready, PROBE_S, patience_s)
+        timeout_s = max(workload.settings.drain_timeout, PROBE_S)
+        probes = await self._probes.send(workload.name, workload.ready, PROBE_S, timeout_s)
         loads = {pod.name: _Load() for pod in workload.ready}
         await asyncio.gather(
             *(self._ask_pod(workload, pod, loads[pod.name], bool(gateways)) for pod in workload.ready),
-            *(self._ask_gateway(*each, loads) for each in gateways),
+            *(self._ask_gateway(ip, port, loads) for ip, port in gateways),
         )
         works: dict[str, bool | None] = {}
         for name, load in loads.items():
@@ -89,21 +93,21 @@ class IdleFirst:
         if doubtful and any(works[pod.name] for pod in ranked[keep:]):
             raise Postponed(
                 f"The pod {min(doubtful)} does not answer, and may be busy or broken. No pod goes until it answers, "
-                f"its callers have left, or drain-timeout ({patience_s:g} s) has passed."
+                f"its callers have left, or drain-timeout ({timeout_s:g} s) has passed."
             )
         return ranked[keep:]
 
     async def _ask_pod(self, workload: Workload, pod: Pod, load: _Load, has_gateways: bool) -> None:
-        # Whether the gateways know of every caller.
-        counted = has_gateways and workload.proxying
-        requests = 0 if counted and not workload.metrics else _UNKNOWN
+        gateways_see_all = has_gateways and workload.proxying
+        requests = 0 if gateways_see_all and not workload.metrics else _UNKNOWN
         if workload.metrics:
             with suppress(PodFailure, TimeoutError):
-                async with asyncio.timeout(PATIENCE_S):
+                async with asyncio.timeout(SCRAPE_TIMEOUT_S):
                     stat = await self._scrapes.ask_pod(workload.metrics, pod.metrics_address, {})
                 requests = stat.concurrency or 0
         load.requests += requests
-        load.callers += 0 if counted else requests
+        if not gateways_see_all:
+            load.callers += requests
 
     async def _ask_gateway(self, ip: str, port: int, loads: dict[str, _Load]) -> None:
         try:
@@ -114,7 +118,7 @@ class IdleFirst:
                 load.callers += _UNKNOWN
             return
         for name, load in loads.items():
-            requests, callers, answers = (_read(body, each, name) for each in _SERIES)
+            requests, callers, answers = (_read(body, series, name) for series in _SERIES)
             load.requests += requests or 0
             # A gateway of an earlier release does not count callers apart.
             load.callers += (requests or 0) if callers is None else callers
