@@ -51,7 +51,8 @@ def test_it_fits_a_cluster_that_is_older_has_ipv6_and_pulls_from_a_private_regis
 def test_beside_fission_the_pods_reach_each_other_and_have_its_secret_and_its_pod_spec():
     made = render(**SEVERAL, **FISSION)
 
-    spec, container, variables = pod(edge := made["StatefulSet", "tb-edge"])
+    edge = made["StatefulSet", "tb-edge"]
+    spec, container, variables = pod(edge)
     (rule,) = (each for each in made["NetworkPolicy", "tb"]["spec"]["ingress"] if {"port": 8888} in each["ports"])
     labels = edge["spec"]["template"]["metadata"]["labels"]
     assert any(peer["podSelector"]["matchLabels"].items() <= labels.items() for peer in rule["from"])

@@ -85,7 +85,8 @@ def test_istio_is_kept_out_only_of_an_environment_that_may_reach_outside():
 
 
 def test_the_parts_are_merged_in_fissions_order_and_by_its_rules(tmp_path):
-    (patch := tmp_path / "patch.yaml").write_text("{nodeSelector: {disk: ssd}, priorityClassName: low}")
+    patch = tmp_path / "patch.yaml"
+    patch.write_text("{nodeSelector: {disk: ssd}, priorityClassName: low}")
     spec = made(
         patch=patch,
         imagepullsecret="pull",
@@ -219,7 +220,8 @@ async def test_the_fetcher_is_tried_again_as_fission_does_also_over_ipv6(stack, 
         return web.Response(status=statuses[len(seen) - 1])
 
     listener = socket.create_server(("::1", 0), family=socket.AF_INET6)
-    await (runner := web.ServerRunner(web.Server(answer))).setup()
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
     stack.push_async_callback(runner.cleanup)
     await web.SockSite(runner, listener).start()
     session = await stack.enter_async_context(aiohttp.ClientSession())

@@ -39,7 +39,8 @@ def hang(_):
 
 async def silent(request):
     """A watch that lasts its time, and says nothing."""
-    await (answer := web.StreamResponse()).prepare(request)
+    answer = web.StreamResponse()
+    await answer.prepare(request)
     await asyncio.sleep(float(request.query["timeoutSeconds"]))
     return answer
 
@@ -55,7 +56,8 @@ def connect(stack, tmp_path):
         clusters = [{"name": "c", "cluster": {"server": url}}]
         config = {"clusters": clusters, "contexts": [{"name": "c", "context": {"cluster": "c"}}], "users": []}
         (tmp_path / "config").write_text(json.dumps(config | {"current-context": "c"}))
-        stack.push_async_callback((api := Api(1000, time.time, read_only=True)).aclose)
+        api = Api(1000, time.time, read_only=True)
+        stack.push_async_callback(api.aclose)
         await api.open(str(tmp_path / "config"))
         return api
 
@@ -96,8 +98,8 @@ async def test_the_informer_pages_follows_bookmarks_waits_on_429_and_lists_again
     await eventually(lambda: len(informer.asked) == 8)
 
     times, queries = zip(*informer.asked, strict=True)
-    said = [query.get("continue") or query.get("resourceVersion") or f"list {query['limit']}" for query in queries]
-    assert said == ["list 500", "next", "1", "list 1", "7", "7", "list 500", "9"]
+    positions = [query.get("continue") or query.get("resourceVersion") or f"list {query['limit']}" for query in queries]
+    assert positions == ["list 500", "next", "1", "list 1", "7", "7", "list 500", "9"]
     assert times[5] - times[4] >= 1
     assert (sorted(informer.objects), informer.error) == ([("n", "c"), ("n", "d")], None)
 
@@ -159,7 +161,8 @@ async def test_a_watch_outlives_credentials_that_cannot_be_renewed_for_a_while(f
 
 
 async def test_a_clusters_certificate_is_judged_as_kubectl_does_on_every_python(follow, monkeypatch):
-    (newer := ssl.create_default_context()).verify_flags |= ssl.VERIFY_X509_STRICT
+    newer = ssl.create_default_context()
+    newer.verify_flags |= ssl.VERIFY_X509_STRICT
     monkeypatch.setattr(ssl, "create_default_context", lambda **_: newer)
 
     await follow()

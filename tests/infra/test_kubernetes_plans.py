@@ -33,13 +33,14 @@ def start(serve, stack, tmp_path):
                 return web.json_response({"message": answer[1]}, status=answer[0])
             if "watch" in request.query:
                 await asyncio.Future()
-            found = [each for each in objects if request.path.endswith(f"/{each['kind'].lower()}s")]
-            items = [each | {"metadata": STORED | each["metadata"]} for each in found]
+            matching = [each for each in objects if request.path.endswith(f"/{each['kind'].lower()}s")]
+            items = [each | {"metadata": STORED | each["metadata"]} for each in matching]
             return web.json_response({"metadata": {"resourceVersion": "1"}, "items": items})
 
         clusters = [{"name": "c", "cluster": {"server": f"http://{await serve(handle)}"}}]
         config = {"clusters": clusters, "contexts": [{"name": "c", "context": {"cluster": "c"}}], "users": []}
-        (file := tmp_path / "config").write_text(json.dumps(config | {"current-context": "c"}))
+        file = tmp_path / "config"
+        file.write_text(json.dumps(config | {"current-context": "c"}))
         platform = KubernetesPlatform(ClusterSettings(str(file), **settings), time.time, STATUSES)
         stack.push_async_callback(platform.close)
         await platform.open()
@@ -75,11 +76,11 @@ async def test_a_service_is_not_taken_over_if_some_of_its_callers_would_find_no_
 
 
 async def test_a_pool_whose_namespace_is_missing_says_so(start):
-    said = 'namespaces "functions" not found'
+    message = 'namespaces "functions" not found'
 
-    platform, _ = await start(environment(), answer=(404, said), plain=False, fission=FissionSettings("fetcher:1"))
+    platform, _ = await start(environment(), answer=(404, message), plain=False, fission=FissionSettings("fetcher:1"))
 
-    await eventually(lambda: platform.inventory.pools["pool:n/python"].problems == {"write": said})
+    await eventually(lambda: platform.inventory.pools["pool:n/python"].problems == {"write": message})
 
 
 @pytest.mark.parametrize(

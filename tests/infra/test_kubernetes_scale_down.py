@@ -35,14 +35,17 @@ async def pair(serve, stack, monkeypatch):
         pair.going.append(name)
 
     ready = tuple([Pod(f"n/{each.__name__}", await serve(each), "", 0) for each in (idle, silent)])
-    found = [{"metadata": {"namespace": "n", "name": name}, "ready": True, "cost": None} for name in ("idle", "silent")]
+    pod_objects = [
+        {"metadata": {"namespace": "n", "name": name}, "ready": True, "cost": None} for name in ("idle", "silent")
+    ]
     ip, port = (await serve(gateway)).split(":")
-    stack.push_async_callback((marker := DeletionCosts(SimpleNamespace(call=patch), time.time)).aclose)
+    marker = DeletionCosts(SimpleNamespace(call=patch), time.time)
+    stack.push_async_callback(marker.aclose)
     monkeypatch.setattr(deletion_cost, "PROBE_S", 0.1)
 
     async def scale_down():
         workload = Workload(name="n/cart", settings=parse(pair.settings), ready=ready)
-        await marker.mark(workload, found, 1, [(ip, int(port))])
+        await marker.mark(workload, pod_objects, 1, [(ip, int(port))])
         return pair.going
 
     pair.scale_down = scale_down

@@ -35,7 +35,8 @@ async def test_every_platform_guards_its_writes_and_tells_its_watchers(local, ki
 
 
 async def test_a_pod_that_crashes_is_replaced_and_its_end_is_told(local, tmp_path):
-    await scale(platform := await local(), 1)
+    platform = await local()
+    await scale(platform, 1)
     (first,), problems = ready(platform).values(), {}
 
     with platform.inventory.watch(lambda name: problems.update(platform.inventory.workloads[name].problems)):
@@ -48,7 +49,8 @@ async def test_a_pod_that_crashes_is_replaced_and_its_end_is_told(local, tmp_pat
 
 
 async def test_a_crash_loop_is_slowed_down(local, tmp_path):
-    (starts := tmp_path / "starts").touch()
+    starts = tmp_path / "starts"
+    starts.touch()
     platform, began = await local(command=["sh", "-c", "echo >> starts"]), time.monotonic()
 
     await scale(platform, 1, wait=False)
@@ -60,7 +62,8 @@ async def test_a_crash_loop_is_slowed_down(local, tmp_path):
 async def test_a_pod_is_ready_only_once_its_path_answers(local, tmp_path, monkeypatch):
     monkeypatch.setattr(replica_set, "SLOW_START_S", 0)
     server = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "${PORT}"]
-    await scale(platform := await local(command=server, ready_path="/loaded"), 1, wait=False)
+    platform = await local(command=server, ready_path="/loaded")
+    await scale(platform, 1, wait=False)
 
     await eventually(lambda: "not ready: /loaded answers 404; its output is in" in str(problems(platform)))
     (tmp_path / "loaded").touch()
@@ -93,7 +96,8 @@ async def test_a_drain_has_a_limit_and_a_pod_that_ignores_sigterm_is_killed_with
 ):
     monkeypatch.setattr(replica_set, "STOP_GRACE_S", 0.2)
     stubborn = ["sh", "-c", 'trap "" TERM; sleep 600 & exec "$@"', "sh", *POD]
-    await scale(platform := await local({"drain-timeout": "200ms"}, stubborn), 1)
+    platform = await local({"drain-timeout": "200ms"}, stubborn)
+    await scale(platform, 1)
     platform.hooks.traffic = dict.fromkeys(ready(platform), PodTraffic(callers=1)).copy
     assert len(processes_in(tmp_path)) == 2
 
@@ -103,7 +107,8 @@ async def test_a_drain_has_a_limit_and_a_pod_that_ignores_sigterm_is_killed_with
 
 
 async def test_pods_are_adopted_by_the_next_supervisor_and_only_the_last_to_stop_stops_them(local, tmp_path):
-    await scale(first := await local(), 2)
+    first = await local()
+    await scale(first, 2)
     pids = {pod.pid for pod in processes_in(tmp_path)}
 
     await first.stop(stop_pods=False)
@@ -117,7 +122,8 @@ async def test_pods_are_adopted_by_the_next_supervisor_and_only_the_last_to_stop
 
 
 async def test_pods_of_an_earlier_command_are_replaced_and_those_of_a_dropped_workload_stopped(local, tmp_path):
-    await scale(first := await local(), 1)
+    first = await local()
+    await scale(first, 1)
     await first.stop(stop_pods=False)
 
     second, counts = await local(env={"VERSION": "2"}), []
@@ -142,12 +148,14 @@ async def test_a_command_never_runs_if_tidebook_dies_before_its_pid_is_on_record
     await eventually(lambda: recorded.ended() and unrecorded.ended())
 
     assert not (tmp_path / "unrecorded").exists()
-    assert "PORT=1" in (environment := (tmp_path / "recorded").read_text())
+    environment = (tmp_path / "recorded").read_text()
+    assert "PORT=1" in environment
     assert "secret" not in environment
 
 
 async def test_pods_are_adopted_after_the_clock_has_been_set(local, tmp_path, monkeypatch):
-    await scale(first := await local(), 1)
+    first = await local()
+    await scale(first, 1)
     await first.stop(stop_pods=False)
     # The kernel gives the time of the boot as the present less the uptime, so a step of the clock moves it.
     boot_time = psutil.boot_time()
@@ -166,7 +174,8 @@ def test_a_process_that_only_has_a_pods_number_is_not_adopted():
 
 
 async def test_a_state_directory_that_is_deleted_is_written_again_with_the_same_count_and_pods(local, tmp_path):
-    await scale(platform := await local(), 2)
+    platform = await local()
+    await scale(platform, 2)
     before = platform.inventory.workloads[NAME]
 
     (tmp_path / "state").rename(tmp_path / "deleted")
@@ -179,7 +188,8 @@ async def test_if_nothing_can_be_written_anywhere_the_cause_is_named_and_the_pod
     def refuse(path, data):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    await scale(platform := await local(), 1)
+    platform = await local()
+    await scale(platform, 1)
     (name,) = ready(platform)
     await platform.apply(command(1, 9, 2, uid=platform.inventory.workloads[NAME].target.uid))
     monkeypatch.setattr(files.Path, "write_bytes", refuse)

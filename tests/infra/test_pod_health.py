@@ -23,10 +23,10 @@ pytestmark = pytest.mark.slow
 
 class Rig:
     def __init__(self, platform, port, folder):
-        self.platform, self.port, self.folder, self.told = platform, port, folder, set()
+        self.platform, self.port, self.folder, self.reported = platform, port, folder, set()
 
     def note_problems(self, _):
-        self.told |= {(pod, cause.partition(";")[0]) for pod, cause in problems(self.platform).items()}
+        self.reported |= {(pod, cause.partition(";")[0]) for pod, cause in problems(self.platform).items()}
 
     def process(self, name):
         """The server itself, not a shell around it."""
@@ -78,7 +78,7 @@ async def test_a_stopped_server_behind_a_shell_is_killed_and_its_caller_is_serve
     served_by = await rig.answer(await rig.send("/"))
 
     assert served_by != first and not rig.process(first)
-    assert (first, "not ready: its process is stopped, as by SIGSTOP") in rig.told
+    assert (first, "not ready: its process is stopped, as by SIGSTOP") in rig.reported
 
 
 async def test_a_server_whose_parent_alone_is_stopped_serves_on(rig):
@@ -87,7 +87,7 @@ async def test_a_server_whose_parent_alone_is_stopped_serves_on(rig):
 
     await asyncio.sleep((monitor.STOPPED_TICKS + 3) * monitor.TICK_S)
 
-    assert (list(ready(rig.platform)), rig.told) == ([first], set())
+    assert (list(ready(rig.platform)), rig.reported) == ([first], set())
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ async def test_a_deadlocked_pod_is_replaced_and_ended_once_its_last_caller_has_l
 
     await rig.another_is_ready(first)
     await asyncio.sleep(0.2)
-    assert rig.process(first) and (first, f"being replaced: {cause}") in rig.told
+    assert rig.process(first) and (first, f"being replaced: {cause}") in rig.reported
 
     patient[1].close()
     await eventually(lambda: not rig.process(first) and not problems(rig.platform))
@@ -134,7 +134,7 @@ async def test_a_pod_that_is_only_slow_is_left_alone(rig):
     await asyncio.sleep((monitor.STALLED_TICKS + 5) * monitor.TICK_S)
     (rig.folder / "let-go").touch()
 
-    assert (await rig.answer(caller), list(ready(rig.platform)), rig.told) == (first, [first], set())
+    assert (await rig.answer(caller), list(ready(rig.platform)), rig.reported) == (first, [first], set())
 
 
 async def test_a_frozen_pod_with_a_request_in_it_goes_before_a_healthy_idle_one(rig):

@@ -22,12 +22,13 @@ async def test_a_pod_gets_its_port_in_its_words_and_variables_and_its_failure_is
         failure = await eventually(lambda: next((each for each in logged if each["event"] == "A pod failed"), None))
 
     how, _, path = failure["cause"].partition("; its output is in ")
-    port, *told = (await eventually(lambda: Path(path).exists() and Path(path).read_text())).split()
-    assert (how, told) == ("exited with status 3", [f"here:{port}", f"{port}x", "$PORTAL"])
+    port, *reported = (await eventually(lambda: Path(path).exists() and Path(path).read_text())).split()
+    assert (how, reported) == ("exited with status 3", [f"here:{port}", f"{port}x", "$PORTAL"])
 
 
 async def test_a_start_is_no_problem_until_it_is_about_to_time_out(local, tmp_path, monkeypatch):
-    await scale(platform := await local({"queue-timeout": "50s"}, ["sleep", "600"]), 1, wait=False)
+    platform = await local({"queue-timeout": "50s"}, ["sleep", "600"])
+    await scale(platform, 1, wait=False)
     await eventually(lambda: processes_in(tmp_path))
     began = replica_set.monotonic()
 
@@ -40,18 +41,22 @@ async def test_a_start_is_no_problem_until_it_is_about_to_time_out(local, tmp_pa
 
 
 async def test_a_crash_loop_is_a_problem_while_its_process_is_up(local, tmp_path):
-    await scale(platform := await local(command=POD), 1)
-    told = []
+    platform = await local(command=POD)
+    await scale(platform, 1)
+    reported = []
 
     for _ in range(2):
         (pod,) = ready(platform).values()
         with pytest.raises(ConnectionError):
             await asyncio.to_thread(get, port_of(pod), "/crash")
         await eventually(lambda: ready(platform).keys() - {pod.name})  # noqa: B023
-        told.append(problems(platform))
+        reported.append(problems(platform))
 
     log = tmp_path / f"state/logs/shop/cart/{pod.name}.log"
-    assert told == [{}, {pod.name: f"crash loop: 2 in a row; the last exited with status 3; its output is in {log}"}]
+    assert reported == [
+        {},
+        {pod.name: f"crash loop: 2 in a row; the last exited with status 3; its output is in {log}"},
+    ]
 
 
 @pytest.mark.parametrize(("life", "forgotten_after"), [(4, 60), (50, 100)])

@@ -38,7 +38,8 @@ def rig(_servers, tmp_path, prefix):
 
 @pytest.fixture
 def full_rig(_servers, tmp_path, prefix, postgres, kafka):
-    Database(url := postgres.create_database()).upgrade()
+    url = postgres.create_database()
+    Database(url).upgrade()
     with Rig(_servers["kubernetes"], prefix, tmp_path, url, kafka.hosts, prefix) as made:
         yield made
 
@@ -51,6 +52,7 @@ def fission(_servers, tmp_path, prefix):
 
 @pytest.fixture
 def full_fission(_servers, tmp_path, prefix, postgres, kafka):
-    Database(url := postgres.create_database()).upgrade()
+    url = postgres.create_database()
+    Database(url).upgrade()
     with FissionRig(_servers["kubernetes"], prefix, tmp_path, url, kafka.hosts, prefix) as made:
         yield made

@@ -45,7 +45,8 @@ class FissionRig(Rig):
         self.install(plain=False, fission={"enabled": True, "fetcherImage": "fetcher:1"})
         self.name, self.hosts = f"pool:{self.namespace}/python", {}
         # In place of the cluster's DNS, Tidebook gets a hosts file of its own.
-        (hosts := self.folder / "hosts").touch()
+        hosts = self.folder / "hosts"
+        hosts.touch()
         self.wrapper = ["unshare", "--mount", "sh", "-c", f'mount --bind {hosts} /etc/hosts && exec "$@"', "-"]
         self.env |= {"FETCHER_IMAGE": "fetcher:1", "FISSION_INTERNAL_AUTH_SECRET": pool_pod.SECRET.decode()} | env
         self.put(*resources)
@@ -116,9 +117,10 @@ class FissionRig(Rig):
         return json.loads(text)
 
     def invoke(self, name, ms=0, **options):
-        told = self.visit(address := self.take(name, **options), ms)
+        address = self.take(name, **options)
+        answer = self.visit(address, ms)
         self.release(name, address, **options)
-        return told
+        return answer
 
     def learn_services(self):
         names = {

@@ -85,8 +85,8 @@ def test_f20_a_kill_at_each_step_of_a_start_leaks_no_pod_and_gives_none_two_owne
                 process.wait()
         (tmp_path / step).touch()
         rig.run_pools()
-        told = rig.invoke(step)
-        assert {each["LoadReq"]["FunctionMetadata"]["name"] for each in told["sent"]} == {step}
+        answer = rig.invoke(step)
+        assert {each["LoadReq"]["FunctionMetadata"]["name"] for each in answer["sent"]} == {step}
 
     until(lambda: list(rig.pod_labels(managed="false")) == [steady], 60)
     rig.wait_until_full()
@@ -108,8 +108,9 @@ def test_a_start_speaks_fissions_protocol_and_bad_input_is_refused_by_name(fissi
     )
     hello = rig.functions["hello"]
 
-    told = rig.visit(address := rig.take("hello"))
-    (sent,) = told["sent"]
+    address = rig.take("hello")
+    answer = rig.visit(address)
+    (sent,) = answer["sent"]
     assert sent["FetchReq"] == {
         "fetchType": 1,
         "package": {"name": "hello-code", "namespace": "code", "resourceVersion": "7"},
@@ -128,7 +129,7 @@ def test_a_start_speaks_fissions_protocol_and_bad_input_is_refused_by_name(fissi
         "FunctionMetadata": hello["metadata"]["uid"],
     }
     labels = {"managed": "false", "functionUid": hello["metadata"]["uid"], "fission.io/served": "true"}
-    assert list(until(lambda: rig.pod_labels(**labels))) == [told["pod"]]
+    assert list(until(lambda: rig.pod_labels(**labels))) == [answer["pod"]]
     tap = {"FnMetadata": {"name": "hello", "namespace": rig.namespace}, "FnExecutorType": "poolmgr"}
     assert rig.post("/v2/tapServices", [tap | {"ServiceURL": f"http://{address}"}])[0] == 200
     assert rig.post("/v2/tapServices", [tap | {"ServiceURL": "http://10.9.9.9:8888"}])[0] == 404
@@ -156,7 +157,7 @@ def test_a_start_speaks_fissions_protocol_and_bad_input_is_refused_by_name(fissi
     rig.put(environment(annotations={"keep-failed": "1s"}))
     until(lambda: len(rig.pod_labels()) == 3 + 2 and failed not in rig.pod_labels())
     assert "hunter2" not in repr(rig.inputs()) + rig.edge.log.read_text()
-    assert told["pod"] in rig.cli("explain", f"{rig.namespace}/hello").stdout
+    assert answer["pod"] in rig.cli("explain", f"{rig.namespace}/hello").stdout
     rig.assert_all_went_well()
 
 
@@ -178,7 +179,8 @@ def test_f17_f18_f19_a_caller_that_leaves_a_burst_against_the_cap_and_a_dead_pod
     assert (len(addresses), len(rig.pod_labels(functionName="capped"))) == (5, 5)
     assert [status for status, text in answers if "at its cap of 5 pods" in text] == [429] * 45
 
-    dead = rig.visit(address := addresses.pop())["pod"]
+    address = addresses.pop()
+    dead = rig.visit(address)["pod"]
     rig.kubectl("delete", "pod", dead, "--wait=false")
     until(lambda: rig.life(dead)[-1] == "Vanished")
     assert rig.take("capped") not in (address, *addresses)
@@ -194,8 +196,8 @@ def test_f21_a_new_image_and_new_code_replace_busy_pods_with_no_failed_request(f
 
     def call():
         while not stop.is_set():
-            told = rig.invoke("hello", ms=200)
-            seen.append((told["image"], told["sent"][0]["LoadReq"]["functionName"], told["pod"]))
+            answer = rig.invoke("hello", ms=200)
+            seen.append((answer["image"], answer["sent"][0]["LoadReq"]["functionName"], answer["pod"]))
 
     with ThreadPoolExecutor() as callers:
         calling = [callers.submit(call) for _ in range(3)]
@@ -214,8 +216,8 @@ def test_f21_a_new_image_and_new_code_replace_busy_pods_with_no_failed_request(f
 
     def only_new_pods_are_left():
         """A pod may have been given the old code and never reached a caller, and so not be among the old ones."""
-        taken, (filler,) = rig.pod_labels(managed="false"), rig.list("deployments")
-        runtime = filler["spec"]["template"]["metadata"]["labels"]["fission.io/env-runtime-hash"]
+        taken, (pool_deployment,) = rig.pod_labels(managed="false"), rig.list("deployments")
+        runtime = pool_deployment["spec"]["template"]["metadata"]["labels"]["fission.io/env-runtime-hash"]
         new = {"fission.io/env-runtime-hash": runtime, "fission.io/function-generation": "2"}
         settled = taken.keys() == rig.pods_in("serving") and not rig.pods_in("claimed", "specializing", "draining")
         return settled and all(new.items() <= labels.items() for labels in taken.values()) and taken
@@ -289,7 +291,7 @@ def test_the_newer_process_has_its_way_with_the_template_and_an_orphan_is_confir
     assert ("get", "environments", 404) in rig.requests()
 
 
-def test_a_tenants_function_starts_with_the_book_away_and_its_namespace_gets_both_accounts(full_fission):
+def test_a_tenants_function_starts_with_the_log_away_and_its_namespace_gets_both_accounts(full_fission):
     tenants = environment(1)
     tenants["spec"]["runtime"]["container"]["env"].append({"name": "TENANT", "value": f":{full_fission.namespace}"})
     rig = full_fission.begin(tenants, function("hello", concurrency=1))
@@ -310,9 +312,9 @@ def test_a_shared_pod_takes_many_functions_and_outlives_one_that_fails(fission):
 
     first = rig.take("a")
     assert (rig.ask("broken")[0], rig.take("a"), rig.take("b")) == (500, first, first)
-    told = rig.visit(first)
-    assert (told["loaded"], list(rig.pod_labels(managed="true"))) == (["a", "b"], [told["pod"]])
-    assert told["sent"][0]["FetchReq"]["filename"] == rig.functions["a"]["metadata"]["uid"]
+    answer = rig.visit(first)
+    assert (answer["loaded"], list(rig.pod_labels(managed="true"))) == (["a", "b"], [answer["pod"]])
+    assert answer["sent"][0]["FetchReq"]["filename"] == rig.functions["a"]["metadata"]["uid"]
     rig.assert_all_went_well()
 
 
@@ -324,16 +326,16 @@ def test_a_function_is_reached_through_its_service_which_goes_with_it(fission, s
     rig = fission.begin(environment(2), function(name), **{switch: "true"})
     (host,) = until(rig.learn_services)
 
-    def runs(told, entry):
-        return told["sent"][-1]["LoadReq"]["functionName"] == entry and told
+    def runs(answer, entry):
+        return answer["sent"][-1]["LoadReq"]["functionName"] == entry and answer
 
     for entry in "main", "new":
         rig.put(function(name, entry))
         address = rig.take(name)
         # A Service follows its pods' labels a moment later.
-        told = until(lambda address=address, entry=entry: runs(rig.visit(address), entry))
+        answer = until(lambda address=address, entry=entry: runs(rig.visit(address), entry))
         rig.release(name, address)
-        assert (address, list(rig.pod_labels(**{"fission.io/served": "true"}))) == (f"{host}:{port}", [told["pod"]])
+        assert (address, list(rig.pod_labels(**{"fission.io/served": "true"}))) == (f"{host}:{port}", [answer["pod"]])
     assert host.startswith(f"{begins}-a-function") and len(host.partition(".")[0]) <= 63
 
     rig.kubectl("delete", "function", name)

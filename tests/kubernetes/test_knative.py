@@ -60,7 +60,7 @@ def test_a_revision_goes_ready_and_from_zero_and_back_and_from_proxy_to_serve_an
     rig.assert_all_went_well()
 
 
-def test_f12_the_activator_stays_healthy_and_wakes_go_on_while_the_book_is_away(full_rig, kafka, postgres):
+def test_f12_the_activator_stays_healthy_and_wakes_go_on_while_the_log_is_away(full_rig, kafka, postgres):
     rig = begin(full_rig, *revision("cart"), *revision("cold", {"initial-scale": 0}, replicas=0))
     cold = rig.enter("cold").where
     # It goes Ready without ever having had a pod.
@@ -130,18 +130,21 @@ def test_the_config_map_is_followed_live_and_a_bad_edit_keeps_the_last_good_sett
 @contextmanager
 def stock_stats_server():
     """Yields its address, and the revisions that it has been told of."""
-    told, port, loop = [], free_port(), asyncio.new_event_loop()
+    reported, port, loop = [], free_port(), asyncio.new_event_loop()
 
     async def handle(request):
-        await (ws := web.WebSocketResponse()).prepare(request)
+        ws = web.WebSocketResponse()
+        await ws.prepare(request)
         async for frame in ws:
-            told.extend(entry.name for entry in decode_batch(frame.data))
+            reported.extend(entry.name for entry in decode_batch(frame.data))
         return ws
 
-    server = loop.run_until_complete(loop.create_server(handler := web.Server(handle, loop=loop), "127.0.0.1", port))
-    (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
+    handler = web.Server(handle, loop=loop)
+    server = loop.run_until_complete(loop.create_server(handler, "127.0.0.1", port))
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
     try:
-        yield f"ws://127.0.0.1:{port}", told
+        yield f"ws://127.0.0.1:{port}", reported
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
@@ -156,11 +159,11 @@ def test_one_service_moves_to_our_class_and_back_and_knatives_own_class_is_left_
             KPA, "cart", {"metadata": {"annotations": {KNATIVE + "class": to, KNATIVE + "metric": "concurrency"}}}
         )
 
-    with stock_stats_server() as (url, told):
+    with stock_stats_server() as (url, reported):
         stock = deployment("autoscaler")
         begin(rig, stock, *revision("cart"), *revision("other"), options=[f"--pass-stats-to={url}"])
         assert get(8012, ip="10.0.0.3", host=f"other.{rig.namespace}")[0] == 200
-        until(lambda: "other" in told)
+        until(lambda: "other" in reported)
         assert rig.writes() == []
 
         move("kpa.tidebook.dev")
@@ -169,7 +172,7 @@ def test_one_service_moves_to_our_class_and_back_and_knatives_own_class_is_left_
         assert "status" not in rig.get(KPA, "other")
 
         move("kpa.autoscaling.knative.dev")
-        until(lambda: rig.status().phase == "Removed" and "cart" in told)
+        until(lambda: rig.status().phase == "Removed" and "cart" in reported)
         time.sleep(2)  # for a write that was already under way
         writes, count = len(rig.writes()), rig.replicas("cart-deployment")
         rig.load.set(0)
@@ -191,7 +194,8 @@ def shadowing(rig, tmp_path, account, *options):
         rig.kubectl("create", "rolebinding", "proxy", "--role=proxy", f"--serviceaccount={rig.namespace}:{account}")
     token = rig.kubectl("create", "token", account).stdout
     kubeconfig = rig.kube.write_kubeconfig(f"{rig.namespace}-{account}", token)
-    (folder := tmp_path / account).mkdir()
+    folder = tmp_path / account
+    folder.mkdir()
     shadow = Cluster(folder, str(folder / "tidebook.db"))
     where = f"--kubeconfig={kubeconfig}", f"--namespace={rig.namespace}", f"--knative-namespace={rig.namespace}"
     shadow.name, shadow.arguments = rig.name, ["--shadow", *where, *options]

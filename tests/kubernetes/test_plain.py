@@ -297,7 +297,8 @@ def test_an_outage_of_the_api_server_and_a_restore_of_etcd_lose_no_change(rig, t
 def test_a_stopping_gateway_listens_until_no_service_leads_to_it(rig):
     names = [f"cart-{number}" for number in range(12)]
     rig.install().create(*(each for name in names for each in (deployment(name, 0), autoscaler(name))))
-    rig.set_gateways(IP, other := "10.0.0.4")
+    other = "10.0.0.4"
+    rig.set_gateways(IP, other)
     rig.run()
 
     def leading_to(ip):
