@@ -56,8 +56,10 @@ class Database:
         if self.embedded and self.url.database in (None, "", ":memory:"):
             raise BadInput("An SQLite log needs a file, such as sqlite:///tidebook.db.")
         self.name = shown_name(self.url)
+        # SQLAlchemy would look up the hstore type, which the log does not use, in a way that `limit_waits` misses.
+        options = {} if self.embedded else {"use_native_hstore": False}
         try:
-            self._engine = create_engine(self.url, hide_parameters=True)
+            self._engine = create_engine(self.url, hide_parameters=True, **options)
         except exc.ArgumentError as error:
             raise BadInput(f"The database URL is malformed: {error}") from None
         event.listen(self._engine, "connect", self._prepare)

@@ -3,14 +3,16 @@
 import asyncio
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 
+import psutil
 import pytest
 from sqlalchemy import select, text
 
 from tests.support.live import eventually
 from tidebook.consumers.role import cancel
 from tidebook.domain.errors import BadInput
+from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import CHANNEL, Outbox
@@ -60,14 +62,16 @@ def test_the_server_is_told_to_notice_a_lost_decider_and_to_keep_an_idle_one(pos
 @pytest.mark.slow
 async def test_a_url_with_several_hosts_and_options_serves_the_log_and_the_relays_bell(postgres, prefix):
     postgres.create_database(prefix)
-    place = f"127.0.0.1:{(port := postgres.port)}"
+    port = postgres.port
+    place = f"127.0.0.1:{port}"
     url = f"postgresql://tidebook:a%20b@{place},{place}/{prefix}?options=-c%20search_path%3Dbook"
     with closing(Database(url)) as database:
         with database.write() as connection:
             connection.execute(text("CREATE SCHEMA book"))
         # As the dashboard's readers are given it.
         assert written_and_read(database.url.render_as_string(hide_password=False)) == NOTICE
-        listening = asyncio.create_task((outbox := Outbox(database)).listen())
+        outbox = Outbox(database)
+        listening = asyncio.create_task(outbox.listen())
 
         def rung():
             with database.write() as connection:
@@ -78,6 +82,26 @@ async def test_a_url_with_several_hosts_and_options_serves_the_log_and_the_relay
         assert not listening.done(), listening.exception()
         await cancel(listening)
     assert database.name == f"postgresql://tidebook:***@/{prefix}?host=127.0.0.1,127.0.0.1&port={port},{port}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [0, 1, 2], ids=["commit", "execute", "executemany"])
+def test_a_call_to_a_frozen_server_is_given_up_and_the_next_one_works(postgres, prefix, rows):
+    with closing(Database(postgres.create_database(prefix))) as database:
+        database.upgrade()
+        database.close()
+        database.limit_waits(1)
+
+        gives_up = pytest.raises(Unavailable, match="has not answered for 1 s")
+        with gives_up, ExitStack() as thaw, database.write() as connection:
+            backend = psutil.Process(connection.scalar(text("SELECT pg_backend_pid()")))
+            backend.suspend()
+            thaw.callback(backend.resume)
+            if rows:
+                connection.execute(schema.notices.insert(), [NOTICE] * rows)
+
+        with database.read() as connection:
+            assert connection.execute(select(schema.notices)).all() == []
 
 
 def test_a_log_restored_from_a_copy_lets_the_decider_write_while_it_is_read(tmp_path):
