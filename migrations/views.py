@@ -1,4 +1,4 @@
-"""The views for operators. docs/sql.md describes their columns.
+"""The views for operators. docs/reference/sql.md describes their columns.
 
 They hold no data, so only the latest revision makes them. To change one, add a revision that calls `put_views`.
 

@@ -68,7 +68,8 @@ def test_numbers_whose_bits_lie_far_apart_come_back_too(extremes):
 
 
 def test_ten_minutes_of_noisy_load_take_under_seven_bytes_a_sample():
-    data = columns.pack(inputs := list(noisy(600)))
+    inputs = list(noisy(600))
+    data = columns.pack(inputs)
 
     assert columns.unpack(data) == inputs
     assert len(data) < 7 * 600

@@ -119,7 +119,8 @@ def test_a_log_restored_from_a_copy_lets_the_decider_write_while_it_is_read(tmp_
 
 
 def test_no_sqlite_write_begins_while_the_commit_before_it_may_still_be_checkpointing(tmp_path, monkeypatch):
-    (database := Database(str(tmp_path / "log.db"))).upgrade()
+    database = Database(str(tmp_path / "log.db"))
+    database.upgrade()
     began, overlapped = threading.Event(), []
 
     def write():

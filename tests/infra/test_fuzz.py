@@ -134,7 +134,8 @@ def test_a_parser_raises_only_its_own_error(name, data):
 @example(data=b"? [a]\n: b\n")
 def test_a_settings_file_is_read_or_refused(tmp_path, data):
     (tmp_path / "hello.py").touch()
-    (path := tmp_path / "tidebook.yaml").write_bytes(data)
+    path = tmp_path / "tidebook.yaml"
+    path.write_bytes(data)
 
     with suppress(BadInput):
         assert load(path).programs

@@ -26,9 +26,8 @@ async def connect(kafka, prefix):
     async with AsyncExitStack() as stack:
 
         def make(instance="test"):
-            stack.push_async_callback(
-                (bus := KafkaBus(KafkaSettings(kafka.hosts, prefix, 4), instance, time.time)).aclose
-            )
+            bus = KafkaBus(KafkaSettings(kafka.hosts, prefix, 4), instance, time.time)
+            stack.push_async_callback(bus.aclose)
             return bus
 
         yield make
@@ -64,7 +63,8 @@ async def test_missing_topics_are_created_to_match_those_that_exist(connect, kaf
 
 @pytest.mark.parametrize("refilled", [[b"x"], [b"x", b"y", b"z"]], ids=["shorter", "longer"])
 async def test_a_recreated_topic_is_noticed_and_read_from_its_start(connect, kafka, prefix, refilled):
-    await send(bus := connect(), b"a", b"b")
+    bus = connect()
+    await send(bus, b"a", b"b")
     async with started(bus) as member:
         await read(member, 2)
         offsets = member.offsets(0)
@@ -78,9 +78,11 @@ async def test_a_recreated_topic_is_noticed_and_read_from_its_start(connect, kaf
 
 async def test_a_sender_outlives_a_topic_that_is_made_anew_with_fewer_partitions(connect, kafka, prefix):
     message = Outgoing(EVENTS, 3, None, b"event")
-    await (bus := connect()).connect()
+    bus = connect()
+    await bus.connect()
     broker.recreate_topic(kafka, f"{prefix}.events", 1)
-    while (client := bus._producer.client).cluster.partitions_for_topic(f"{prefix}.events") != {0}:
+    client = bus._producer.client
+    while client.cluster.partitions_for_topic(f"{prefix}.events") != {0}:
         await client.force_metadata_update()
 
     with pytest.raises(Unavailable):
@@ -91,7 +93,8 @@ async def test_a_sender_outlives_a_topic_that_is_made_anew_with_fewer_partitions
 
 
 def test_certificates_are_judged_alike_on_every_python(monkeypatch):
-    (newer := ssl.create_default_context()).verify_flags |= ssl.VERIFY_X509_STRICT
+    newer = ssl.create_default_context()
+    newer.verify_flags |= ssl.VERIFY_X509_STRICT
     monkeypatch.setattr("tidebook.infra.bus.kafka.create_ssl_context", lambda **_: newer)
 
     context = KafkaSettings("broker:9093", tls=True).security()["ssl_context"]
@@ -110,7 +113,8 @@ async def test_a_record_that_the_client_cannot_read_is_passed_over_by_name_and_t
     # The compiled builder takes only a true str.
     for module in message_accumulator, producer:
         monkeypatch.setattr(module, "DefaultRecordBatchBuilder", default_records._DefaultRecordBatchBuilderPy)
-    await send(bus := connect(), b"before")
+    bus = connect()
+    await send(bus, b"before")
     await send(bus, b"elsewhere", partition=1)
     await bus.send([Outgoing(SCRAPES, 0, None, b"bad", ((Latin1(), b""),))])
     await send(bus, b"after")
@@ -147,7 +151,8 @@ async def test_tls_and_each_sasl_mechanism_work_and_a_mistake_in_them_is_named(p
             await round_trip(CA_FILE="")
 
         # The files are read again for each new connection, as they are renewed in place.
-        (ca_file := tmp_path / "ca.pem").write_text(kafka.ca_file.read_text())
+        ca_file = tmp_path / "ca.pem"
+        ca_file.write_text(kafka.ca_file.read_text())
         bus = KafkaBus(KafkaSettings(kafka.secured_hosts, prefix, ca_file=str(ca_file)), "test", time.time)
         ca_file.write_text("")
         with pytest.raises(BadInput, match="Cannot load Kafka's TLS files"):

@@ -50,7 +50,8 @@ async def test_a_request_ends_when_its_pod_is_lost_and_a_stream_when_its_caller_
         vanish(writer.transport)
         return status
 
-    await (rig := Rig(stack, serve)).start(handler=pod)
+    rig = Rig(stack, serve)
+    await rig.start(handler=pod)
     async with asyncio.timeout(30):
         assert await asyncio.gather(call("/lost"), call("/stream")) == [b"502", b"200"]
         await eventually(lambda: not rig.queue.in_flight)

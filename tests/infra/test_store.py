@@ -26,7 +26,8 @@ from tidebook.infra.store.writer import Writer
 
 @pytest.fixture
 def store(database):
-    (made := Writer(database)).open_partitions(2)
+    made = Writer(database)
+    made.open_partitions(2)
     return made
 
 
@@ -84,9 +85,14 @@ def test_a_tailing_reader_misses_nothing_while_writers_race(store):
     outbox, seen = Outbox(store.database), {0: [], 1: []}
     for thread in writers:
         thread.start()
-    while (writing := any(thread.is_alive() for thread in writers), pending := outbox.pending({0, 1})) != (False, []):
-        for partition, position, found in pending:
-            seen[partition].append(found.version)
+    while True:
+        # This comes first, so that an empty outbox means that all is relayed.
+        writing = any(thread.is_alive() for thread in writers)
+        pending = outbox.pending({0, 1})
+        if not writing and not pending:
+            break
+        for partition, position, event in pending:
+            seen[partition].append(event.version)
             outbox.mark_relayed({partition: position})
 
     assert not writing
@@ -188,8 +194,10 @@ def test_a_database_from_a_newer_release_is_refused_untouched(database):
 
 @pytest.mark.slow
 def test_a_writer_that_stalls_in_mid_commit_does_not_keep_its_partition(postgres):
-    (database := Database(postgres.create_database())).upgrade()
-    (store := Writer(database)).open_partitions(1)
+    database = Database(postgres.create_database())
+    database.upgrade()
+    store = Writer(database)
+    store.open_partitions(1)
 
     with pytest.raises(Unavailable), database.write() as stalled:
         stalled.execute(schema.partitions.update().values(owner="stalled", commits=50))

@@ -41,7 +41,8 @@ SAVED = {
 @pytest.fixture
 def read(tmp_path):
     def read_text(content, durations=None):
-        (path := tmp_path / "trace").write_bytes(content if isinstance(content, bytes) else content.encode())
+        path = tmp_path / "trace"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
         if durations:
             (tmp_path / "durations").write_text(durations)
         return read_trace(path, durations and tmp_path / "durations")

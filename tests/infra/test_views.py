@@ -22,7 +22,7 @@ from tidebook.infra.store.database import Database
 from tidebook.infra.store.grants import grant_reading
 from tidebook.infra.store.reader import reading
 
-DOCS = (ROOT / "docs/sql.md").read_text()
+DOCS = (ROOT / "docs/reference/sql.md").read_text()
 # Quotes, a backslash, and what looks like a field that the views read.
 NASTY = {"ready": 'x\'); DROP TABLE events; -- \\u0000 "replicas":9,'}
 
@@ -34,7 +34,8 @@ def _a_checkpoint_each_minute(monkeypatch):
 
 @pytest.fixture
 def pool(blank_url):
-    yield (made := PoolWorld({"min_size": 1, "max_size": 1}, blank_url))
+    made = PoolWorld({"min_size": 1, "max_size": 1}, blank_url)
+    yield made
     made.database.close()
 
 
@@ -254,7 +255,8 @@ def test_a_pool_pod_that_lives_through_a_cut_keeps_its_row_and_one_that_went_doe
 
 def eventful(url):
     """A log with a row for every query to find."""
-    with closing((pool := PoolWorld({}, url)).database):
+    pool = PoolWorld({}, url)
+    with closing(pool.database):
         pool.broken.add(HELLO)
         pool.start()
         pool.commit()
@@ -303,17 +305,19 @@ def expand(query, workload):
 
 @pytest.mark.slow
 def test_the_read_only_role_runs_the_grafana_dashboard_and_can_change_nothing(postgres, prefix):
-    w = eventful(url := postgres.create_database())
+    url = postgres.create_database()
+    w = eventful(url)
     w.jump(600)
     w.wait(1)
     w.commit()
     dashboard = json.loads((ROOT / "deploy/grafana/tidebook.json").read_text())
     queries = {panel["title"]: panel["targets"][0]["rawSql"] for panel in dashboard["panels"] if "targets" in panel}
 
-    with closing(w.database), closing(Database(its_url := url.replace("tidebook@", f"{prefix}_user@"))) as theirs:
+    user_url = url.replace("tidebook@", f"{prefix}_user@")
+    with closing(w.database), closing(Database(user_url)) as theirs:
         assert grant_reading(w.database, prefix, whole_log=False)[0]
         postgres.execute(f"CREATE USER {prefix}_user IN ROLE {prefix}")
-        with psycopg.connect(its_url, autocommit=True) as grafana:
+        with psycopg.connect(user_url, autocommit=True) as grafana:
             assert grafana.execute(dashboard["templating"]["list"][1]["query"]).fetchall() == [(POOL,), (NAME,)]
             found = {
                 title: grafana.execute(expand(query, repr(POOL if "pool" in title else NAME))).fetchall()

@@ -18,7 +18,8 @@ HTTP_10 = "GET / HTTP/1.0"
 
 @pytest.fixture
 async def rig(stack, serve):
-    await (rig := Rig(stack, serve)).start(pods=0)
+    rig = Rig(stack, serve)
+    await rig.start(pods=0)
     return rig
 
 

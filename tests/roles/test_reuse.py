@@ -14,7 +14,8 @@ pytestmark = pytest.mark.usefixtures("time_limit")
 
 @pytest.fixture
 async def rig(stack, serve):
-    await (rig := Rig(stack, serve)).start(pods=0)
+    rig = Rig(stack, serve)
+    await rig.start(pods=0)
     return rig
 
 

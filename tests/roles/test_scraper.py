@@ -376,7 +376,8 @@ async def test_the_role_scrapes_while_there_are_pods_and_times_it(rig, stack):
 async def test_many_workloads_are_scraped_a_few_at_a_time_so_that_other_roles_keep_their_turns(rig, stack):
     platform = MemoryPlatform(metrics=rig.source)
     for number in range(20 * AT_ONCE):
-        platform.inventory.update(name := f"shop/w{number}", replace(platform.inventory.workloads[NAME], name=name))
+        name = f"shop/w{number}"
+        platform.inventory.update(name, replace(platform.inventory.workloads[NAME], name=name))
     await start(stack, Scraper(platform, MemoryBus(time.time), rig.reports, time.time, Random(1)).run)
 
     most = 0

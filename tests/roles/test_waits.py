@@ -52,14 +52,16 @@ class Site:
         self.inside += 1
         try:
             if request.path == "/socket":
-                await (ws := web.WebSocketResponse()).prepare(request)
+                ws = web.WebSocketResponse()
+                await ws.prepare(request)
                 await self.speak.wait()
                 await ws.send_str("alive")
                 return ws
             size = len(await request.content.read())
             if request.path in ("/", "/healthz"):
                 return web.Response(text=f"{size} bytes")
-            await (response := web.StreamResponse()).prepare(request)
+            response = web.StreamResponse()
+            await response.prepare(request)
             while request.path == "/endless":
                 await response.write(bytes(65536))
             await self.speak.wait()
@@ -212,14 +214,14 @@ async def test_the_admin_port_answers_when_something_else_has_taken_every_file(s
 
 @pytest.mark.parametrize("first", [b"", CHUNKED], ids=["before the answer", "within the answer"])
 async def test_a_pod_is_told_of_a_hang_up_and_keeps_its_slot_until_it_is_done(rig, first):
-    jobs, told, finish = [], asyncio.Event(), asyncio.Event()
+    jobs, half_closed, finish = [], asyncio.Event(), asyncio.Event()
 
     async def works_on(reader, writer):
         jobs.append(await reader.readuntil(END))
         if len(jobs) == 1:
             writer.write(first)
             await reader.read()
-            told.set()
+            half_closed.set()
             await finish.wait()
         writer.write(b"0" + END if first and len(jobs) == 1 else OK)
 
@@ -230,7 +232,7 @@ async def test_a_pod_is_told_of_a_hang_up_and_keeps_its_slot_until_it_is_done(ri
     writer.transport.abort()
     (second,) = rig.send(1)
 
-    await told.wait()
+    await half_closed.wait()
     await eventually(lambda: rig.queue.waiting)
     await asyncio.sleep(0.05)
     assert (len(jobs), rig.queue.waiting) == (1, 1)
