@@ -11,6 +11,7 @@ from tidebook.app.web import openapi
 from tidebook.domain.autoscaler import phases
 from tidebook.domain.chain import EVENT_TYPES
 from tidebook.domain.commands import Command
+from tidebook.domain.lifecycle import START
 from tidebook.domain.pool import stages
 from tidebook.infra.bus import wire
 
@@ -90,8 +91,10 @@ def asyncapi():
 
 
 def diagram(lifecycle, phases_of, guarded):
-    """`phases_of` has the sub-states of each phase. The first of all is where the machine starts."""
-    lines = ["stateDiagram-v2", f"  [*] --> {next(iter(phases_of.values()))[0]}"]
+    """`phases_of` has the sub-states of each phase. Unless the table says where to start, the first of them is it."""
+    lines = ["stateDiagram-v2"]
+    if not any(START in row.sources for row in lifecycle.table):
+        lines.append(f"  [*] --> {next(iter(phases_of.values()))[0]}")
     for phase, states in phases_of.items():
         lines += [f"  state {phase} {{", *(f"    {state}" for state in states), "  }"]
     labels = defaultdict(list)
