@@ -24,6 +24,7 @@ from tidebook.domain.observations import (
     PodsReport,
     ProbeReport,
 )
+from tidebook.domain.report_times import ReportTimes
 from tidebook.domain.stream import NewEvent, Stream
 from tidebook.infra.traces.trace import Requests
 
@@ -35,7 +36,7 @@ _SAMPLE_PHASE = 0.5
 # How long pods may take to go once the trace is over.
 _TAIL_S = 3 * 3600
 
-# What an operator does on the way. A Lag is where a gap in the log begins or ends.
+# What an operator changes during the simulation. A Lag is where a gap in the log begins or ends.
 Change = Declaration | OverridesReport | Lag
 
 
@@ -52,7 +53,7 @@ def declare(name: str, at: float, settings: Settings) -> Declaration:
 
 
 class Simulation:
-    """With `inputs`, everything that the decider is told is added to that list, and no idle time is leapt over."""
+    """With `inputs`, every input of the decider is added to that list, and no idle time is skipped."""
 
     def __init__(
         self,
@@ -67,21 +68,28 @@ class Simulation:
         inputs: list[tuple[float, Message]] | None = None,
     ) -> None:
         start = float(floor(start))
-        self.name, self.stream, self.inputs = name, Stream(name), inputs
+        self.name = name
+        self.stream = Stream(name)
+        self.inputs = inputs
         self.counts: list[Count] = []
         self.over = False
         self._pods = pods = PodModel(name, requests, settings, pod_start_s, start)
         self._target = targets.Target(UID, max(ready, settings.min_scale))
         self._changes = deque(changes)
-        self._facts: deque[NewEvent] = deque()
-        self._sample_at, self._reported_at, self._at_rest = inf, 0.0, False
+        self._events: deque[NewEvent] = deque()
+        self._report_times = ReportTimes(6)
+        # When the next sample is due. It is infinite while the workload sleeps.
+        self._sample_at = inf
+        # Whether the last sample had no load.
+        self._at_rest = False
+        # The pods that are ready from the start do not count as pod starts.
         pods.scale(ready)
         pods.finish_starting(inf)
         pods.outcome = Outcome()
         pods.scale(self._target.replicas)
-        self._tell(declare(name, start, settings))
+        self._send(declare(name, start, settings))
         self._report_pods()
-        self._obey()
+        self._run_commands()
 
     @property
     def now(self) -> float:
@@ -95,13 +103,13 @@ class Simulation:
     def run(self, until: float, end: float = inf) -> Outcome:
         """Goes on to that moment, and returns what was counted on the way.
 
-        Past the trace's `end` it is over once the last pod that can go has gone, so each counts to its own end.
+        Past the trace's `end` it runs until the last pod that can go has gone, so that every pod's whole life counts.
         """
         pods = self._pods
         self._advance(max(self.now, min(until, end)))
         while self.now < until and not self.over:
             settings = pods.settings
-            fewest = max(settings.min_scale, not settings.enable_scale_to_zero)
+            fewest = max(settings.min_scale, 0 if settings.enable_scale_to_zero else 1)
             self.over = pods.finished and (self._target.replicas <= fewest or self.now > end + _TAIL_S)
             if not self.over:
                 self._advance(min(until, self.due))
@@ -122,58 +130,57 @@ class Simulation:
             timer = stream.deadline or inf
             at = self._next_step(timer)
             if pods.run(min(at, until)):
-                self._rouse()
+                self._resume_sampling()
                 if sample := pods.first_request():
                     self._at_rest = False
-                    self._tell(sample)
+                    self._send(sample)
             elif at > until:
                 return
             elif at == timer:
-                if facts := stream.advance(at):
-                    self._facts += facts
+                if events := stream.advance(at):
+                    self._events += events
                 elif self._at_rest and self.inputs is None:
-                    self._leap(until)
+                    self._skip_idle_time(until)
             elif at == self._sample_at and not pods.on_record:
                 self._sample_at = inf
             elif at == self._sample_at:
                 self._at_rest = pods.idle
-                # The last word on a workload is a zero.
+                # As in the gateway, sampling stops after a sample of no load from a workload with no pod.
                 self._sample_at = inf if self._at_rest and not self._target.replicas else at + 1
-                self._tell(pods.sample())
+                self._send(pods.sample())
             elif pods.starting and at == pods.starting[0]:
                 pods.finish_starting(at)
                 self._report_pods()
             else:
                 self._change(self._changes.popleft())
-            if self._facts:
-                self._obey()
+            if self._events:
+                self._run_commands()
 
-    def _leap(self, until: float) -> None:
+    def _skip_idle_time(self, until: float) -> None:
         """Passes over the samples of no load, and the ticks, that the policy says will change nothing."""
-        pods, state = self._pods, self.stream.autoscaler
+        pods = self._pods
         now = pods.now
+        state = self.stream.autoscaler
         if pods.next_arrival < now + 2 * TICK_S or not (pods.idle and pods.ready) or pods.starting or not state:
             return
-        if (
-            state.evidence.hold
-            or not state.assessment.advice
-            or state.assessment.advice.at != now
-            or state.assessment.advice.desired != state.desired
-        ):
+        assessment = state.assessment
+        advice = assessment.advice
+        if state.evidence.hold or not advice or advice.at != now or advice.desired != state.desired:
             return
         until = min(until, pods.next_arrival, state.review_at or inf, self._changes[0].at if self._changes else inf)
-        until = min(until, state.assessment.policy.steady_until(state, now), state.assessment.advice.next_at or inf)
+        until = min(until, assessment.policy.steady_until(state, now), advice.next_at or inf)
         last_tick = until - (until - state.created_at) % TICK_S
-        if last_tick > (state.assessment.tick_at or inf):
-            state.assessment.tick_at = last_tick
-            state.evidence.measured_at = sampled_at = last_tick - _SAMPLE_PHASE
-            state.assessment.policy.rest(state, sampled_at)
-            pods.begin_period(sampled_at)
+        if last_tick > (assessment.tick_at or inf):
+            sampled_at = last_tick - _SAMPLE_PHASE
+            assessment.tick_at = last_tick
+            state.evidence.measured_at = sampled_at
+            assessment.policy.rest(state, sampled_at)
+            pods.meter.begin_period(sampled_at)
             self._sample_at = sampled_at + 1
 
-    def _rouse(self) -> None:
+    def _resume_sampling(self) -> None:
         if self._sample_at == inf:
-            self._pods.begin_period(self.now)
+            self._pods.meter.begin_period(self.now)
             self._sample_at = floor(self.now + _SAMPLE_PHASE) + _SAMPLE_PHASE
 
     def _change(self, change: Change) -> None:
@@ -182,32 +189,34 @@ class Simulation:
         elif isinstance(change, Lag):
             self._pass_gap(change)
             return
-        if self.stream.admits(change := replace(change, at=self._report_time()), self.now):
-            self._tell(change)
+        change = replace(change, at=self._report_times.next(self.now))
+        if self.stream.admits(change, self.now):
+            self._send(change)
 
     def _pass_gap(self, edge: Lag) -> None:
         """A gap gives no samples, not even of no load, and the count is held as it is in an outage."""
         self._pods.count()
-        self._pods.on_record, self._at_rest = not edge.behind, False
-        self._facts += self.stream.step(edge, round(self.now, 3))
+        self._pods.on_record = not edge.behind
+        self._at_rest = False
+        self._events += self.stream.step(edge, round(self.now, 3))
         if not edge.behind and self._target.replicas:
-            self._rouse()
+            self._resume_sampling()
 
-    def _tell(self, message: Message) -> None:
+    def _send(self, message: Message) -> None:
         now = round(self._pods.now, 3)
-        self._facts += self.stream.step(message, now)
+        self._events += self.stream.step(message, now)
         if self.inputs is not None:
             self.inputs.append((now, message))
 
-    def _obey(self) -> None:
-        """The executor, the prober and the watcher, all of which take no time."""
-        while self._facts:
-            version, at, _, event, _ = self._facts.popleft()
+    def _run_commands(self) -> None:
+        """Stands in for the executor, the prober and the watcher, none of which takes any time."""
+        while self._events:
+            version, at, _, event, _ = self._events.popleft()
             if type(event) is Faulted:
                 raise BadInput(f"The policy failed on {self.name}: {event.cause}")
             command = command_for(self.name, version, at, event)
             if type(command) is Probe:
-                self._tell(ProbeReport(workload=self.name, at=at, version=version, ok=True))
+                self._send(ProbeReport(workload=self.name, at=at, version=version, ok=True))
             elif type(command) is Scale:
                 self._execute(command)
 
@@ -217,18 +226,19 @@ class Simulation:
         if self._target.replicas != before:
             self._pods.outcome.scale_changes += 1
             self._pods.scale(self._target.replicas)
-        self._tell(CommandResult(workload=self.name, at=command.at, fence=command.fence, outcome=outcome))
+        self._send(CommandResult(workload=self.name, at=command.at, fence=command.fence, outcome=outcome))
         self._report_pods()
 
     def _report_pods(self) -> None:
-        target, ready = self._target, len(self._pods.ready)
+        target = self._target
+        ready = len(self._pods.ready)
         if not self.counts or self.counts[-1][1:] != (target.replicas, ready):
             self.counts.append(Count(self.now, target.replicas, ready))
         if target.replicas:
-            self._rouse()
+            self._resume_sampling()
         report = PodsReport(
             workload=self.name,
-            at=self._report_time(),
+            at=self._report_times.next(self.now),
             replicas=target.replicas,
             ready=ready,
             uid=UID,
@@ -236,9 +246,4 @@ class Simulation:
             proxying=target.mode == "Proxy" or not ready,
             established=True,
         )
-        self._tell(report)
-
-    def _report_time(self) -> float:
-        # The decider orders reports by their time, so no two may share one.
-        self._reported_at = max(self.now, self._reported_at) + 1e-6
-        return self._reported_at
+        self._send(report)

@@ -10,7 +10,8 @@ from msgspec import Struct
 from tidebook.audit.simulation.outcome import Outcome
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import Sample, rounded
+from tidebook.domain.meter import LoadMeter
+from tidebook.domain.observations import Sample
 from tidebook.infra.traces.trace import Requests
 
 SOURCE = "gateway"
@@ -26,25 +27,29 @@ class _Pod(Struct, gc=False):
 
 
 class PodModel:
-    """A request goes to the ready pod with the fewest. With no free slot it waits, first come first served."""
+    """A request goes to the least busy ready pod. If no slot is free, it waits, first come first served."""
 
     def __init__(self, name: str, requests: Requests, settings: Settings, start_s: float, now: float) -> None:
-        self.name, self.settings, self.now, self.outcome = name, settings, now, Outcome()
+        self.name = name
+        self.settings = settings
+        self.now = now
+        self.outcome = Outcome()
         self.ready: list[_Pod] = []
         # When each pod that is starting will be ready.
         self.starting: deque[float] = deque()
         # False while the log that is simulated has a gap, whose time counts in no figure.
         self.on_record = True
-        self._start_s, self._counted_to = start_s, now
+        # Six decimals drop the noise of floating point, which would otherwise be reported as a load of 0.001.
+        self.meter = LoadMeter(now, sampled_at=now, concurrency_decimals=6)
+        self._start_s = start_s
+        self._counted_to = now
+        # A request is known by its index in these two lists.
         self._arrivals: list[float] = [*requests.arrivals.tolist(), inf]
         self._durations: list[float] = requests.durations.tolist()
         self._next = 0
         self._waiting: deque[int] = deque()
+        # A heap of the requests in pods, as (when it ends, its index, its pod).
         self._ends: list[tuple[float, int, _Pod]] = []
-        # The period being measured. A request takes its offset from an area as it comes, and adds it as it goes.
-        self._since = self._sampled_at = now
-        self._area = self._queued_area = 0.0
-        self._arrived = self._told_early = self._cold_starts = self._timed_out = self._overflowed = 0
 
     @property
     def next_arrival(self) -> float:
@@ -52,8 +57,7 @@ class PodModel:
 
     @property
     def idle(self) -> bool:
-        """Whether the period so far has had no request in it."""
-        return not (self._ends or self._waiting or self._arrived or self._area)
+        return not self.meter.has_load
 
     @property
     def finished(self) -> bool:
@@ -61,26 +65,42 @@ class PodModel:
 
     def run(self, until: float) -> bool:
         """Moves the requests on. Stops early, with True, when one begins to wait with no pod ready."""
-        arrivals, ends, waiting, outcome = self._arrivals, self._ends, self._waiting, self.outcome
-        while True:
-            arrival = arrivals[index := self._next]
+        arrivals, ends, waiting = self._arrivals, self._ends, self._waiting
+        began_at = self.now
+        first_index = self._next
+        needs_pod = False
+        # The requests that enter and leave pods are counted together at the end, since a call of the meter for
+        # each would slow a busy workload by a third. These are their net number, and the signed sum of their times.
+        forwarded = 0
+        offsets_s = 0.0
+        while not needs_pod:
+            index = self._next
+            arrival = arrivals[index]
             if ends and ends[0][0] <= arrival and ends[0][0] <= until:
                 self.now, _, pod = heappop(ends)
                 pod.in_flight -= 1
-                self._area += self.now - self._since
+                forwarded -= 1
+                offsets_s -= self.now - began_at
                 if waiting:
                     self._serve_waiting()
             elif arrival > until:
                 self.now = until
-                return False
+                break
             else:
-                self.now, self._next = arrival, index + 1
-                self._arrived += 1
-                outcome.requests += 1
+                self.now = arrival
+                self._next = index + 1
                 if not waiting and self.ready and self._serve(index):
-                    self._area -= arrival - self._since
-                elif self._queue(index):
-                    return True
+                    forwarded += 1
+                    offsets_s += arrival - began_at
+                else:
+                    needs_pod = self._queue(index)
+        if self._next != first_index:
+            self.outcome.requests += self._next - first_index
+            self.meter.arrived += self._next - first_index
+        if forwarded or offsets_s:
+            self.meter.count(self.now, 0, forwarded)
+            self.meter.correct(0.0, forwarded * (self.now - began_at) - offsets_s)
+        return needs_pod
 
     def scale(self, replicas: int) -> None:
         if replicas > _MAX_PODS:
@@ -96,7 +116,7 @@ class PodModel:
         while len(ready) > replicas:
             draining = max(0.0, ready.pop().free_at - self.now)
             outcome.pod_seconds += min(draining, self.settings.drain_timeout)
-            # It was taken off when the requests began.
+            # `_serve` took this time off the idle time in advance, and `count` will no longer add it.
             outcome.idle_pod_seconds += draining
 
     def finish_starting(self, until: float) -> None:
@@ -113,53 +133,24 @@ class PodModel:
             self.outcome.pod_seconds += elapsed * (len(self.ready) + len(self.starting))
             self.outcome.idle_pod_seconds += elapsed * len(self.ready)
 
-    def begin_period(self, at: float) -> None:
-        """After a time in which nothing was measured."""
-        self._since, self._area, self._queued_area = at, 0.0, 0.0
-
     def first_request(self) -> Sample | None:
-        """Tells of a waiting request at once. The next sample leaves it out."""
-        if self._told_early:
-            return None
-        self._told_early = 1
-        return self._sample(1.0, 1.0, 1.0)
+        return self.meter.early_sample(self.now, self.name, SOURCE)
 
     def sample(self) -> Sample:
         """The averages over the period, which ends here."""
-        if self.idle:
-            self._since = self.now
-            return self._sample(0.0, 0.0, 0.0)
-        self._drop_overdue()
-        elapsed, queued = self.now - self._since, len(self._waiting)
-        period = max(elapsed, 0.001)
-        # Six decimals drop what is left of adding and subtracting offsets.
-        concurrency = round((self._area + elapsed * (queued + len(self._ends))) / period - self._told_early, 6)
-        sample = self._sample(
-            rounded(concurrency),
-            rounded(self._arrived / period - self._told_early),
-            rounded((self._queued_area + elapsed * queued) / period),
-        )
-        if 0 < len(self.ready) * self.settings.total < (sample.load(self.settings.metric) or 0.0):
-            self.outcome.overloaded_s += elapsed
-        sample.timed_out, sample.overflowed = self._timed_out, self._overflowed
-        self._arrived = self._told_early = self._timed_out = self._overflowed = 0
-        self.begin_period(self.now)
+        meter = self.meter
+        if not meter.has_load:
+            return meter.end_period(self.now, self.name, SOURCE)
+        if self._waiting:
+            self._drop_overdue()
+        meter.count(self.now)
+        period_s = meter.period_s
+        sample = meter.end_period(self.now, self.name, SOURCE)
+        meter.move_refusals_to(sample)
+        capacity = len(self.ready) * self.settings.total
+        if 0 < capacity < (sample.load(self.settings.metric) or 0.0):
+            self.outcome.overloaded_s += period_s
         return sample
-
-    def _sample(self, concurrency: float, rps: float, queued: float) -> Sample:
-        # A sample is known by its source and time, so two must not share a millisecond.
-        at = self._sampled_at = round(max(self.now, self._sampled_at + 0.001), 3)
-        cold_starts, self._cold_starts = self._cold_starts, 0
-        return Sample(
-            workload=self.name,
-            at=at,
-            source=SOURCE,
-            gateway=True,
-            concurrency=concurrency,
-            rps=rps,
-            queued=queued,
-            cold_starts=cold_starts,
-        )
 
     def _serve(self, index: int) -> bool:
         ready, now = self.ready, self.now
@@ -167,36 +158,41 @@ class PodModel:
         if 0 < self.settings.container_concurrency <= pod.in_flight:
             return False
         pod.in_flight += 1
-        heappush(self._ends, (end := now + self._durations[index], index, pod))
+        end = now + self._durations[index]
+        heappush(self._ends, (end, index, pod))
         if end > pod.free_at:
             self.outcome.idle_pod_seconds -= end - max(now, pod.free_at)
             pod.free_at = end
         return True
 
     def _queue(self, index: int) -> bool:
-        self.outcome.cold_starts += not self.ready
-        self._cold_starts += not self.ready
+        """Returns whether the request is the first to wait with no pod ready."""
+        if not self.ready:
+            self.outcome.cold_starts += 1
+            self.meter.cold_starts += 1
         if len(self._waiting) >= self.settings.queue_depth:
             self.outcome.refused += 1
-            self._overflowed += 1
+            self.meter.overflowed += 1
             return False
         self._waiting.append(index)
-        self._area -= self.now - self._since
-        self._queued_area -= self.now - self._since
+        self.meter.count(self.now, queued=1)
         return not self.ready and len(self._waiting) == 1
 
     def _serve_waiting(self) -> None:
         self._drop_overdue()
         while self._waiting and self.ready and self._serve(self._waiting[0]):
             self.outcome.waits.append(self.now - self._arrivals[self._waiting.popleft()])
-            self._queued_area += self.now - self._since
+            self.meter.count(self.now, queued=-1, forwarded=1)
 
     def _drop_overdue(self) -> None:
-        timeout = self.settings.queue_timeout
-        while self._waiting and (left_at := self._arrivals[self._waiting[0]] + timeout) < self.now:
+        timeout_s = self.settings.queue_timeout
+        while self._waiting:
+            left_at = self._arrivals[self._waiting[0]] + timeout_s
+            if left_at >= self.now:
+                return
             self._waiting.popleft()
-            self._area += left_at - self._since
-            self._queued_area += left_at - self._since
-            self._timed_out += 1
+            self.meter.count(self.now, queued=-1)
+            self.meter.correct(queued_s=left_at - self.now)
+            self.meter.timed_out += 1
             self.outcome.refused += 1
-            self.outcome.waits.append(timeout)
+            self.outcome.waits.append(timeout_s)
