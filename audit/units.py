@@ -4,12 +4,19 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 
+def plural(count: int, noun: str, format_spec: str = "") -> str:
+    return f"{count:{format_spec}} {noun}{'' if count == 1 else 's'}"
+
+
 def pods(count: int) -> str:
-    return f"{count} pod" + "s" * (count != 1)
+    return plural(count, "pod")
 
 
 def number(value: float) -> str:
-    return f"{value:.3f}".rstrip("0").rstrip(".") if abs(value) >= 0.001 or not value else f"{value:.1g}"
+    """Up to three decimals. A smaller value keeps one digit, so that it does not read as zero."""
+    if 0 < abs(value) < 0.001:
+        return f"{value:.1g}"
+    return f"{value:.3f}".rstrip("0").rstrip(".")
 
 
 def moment(at: float) -> str:

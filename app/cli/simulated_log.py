@@ -1,14 +1,14 @@
 """Writes a simulation as a real log: its inputs go through the decider's own partitions and writer."""
 
 import math
-import multiprocessing
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 
-from tidebook.audit.simulation.fleet import Progress, in_parallel
+from tidebook.audit.simulation.fleet import Progress
 from tidebook.audit.simulation.loop import Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
+from tidebook.audit.workers import in_parallel, inherited_lock
 from tidebook.consumers.decider.partition import Origin, Partition
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
@@ -22,10 +22,10 @@ from tidebook.infra.store.writer import Writer
 from tidebook.infra.traces.trace import Trace
 
 _OWNER = "simulation"
-# Of simulated time, in each commit.
+# Each commit covers this much simulated time.
 _COMMIT_S = 120
-# SQLite has one writer at a time, and would let a worker starve. The workers inherit this lock.
-_TURN = multiprocessing.get_context("fork").Lock()
+# SQLite has one writer at a time, and would let a worker starve, so the workers take turns.
+_WRITE_LOCK = inherited_lock()
 
 
 def simulate_into(
@@ -38,19 +38,25 @@ def simulate_into(
                 if reader.statuses():
                     raise BadInput(f"{database.name} already has a history. A simulation needs a new log of its own.")
             count, _ = Writer(database).open_partitions(DEFAULT_PARTITIONS)
-            shares = [
-                (number, trace._replace(loads=loads))
-                for number in range(count)
-                if (loads := [load for load in trace.loads if partition_of(load.name, count) == number])
-            ]
-            # No open connection may be copied into a worker. The lock's own is never used there.
+            shares = _by_partition(trace, count)
+            # No open connection may be copied into a worker. The one that holds the deciding lock is never used there.
             database.close()
             outcomes: dict[str, Outcome] = {}
-            for found in in_parallel(partial(_write_partition, url, settings, seed, pod_start_s), shares, jobs):
-                outcomes |= found
-                progress(len(found) / len(trace.loads))
+            work = partial(_write_partition, url, settings, seed, pod_start_s)
+            for finished in in_parallel(work, shares, jobs):
+                outcomes |= finished
+                progress(len(finished) / len(trace.loads))
             Writer(database).release(_OWNER)
     return dict(sorted(outcomes.items()))
+
+
+def _by_partition(trace: Trace, count: int) -> list[tuple[int, Trace]]:
+    shares = []
+    for number in range(count):
+        loads = [load for load in trace.loads if partition_of(load.name, count) == number]
+        if loads:
+            shares.append((number, trace._replace(loads=loads)))
+    return shares
 
 
 def _write_partition(
@@ -62,15 +68,16 @@ def _write_partition(
         Simulation(load.name, load.requests(seed), settings, trace.start, pod_start_s, inputs=inputs)
         for load in trace.loads
     ]
-    outcomes = {each.name: Outcome() for each in running}
+    outcomes = {simulation.name: Outcome() for simulation in running}
     with _open_in_worker(url) as database:
         writer = Writer(database)
         partition = Partition(writer.claim(number, _OWNER), {}, set(), "")
         while running:
             until = _next_commit(running, trace.end)
-            for each in running:
-                outcomes[each.name] = total([outcomes[each.name], each.run(until, trace.end)])
-            running = [each for each in running if not each.over]
+            for simulation in running:
+                outcome = simulation.run(until, trace.end)
+                outcomes[simulation.name] = total([outcomes[simulation.name], outcome])
+            running = [simulation for simulation in running if not simulation.over]
             for now, message in sorted(inputs, key=lambda item: item[0]):
                 partition.advance(now)
                 partition.take(message, Origin(_OWNER, 0))
@@ -78,7 +85,7 @@ def _write_partition(
             if running:
                 partition.advance(until)
             commit = partition.prepare_commit(snapshot=not running)
-            with _TURN if database.embedded else nullcontext():
+            with _WRITE_LOCK if database.embedded else nullcontext():
                 partition.head = writer.commit([commit])[number]
         # A service that is later pointed at this log must not publish its commands.
         Outbox(database).mark_relayed({number: partition.head.position})
@@ -95,6 +102,6 @@ def _open_in_worker(url: str) -> Iterator[Database]:
 
 
 def _next_commit(running: Sequence[Simulation], end: float) -> float:
-    """Time in which nothing happens costs no commits."""
-    due = min(each.due for each in running)
+    """The end of the next commit. It skips time in which nothing happens."""
+    due = min(simulation.due for simulation in running)
     return math.floor(due if due < math.inf else end) + _COMMIT_S

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain_events, explain_state
-from tidebook.audit.missing import gaps_in, known_parts, left_out, missing_seconds
+from tidebook.audit.gaps import gaps_in, known_parts, left_out, missing_seconds
 from tidebook.audit.replay.rewind import (
     after_event,
     dropped_events,

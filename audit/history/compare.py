@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tidebook.audit import units
 from tidebook.audit.explain.workload import SHADOW_BLIND_SPOT, explain_state
+from tidebook.audit.gaps import gaps_in, known_parts, left_out, missing_seconds
 from tidebook.audit.history import words
-from tidebook.audit.missing import gaps_in, known_parts, left_out, missing_seconds
 from tidebook.audit.replay.rewind import Dropped, checkpoint_before, dropped_samples, inputs_after, timers_until
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.state import Autoscaler

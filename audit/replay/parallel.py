@@ -1,12 +1,9 @@
-"""Replays a long stream on all cores: each stretch starts from one checkpoint, and must arrive at another's hash.
+"""Replays a long stream on all cores: each segment starts from one checkpoint, and must arrive at another's hash.
 
-That hash covers every event, input and state on the way. Naming a difference is left to the replay proper.
+That hash covers every event, input and state on the way. Where it differs, `verify` finds the place on one core.
 """
 
-import gc
 import importlib
-import multiprocessing
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -16,6 +13,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError
 
+from tidebook.audit.workers import usable_cores, worker_pool
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.domain.stream import Stream
@@ -23,20 +21,22 @@ from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Chunk
 
-# Long enough that the chunk which two stretches share adds little.
+# The fewest inputs in a segment. Two neighbours both read the chunk between them, which at this length adds little.
 STRETCH_INPUTS = 5000
 
 
 class Segment(NamedTuple):
+    """The inputs from one checkpoint to a later one."""
+
     state: bytes
-    # Of the event before it.
+    # The hash of the event before the segment.
     hash: str
     chunks: list[Chunk]
     end: StoredEvent
 
 
 class Workers:
-    """Its processes start with the first stream that is long enough."""
+    """Checks segments in worker processes, which start with the first stream that is long enough."""
 
     def __init__(self) -> None:
         self._processes: ProcessPoolExecutor | None = None
@@ -46,39 +46,38 @@ class Workers:
             self._processes.shutdown(cancel_futures=True)
 
     def agreeing(self, reader: Reader, stream: Stream, previous_hash: str) -> Iterator[Segment]:
-        """The stretches from the stream on, up to the first whose inputs do not give its events."""
-        cores = len(os.sched_getaffinity(0))
-        # Only a fork starts quickly enough and has the policies loaded, and it is not safe beside other threads.
+        """The segments from the stream on, up to the first whose inputs do not give its events."""
+        cores = usable_cores()
+        # It is not safe to fork while other threads run.
         if not self._processes and (cores == 1 or threading.active_count() > 1):
             return
-        stretches: list[Segment] = []
+        segments: list[Segment] = []
         with suppress(Damaged):
-            stretches.extend(_stretches(reader, stream, previous_hash))
-        if not stretches or stretches[-1].end.seq - stream.seq < 3 * STRETCH_INPUTS:
+            segments.extend(_segments(reader, stream, previous_hash))
+        if not segments or segments[-1].end.seq - stream.seq < 3 * STRETCH_INPUTS:
             return
         if not self._processes:
             # Before the fork, so that NumPy is imported once.
             importlib.import_module("tidebook.infra.store.columns")
-            self._processes = ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _prepare)
-        for stretch, agrees in zip(stretches, self._processes.map(_agrees, stretches), strict=True):
+            self._processes = worker_pool(cores, on_interrupt=signal.SIG_IGN)
+        for segment, agrees in zip(segments, self._processes.map(_agrees, segments), strict=True):
             if not agrees:
                 return
-            yield stretch
+            yield segment
 
 
-def _prepare() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # A collection would otherwise touch, and so copy, all the memory that is shared with the parent.
-    gc.freeze()
-
-
-def _stretches(reader: Reader, stream: Stream, previous_hash: str) -> Iterator[Segment]:
-    name, state, seq = stream.name, stream.snapshot(), stream.seq
-    chunks, taken = reader.chunks(name), list[Chunk]()
+def _segments(reader: Reader, stream: Stream, previous_hash: str) -> Iterator[Segment]:
+    name = stream.name
+    state = stream.snapshot()
+    seq = stream.seq
+    chunks = reader.chunks(name)
+    taken: list[Chunk] = []
     ends = reader.latest_entries(name, None, since=stream.now, kind="Checkpointed")
     for end in ends:
-        # The last may not be repacked yet. Going up to the one before it leaves little for one core alone.
-        if end.seq - seq < STRETCH_INPUTS and (end not in ends[-2:] or end.seq == seq or seq == stream.seq):
+        # Short segments may end at the last two checkpoints, so that little is left for one core alone.
+        # It takes two because the inputs before the very last may not be in a chunk yet.
+        may_be_short = end in ends[-2:] and seq not in (end.seq, stream.seq)
+        if end.seq - seq < STRETCH_INPUTS and not may_be_short:
             continue
         while not taken or taken[-1].last_seq < end.seq:
             if (chunk := next(chunks, None)) is None:
@@ -87,20 +86,25 @@ def _stretches(reader: Reader, stream: Stream, previous_hash: str) -> Iterator[S
         if (checkpoint := reader.checkpoint(name, end.version)) is None:
             return
         yield Segment(state, previous_hash, taken, end)
-        state, seq, previous_hash, taken = checkpoint.state, end.seq, end.hash, taken[-1:]
+        state = checkpoint.state
+        seq = end.seq
+        previous_hash = end.hash
+        taken = taken[-1:]
 
 
-def _agrees(stretch: Segment) -> bool:
-    end, found, facts = stretch.end, stretch.hash, []
+def _agrees(segment: Segment) -> bool:
+    end = segment.end
+    chain_hash = segment.hash
+    events = []
     with suppress(Damaged, DecodeError, BadInput):
-        stream = Stream.restore(stretch.state)
-        inputs = [item for chunk in stretch.chunks for item in chunk.inputs()]
+        stream = Stream.restore(segment.state)
+        inputs = [item for chunk in segment.chunks for item in chunk.inputs()]
         seqs = range(inputs[0].seq, inputs[-1].seq + 1)
         if stream.seq + 1 not in seqs or [item.seq for item in inputs] != list(seqs):
             return False
         for item in inputs[stream.seq + 1 - seqs.start : end.seq + 1 - seqs.start]:
-            facts += stream.step(item.observation, item.now)
-        for fact in facts + stream.advance(end.at):
-            if fact.version <= end.version:
-                found = StoredEvent.after(found, stream.name, fact).hash
-    return found == end.hash
+            events += stream.step(item.observation, item.now)
+        for event in events + stream.advance(end.at):
+            if event.version <= end.version:
+                chain_hash = StoredEvent.after(chain_hash, stream.name, event).hash
+    return chain_hash == end.hash

@@ -1,26 +1,19 @@
 """Simulates each workload of a trace, on all cores."""
 
-import multiprocessing
-import os
-import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar
 
 from msgspec import Struct
 
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
+from tidebook.audit.units import plural
+from tidebook.audit.workers import in_parallel
 from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.domain.errors import BadInput
 from tidebook.infra.traces.trace import Trace, WorkloadTrace
 
-_Job = TypeVar("_Job")
-_Result = TypeVar("_Result")
-# Told how much more of the whole is done, as a share.
+# Called with the share of the whole work that has been done since the last call.
 Progress = Callable[[float], object]
 
 
@@ -65,21 +58,23 @@ def simulate(
     # The largest first, so that no core is left with one at the end.
     loads = sorted(trace.loads, key=lambda load: -load.size)
     work = partial(_simulate, settings, trace.start, trace.end, seed, pod_start_s)
-    outcomes, whole = {}, sum(map(_effort, loads))
+    total_effort = sum(map(_effort, loads))
+    outcomes = {}
     for load, outcome in zip(loads, in_parallel(work, loads, jobs), strict=True):
         outcomes[load.name] = outcome
-        progress(_effort(load) / whole)
+        progress(_effort(load) / total_effort)
     return dict(sorted(outcomes.items()))
 
 
 def report(
     trace: Trace, settings: Settings, seed: int, pod_start_s: float, outcomes: Mapping[str, Outcome]
 ) -> SimulationReport:
-    whole, slots = total(outcomes.values()), settings.container_concurrency
+    whole = total(outcomes.values())
+    slots = settings.container_concurrency
+    capacity = plural(slots, "request") if slots else "any number of requests"
     assumptions = [
         *trace.assumptions,
-        f"A pod is ready {pod_start_s:g} s after it is ordered, and serves {slots or 'any number of'} "
-        f"request{'s' * (slots != 1)} at once without slowing down.",
+        f"A pod is ready {pod_start_s:g} s after it is ordered, and serves {capacity} at once without slowing down.",
         "Each workload starts with no pod, and runs on past the trace's end until its pods have gone.",
         "A gateway measures the load each second. Messages and commands take no time.",
     ]
@@ -102,29 +97,10 @@ def report(
         wait_p99_s=round(whole.wait_at(99), 3),
         assumptions=assumptions,
         by_workload={
-            name: Brief(each.requests, each.cold_starts, each.pod_starts, round(each.pod_seconds, 1))
-            for name, each in outcomes.items()
+            name: Brief(outcome.requests, outcome.cold_starts, outcome.pod_starts, round(outcome.pod_seconds, 1))
+            for name, outcome in outcomes.items()
         },
     )
-
-
-def in_parallel(work: Callable[[_Job], _Result], items: Sequence[_Job], jobs: int | None) -> Iterator[_Result]:
-    """The results in order. The workers are forks, so they have the policies that this process has."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if (jobs := min(jobs or cores, len(items))) <= 1:
-        yield from map(work, items)
-        return
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _end_quietly_on_interrupt)
-    try:
-        yield from pool.map(work, items)
-    except BrokenProcessPool:
-        raise BadInput("A worker process was killed, perhaps for want of memory. Try fewer with --jobs.") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _end_quietly_on_interrupt() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _effort(load: WorkloadTrace) -> float:

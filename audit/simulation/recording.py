@@ -11,8 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidebook.audit import units
-from tidebook.audit.gaps import describe
-from tidebook.audit.missing import gaps_in, is_missing, known_parts, left_out, missing_seconds, within
+from tidebook.audit.gaps import describe, gaps_in, is_missing, known_parts, left_out, missing_seconds, within
 from tidebook.audit.replay.rewind import dropped_samples, rewind
 from tidebook.audit.simulation.counted import Counted
 from tidebook.audit.simulation.demand import Readings, RebuiltDemand, TooManyRequests, rebuild

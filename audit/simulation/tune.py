@@ -10,13 +10,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidebook.audit import units
-from tidebook.audit.missing import missing_seconds
+from tidebook.audit.gaps import missing_seconds
 from tidebook.audit.simulation.changes import with_changes
-from tidebook.audit.simulation.fleet import Progress, in_parallel
+from tidebook.audit.simulation.fleet import Progress
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
 from tidebook.audit.simulation.recording import read
 from tidebook.audit.simulation.whatif import Trust, check_model, trust
+from tidebook.audit.workers import in_parallel
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Lag

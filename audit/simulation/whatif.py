@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tidebook.audit.missing import known_parts, missing_seconds
+from tidebook.audit.gaps import known_parts, missing_seconds
 from tidebook.audit.simulation.changes import with_changes
 from tidebook.audit.simulation.loop import Count, Simulation
 from tidebook.audit.simulation.recording import Doubt, Recording, read
