@@ -15,19 +15,21 @@ from tidebook.domain.autoscaler.state import Autoscaler
 
 
 def wakes_at(state: Autoscaler, now: float) -> float | None:
+    """When a pod will next be started ahead of a request, if no load comes first."""
     settings = state.settings
+    policy = state.assessment.policy
     sleeps = settings.reachable and settings.enable_scale_to_zero and not settings.min_scale
-    if not isinstance(state.assessment.policy, Adaptive) or not sleeps:
+    if not isinstance(policy, Adaptive) or not sleeps:
         return None
     # A pin or a pause keeps the count as it is.
-    after = max(now, state.overrides.active.until) if state.overrides.active else now
-    return next(
-        (max(start, after) for start, end in state.assessment.policy.stretches if start > now and end > after), None
-    )
+    override = state.overrides.active
+    after = max(now, override.until) if override else now
+    return next((max(start, after) for start, end in policy.stretches if start > now and end > after), None)
 
 
 def expectations(state: Autoscaler, now: float) -> Iterator[str]:
-    if not isinstance(policy := state.assessment.policy, Adaptive) or not state.settings.reachable:
+    policy = state.assessment.policy
+    if not isinstance(policy, Adaptive) or not state.settings.reachable:
         return
     history = policy.history
     if not history.is_enough:
@@ -39,9 +41,11 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
     if not policy.stretches:
         yield "It has load now. What to expect next is worked out when that ends."
         return
-    cost, quiet_since, chances = state.settings.cold_start_cost, history.spells[-1].end, list(history.chances())
+    cost = state.settings.cold_start_cost
+    quiet_since = history.spells[-1].end
+    chances = list(history.chances())
     crowd = round(history.crowd, 1)
-    together = f"and {crowd:g} requests tend to come while a pod starts, " * (crowd > 1)
+    together = f"and {crowd:g} requests tend to come while a pod starts, " if crowd > 1 else ""
     yield (
         f"The last load was at {moment(quiet_since)}. A cold start is worth {number(cost)} idle pod-seconds, "
         f"{together}so a pod is wanted while a request has more than 1 chance in {cost * history.crowd:.0f} "
@@ -49,8 +53,8 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
     )
 
     def likely(start: float, end: float) -> str:
-        found = odds(chances, start - quiet_since, end - quiet_since)
-        return f"{_percent(found.chance)}, going mostly by {_basis(found.guess, history)}"
+        estimate = odds(chances, start - quiet_since, end - quiet_since)
+        return f"{_percent(estimate.chance)}, going mostly by {_basis(estimate.guess, history)}"
 
     for start, end in policy.stretches:
         if start <= now < end:
@@ -58,31 +62,33 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
             chance = f"the chance of a request by then is {likely(now, end)}"
             yield f"A pod is wanted {since}until {moment(end)}: {chance}."
             return
-    later = [stretch for stretch in policy.stretches if stretch[0] > now]
-    passed = [stretch for stretch in policy.stretches if stretch[1] <= now]
+    later = [period for period in policy.stretches if period[0] > now]
+    passed = [period for period in policy.stretches if period[1] <= now]
     if passed and passed[-1][0] > quiet_since:
         yield f"It expected a request from {moment(passed[-1][0])} to {moment(passed[-1][1])}, and none came."
-    elif (
-        state.assessment.drops_last_pod_at_once
-        and passed
-        and (early := quiet_since + state.settings.stable_window - passed[-1][1]) > 0
-    ):
-        yield f"By that rule it stopped wanting its last pod {span(early)} before the stable window would have."
+    elif passed and state.assessment.drops_last_pod_at_once:
+        early_s = quiet_since + state.settings.stable_window - passed[-1][1]
+        if early_s > 0:
+            yield f"By that rule it stopped wanting its last pod {span(early_s)} before the stable window would have."
     since = f" since {moment(passed[-1][1])}" if passed else ""
     if not later:
         yield f"No pod has been wanted{since}, and at no time ahead is a request likely enough."
         return
-    (start, end), lead = later[0], lead_time(state)
+    start, end = later[0]
     before = _percent(odds(chances, now - quiet_since, start - quiet_since).chance)
     yield f"No pod has been wanted{since}: the chance of a request in the next {span(start - now)} is {before}."
     yield (
-        f"A pod is wanted from {moment(start)} to {moment(end)}, which gives it {lead} s to start. "
+        f"A pod is wanted from {moment(start)} to {moment(end)}, which gives it {lead_time(state)} s to start. "
         f"The chance of a request in that time is {likely(start, end)}."
     )
 
 
 def _percent(chance: float) -> str:
-    return "under 1 %" if chance < 0.01 else "over 99 %" if chance > 0.99 else f"{100 * chance:.0f} %"
+    if chance < 0.01:
+        return "under 1 %"
+    if chance > 0.99:
+        return "over 99 %"
+    return f"{100 * chance:.0f} %"
 
 
 def _basis(guess: str, history: History) -> str:
@@ -101,13 +107,16 @@ def _basis(guess: str, history: History) -> str:
 
 
 def allowance(state: Autoscaler, advice: Advice) -> Iterator[str]:
-    if not isinstance(state.assessment.policy, Kpa) or (slow_start := state.assessment.policy.slow_start) is None:
+    policy = state.assessment.policy
+    slow_start = policy.slow_start if isinstance(policy, Kpa) else None
+    if slow_start is None:
         return
-    if slow_start.counted and (length := slow_start.request_s):
+    request_s = slow_start.request_s
+    if slow_start.counted and request_s:
         stable, panic, latest = map(number, slow_start.counted)
         yield (
-            f"Part of that load is a queue. Requests take {number(length)} s each, so allow-for-start-time counts what "
-            f"serves the arrivals and clears the queue in {span(CLEAR_IN * state.settings.stable_window)}: "
+            f"Part of that load is a queue. Requests take {number(request_s)} s each, so allow-for-start-time counts "
+            f"what serves the arrivals and clears the queue in {span(CLEAR_IN * state.settings.stable_window)}: "
             f"{stable} over the stable window, {panic} over the panic window and {latest} in the last two samples."
         )
     if advice.reason == "ramp":

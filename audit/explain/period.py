@@ -1,4 +1,4 @@
-"""What kept a workload from zero over a stretch of time, such as last night."""
+"""What kept a workload from zero over a period, such as last night."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise, takewhile
@@ -26,8 +26,8 @@ from tidebook.domain.stream import Stream
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap, Status
 
-# The state is looked at after every event, and so many times besides.
-_LOOKS = 2000
+# The causes are worked out after every event, and also at this many evenly spaced moments.
+_EVEN_CHECKS = 2000
 # These wait for every other cause to end, so they count only once they are all that is left.
 _LAST_STEPS = ("stable_window", "activator_probe", "grace_period", "retention_period")
 
@@ -57,78 +57,88 @@ class PeriodExplanation(Struct):
     notes: list[str] = []
 
 
-# The causes that hold from a moment on: none at zero, and None while it is not being scaled.
-_Holding = dict[str, str] | None
+# The text of each cause that holds from a moment on. It is empty at zero, and None while nothing is being scaled.
+_Causes = dict[str, str] | None
 
 
 def awake(reader: Reader, status: Status, since: float, until: float) -> PeriodExplanation:
-    name, kept, log_ends = status.workload, reader.kept(status.workload), reader.heads()[status.partition].clock
+    name = status.workload
+    kept = reader.kept(name)
+    log_ends = reader.heads()[status.partition].clock
     begins = kept.events_from or next(reader.entries(name, dated=True)).at
-    found = PeriodExplanation(name, max(since, begins), min(until, log_ends))
-    if found.start >= found.end:
-        has = f"It has {name} from {moment(begins)} to {moment(log_ends)}, when it had {pods(status.desired)}."
-        raise BadInput(dropped_events(kept, until) or f"The log has nothing of that time. {has}")
-    gaps = gaps_in(reader, name, found.start, found.end)
-    found.seconds_missing = missing_seconds(gaps)
-    found.notes += filter(None, [dropped_events(kept, since), *left_out(gaps)])
-    sampled_from = min(max(found.start, kept.samples_from), found.end)
-    looks: list[Iterable[tuple[float, _Holding]]] = []
-    if found.start < sampled_from:
-        found.notes.append(f"{dropped_samples(kept, since)} Up to there, the events name only the cause of the count.")
-        looks.append(_looks_at_events(reader, name, found.start, sampled_from))
-    if sampled_from < found.end:
-        looks.append(_looks_at_samples(reader, status, sampled_from, found))
-    _add_up(found, chain(*looks, [(found.end, None)]), gaps)
-    if unscaled := round(found.end - found.start - found.seconds - found.seconds_missing):
-        found.notes.append(f"It was not being scaled for {span(unscaled)} of this time, which is left out.")
-    return found
+    period = PeriodExplanation(name, max(since, begins), min(until, log_ends))
+    if period.start >= period.end:
+        extent = f"It has {name} from {moment(begins)} to {moment(log_ends)}, when it had {pods(status.desired)}."
+        raise BadInput(dropped_events(kept, until) or f"The log has nothing of that time. {extent}")
+    gaps = gaps_in(reader, name, period.start, period.end)
+    period.seconds_missing = missing_seconds(gaps)
+    period.notes += filter(None, [dropped_events(kept, since), *left_out(gaps)])
+    sampled_from = min(max(period.start, kept.samples_from), period.end)
+    checks: list[Iterable[tuple[float, _Causes]]] = []
+    if period.start < sampled_from:
+        period.notes.append(f"{dropped_samples(kept, since)} Up to there, the events name only the cause of the count.")
+        checks.append(_causes_from_events(reader, name, period.start, sampled_from))
+    if sampled_from < period.end:
+        checks.append(_causes_from_samples(reader, status, sampled_from, period))
+    _add_up(period, chain(*checks, [(period.end, None)]), gaps)
+    if unscaled := round(period.end - period.start - period.seconds - period.seconds_missing):
+        period.notes.append(f"It was not being scaled for {span(unscaled)} of this time, which is left out.")
+    return period
 
 
-def _add_up(found: PeriodExplanation, looks: Iterable[tuple[float, _Holding]], gaps: Sequence[Gap]) -> None:
-    causes, longest = dict[str, Cause](), dict[str, float]()
-    for (looked_at, holding), (next_look, _) in pairwise(looks):
-        if holding is None:
+def _add_up(period: PeriodExplanation, checks: Iterable[tuple[float, _Causes]], gaps: Sequence[Gap]) -> None:
+    causes: dict[str, Cause] = {}
+    longest: dict[str, float] = {}
+    for (checked_at, in_force), (next_check_at, _) in pairwise(checks):
+        if in_force is None:
             continue
-        for start, end in known_parts(gaps, looked_at, next_look):
+        for start, end in known_parts(gaps, checked_at, next_check_at):
             seconds = end - start
-            found.seconds += seconds
-            found.seconds_at_zero += seconds * (not holding)
-            for code, text in holding.items():
+            period.seconds += seconds
+            if not in_force:
+                period.seconds_at_zero += seconds
+            for code, text in in_force.items():
                 cause = causes.setdefault(code, Cause(code, 0, start, text))
                 cause.seconds += seconds
-                # Its first and last moments are the least typical.
+                # The example comes from the longest part, as a cause's first and last moments are the least typical.
                 if seconds >= longest.get(code, 0):
-                    longest[code], cause.at, cause.text = seconds, start, text
-    found.causes = sorted(causes.values(), key=lambda cause: -cause.seconds)
+                    longest[code] = seconds
+                    cause.at = start
+                    cause.text = text
+    period.causes = sorted(causes.values(), key=lambda cause: -cause.seconds)
 
 
-def _looks_at_events(reader: Reader, name: str, since: float, until: float) -> Iterator[tuple[float, _Holding]]:
+def _causes_from_events(reader: Reader, name: str, since: float, until: float) -> Iterator[tuple[float, _Causes]]:
     state = from_events(reader, name, since)
-    yield since, _holding(name, state, since, explain_events)
+    yield since, _causes_at(name, state, since, explain_events)
     version = max((entry.version for entry in reader.latest_entries(name, 1, until=since)), default=0)
     for entry in takewhile(lambda entry: entry.at < until, reader.entries(name, version, dated=True)):
         state = after_event(state, entry)
-        yield entry.at, _holding(name, state, entry.at, explain_events)
+        yield entry.at, _causes_at(name, state, entry.at, explain_events)
 
 
-def _looks_at_samples(
-    reader: Reader, status: Status, since: float, found: PeriodExplanation
-) -> Iterator[tuple[float, _Holding]]:
-    """On its way, it notes in `found` where the load came from."""
+def _causes_from_samples(
+    reader: Reader, status: Status, since: float, period: PeriodExplanation
+) -> Iterator[tuple[float, _Causes]]:
+    """On its way, it notes in `period` where the load came from."""
     stream = rewind(reader, status, since)
-    looked_at, version, loaded_at, sources = since, stream.version, list[float](), set[str]()
-    yield since, _holding(stream.name, stream.autoscaler, since, explain_state)
-    for now, seen in _steps(reader, status, stream, found.end):
+    checked_at = since
+    version = stream.version
+    loaded_at: list[float] = []
+    sources: set[str] = set()
+    yield since, _causes_at(stream.name, stream.autoscaler, since, explain_state)
+    for now, observation in _steps(reader, status, stream, period.end):
         state = stream.autoscaler
-        if state and type(seen) is Sample and (seen.load(state.settings.metric) or 0) > 0:
+        if state and type(observation) is Sample and (observation.load(state.settings.metric) or 0) > 0:
             loaded_at.append(now)
-            sources.add(seen.source)
-        if stream.version != version or now >= looked_at + (found.end - since) / _LOOKS:
-            looked_at, version = now, stream.version
-            yield now, _holding(stream.name, state, now, explain_state)
-    found.sources = sorted(sources)
+            sources.add(observation.source)
+        if stream.version != version or now >= checked_at + (period.end - since) / _EVEN_CHECKS:
+            checked_at = now
+            version = stream.version
+            yield now, _causes_at(stream.name, state, now, explain_state)
+    period.sources = sorted(sources)
     if len(loaded_at) > 1:
-        found.load_every_seconds = median(later - earlier for earlier, later in pairwise(loaded_at))
+        period.load_every_seconds = median(later - earlier for earlier, later in pairwise(loaded_at))
 
 
 def _steps(reader: Reader, status: Status, stream: Stream, until: float) -> Iterator[tuple[float, object]]:
@@ -146,9 +156,9 @@ def _steps(reader: Reader, status: Status, stream: Stream, until: float) -> Iter
     yield from timers(until)
 
 
-def _holding(
+def _causes_at(
     name: str, state: Autoscaler | None, now: float, explain: Callable[[str, Autoscaler, float], Explanation]
-) -> _Holding:
+) -> _Causes:
     # Until its pods are first reported, it is not known to be at zero.
     if state is None or state.removed or not state.target.epoch:
         return None
@@ -156,16 +166,17 @@ def _holding(
         return {}
     if state.behind:
         return {"behind": "Nothing was being decided: Tidebook was down, or behind its inputs."}
-    then = explain(name, state, now)
+    explanation = explain(name, state, now)
     if not state.replicas:
         text = f"Zero was ordered, and it still had {pods(_left_over(state))}."
-        return {"not_applied": " ".join([text, *then.notes])}
-    blockers = [each for each in then.keeps_from_zero if each.code not in _LAST_STEPS] or then.keeps_from_zero
-    holding = {each.code: each.text for each in blockers} or {then.reason: then.summary}
+        return {"not_applied": " ".join([text, *explanation.notes])}
+    earlier_steps = [blocker for blocker in explanation.keeps_from_zero if blocker.code not in _LAST_STEPS]
+    blockers = earlier_steps or explanation.keeps_from_zero
+    in_force = {blocker.code: blocker.text for blocker in blockers} or {explanation.reason: explanation.summary}
     # The notes name the pods or scrapes that are in trouble.
-    for code in holding.keys() & ("no_data", "partial_data", "activating"):
-        holding[code] = " ".join([holding[code], *then.notes])
-    return holding
+    for code in in_force.keys() & ("no_data", "partial_data", "activating"):
+        in_force[code] = " ".join([in_force[code], *explanation.notes])
+    return in_force
 
 
 def _left_over(state: Autoscaler) -> int:

@@ -23,12 +23,14 @@ def why_no_change(state: Autoscaler, code: str, outlook: Outlook, now: float) ->
         yield _going_down(state, code, outlook, now)
     elif state.target.epoch:
         waker = "request" if state.config.executor in ("local", "cluster") else "sample with load"
-        ahead = f" Failing that, a pod is started at {moment(at)}." if (at := wakes_at(state, now)) else ""
+        wake_at = wakes_at(state, now)
+        ahead = f" Failing that, a pod is started at {moment(wake_at)}." if wake_at else ""
         yield f"It is asleep. The next {waker} wakes it.{ahead}"
 
 
 def _going_up(state: Autoscaler) -> Iterator[str]:
-    settings, count = state.settings, state.replicas
+    settings = state.settings
+    count = state.replicas
     if 0 < settings.max_scale <= count:
         yield f"It cannot go up: max-scale is {settings.max_scale}."
     elif not is_plug_in(state):
@@ -41,11 +43,13 @@ def _going_up(state: Autoscaler) -> Iterator[str]:
 
 
 def _going_down(state: Autoscaler, code: str, outlook: Outlook, now: float) -> str:
-    settings, count = state.settings, state.replicas
+    settings = state.settings
+    count = state.replicas
     if count <= settings.min_scale and settings.reachable:
         return f"It cannot go down: min-scale is {settings.min_scale}."
-    if state.overrides.minimum and count <= state.overrides.minimum.replicas:
-        return f"It cannot go down: a schedule keeps {pods(count)} until {moment(state.overrides.minimum.until)}."
+    minimum = state.overrides.minimum
+    if minimum and count <= minimum.replicas:
+        return f"It cannot go down: a schedule keeps {pods(count)} until {moment(minimum.until)}."
     if state.evidence.hold:
         return _hold(state, now).text
     if state.assessment.panic and "panic" in outlook.ends:
@@ -64,11 +68,8 @@ def _hold(state: Autoscaler, now: float) -> Blocker:
     code = state.evidence.hold or ""
     text = f"It cannot go down because of {cause(code, state.settings)}."
     if code.endswith("data"):
-        age = (
-            "there has been none"
-            if state.evidence.measured_at is None
-            else f"the last was {span(now - state.evidence.measured_at)} ago"
-        )
+        measured_at = state.evidence.measured_at
+        age = "there has been none" if measured_at is None else f"the last was {span(now - measured_at)} ago"
         text += f" Lowering takes a complete sample from the last {number(state.settings.stale_after)} s; {age}."
     return Blocker(code, text, state.target.held_until if code == "adopted" else None)
 
@@ -81,20 +82,27 @@ def keeps_from_zero(state: Autoscaler, outlook: Outlook, now: float) -> Iterator
     if not settings.enable_scale_to_zero:
         yield Blocker("scale_to_zero_disabled", "enable-scale-to-zero is off.")
         return
-    ahead = []
-    if state.overrides.active:
-        ahead.append(
-            Blocker(
-                state.overrides.active.action,
-                f"An operator's {state.overrides.active.action}.",
-                state.overrides.active.until,
-            )
-        )
-    if state.overrides.minimum:
-        text = f"A scheduled minimum of {pods(state.overrides.minimum.replicas)}."
-        ahead.append(Blocker("schedule", text, state.overrides.minimum.until))
+    blockers = [*_overrides(state), *_load_blockers(state, outlook, now), *_phase_blockers(state, outlook, now)]
+    yield from blockers
+    if state.status.phase == Phase.INACTIVE:
+        yield from _last_steps(state, state.status.since, now)
+    elif state.status.phase != Phase.ACTIVATING:
+        ends = [now, *(blocker.until for blocker in blockers)]
+        inactive_at = None if None in ends else max(filter(None, ends), default=now)
+        yield from _last_steps(state, inactive_at, now)
+
+
+def _overrides(state: Autoscaler) -> Iterator[Blocker]:
+    if override := state.overrides.active:
+        yield Blocker(override.action, f"An operator's {override.action}.", override.until)
+    if minimum := state.overrides.minimum:
+        yield Blocker("schedule", f"A scheduled minimum of {pods(minimum.replicas)}.", minimum.until)
+
+
+def _load_blockers(state: Autoscaler, outlook: Outlook, now: float) -> Iterator[Blocker]:
+    settings = state.settings
     if state.evidence.hold:
-        ahead.append(_hold(state, now))
+        yield _hold(state, now)
     texts = {
         "load_in_window": f"It has had load within the last {settings.stable_window} s (the stable window).",
         "request_expected": "A request is likely enough for the pod to be kept.",
@@ -102,24 +110,25 @@ def keeps_from_zero(state: Autoscaler, outlook: Outlook, now: float) -> Iterator
         "panic": f"No pod is removed for {settings.stable_window} s after a burst (panic).",
         "scale_down_delay": f"scale-down-delay keeps each count for {number(settings.scale_down_delay)} s.",
     }
-    ahead += [Blocker(code, texts.get(code, reason(code)), end) for code, end in outlook.ends.items() if end > now]
+    for code, end in outlook.ends.items():
+        if end > now:
+            yield Blocker(code, texts.get(code, reason(code)), end)
     if state.assessment.advice is None and not state.evidence.hold and state.status.phase != Phase.INACTIVE:
-        ahead.append(Blocker("no_data", "No samples are coming, so the count stands."))
+        yield Blocker("no_data", "No samples are coming, so the count stands.")
+
+
+def _phase_blockers(state: Autoscaler, outlook: Outlook, now: float) -> Iterator[Blocker]:
+    status = state.status
+    window_s = state.settings.stable_window
+    # A policy that has learnt when requests come does not wait out the stable window.
     learnt = state.assessment.drops_last_pod_at_once or "request_expected" in outlook.ends
-    if state.status.phase == Phase.ACTIVATING:
-        timeout = settings.progress_deadline + ACTIVATION_BUFFER_S
-        text = f"Its pods are not ready yet. They are given {span(timeout)}"
-        text += "." if learnt else f", and stay for {settings.stable_window} s once they are."
-        ahead.append(Blocker("activating", text, None if state.desired > 0 else state.status.since + timeout))
-    elif (
-        state.status.phase == Phase.ACTIVE and not learnt and (end := state.status.since + settings.stable_window) > now
-    ):
-        ahead.append(Blocker("stable_window", f"Once ready, it keeps a pod for {settings.stable_window} s.", end))
-    yield from ahead
-    if state.status.phase != Phase.ACTIVATING:
-        ends = [now, *(blocker.until for blocker in ahead)]
-        inactive_at = None if None in ends else max(filter(None, ends), default=now)
-        yield from _last_steps(state, state.status.since if state.status.phase == Phase.INACTIVE else inactive_at, now)
+    if status.phase == Phase.ACTIVATING:
+        timeout_s = state.settings.progress_deadline + ACTIVATION_BUFFER_S
+        text = f"Its pods are not ready yet. They are given {span(timeout_s)}"
+        text += "." if learnt else f", and stay for {window_s} s once they are."
+        yield Blocker("activating", text, None if state.desired > 0 else status.since + timeout_s)
+    elif status.phase == Phase.ACTIVE and not learnt and status.since + window_s > now:
+        yield Blocker("stable_window", f"Once ready, it keeps a pod for {window_s} s.", status.since + window_s)
 
 
 def _last_steps(state: Autoscaler, inactive_at: float | None, now: float) -> Iterator[Blocker]:

@@ -21,7 +21,9 @@ _LEARNT = "request_expected", "none_expected", "little_history"
 
 
 def deciding_code(state: Autoscaler, scaling: Scaling) -> str:
+    """The code of the one rule that settles the count."""
     advice = state.assessment.advice
+    hold = state.evidence.hold
     if not state.target.epoch:
         return "unknown_pods"
     if state.overrides.active:
@@ -29,18 +31,18 @@ def deciding_code(state: Autoscaler, scaling: Scaling) -> str:
     if not state.replicas:
         if state.status.reason == "TimedOut":
             return "activation_timeout"
-        if state.evidence.hold == "silent_source":
-            return state.evidence.hold
+        if hold == "silent_source":
+            return hold
         return advice.reason if advice and advice.at_once else "idle"
     if scaling.reason in _BOUNDS:
         return scaling.reason
-    if state.evidence.hold and (
-        advice is None or advice.desired < state.replicas or state.evidence.hold.endswith("data")
-    ):
-        return state.evidence.hold
+    if hold and (advice is None or advice.desired < state.replicas or hold.endswith("data")):
+        return hold
     if scaling.reason != "load":
         return scaling.reason
-    return advice.reason if advice else "no_data" if state.desired >= 0 else "unknown_load"
+    if advice:
+        return advice.reason
+    return "no_data" if state.desired >= 0 else "unknown_load"
 
 
 def cause(code: str, settings: Settings) -> str:
@@ -66,13 +68,14 @@ def cause(code: str, settings: Settings) -> str:
 
 
 def is_plug_in(state: Autoscaler) -> bool:
-    """Its rules are not known here, and Knative's arithmetic would be made up."""
+    """Whether the policy's rules are unknown here, so that Knative's arithmetic would not explain its count."""
     return not isinstance(state.assessment.policy, Kpa)
 
 
 def load_text(load: float, settings: Settings) -> str:
     unit = "a second" if settings.metric == "rps" else "at once"
-    return f"{number(load)} request{'s' * (number(load) != '1')} {unit}"
+    noun = "request" if number(load) == "1" else "requests"
+    return f"{number(load)} {noun} {unit}"
 
 
 def why_this_count(state: Autoscaler, code: str, advice: Advice | None, outlook: Outlook, now: float) -> list[str]:
@@ -85,7 +88,8 @@ def why_this_count(state: Autoscaler, code: str, advice: Advice | None, outlook:
         lines += [_learnt(code, state.settings), *expected]
         expected = []
     if advice is None:
-        lines += [] if code in (*_LEARNT, "silent_source") else [_no_sample(state)]
+        if code not in (*_LEARNT, "silent_source"):
+            lines.append(_no_sample(state))
     elif code not in _LEARNT or advice.observed_stable:
         if overruled:
             lines.append(f"By its load alone it would have {pods(advice.desired)}.")
@@ -96,10 +100,14 @@ def why_this_count(state: Autoscaler, code: str, advice: Advice | None, outlook:
 
 def overruling(state: Autoscaler, code: str) -> str | None:
     """The deciding cause, if that is anything but the policy's reading of the load."""
-    settings, count = state.settings, pods(state.replicas)
-    if given := state.overrides.active:
-        did = f"pinned it at {pods(given.replicas)}" if given.action == "pin" else f"paused its scaling at {count}"
-        return f"{given.who} has {did} until {moment(given.until)}, whatever the load. The reason given: {given.why}"
+    settings = state.settings
+    count = pods(state.replicas)
+    if override := state.overrides.active:
+        did = (
+            f"pinned it at {pods(override.replicas)}" if override.action == "pin" else f"paused its scaling at {count}"
+        )
+        until = moment(override.until)
+        return f"{override.who} has {did} until {until}, whatever the load. The reason given: {override.why}"
     if code == "schedule" and state.overrides.minimum:
         return f"A schedule keeps at least {count} until {moment(state.overrides.minimum.until)}."
     unwanted = "It has no load that needs a pod, but"
@@ -199,8 +207,9 @@ def _in_panic(settings: Settings) -> str:
 
 
 def _rule(settings: Settings, advice: Advice) -> str | None:
-    """What made the policy's count other than an average's."""
-    count, ready = pods(advice.desired), f"{advice.ready} ready"
+    """The rule that made the policy's count differ from what the averages call for, if one did."""
+    count = pods(advice.desired)
+    ready = f"{advice.ready} ready"
     if advice.reason == "jump":
         load = advice.sustained or 0.0
         jumped = f"The load has jumped to {load_text(load, settings)} for two samples in a row"
@@ -219,7 +228,8 @@ def _rule(settings: Settings, advice: Advice) -> str | None:
 
 
 def _route(state: Autoscaler, advice: Advice) -> Iterator[str]:
-    settings, proxied = state.settings, advice.excess_burst < 0
+    settings = state.settings
+    proxied = advice.excess_burst < 0
     # On one machine every request passes the gateway, whatever the mode.
     if state.config.executor == "local" or settings.target_burst_capacity <= 0 or not state.replicas:
         return
@@ -228,6 +238,7 @@ def _route(state: Autoscaler, advice: Advice) -> Iterator[str]:
     room = max(0.0, advice.ready * settings.total - advice.observed_panic)
     way = "through the gateway, which can hold a burst" if proxied else "straight to the pods"
     yield (
-        f"Requests are to go {way} (mode {state.order.mode}). The ready pods have room for {number(round(room, 1))} more, "
+        f"Requests are to go {way} (mode {state.order.mode}). "
+        f"The ready pods have room for {number(round(room, 1))} more, "
         f"and skipping the gateway takes room for {number(settings.target_burst_capacity)} (target-burst-capacity)."
     )

@@ -42,59 +42,62 @@ DEPARTURES = {
 
 def explain(reader: Reader, workload: str, at: float) -> Explanation:
     status = reader.status(workload)
-    name, head = status.workload, reader.heads()[status.partition]
-    now, samples_from = min(at, head.clock), reader.kept(name).samples_from
+    name = status.workload
+    head = reader.heads()[status.partition]
+    now = min(at, head.clock)
+    samples_from = reader.kept(name).samples_from
     if gap := gaps.gap_at(reader, name, now):
         return _not_known(name, now, gap)
     has_samples = now >= samples_from
     state = rewind(reader, status, now).autoscaler if has_samples else from_events(reader, name, now)
     if state is None or state.removed:
         raise _not_scaled(reader, name, at)
-    found = explain_state(name, state, now) if has_samples else explain_events(name, state, now)
+    explanation = explain_state(name, state, now) if has_samples else explain_events(name, state, now)
     if not has_samples:
-        found.notes.insert(0, _NO_SAMPLES.format(moment(samples_from)))
+        explanation.notes.insert(0, _NO_SAMPLES.format(moment(samples_from)))
     for entry in reader.latest_entries(name, 1, until=now, kind="ScaleDecided"):
-        found.last_change = f"{moment(entry.at)}: {words.tell(entry)}"
+        explanation.last_change = f"{moment(entry.at)}: {words.tell(entry)}"
     for entry in reader.latest_entries(name, 1, now - state.settings.stable_window, now, "RequestsRefused"):
-        found.notes.append(f"{moment(entry.at)}: {words.tell(entry)}.")
-    found.notes[:0] = ends_before(head, at)
-    return found
+        explanation.notes.append(f"{moment(entry.at)}: {words.tell(entry)}.")
+    explanation.notes[:0] = ends_before(head, at)
+    return explanation
 
 
 def explain_state(name: str, state: Autoscaler, now: float) -> Explanation:
-    found, outlook = _outline(name, state, now, "samples"), state.assessment.policy.outlook(state, now)
+    explanation = _outline(name, state, now, "samples")
+    outlook = state.assessment.policy.outlook(state, now)
     advice = state.assessment.advice
-    if state.evidence.hold == "silent_source" or (
-        state.assessment.drops_last_pod_at_once and not state.replicas and advice and advice.observed_stable
-    ):
+    dropped_early = state.assessment.drops_last_pod_at_once and not state.replicas
+    if state.evidence.hold == "silent_source" or (dropped_early and advice and advice.observed_stable):
         # No samples come while it sleeps, so the windows still hold what they did when the pod went.
         advice = None
     if advice:
-        found.observed_stable, found.observed_panic = advice.observed_stable, advice.observed_panic
-    found.why_this_count = why_this_count(state, found.reason, advice, outlook, now)
-    found.why_no_change = list(why_no_change(state, found.reason, outlook, now))
-    found.keeps_from_zero = list(keeps_from_zero(state, outlook, now)) if state.replicas else []
-    ends = [blocker.until for blocker in found.keeps_from_zero]
-    found.zero_at = max(filter(None, ends)) if ends and None not in ends else None
-    found.wakes_at = wakes_at(state, now)
-    return found
+        explanation.observed_stable, explanation.observed_panic = advice.observed_stable, advice.observed_panic
+    explanation.why_this_count = why_this_count(state, explanation.reason, advice, outlook, now)
+    explanation.why_no_change = list(why_no_change(state, explanation.reason, outlook, now))
+    explanation.keeps_from_zero = list(keeps_from_zero(state, outlook, now)) if state.replicas else []
+    ends = [blocker.until for blocker in explanation.keeps_from_zero]
+    explanation.zero_at = max(filter(None, ends)) if ends and None not in ends else None
+    explanation.wakes_at = wakes_at(state, now)
+    return explanation
 
 
 def explain_events(name: str, state: Autoscaler, now: float) -> Explanation:
-    """Of a state that was made from events alone."""
-    found, settings = _outline(name, state, now, "events"), state.settings
-    if overruled := overruling(state, found.reason):
-        found.why_this_count.append(overruled)
+    """Explains a state that was made from events alone, as its samples have been dropped."""
+    explanation = _outline(name, state, now, "events")
+    settings = state.settings
+    if overruled := overruling(state, explanation.reason):
+        explanation.why_this_count.append(overruled)
     if advice := state.assessment.advice:
         stable = load_text(advice.observed_stable, settings)
-        found.why_this_count.append(
+        explanation.why_this_count.append(
             f"The load was last put on record at {moment(advice.at)}, when it called for {pods(advice.desired)} "
             f"because of {cause(advice.reason, settings)}. It then averaged {stable} "
             f"over the longer (stable) window, and {number(advice.observed_panic)} over the shorter (panic) one."
         )
     elif not overruled:
-        found.why_this_count.append("No load had been put on record by then.")
-    return found
+        explanation.why_this_count.append("No load had been put on record by then.")
+    return explanation
 
 
 def _not_known(name: str, now: float, gap: Gap) -> Explanation:
@@ -111,7 +114,8 @@ def _not_known(name: str, now: float, gap: Gap) -> Explanation:
 
 def _outline(name: str, state: Autoscaler, now: float, basis: Basis) -> Explanation:
     """The part of an answer that needs no samples."""
-    settings, code = state.settings, deciding_code(state, review(state, now).scaling)
+    settings = state.settings
+    code = deciding_code(state, review(state, now).scaling)
     return Explanation(
         workload=name,
         at=now,
@@ -151,8 +155,11 @@ def _not_scaled(reader: Reader, name: str, at: float) -> BadInput:
 
 
 def _notes(state: Autoscaler, now: float) -> Iterator[str]:
+    live_pods = state.pods.latest
+    scrapes = state.evidence.scrapes
+    result = state.order.result
     if state.config.executor == "shadow":
-        live = state.pods.latest.replicas if state.pods.latest else "not known"
+        live = live_pods.replicas if live_pods else "not known"
         yield f"This is a shadow: nothing is applied, and the live count is {live}. {SHADOW_BLIND_SPOT}"
     if state.status.timed_out:
         yield words.describe(state.status.timed_out) + "."
@@ -160,13 +167,13 @@ def _notes(state: Autoscaler, now: float) -> Iterator[str]:
         yield words.GAUGES[state.evidence.gauge] + "."
     if state.target.is_contested(now):
         yield "Something else keeps changing the count: a GitOps tool, perhaps."
-    if state.pods.latest and state.pods.latest.problems:
-        yield f"Pods in trouble: {units.problems(state.pods.latest.problems)}."
-    if state.replicas and state.evidence.scrapes and (state.evidence.scrapes.error or state.evidence.scrapes.problems):
-        yield words.describe(state.evidence.scrapes) + "."
+    if live_pods and live_pods.problems:
+        yield f"Pods in trouble: {units.problems(live_pods.problems)}."
+    if state.replicas and scrapes and (scrapes.error or scrapes.problems):
+        yield words.describe(scrapes) + "."
     if state.target.epoch and not _has_pods_reported(state):
         yield "The log has no report of its pods, so how many are ready is not known. An applied count stands in."
-    if (result := state.order.result) and result.fence == state.fence and result.outcome != "applied":
+    if result and result.fence == state.fence and result.outcome != "applied":
         yield words.describe(result) + "."
     elif state.order.resends:
         yield "No executor confirms the commands. Is one running?"

@@ -35,16 +35,16 @@ class Difference(Struct):
 class Comparison(Struct):
     workload: str
     seconds: float = 0.0
-    # With ready pods and no recent sample of their load. A count that is only held agrees with nothing.
+    # The time with ready pods and no recent sample. The shadow only holds its count then, which is no agreement.
     seconds_blind: float = 0.0
     seconds_equal: float = 0.0
     seconds_within_one: float = 0.0
     live_pod_seconds: float = 0.0
     shadow_pod_seconds: float = 0.0
     differences: list[Difference] = []
-    # Says so, if the stretch that was asked for begins before the samples that are kept.
+    # A note, if the range that was asked for begins before the samples that are kept.
     dropped: str | None = None
-    # Says so, with the cause, if it was blind for most of the time.
+    # A note with the cause, if the shadow lacked samples for most of the time.
     mostly_blind: str | None = None
     # The log has no record of this much of the range, which is no part of `seconds`; and the words for that.
     seconds_missing: float = 0.0
@@ -58,7 +58,7 @@ class ComparisonReport(Struct):
 
 class _Moment(NamedTuple):
     at: float
-    # None while nobody watched.
+    # None while the shadow was not watching.
     live: int | None
     shadow: int
     cause: str
@@ -70,9 +70,10 @@ class _Moment(NamedTuple):
 def compare(
     reader: Reader, workload: str | None, since: float, until: float, pods: int, seconds: float
 ) -> ComparisonReport:
-    """Lists the stretches of at least `seconds` in which the counts were more than `pods` apart."""
+    """Lists the periods of at least `seconds` in which the counts were more than `pods` apart."""
     statuses = [reader.status(workload)] if workload else reader.statuses()
-    if not (shadowed := [status for status in statuses if status.executor == "shadow"]):
+    shadowed = [status for status in statuses if status.executor == "shadow"]
+    if not shadowed:
         what = f"{workload} was not" if workload else "Nothing in this log was"
         raise BadInput(
             f"{what} shadowed. Start with `tidebook run --shadow`, whose output names each resource that it skips."
@@ -81,48 +82,62 @@ def compare(
 
 
 def _compare(reader: Reader, status: Status, since: float, until: float, pods: int, seconds: float) -> Comparison:
-    result, current, blind = Comparison(status.workload), None, ""
-    kept = reader.kept(status.workload)
+    name = status.workload
+    kept = reader.kept(name)
     if dropped := dropped_samples(kept, until):
         raise Dropped(f"{dropped} Nothing can be compared without them.")
-    result.dropped = dropped_samples(kept, since)
-    begins = kept.samples_from or next(reader.entries(status.workload, dated=True)).at
-    gaps = gaps_in(reader, status.workload, max(since, begins), until)
-    result.seconds_missing, result.missing = missing_seconds(gaps), left_out(gaps)
-    parts = (
-        (moment, *part)
-        for moment, following in pairwise(_moments(reader, status, kept.samples_from))
-        for part in known_parts(gaps, max(moment.at, since), min(following.at, until))
+    begins = kept.samples_from or next(reader.entries(name, dated=True)).at
+    gaps = gaps_in(reader, name, max(since, begins), until)
+    result = Comparison(
+        name, dropped=dropped_samples(kept, since), seconds_missing=missing_seconds(gaps), missing=left_out(gaps)
     )
-    for moment, start, end in parts:
-        if moment.live is None:
-            current = None
-            continue
-        apart = abs(moment.live - moment.shadow)
-        result.seconds += end - start
-        if moment.blind:
-            result.seconds_blind, blind = result.seconds_blind + end - start, moment.blind
-        else:
-            result.seconds_equal += (end - start) * (apart == 0)
-            result.seconds_within_one += (end - start) * (apart <= 1)
-        result.live_pod_seconds += (end - start) * moment.live
-        result.shadow_pod_seconds += (end - start) * moment.shadow
-        if apart <= pods:
-            current = None
-            continue
-        if current is None or current.end < start:
-            result.differences.append(current := Difference(start, end, start, moment.live, moment.live, "", []))
-        current.end = end
-        if apart >= abs(current.live - current.shadow):
-            current.at, current.live, current.shadow = start, moment.live, moment.shadow
-            current.cause, current.why = moment.cause, moment.why
-    result.differences = [each for each in result.differences if each.end - each.start >= seconds]
+    ongoing = None
+    why_blind = ""
+    for moment, following in pairwise(_moments(reader, status, kept.samples_from)):
+        for start, end in known_parts(gaps, max(moment.at, since), min(following.at, until)):
+            if moment.live is None:
+                ongoing = None
+                continue
+            _add_time(result, moment, moment.live, end - start)
+            why_blind = moment.blind or why_blind
+            if abs(moment.live - moment.shadow) <= pods:
+                ongoing = None
+                continue
+            if ongoing is None or ongoing.end < start:
+                ongoing = Difference(start, end, start, moment.live, moment.live, "", [])
+                result.differences.append(ongoing)
+            _extend(ongoing, moment, moment.live, start, end)
+    result.differences = [item for item in result.differences if item.end - item.start >= seconds]
     if result.seconds_blind > result.seconds / 2:
         share = f"{units.span(result.seconds_blind)} of {units.span(result.seconds)}"
-        result.mostly_blind = f"The shadow did not know the load of {status.workload} for {share}. {blind}."
+        result.mostly_blind = f"The shadow did not know the load of {name} for {share}. {why_blind}."
     elif gaps and not result.seconds:
-        result.mostly_blind = f"The log has no record of {status.workload} in that time, so nothing was compared."
+        result.mostly_blind = f"The log has no record of {name} in that time, so nothing was compared."
     return result
+
+
+def _add_time(result: Comparison, moment: _Moment, live: int, seconds: float) -> None:
+    result.seconds += seconds
+    result.live_pod_seconds += seconds * live
+    result.shadow_pod_seconds += seconds * moment.shadow
+    if moment.blind:
+        result.seconds_blind += seconds
+        return
+    if live == moment.shadow:
+        result.seconds_equal += seconds
+    if abs(live - moment.shadow) <= 1:
+        result.seconds_within_one += seconds
+
+
+def _extend(difference: Difference, moment: _Moment, live: int, start: float, end: float) -> None:
+    """A difference keeps the counts and the cause of the last moment at which they were furthest apart."""
+    difference.end = end
+    if abs(live - moment.shadow) >= abs(difference.live - difference.shadow):
+        difference.at = start
+        difference.live = live
+        difference.shadow = moment.shadow
+        difference.cause = moment.cause
+        difference.why = moment.why
 
 
 def _moments(reader: Reader, status: Status, start: float) -> Iterator[_Moment]:
@@ -132,8 +147,11 @@ def _moments(reader: Reader, status: Status, start: float) -> Iterator[_Moment]:
         state.evolve(replace(state.config, settings=_as_knative(state.settings)), twin.version, twin.now)
     for item in inputs_after(reader, status, ours):
         yield from _timers(ours, twin, timers_until(item))
-        ours.step(seen := item.observation, item.now)
-        twin.step(replace(seen, settings=_as_knative(seen.settings)) if type(seen) is Declaration else seen, item.now)
+        observation = item.observation
+        ours.step(observation, item.now)
+        if type(observation) is Declaration:
+            observation = replace(observation, settings=_as_knative(observation.settings))
+        twin.step(observation, item.now)
         yield _moment(ours, twin, item.now)
     end = reader.heads()[status.partition].clock
     yield from _timers(ours, twin, end)
@@ -155,15 +173,11 @@ def _moment(ours: Stream, twin: Stream, now: float) -> _Moment:
     state = ours.autoscaler
     if state is None or state.removed or state.behind or state.pods.latest is None or state.config.executor != "shadow":
         return _Moment(now, None, 0, "", [])
-    live, blind = state.pods.latest.replicas, ""
-    if state.ready and (
-        state.evidence.measured_at is None or now - state.evidence.measured_at > state.settings.stale_after
-    ):
-        blind = (
-            words.describe(state.evidence.scrapes)
-            if state.evidence.scrapes and state.evidence.scrapes.error
-            else "No complete sample came"
-        )
+    live = state.pods.latest.replicas
+    measured_at = state.evidence.measured_at
+    blind = ""
+    if state.ready and (measured_at is None or now - measured_at > state.settings.stale_after):
+        blind = _scrape_error(state) or "No complete sample came"
     if live == state.replicas:
         return _Moment(now, live, live, "", [], blind)
     cause, text = _cause(state, live, twin.autoscaler.replicas if twin.autoscaler else None)
@@ -172,23 +186,26 @@ def _moment(ours: Stream, twin: Stream, now: float) -> _Moment:
     return _Moment(now, live, state.replicas, cause, why, blind)
 
 
+def _scrape_error(state: Autoscaler) -> str | None:
+    scrapes = state.evidence.scrapes
+    return words.describe(scrapes) if scrapes and scrapes.error else None
+
+
 def _cause(state: Autoscaler, live: int, knative: int | None) -> tuple[str, str]:
+    settings = state.settings
     if live > state.replicas and not state.ready:
         return "unseen_requests", f"No pod was ready, so there was nothing to scrape. {SHADOW_BLIND_SPOT}"
     if state.evidence.hold in ("no_data", "partial_data", "new_pods"):
-        trouble = (
-            f" {words.describe(state.evidence.scrapes)}."
-            if state.evidence.scrapes and state.evidence.scrapes.error
-            else ""
-        )
-        return "no_data", f"The shadow lacked samples of the pods' load, so it held its count.{trouble}"
+        text = "The shadow lacked samples of the pods' load, so it held its count."
+        if error := _scrape_error(state):
+            text += f" {error}."
+        return "no_data", text
     if knative == live:
-        return (
-            "policy",
-            f"Knative's policy gives the live count on these samples, so {state.settings.policy} departs from it here.",
-        )
+        text = f"Knative's policy gives the live count on these samples, so {settings.policy} departs from it here."
+        return "policy", text
     text = f"Knative's policy gives {knative} here, so the live scaler saw other load or has other settings."
-    if live and state.assessment.advice and state.assessment.advice.observed_stable:
-        each = units.number(state.assessment.advice.observed_stable / live)
-        text += f" Its count comes to {each} a pod, against the target of {units.number(state.settings.target)}."
+    advice = state.assessment.advice
+    if live and advice and advice.observed_stable:
+        per_pod = units.number(advice.observed_stable / live)
+        text += f" Its count comes to {per_pod} a pod, against the target of {units.number(settings.target)}."
     return "inputs", text

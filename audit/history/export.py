@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple, TextIO
 
@@ -31,15 +30,19 @@ def _events(reader: Reader, status: Status, since: float, until: float) -> Itera
     earlier = reader.latest_entries(status.workload, 1, until=since - 0.001)
     entries = reader.entries(status.workload, earlier[0].version if earlier else 0)
     misdated = reader.misdated(status.workload)
-    # What a wrong clock has dated is part of the chain, but must not end the range early.
-    for e in entries if misdated else takewhile(lambda entry: entry.at <= until, entries):
-        if since <= e.at <= until:
-            yield e.workload, moment(e.at), e.at, e.version, e.seq, e.type, e.schema_version, Raw(e.payload), e.hash
+    # An event that a wrong clock dated in the future is part of the chain, but must not end the range early.
+    for entry in entries:
+        if entry.at > until and not misdated:
+            break
+        if since <= entry.at <= until:
+            position = entry.workload, moment(entry.at), entry.at, entry.version, entry.seq
+            yield *position, entry.type, entry.schema_version, Raw(entry.payload), entry.hash
 
 
 def _samples(reader: Reader, status: Status, since: float, until: float) -> Iterator[Row]:
     for item in reader.inputs_between(status, since, until):
-        if type(sample := item.observation) is Sample:
+        sample = item.observation
+        if type(sample) is Sample:
             yield sample.workload, moment(sample.at), sample.at, item.now, item.seq, *_measured(sample)
 
 
@@ -55,7 +58,8 @@ TABLES = {
 
 def write(out: TextIO, as_csv: bool, columns: Sequence[str], rows: Iterable[Row]) -> int:
     """Returns how many rows it wrote."""
-    count, table = 0, csv.writer(out)
+    table = csv.writer(out)
+    count = 0
     if as_csv:
         table.writerow(columns)
     for row in rows:

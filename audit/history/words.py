@@ -30,43 +30,52 @@ _PHASES = {
 }
 
 
-def override(given: Override) -> str:
-    what = {"pin": f"Pinned at {pods(given.replicas)}", "unschedule": "Schedules cleared"}.get(given.action)
-    if weekly := given.weekly:
-        hours = "-".join(
-            "{:02}:{:02}".format(*divmod(minute, 60)) for minute in (weekly.start_minute, weekly.end_minute)
-        )
-        what = f"At least {pods(given.replicas)} on {','.join(DAYS[day] for day in weekly.days)} {hours} {weekly.zone}"
-    until = f" until {moment(given.until)}" if given.until else ""
-    return f"{what or given.action.capitalize() + 'd'}{until}, by {given.who}: {given.why}"
+def override(change: Override) -> str:
+    if weekly := change.weekly:
+        days = ",".join(DAYS[day] for day in weekly.days)
+        hours = f"{_time_of_day(weekly.start_minute)}-{_time_of_day(weekly.end_minute)}"
+        what = f"At least {pods(change.replicas)} on {days} {hours} {weekly.zone}"
+    elif change.action == "pin":
+        what = f"Pinned at {pods(change.replicas)}"
+    elif change.action == "unschedule":
+        what = "Schedules cleared"
+    else:
+        what = f"{change.action.capitalize()}d"
+    until = f" until {moment(change.until)}" if change.until else ""
+    return f"{what}{until}, by {change.who}: {change.why}"
+
+
+def _time_of_day(minute: int) -> str:
+    return f"{minute // 60:02}:{minute % 60:02}"
 
 
 def tell(entry: StoredEvent) -> str:
-    """Any stored event, a pool's too."""
-    return pool_words.describe(event := entry.event(), entry.at) or describe(event)
+    """Describes any stored event, whether an autoscaler's or a pool's."""
+    event = entry.event()
+    return pool_words.describe(event, entry.at) or describe(event)
 
 
 def describe(event: Event) -> str:
     match event:
         case e.Configured():
-            given = ", ".join(f"{key}={value}" for key, value in event.settings.given.items())
-            return f"Settings: {given or 'all defaults'}"
+            written = ", ".join(f"{key}={value}" for key, value in event.settings.given.items())
+            return f"Settings: {written or 'all defaults'}"
         case e.Adopted():
             return f"Adopted with {pods(event.replicas)}, in epoch {event.epoch}: {_ADOPTIONS[event.reason]}"
         case e.PodsChanged():
-            path = ", through the gateway" * (event.proxying and event.ready > 0)
+            path = ", through the gateway" if event.proxying and event.ready > 0 else ""
             return with_problems(f"{event.ready} of {pods(event.replicas)} ready{path}", event.problems)
         case e.ScrapesChanged():
             state = f"fail ({reason(event.error)})" if event.error else "work"
-            return with_problems(
-                f"Scrapes {'through the Service ' * (event.route == 'service')}{state}", event.problems
-            )
+            route = "through the Service " if event.route == "service" else ""
+            return with_problems(f"Scrapes {route}{state}", event.problems)
         case e.RequestsRefused():
             counts = f"{event.timed_out} timed out waiting and {event.overflowed} found the queue full"
             return with_problems(f"Requests failed, with {pods(event.ready)} ready: {counts}", event.problems)
         case e.LoadAssessed():
             load = f"stable {number(event.observed_stable)}, panic {number(event.observed_panic)}"
-            numbers = f"{load}, target {number(event.target)} a pod{', in panic' * event.panic}"
+            panic = ", in panic" if event.panic else ""
+            numbers = f"{load}, target {number(event.target)} a pod{panic}"
             return f"Load calls for {pods(event.desired)}, by {reason(event.reason)} ({numbers})"
         case e.GaugeJudged():
             return f"{GAUGES[event.verdict]} (they read {number(event.reading)})"
@@ -92,9 +101,11 @@ def describe(event: Event) -> str:
             way = "through the gateway" if event.mode == "Proxy" else "straight to the pods where they can"
             return f"Requests are to go {way} (mode {event.mode}, {event.activators} gateways; {reason(event.reason)})"
         case e.CommandIssued():
-            return f"Ordered {'at least ' * event.at_least}{pods(event.replicas)}, because of {reason(event.reason)}"
+            verb = "Ordered at least" if event.at_least else "Ordered"
+            return f"{verb} {pods(event.replicas)}, because of {reason(event.reason)}"
         case CommandFinished():
-            return f"Command {event.fence.version}: {event.outcome}{event.detail and ': ' + event.detail}"
+            detail = f": {event.detail}" if event.detail else ""
+            return f"Command {event.fence.version}: {event.outcome}{detail}"
         case e.ProbeAnswered():
             return "The gateway is in the path" if event.ok else f"The probe failed: {event.detail}"
         case Faulted() if event.cause == CLOCK_WAS_WRONG:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tidebook.audit import gaps
 from tidebook.audit.history import words
 from tidebook.audit.pools import from_events
-from tidebook.audit.pools.explain_pod import standing
+from tidebook.audit.pools.explain_pod import pod_status
 from tidebook.audit.pools.explanation import PodStatus
 from tidebook.audit.pools.explanation import PoolExplanation as PoolExplanation
 from tidebook.audit.pools.subjects import Subject
@@ -37,11 +37,13 @@ _WHY_SIZE = {
 
 
 def explain(reader: Reader, subject: Subject, at: float) -> PoolExplanation:
-    stream, head = subject.status.workload, reader.heads()[subject.status.partition]
-    now, samples_from = min(at, head.clock), reader.kept(stream).samples_from
+    stream = subject.status.workload
+    head = reader.heads()[subject.status.partition]
+    now = min(at, head.clock)
+    samples_from = reader.kept(stream).samples_from
     if gap := gaps.gap_at(reader, stream, now):
         return _not_known(reader, subject, now, gap)
-    found = PoolExplanation(
+    answer = PoolExplanation(
         workload=stream,
         subject=str(subject),
         at=now,
@@ -51,21 +53,21 @@ def explain(reader: Reader, subject: Subject, at: float) -> PoolExplanation:
         reason="removed",
         summary=f"The {subject.kind} does not exist at this time.",
     )
-    if found.basis == "events":
-        _from_events(found, subject, from_events.recorded(reader, stream, now))
-        found.notes.append(_ONLY_EVENTS.format(moment(samples_from)))
+    if answer.basis == "events":
+        _from_events(answer, subject, from_events.recorded(reader, stream, now))
+        answer.notes.append(_ONLY_EVENTS.format(moment(samples_from)))
     elif pool := rewind(reader, subject.status, now).pool:
-        _from_state(found, subject, pool)
+        _from_state(answer, subject, pool)
     else:
         raise BadInput(f"The log has nothing of {subject} at {moment(at)}.")
     if subject.kind == "pod":
-        _add_life(found, subject.entries(reader, 100, until=now))
+        _add_life(answer, subject.entries(reader, 100, until=now))
     elif subject.kind == "function":
-        _add_starts(found, reader, subject.name)
-    elif found.phase != "Removed":
-        found.sections["Last resizes"] = _told(reader.latest_entries(stream, 3, until=now, kind="PoolResized"))
-    found.notes[:0] = ends_before(head, at)
-    return found
+        _add_starts(answer, reader, subject.name)
+    elif answer.phase != "Removed":
+        answer.sections["Last resizes"] = _event_lines(reader.latest_entries(stream, 3, until=now, kind="PoolResized"))
+    answer.notes[:0] = ends_before(head, at)
+    return answer
 
 
 def _not_known(reader: Reader, subject: Subject, now: float, gap: Gap) -> PoolExplanation:
@@ -90,54 +92,60 @@ def _not_known(reader: Reader, subject: Subject, now: float, gap: Gap) -> PoolEx
         desired=None,
         reason="not_recorded",
         summary=summary,
-        sections={"Known since": _some(known)},
+        sections={"Known since": _shortened(known)},
         notes=[gaps.describe(gap), "The first and the last of those moments can be explained."],
     )
 
 
-def _select(found: PoolExplanation, subject: Subject, functions: list[str], standings: list[PodStatus]) -> None:
+def _select(answer: PoolExplanation, subject: Subject, functions: list[str], pod_statuses: list[PodStatus]) -> None:
     whole = subject.kind == "pool"
-    found.functions = [name for name in functions if whole or name == subject.name]
-    found.pods = [each for each in standings if whole or subject.name in (each.pod, *each.functions)]
+    answer.functions = [name for name in functions if whole or name == subject.name]
+    answer.pods = [pod for pod in pod_statuses if whole or subject.name in (pod.pod, *pod.functions)]
 
 
-def _from_state(found: PoolExplanation, subject: Subject, pool: Pool) -> None:
-    standings = [standing(pool, name, pod, found.at) for name, pod in pool.pods.items()]
-    _select(found, subject, sorted(pool.functions), standings)
-    found.notes += _notes(pool)
+def _from_state(answer: PoolExplanation, subject: Subject, pool: Pool) -> None:
+    pod_statuses = [pod_status(pool, name, pod, answer.at) for name, pod in pool.pods.items()]
+    _select(answer, subject, sorted(pool.functions), pod_statuses)
+    answer.notes += _notes(pool)
     if subject.kind == "function":
-        _of_function(found, pool, subject.name)
+        _of_function(answer, pool, subject.name)
     elif subject.kind == "pool" and not pool.removed:
-        _of_pool(found, pool, found.at)
+        _of_pool(answer, pool, answer.at)
 
 
-def _from_events(found: PoolExplanation, subject: Subject, pool: from_events.RecordedPool) -> None:
-    _select(found, subject, pool.functions, pool.pods)
-    stages = [each.stage for each in found.pods]
+def _from_events(answer: PoolExplanation, subject: Subject, pool: from_events.RecordedPool) -> None:
+    _select(answer, subject, pool.functions, pool.pods)
+    stages = [pod.stage for pod in answer.pods]
     serving = stages.count(Stage.SERVING)
     if subject.kind == "pool" and pool.exists:
         warm = pool.size if pool.shared and serving else stages.count(Stage.WARM)
-        found.phase = "Active" if warm else "Activating" if pool.size else "Inactive"
-        found.desired, found.reason = pool.size, pool.reason
+        if warm:
+            answer.phase = "Active"
+        else:
+            answer.phase = "Activating" if pool.size else "Inactive"
+        answer.desired = pool.size
+        answer.reason = pool.reason
         because = f", because {_WHY_SIZE[pool.reason]}" if pool.reason in _WHY_SIZE else ""
-        found.summary = f"It keeps {pods(pool.size)} warm{because}. It has {warm} warm and {serving} serving."
-    elif subject.kind == "function" and found.functions:
+        answer.summary = f"It keeps {pods(pool.size)} warm{because}. It has {warm} warm and {serving} serving."
+    elif subject.kind == "function" and answer.functions:
         loading = stages.count(Stage.CLAIMED) + stages.count(Stage.SPECIALIZING)
-        _count_pods(found, serving, loading, 0)
+        _count_pods(answer, serving, loading, 0)
     if subject.kind != "pod":
-        found.sections["Its pods"] = _listed(found.pods)
+        answer.sections["Its pods"] = _pod_lines(answer.pods)
 
 
-def _told(entries: list[StoredEvent]) -> list[str]:
+def _event_lines(entries: list[StoredEvent]) -> list[str]:
     return [f"{moment(entry.at)}: {words.tell(entry)}." for entry in entries]
 
 
-def _some(lines: list[str]) -> list[str]:
-    return lines[:_LISTED] + [f"And {len(lines) - _LISTED} more."] * (len(lines) > _LISTED)
+def _shortened(lines: list[str]) -> list[str]:
+    if len(lines) <= _LISTED:
+        return lines
+    return [*lines[:_LISTED], f"And {len(lines) - _LISTED} more."]
 
 
-def _listed(standings: list[PodStatus]) -> list[str]:
-    return _some([f"{each.pod} ({each.stage}): {each.why}" for each in standings])
+def _pod_lines(pod_statuses: list[PodStatus]) -> list[str]:
+    return _shortened([f"{pod.pod} ({pod.stage}): {pod.why}" for pod in pod_statuses])
 
 
 def _notes(pool: Pool) -> Iterator[str]:
@@ -149,14 +157,19 @@ def _notes(pool: Pool) -> Iterator[str]:
         yield words.describe(pool.result) + "."
 
 
-def _of_pool(found: PoolExplanation, pool: Pool, now: float) -> None:
-    settings, demand, (until, claims) = pool.settings, pool.demand, pool.demand.peak(now)
-    found.phase, found.desired, found.reason = pool.phase, pool.replicas, wanted_size(pool, now)[1]
+def _of_pool(answer: PoolExplanation, pool: Pool, now: float) -> None:
+    settings = pool.settings
+    demand = pool.demand
+    until, claims = demand.peak(now)
+    answer.phase = pool.phase
+    answer.desired = pool.replicas
+    _, answer.reason = wanted_size(pool, now)
     if settings.min_size == settings.max_size:
-        because, why = "its size is fixed", [f"Its min-size and max-size are both {settings.min_size}."]
+        because = "its size is fixed"
+        why = [f"Its min-size and max-size are both {settings.min_size}."]
     else:
         how = f"the median of its last {len(demand.starts)} starts" if demand.starts else "assumed, as none was seen"
-        because = _WHY_SIZE[found.reason]
+        because = _WHY_SIZE[answer.reason]
         why = [
             f"The largest burst of the last {span(settings.size_window)} was {burst(claims, demand.refill_s)}. "
             f"That counts until {moment(until)}."
@@ -170,40 +183,44 @@ def _of_pool(found: PoolExplanation, pool: Pool, now: float) -> None:
             if now < pool.held_until:
                 why.insert(0, f"The size that it was found with is kept until {moment(pool.held_until)}.")
     waiting = f", and {pods(len(pool.waiting))} asked for and not yet given" if pool.waiting else ""
-    found.summary = f"It keeps {pods(pool.replicas)} warm, because {because}. It has {pool.ready} warm{waiting}."
+    answer.summary = f"It keeps {pods(pool.replicas)} warm, because {because}. It has {pool.ready} warm{waiting}."
     if pool.problems and pool.ready < pool.replicas:
         pod, cause = next(iter(pool.problems.items()))
-        found.summary = f"It has {pool.ready} of {pods(pool.replicas)} warm{waiting}, because of {pod}: {cause}."
-    found.sections = {"Why this size": why, "Its pods": _listed(found.pods)}
+        answer.summary = f"It has {pool.ready} of {pods(pool.replicas)} warm{waiting}, because of {pod}: {cause}."
+    answer.sections = {"Why this size": why, "Its pods": _pod_lines(answer.pods)}
 
 
-def _count_pods(found: PoolExplanation, serving: int, loading: int, waiting: int) -> None:
-    found.desired = serving + loading + waiting
-    found.phase = "Specialized" if serving else "Activating" if found.desired else "Inactive"
-    found.reason = "serving" if serving else "starting" if found.desired else "idle"
-    found.summary = f"{pods(serving)} serving and {loading} loading, from {found.workload}."
-    if not found.desired:
-        found.summary = f"It has no pod. Its next request takes a warm one from {found.workload}."
+def _count_pods(answer: PoolExplanation, serving: int, loading: int, waiting: int) -> None:
+    answer.desired = serving + loading + waiting
+    answer.summary = f"{pods(serving)} serving and {loading} loading, from {answer.workload}."
+    if serving:
+        answer.phase, answer.reason = "Specialized", "serving"
+    elif answer.desired:
+        answer.phase, answer.reason = "Activating", "starting"
+    else:
+        answer.phase, answer.reason = "Inactive", "idle"
+        answer.summary = f"It has no pod. Its next request takes a warm one from {answer.workload}."
 
 
-def _of_function(found: PoolExplanation, pool: Pool, name: str) -> None:
+def _of_function(answer: PoolExplanation, pool: Pool, name: str) -> None:
     if function := pool.functions.get(name):
-        has, waiting = pods_against_cap(pool)[name], sum(each.made.function == name for each in pool.waiting)
+        pod_count = pods_against_cap(pool)[name]
+        waiting = sum(claim.made.function == name for claim in pool.waiting)
         serving = sum(
             pod.awake and name in pod.loads and pod.loads[name].state == "serving" for pod in pool.pods.values()
         )
-        _count_pods(found, serving, has - serving, waiting)
+        _count_pods(answer, serving, pod_count - serving, waiting)
         if waiting:
-            found.reason = "max_pods" if has >= cap(pool.settings, function) else "pool_empty"
+            answer.reason = "max_pods" if pod_count >= cap(pool.settings, function) else "pool_empty"
             empty = "no pod of the pool's present runtime is warm" if pool.ready else "no pod is warm"
-            cause = "it has all the pods that it may" if found.reason == "max_pods" else empty
-            found.summary = f"It waits for {pods(waiting)}, because {cause}. {found.summary}"
-    found.sections["Its pods"] = _listed(found.pods)
+            cause = "it has all the pods that it may" if answer.reason == "max_pods" else empty
+            answer.summary = f"It waits for {pods(waiting)}, because {cause}. {answer.summary}"
+    answer.sections["Its pods"] = _pod_lines(answer.pods)
 
 
-def _add_starts(found: PoolExplanation, reader: Reader, function: str) -> None:
+def _add_starts(answer: PoolExplanation, reader: Reader, function: str) -> None:
     def latest(limit: int, *kinds: str) -> list[StoredEvent]:
-        return reader.latest_entries(found.workload, limit, 0, found.at, kinds, ("function", function))
+        return reader.latest_entries(answer.workload, limit, 0, answer.at, kinds, ("function", function))
 
     def took(entry: StoredEvent) -> float:
         event = entry.event()
@@ -212,22 +229,27 @@ def _add_starts(found: PoolExplanation, reader: Reader, function: str) -> None:
         return entry.at - event.asked_at if event.pod else event.queued_s
 
     ended = latest(100, "ClaimEnded", "StartedDirectly")
-    found.sections["Its last starts"] = _told(ended[-5:])
-    found.sections[f"The slowest of its last {len(ended)}"] = _told([max(ended, key=took)] if len(ended) > 5 else [])
-    if found.reason != "idle":
+    answer.sections["Its last starts"] = _event_lines(ended[-5:])
+    answer.sections[f"The slowest of its last {len(ended)}"] = _event_lines(
+        [max(ended, key=took)] if len(ended) > 5 else []
+    )
+    if answer.reason != "idle":
         return
     for entry in reversed(latest(_LISTED, "ClaimEnded", "LoadChanged", "FunctionConfigured")):
         event = entry.event()
         if cause := failed_start(event):
-            found.summary = f"It has no pod, and its last start failed, at {moment(entry.at)}: {cause}."
+            answer.summary = f"It has no pod, and its last start failed, at {moment(entry.at)}: {cause}."
         # New code, or a load that went well, is the end of an earlier failure.
         if cause or isinstance(event, LoadChanged) or entry.type == "FunctionConfigured":
             return
 
 
-def _add_life(found: PoolExplanation, life: list[StoredEvent]) -> None:
-    for last in [event for entry in life if isinstance(event := entry.event(), PodMoved)][-1:]:
-        found.phase, found.reason = last.phase, last.reason
-        found.summary = found.pods[0].why if found.pods else f"It has gone: {why_moved(last)}."
-    found.desired, found.functions = len(found.pods), [name for each in found.pods for name in each.functions]
-    found.sections["Its life"] = _told(life)
+def _add_life(answer: PoolExplanation, life: list[StoredEvent]) -> None:
+    moves = from_events.of_type(PodMoved, life)
+    if moves:
+        _, last = moves[-1]
+        answer.phase, answer.reason = last.phase, last.reason
+        answer.summary = answer.pods[0].why if answer.pods else f"It has gone: {why_moved(last)}."
+    answer.desired = len(answer.pods)
+    answer.functions = [name for pod in answer.pods for name in pod.functions]
+    answer.sections["Its life"] = _event_lines(life)

@@ -4,42 +4,28 @@ from collections.abc import Iterator
 
 from tidebook.audit.pools.explanation import PodStatus
 from tidebook.audit.pools.words import REASONS, failure
-from tidebook.audit.units import moment, pods, span
+from tidebook.audit.units import moment, plural, pods, span
 from tidebook.domain.pool import lives
 from tidebook.domain.pool.stages import Stage
 from tidebook.domain.pool.state import Pool, TrackedPod
 
-_KEEPER = "its keeper (the process that counts its requests)"
+_LEADER = "the pool leader (the process that counts its requests)"
 
 
-def standing(pool: Pool, name: str, pod: TrackedPod, now: float) -> PodStatus:
+def pod_status(pool: Pool, name: str, pod: TrackedPod, now: float) -> PodStatus:
     stage = pod.stage or Stage.STARTING
     why = " ".join(_why_there(pool, name, pod, now))
     return PodStatus(name, stage.phase, stage, pod.since, list(pod.loads), why)
 
 
 def _why_there(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[str]:
-    function = pool.functions.get(pool.function_of(pod))
     held = sum(use.held for _, use in pod.uses.values() if use.busy_until > now)
-    requests = f"{held} request{'s' * (held != 1)}"
     if not pod.awake:
-        causes = [failure(load.failure) for load in pod.loads.values() if load.failure]
-        yield f"It takes no requests, as {': '.join([REASONS[pod.reason], *causes])}."
-        at, why = lives.deletion(pool, name)
-        if pod.dismissed == "delete":
-            yield "It has been ordered to go."
-        elif pod.stage == Stage.QUARANTINED:
-            yield f"It is kept to be looked into until {moment(at)}."
-        elif held:
-            limit = "" if pod.reason in lives.TIMEOUTS else f", and by {moment(at)}"
-            yield f"It goes when it has finished its {requests}{limit}."
-        elif why == "drained":
-            yield f"It has no requests left, and goes at {moment(at)} unless a late one is reported."
-        else:
-            yield f"It goes once {_KEEPER} says that it has none, and by {moment(at)}."
+        yield from _why_not_gone(pool, name, pod, held)
     elif pod.stage == Stage.STARTING:
         state = "unready" if pod.reason == "Unready" else "starting"
-        yield f"It has been {state} for {span(now - pod.since)}{pod.problem and ': ' + pod.problem}."
+        problem = f": {pod.problem}" if pod.problem else ""
+        yield f"It has been {state} for {span(now - pod.since)}{problem}."
         if replaced_at := lives.replaced_at(pool, pod):
             yield f"It is replaced at {moment(replaced_at)} if that stays so."
     elif pod.stage == Stage.WARM:
@@ -47,21 +33,45 @@ def _why_there(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[s
     elif pool.settings.shared:
         yield "It is shared by the pool's functions, and stays however long it is idle."
     elif pod.stage != Stage.SERVING:
-        yield from (f"It is loading {loaded}, and has until {moment(it.until)}." for loaded, it in pod.loads.items())
-    elif function is None:
-        yield f"Its function is not known. It goes at {moment(pod.judged_from)} if that stays so."
-    elif held:
-        yield f"It is serving {requests} of {function.name}."
-    elif name in lives.retained(pool):
-        yield f"It is idle, but {function.name} retains {pods(function.retain_pods)}."
-    elif pod.busy_until > max(now, pod.last_used + function.idle_timeout):
-        yield f"It may have a request that {_KEEPER} has not counted, so it stays until {moment(pod.busy_until)}."
-    elif (idle_at := pod.idle_at(function)) > now:
-        since = f"since {moment(pod.last_used or pod.since)}"
-        yield f"It has been idle {since}, and goes at {moment(idle_at)} if {function.name} sends it nothing."
+        for function, load in pod.loads.items():
+            yield f"It is loading {function}, and has until {moment(load.until)}."
     else:
-        yield f"Its idle timeout ended at {moment(idle_at)}, but {_KEEPER} has not said since that it is idle."
+        yield _why_serving(pool, name, pod, held, now)
     if pod.awake and pod.view and pod.view.runtime != pool.settings.runtime:
         yield "It has an earlier runtime, and goes when a warm pod has the new one."
     if pod.resends and (pod.dismissed or pod.stage != Stage.SERVING):
         yield f"Its last command has gone out {pod.resends + 1} times."
+
+
+def _why_not_gone(pool: Pool, name: str, pod: TrackedPod, held: int) -> Iterator[str]:
+    causes = [failure(load.failure) for load in pod.loads.values() if load.failure]
+    yield f"It takes no requests, as {': '.join([REASONS[pod.reason], *causes])}."
+    at, why = lives.deletion(pool, name)
+    if pod.dismissed == "delete":
+        yield "It has been ordered to go."
+    elif pod.stage == Stage.QUARANTINED:
+        yield f"It is kept to be looked into until {moment(at)}."
+    elif held:
+        limit = "" if pod.reason in lives.TIMEOUTS else f", and by {moment(at)}"
+        yield f"It goes when it has finished its {plural(held, 'request')}{limit}."
+    elif why == "drained":
+        yield f"It has no requests left, and goes at {moment(at)} unless a late one is reported."
+    else:
+        yield f"It goes once {_LEADER} says that it has none, and by {moment(at)}."
+
+
+def _why_serving(pool: Pool, name: str, pod: TrackedPod, held: int, now: float) -> str:
+    function = pool.functions.get(pool.function_of(pod))
+    if function is None:
+        return f"Its function is not known. It goes at {moment(pod.judged_from)} if that stays so."
+    if held:
+        return f"It is serving {plural(held, 'request')} of {function.name}."
+    if name in lives.retained(pool):
+        return f"It is idle, but {function.name} retains {pods(function.retain_pods)}."
+    if pod.busy_until > max(now, pod.last_used + function.idle_timeout):
+        return f"It may have a request that {_LEADER} has not counted, so it stays until {moment(pod.busy_until)}."
+    idle_at = pod.idle_at(function)
+    if idle_at > now:
+        since = moment(pod.last_used or pod.since)
+        return f"It has been idle since {since}, and goes at {moment(idle_at)} if {function.name} sends it nothing."
+    return f"Its idle timeout ended at {moment(idle_at)}, but {_LEADER} has not said since that it is idle."

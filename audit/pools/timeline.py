@@ -1,4 +1,4 @@
-"""Each pod's life in a pool, and the pool's size, over a stretch of time."""
+"""Each pod's life in a pool, and the pool's size, over a time range."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from tidebook.audit.gaps import CAUSES
 from tidebook.audit.pools.from_events import gone_in
 from tidebook.audit.pools.words import REASONS
 from tidebook.audit.replay.rewind import Dropped, checkpoint_before
-from tidebook.audit.timeline.time_range import Frame, Mark, Steps, stretch
+from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, stretch
 from tidebook.audit.timeline.workload_timeline import broken
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.pool import events as e
@@ -53,21 +53,50 @@ class PoolTimeline(Frame, kw_only=True):
 def pool_timeline(
     reader: Reader, status: Status, since: float | None, until: float | None, points: int, now: float
 ) -> PoolTimeline:
-    found = stretch(reader, status, _KINDS, since, until, now)
-    frame, marked = found.frame, []
+    time_range = stretch(reader, status, _KINDS, since, until, now)
+    frame = time_range.frame
+    size, turns, marked = _read_history(reader, status, time_range)
+    gaps = reader.gaps(status.workload, frame.events_from, frame.end)
+    for gap in gaps:
+        _break_lives(turns, gap, gone_in(reader, status.workload, gap), frame.end)
+    turns = {pod: _since(life, frame.events_from) for pod, life in turns.items()}
+    pods = [Life(pod, life) for pod, life in turns.items() if life[0].stage != Stage.GONE]
+    if len(pods) > MAX_PODS:
+        frame.notes.append(f"Of {len(pods):,} pods, the {MAX_PODS} that were there last are drawn. Zoom in for others.")
+        pods = _latest_lives(pods, frame.end)
+
+    def drawn(steps: Steps[int]) -> Steps[int]:
+        return time_range.thinned(broken(steps, gaps, frame.end), points)
+
+    return PoolTimeline(
+        **structs.asdict(frame),
+        size=drawn(size),
+        warm=drawn(_count(turns, Stage.WARM)),
+        serving=drawn(_count(turns, Stage.SERVING)),
+        pods=pods,
+        marks=time_range.marks(marked, points),
+    )
+
+
+def _read_history(
+    reader: Reader, status: Status, time_range: TimeRange
+) -> tuple[Steps[int], dict[str, list[Turn]], list[tuple[StoredEvent, bool]]]:
+    """The pool's size, each pod's turns, and the events to mark, each with whether it is trouble."""
     size: Steps[int] = []
     turns: dict[str, list[Turn]] = {}
+    marked = []
     before = Stream(status.workload)
     # Without a checkpoint, the events tell the same, though there may be many.
     with suppress(Dropped):
-        before = checkpoint_before(reader, status, frame.events_from - 0.001)
-    earlier = [entry for entry in found.earlier(reader, _KINDS, None, before.now) if entry.version > before.version]
+        before = checkpoint_before(reader, status, time_range.frame.events_from - 0.001)
     if pool := before.pool:
         size.append((before.now, None if pool.removed else pool.replicas))
         for name, pod in pool.pods.items():
             turn = Turn(pod.since, pod.stage or Stage.STARTING, pool.function_of(pod), REASONS.get(pod.reason, ""))
             turns[name] = [turn]
-    for entry in earlier + found.entries:
+    earlier = time_range.earlier(reader, _KINDS, None, before.now)
+    since_checkpoint = [entry for entry in earlier if entry.version > before.version]
+    for entry in since_checkpoint + time_range.entries:
         match event := entry.event():
             case e.PodMoved():
                 turns.setdefault(event.pod, []).append(_turn(entry, event))
@@ -81,27 +110,16 @@ def pool_timeline(
                 pass
             case _:
                 marked.append((entry, entry.type != "Removed"))
-                size += [(entry.at, None)] * (entry.type in ("Removed", "Faulted"))
+                if entry.type in ("Removed", "Faulted"):
+                    size.append((entry.at, None))
+    return size, turns, marked
 
-    gaps = reader.gaps(status.workload, frame.events_from, frame.end)
-    for gap in gaps:
-        _break_lives(turns, gap, gone_in(reader, status.workload, gap), frame.end)
-    turns = {pod: _since(life, frame.events_from) for pod, life in turns.items()}
-    warm, serving = (_count(turns, stage) for stage in (Stage.WARM, Stage.SERVING))
-    pods = [Life(pod, life) for pod, life in turns.items() if life[0].stage != Stage.GONE]
-    if len(pods) > MAX_PODS:
-        frame.notes.append(f"Of {len(pods):,} pods, the {MAX_PODS} that were there last are drawn. Zoom in for others.")
-        pods.sort(key=lambda life: life.turns[-1].at if life.turns[-1].stage == Stage.GONE else frame.end)
-        order = {pod: index for index, pod in enumerate(turns)}
-        pods = sorted(pods[-MAX_PODS:], key=lambda life: order[life.pod])
-    return PoolTimeline(
-        **structs.asdict(frame),
-        size=found.thinned(broken(size, gaps, frame.end), points),
-        warm=found.thinned(broken(warm, gaps, frame.end), points),
-        serving=found.thinned(broken(serving, gaps, frame.end), points),
-        pods=pods,
-        marks=found.marks(marked, points),
-    )
+
+def _latest_lives(lives: list[Life], end: float) -> list[Life]:
+    """The `MAX_PODS` that ended last, in the order in which they came."""
+    by_end = sorted(lives, key=lambda life: life.turns[-1].at if life.turns[-1].stage == Stage.GONE else end)
+    latest = {life.pod for life in by_end[-MAX_PODS:]}
+    return [life for life in lives if life.pod in latest]
 
 
 def _turn(entry: StoredEvent, event: e.PodMoved) -> Turn:
@@ -111,13 +129,14 @@ def _turn(entry: StoredEvent, event: e.PodMoved) -> Turn:
 def _break_lives(
     turns: Mapping[str, list[Turn]], gap: Gap, gone: list[tuple[StoredEvent, e.PodMoved]], end: float
 ) -> None:
-    """No pod is shown in its last stage through a gap. Those that are found again afterwards go on in it."""
+    """Makes each pod's stage unknown through a gap. A pod that is still there afterwards resumes its stage."""
     endings = {event.pod: _turn(entry, event) for entry, event in gone}
     for pod, life in turns.items():
         before = [turn for turn in life if turn.at <= gap.started_at]
         if not before or before[-1].stage == Stage.GONE:
             continue
-        last, after = before[-1], life[len(before) :]
+        last = before[-1]
+        after = life[len(before) :]
         unknown = Turn(gap.started_at, UNKNOWN, last.function, CAUSES[gap.cause])
         # The event of its end may lie past the range, as the log learns of that end only after the gap.
         following = endings.get(pod) or structs.replace(last, at=gap.ended_at)

@@ -1,6 +1,6 @@
 """A pool's events in plain words."""
 
-from tidebook.audit.units import milliseconds, moment, number, pods, span, with_problems
+from tidebook.audit.units import milliseconds, moment, number, plural, pods, span, with_problems
 from tidebook.domain.events import Event
 from tidebook.domain.pool import events as e
 
@@ -67,7 +67,7 @@ def why_moved(event: e.PodMoved) -> str:
 
 def burst(claims: int, refill_s: float) -> str:
     rate = number(round(claims / max(refill_s, 0.001), 1))
-    return f"{claims} claim{'s' * (claims != 1)} in the {span(refill_s)} that a pod takes to start ({rate} a second)"
+    return f"{plural(claims, 'claim')} in the {span(refill_s)} that a pod takes to start ({rate} a second)"
 
 
 def claim_ended(event: e.ClaimEnded, at: float) -> str:
@@ -87,11 +87,17 @@ def claim_ended(event: e.ClaimEnded, at: float) -> str:
     )
 
 
+def _ordered(again: bool) -> str:
+    return "again ordered" if again else "ordered"
+
+
 def describe(event: Event, at: float) -> str | None:
     match event:
         case e.PoolConfigured(settings):
-            size = " to ".join(map(str, dict.fromkeys((settings.min_size, settings.max_size))))
-            return f"A pool of {size}{', shared by its functions' * settings.shared}, with runtime {settings.runtime}"
+            fixed = settings.min_size == settings.max_size
+            size = settings.min_size if fixed else f"{settings.min_size} to {settings.max_size}"
+            shared = ", shared by its functions" if settings.shared else ""
+            return f"A pool of {size}{shared}, with runtime {settings.runtime}"
         case e.PoolChanged():
             return with_problems(f"The pool is kept at {pods(event.replicas)}", event.problems)
         case e.PoolResized():
@@ -116,7 +122,7 @@ def describe(event: Event, at: float) -> str | None:
         case e.ClaimEnded():
             return claim_ended(event, at)
         case e.PodClaimed():
-            return f"{event.pod} is {'again ' * event.again}ordered to load {event.function}"
+            return f"{event.pod} is {_ordered(event.again)} to load {event.function}"
         case e.StartedDirectly():
             return (
                 f"{event.pod} was taken directly for {event.function} at {moment(event.started_at)}, "
@@ -134,5 +140,5 @@ def describe(event: Event, at: float) -> str | None:
             return f"{event.pod}: {event.problem or 'no longer in trouble'}"
         case e.PodDismissed():
             order = "take no more requests" if event.action == "retire" else "go"
-            return f"{event.pod} is {'again ' * event.again}ordered to {order}: {REASONS[event.reason]}"
+            return f"{event.pod} is {_ordered(event.again)} to {order}: {REASONS[event.reason]}"
     return None

@@ -9,7 +9,7 @@ from tidebook.domain.autoscaler.policy import Advice
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput
-from tidebook.domain.events import Checkpointed, Faulted, Removed
+from tidebook.domain.events import Checkpointed, Event, Faulted, Removed
 from tidebook.domain.observations import Skip
 from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import Input, Stream, digest
@@ -23,7 +23,7 @@ class Dropped(BadInput):
 
 
 def dropped_samples(kept: Kept, since: float) -> str | None:
-    """What to tell someone who asks for samples from that time on, if some of them are gone."""
+    """The note for a question about samples from that time on, if some of them are gone."""
     if since >= kept.samples_from:
         return None
     return f"Retention has dropped the samples of {kept.workload} from before {moment(kept.samples_from)}."
@@ -54,7 +54,7 @@ def rewind(reader: Reader, status: Status, at: float) -> Stream:
 
 
 def _timers_until(reader: Reader, status: Status, stream: Stream, at: float) -> float:
-    """Nor did one fire during a handover between deciders that was too short to be a gap."""
+    """Up to when timers fired. None did during a handover between deciders, even one too short to be a gap."""
     if stream.deadline is None or stream.deadline > at:
         return at
     following = next((item for item in reader.inputs_between(status, at, at + 60) if item.seq > stream.seq), None)
@@ -68,22 +68,27 @@ def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
         raise Dropped(f"{dropped} Nothing is left of {moment(at)}.")
     ended = reader.latest_entries(name, 1, until=at, kind=("Removed", "Faulted"))
     since, after = (ended[0].at, ended[0].version) if ended else (0.0, 0)
-    # The last event of each type is enough, but a pin can stand behind later schedules.
-    depths = {kind.__name__: 2 * MAX_SCHEDULES if kind is e.Overridden else 1 for kind in e.ALL}
-    latest = (entry for kind, depth in depths.items() for entry in reader.latest_entries(name, depth, since, at, kind))
+    latest: list[StoredEvent] = []
+    for kind in e.ALL:
+        latest += reader.latest_entries(name, events_in_force(kind), since, at, kind.__name__)
     events = [(entry, entry.event()) for entry in sorted(latest) if entry.version > after]
     config = next((event for _, event in events if isinstance(event, e.Configured)), None)
     if config is None:
         return None
     state = Autoscaler.start(config, events[0][0].at)
-    # The event that says so does not outlive a cut, and has nearly always come before one.
+    # Retention does not keep the `Initialized` event, which has nearly always come before its cut.
     state.status.initialized = bool(kept.events_from)
     for entry, event in events:
         if not isinstance(event, e.Configured):
             after_event(state, entry)
-    # Only some of the commands were taken in, so their count means nothing.
+    # Only the last command was applied to this state, so the count of resends means nothing.
     state.order.resends = 0
     return state
+
+
+def events_in_force(kind: type[Event]) -> int:
+    """How many of the last events of a type can still hold. A pin may be older than several schedules."""
+    return 2 * MAX_SCHEDULES if kind is e.Overridden else 1
 
 
 def after_event(state: Autoscaler | None, entry: StoredEvent) -> Autoscaler | None:
@@ -114,13 +119,15 @@ def _as_advice(event: e.LoadAssessed, at: float) -> Advice:
 
 
 def checkpoint_before(reader: Reader, status: Status, at: float) -> Stream:
-    """A blank stream, if there is none. Raises Dropped if the inputs from there on are not all kept."""
-    name, kept = status.workload, reader.kept(status.workload)
+    """The stream at its last checkpoint, or a blank one. Raises Dropped if the inputs since are not all kept."""
+    name = status.workload
+    kept = reader.kept(name)
     if samples := dropped_samples(kept, at):
         events = dropped_events(kept, at) or f"`tidebook history {name}` still has its events."
         raise Dropped(f"{samples} Its state at {moment(at)} cannot be worked out without them. {events}")
     for entry in reader.latest_entries(name, 1, until=at, kind="Checkpointed"):
-        checkpoint, sealed = reader.checkpoint(name, entry.version), entry.event()
+        checkpoint = reader.checkpoint(name, entry.version)
+        sealed = entry.event()
         if not (checkpoint and isinstance(sealed, Checkpointed) and digest(checkpoint.state) == sealed.state_digest):
             raise _misleading(name, at)
         return Stream.restore(checkpoint.state)
@@ -132,7 +139,7 @@ def inputs_after(reader: Reader, status: Status, stream: Stream, until: float = 
     seq = taken = stream.seq
     for item in reader.inputs_between(status, stream.now, until):
         if item.seq > taken:
-            # What a wrong clock had dated is left out, and the state starts afresh after it.
+            # Inputs that a wrong clock had dated are left out, and the state starts afresh after them.
             if item.seq != seq + 1 and not (type(item.observation) is Skip and item.observation.afresh):
                 raise _misleading(status.workload, item.now)
             seq = item.seq

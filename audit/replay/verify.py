@@ -61,9 +61,11 @@ def replay(reader: Reader, workload: str | None = None) -> ReplayReport:
 
 
 def _replay(reader: Reader, workload: str | None, workers: Workers) -> ReplayReport:
-    statuses = {each.workload: each for each in ([reader.status(workload)] if workload else reader.statuses())}
+    selected = [reader.status(workload)] if workload else reader.statuses()
+    statuses = {status.workload: status for status in selected}
     homes = {name: status.partition for name, status in statuses.items()} if workload else reader.homes()
-    only, report = next(iter(homes)) if workload else None, ReplayReport()
+    only = next(iter(homes)) if workload else None
+    report = ReplayReport()
     for partition, head in sorted(reader.heads().items()):
         names = sorted(name for name, home in homes.items() if home == partition)
         if only and not names:
@@ -88,9 +90,14 @@ class _Check:
     """Walks one stream's stored events, in step with the events that its inputs give."""
 
     def __init__(self, reader: Reader, name: str, status: Status | None, workers: Workers) -> None:
-        self._reader, self._status, self._entries = reader, status, reader.entries(name)
+        self._reader = reader
+        self._status = status
+        self._entries = reader.entries(name)
         self._kept = reader.cut(name)
-        self.stream, self.version, self._hash = Stream(name), 0, ""
+        self.stream = Stream(name)
+        # The version and the hash of the last stored event that was checked.
+        self.version = 0
+        self._hash = ""
         self._last: StoredEvent | None = None
         self._events = self._verified = self._inputs = 0
         self.difference: Finding | None = None
@@ -120,40 +127,45 @@ class _Check:
         report.inputs += self._inputs
         report.differences += filter(None, [self.difference])
         report.not_replayable += filter(None, [self.not_replayable])
-        if (kept := self._kept).samples_version:
+        kept = self._kept
+        if kept.samples_version:
             report.cuts.append(Cut(kept.workload, kept.samples_from, kept.events_from or None))
 
     def _begin(self, workers: Workers) -> None:
-        """Everything up to the inputs that are still in batches."""
+        """Checks the inputs that are packed in chunks. The later ones, which are still in batches, go to `feed`."""
         name = self.stream.name
         if self._kept != Kept(name):
             self._resume(self._verify_to_cut())
             if any(chunk.last_seq <= self.stream.seq for chunk in islice(self._reader.chunks(name), 1)):
                 raise _Differs(self.version, "cut_changed", "it has samples from before the cut that is on record")
-        for stretch in workers.agreeing(self._reader, self.stream, self._hash):
-            while self.version < stretch.end.version and (entry := self._next_link()):
+        for segment in workers.agreeing(self._reader, self.stream, self._hash):
+            while self.version < segment.end.version and (entry := self._next_in_chain()):
                 if entry.type == "Checkpointed":
                     self._sealed_state(entry, _read(entry))
-            self._inputs += stretch.end.seq - self.stream.seq
-            self._resume(stretch.end)
+            self._inputs += segment.end.seq - self.stream.seq
+            self._resume(segment.end)
         done = self.stream.seq
         for number, chunk in enumerate(self._reader.chunks(name, after=done)):
             self.feed([item for item in chunk.inputs() if number or item.seq > done])
 
     def _verify_to_cut(self) -> StoredEvent:
         """Checks the chain of the events that have outlived their samples. Returns the checkpoint after them."""
-        kept, first = self._kept, []
+        kept = self._kept
+        first = []
         if kept.events_version:
-            if (entry := next(self._entries, None)) is None or entry.version > kept.events_version:
+            entry = next(self._entries, None)
+            if entry is None or entry.version > kept.events_version:
                 detail = f"event {kept.events_version} is missing, which is the first that retention kept"
                 raise _Differs(kept.events_version, "event_missing", detail)
-            self.version, self._hash, self._last, self._events, first = entry.version, entry.hash, entry, 1, [entry]
+            self._accept(entry)
+            first = [entry]
         if kept.seal != kept.seal_over([*self._reader.standing(kept.workload), *first]):
             raise _Differs(self.version, "cut_changed", "the record of what retention dropped does not match its seal")
-        while self.version < kept.samples_version and self._next_link():
+        while self.version < kept.samples_version and self._next_in_chain():
             pass
         self._verified = self._events
-        if not (last := self._last) or (last.version, last.at) != (kept.samples_version, kept.samples_from):
+        last = self._last
+        if not last or (last.version, last.at) != (kept.samples_version, kept.samples_from):
             detail = f"its samples were cut at event {kept.samples_version}, which is not on record"
             raise _Differs(self.version, "cut_changed", detail)
         if (self._reader.first_checkpoint(kept.workload) or last.version) < last.version:
@@ -171,26 +183,28 @@ class _Check:
 
     def feed(self, inputs: list[Input]) -> None:
         stream = self.stream
-        for item in () if self.not_replayable else inputs:
+        if self.not_replayable:
+            return
+        for item in inputs:
             if item.seq != stream.seq + 1:
                 detail = f"input {stream.seq} is followed by input {item.seq}, at {units.moment(item.now)}"
                 raise _Differs(self.version + 1, "inputs_missing", detail)
             self._inputs += 1
-            for fact in stream.step(item.observation, item.now):
-                self._compare(fact)
+            for replayed in stream.step(item.observation, item.now):
+                self._compare(replayed)
 
     def finish(self, clock: float) -> None:
         try:
-            for fact in () if self.not_replayable else self.stream.advance(clock):
-                self._compare(fact)
+            for replayed in () if self.not_replayable else self.stream.advance(clock):
+                self._compare(replayed)
         except NewerRelease as error:
             self.give_up(error)
-        while entry := self._next_link():
+        while entry := self._next_in_chain():
             if not self.not_replayable:
                 raise _Differs(entry.version, "event_differs", f"{_name(entry)} is on record, but no input leads to it")
         if self._status is None or (self._status.version, self._status.hash) != (self.version, self._hash):
-            said = f"event {self._status.version}" if self._status else "nothing"
-            detail = f"the chain ends at event {self.version}, which does not match the workload's record of {said}"
+            shown = f"event {self._status.version}" if self._status else "nothing"
+            detail = f"the chain ends at event {self.version}, which does not match the workload's record of {shown}"
             raise _Differs(self.version, "chain_broken", detail)
         if (
             self._last
@@ -199,38 +213,44 @@ class _Check:
         ):
             raise _Differs(self.version, "status_differs", "what `status` shows of it is not what its events give")
 
-    def _next_link(self) -> StoredEvent | None:
+    def _next_in_chain(self) -> StoredEvent | None:
         if (entry := next(self._entries, None)) is None:
             return None
         if entry.version != self.version + 1:
             raise _Differs(self.version + 1, "event_missing", f"event {self.version + 1} is missing from the chain")
         if entry.hash_after(self._hash) != entry.hash:
             raise _Differs(entry.version, "chain_broken", f"{_name(entry)} does not match its hash: it was changed")
-        self.version, self._hash, self._last = entry.version, entry.hash, entry
-        self._events += 1
+        self._accept(entry)
         return entry
 
-    def _compare(self, fact: NewEvent) -> None:
-        if (entry := self._next_link()) is None:
-            detail = f"event {fact.version} is missing; the inputs give {_given(fact)}"
-            raise _Differs(fact.version, "event_missing", detail)
-        if isinstance(stored := _read(entry), Configured | PoolConfigured):
+    def _accept(self, entry: StoredEvent) -> None:
+        self.version = entry.version
+        self._hash = entry.hash
+        self._last = entry
+        self._events += 1
+
+    def _compare(self, replayed: NewEvent) -> None:
+        if (entry := self._next_in_chain()) is None:
+            detail = f"event {replayed.version} is missing; the inputs give {_name_replayed(replayed)}"
+            raise _Differs(replayed.version, "event_missing", detail)
+        stored = _read(entry)
+        if isinstance(stored, Configured | PoolConfigured):
             _check_logic(stored)
-        if (type(stored), entry.at, entry.seq) != (type(fact.event), fact.at, fact.seq):
-            detail = f"{_name(entry)} is on record, but the inputs give {_given(fact)}"
+        if (type(stored), entry.at, entry.seq) != (type(replayed.event), replayed.at, replayed.seq):
+            detail = f"{_name(entry)} is on record, but the inputs give {_name_replayed(replayed)}"
             raise _Differs(entry.version, "event_differs", detail)
         if isinstance(stored, Checkpointed):
-            self._compare_checkpoint(entry, stored, fact)
-        elif stored != fact.event:
-            raise _Differs(entry.version, "event_differs", f"{_name(entry)} {_changed_fields(stored, fact.event)}")
+            self._compare_checkpoint(entry, stored, replayed)
+        elif stored != replayed.event:
+            raise _Differs(entry.version, "event_differs", f"{_name(entry)} {_changed_fields(stored, replayed.event)}")
 
-    def _compare_checkpoint(self, entry: StoredEvent, stored: Checkpointed, fact: NewEvent) -> None:
+    def _compare_checkpoint(self, entry: StoredEvent, stored: Checkpointed, replayed: NewEvent) -> None:
         if stored.inputs_digest != self.stream.inputs_digest.hex():
             raise _Differs(entry.version, "inputs_changed", f"the inputs before {_name(entry)} are not those it sealed")
         state = self._sealed_state(entry, stored)
         with suppress(DecodeError):
             # A later release may lay the same state out in other bytes.
-            if state == fact.snapshot or Stream.restore(state) == Stream.restore(fact.snapshot or b""):
+            if state == replayed.snapshot or Stream.restore(state) == Stream.restore(replayed.snapshot or b""):
                 return
         raise _checkpoint_changed(entry)
 
@@ -259,8 +279,8 @@ def _checkpoint_changed(entry: StoredEvent) -> _Differs:
     return _Differs(entry.version, "checkpoint_changed", f"the state saved with {_name(entry)} is missing or changed")
 
 
-def _given(fact: NewEvent) -> str:
-    return f"{type(fact.event).__name__} at {units.moment(fact.at)}"
+def _name_replayed(replayed: NewEvent) -> str:
+    return f"{type(replayed.event).__name__} at {units.moment(replayed.at)}"
 
 
 def _name(entry: StoredEvent) -> str:
@@ -270,8 +290,8 @@ def _name(entry: StoredEvent) -> str:
         return f"event {entry.version} ({entry.type})"
 
 
-def _changed_fields(stored: Event, given: Event) -> str:
-    expected = asdict(given)
+def _changed_fields(stored: Event, replayed: Event) -> str:
+    expected = asdict(replayed)
     return "; ".join(
         f"has {name} = {json.encode(value).decode()}, but the inputs give {json.encode(expected[name]).decode()}"
         for name, value in asdict(stored).items()

@@ -8,7 +8,7 @@ from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.settings import Settings
 
-# A cluster's defaults are not among a workload's given settings. These are their names, by the field that they set.
+# `Settings.given` lacks what came from the cluster's defaults. These are the keys of such settings, by field.
 _DEFAULTS = {
     "stable_window": "stable-window",
     "target_burst_capacity": "target-burst-capacity",
@@ -27,20 +27,30 @@ _DEFAULTS = {
 
 def with_changes(settings: Settings, changes: Mapping[str, str]) -> Settings:
     """Resolves the settings again, with some of them given another value."""
-    given = dict(settings.given)
-    if given.get("initial-scale") == "0":
-        given["allow-zero-initial-scale"] = "true"
-    plain = setting_keys.parse(given)
-    for field, key in _DEFAULTS.items():
-        if (value := getattr(settings, field)) != getattr(plain, field):
-            given[key] = f"{value}" + "s" * key.endswith(("window", "delay", "period"))
-    if settings.panic_threshold != plain.panic_threshold:
-        given["panic-threshold-percentage"] = repr(min(max(110, 100 * settings.panic_threshold), 1000))
-    if settings.panic_window != (plain := setting_keys.parse(given)).panic_window:
-        given["panic-window-percentage"] = repr(max(1, 100 * settings.panic_window / settings.stable_window))
-    if (settings.total, settings.target) != (plain.total, plain.target):
-        share = max(1.0, round(100 * settings.target / settings.total, 9))
-        given |= {"target": repr(settings.total), "target-utilization-percentage": repr(share)}
-    changed = setting_keys.parse(given | dict(changes))
+    changed = setting_keys.parse(_as_keys(settings) | dict(changes))
+    # This raises if there is no such policy.
     policy_named(changed.policy)
     return replace(changed, reachable=settings.reachable)
+
+
+def _as_keys(settings: Settings) -> dict[str, str]:
+    """The keys and values that resolve to these settings without the cluster's defaults."""
+    keys = dict(settings.given)
+    if keys.get("initial-scale") == "0":
+        keys["allow-zero-initial-scale"] = "true"
+    parsed = setting_keys.parse(keys)
+    for field, key in _DEFAULTS.items():
+        value = getattr(settings, field)
+        if value != getattr(parsed, field):
+            unit = "s" if key.endswith(("window", "delay", "period")) else ""
+            keys[key] = f"{value}{unit}"
+    if settings.panic_threshold != parsed.panic_threshold:
+        keys["panic-threshold-percentage"] = repr(min(max(110, 100 * settings.panic_threshold), 1000))
+    # The panic window and the target depend on the keys that were just added.
+    parsed = setting_keys.parse(keys)
+    if settings.panic_window != parsed.panic_window:
+        keys["panic-window-percentage"] = repr(max(1, 100 * settings.panic_window / settings.stable_window))
+    if (settings.total, settings.target) != (parsed.total, parsed.target):
+        percentage = max(1.0, round(100 * settings.target / settings.total, 9))
+        keys |= {"target": repr(settings.total), "target-utilization-percentage": repr(percentage)}
+    return keys

@@ -1,4 +1,4 @@
-"""What the sources counted where it happened, as against what has to be rebuilt from their averages."""
+"""The cold starts and refusals that sources counted exactly, unlike the load, which is rebuilt from averages."""
 
 import numpy as np
 
@@ -18,35 +18,35 @@ class Counted:
         self._without_cold_starts: list[float] = []
         self._without_refusals: list[float] = []
 
-    def add(self, seen: Sample) -> None:
-        had_requests = seen.gateway and bool(seen.concurrency or seen.rps)
-        if seen.cold_starts is not None:
+    def add(self, sample: Sample) -> None:
+        had_requests = sample.gateway and bool(sample.concurrency or sample.rps)
+        if sample.cold_starts is not None:
             self._counts_cold_starts = True
-            if seen.cold_starts:
-                self._cold_starts.append((seen.at, seen.cold_starts))
+            if sample.cold_starts:
+                self._cold_starts.append((sample.at, sample.cold_starts))
         elif had_requests:
-            self._without_cold_starts.append(seen.at)
-        # Refusals default to zero, so only a source that tells of its queue is known to count them.
-        if refused := seen.timed_out + seen.overflowed:
-            self._refusals.append((seen.at, refused))
-        if refused or seen.queued is not None:
+            self._without_cold_starts.append(sample.at)
+        # Refusals default to zero, so only a source that reports its queue is known to count them.
+        if refused := sample.timed_out + sample.overflowed:
+            self._refusals.append((sample.at, refused))
+        if refused or sample.queued is not None:
             self._counts_refusals = True
         elif had_requests:
-            self._without_refusals.append(seen.at)
+            self._without_refusals.append(sample.at)
 
     def cold_starts(self, since: float, until: float) -> int | None:
-        whole = self._counts_cold_starts and not any(since <= at <= until for at in self._without_cold_starts)
-        return _sum(self._cold_starts, since, until) if whole else None
+        complete = self._counts_cold_starts and not any(since <= at <= until for at in self._without_cold_starts)
+        return _sum(self._cold_starts, since, until) if complete else None
 
     def refused(self, since: float, until: float) -> int | None:
-        whole = self._counts_refusals and not any(since <= at <= until for at in self._without_refusals)
-        return self.refused_at_least(since, until) if whole else None
+        complete = self._counts_refusals and not any(since <= at <= until for at in self._without_refusals)
+        return self.refused_at_least(since, until) if complete else None
 
     def refused_at_least(self, since: float, until: float) -> int:
         return _sum(self._refusals, since, until)
 
     def fitted(self, requests: Requests, counts: list[Count]) -> Requests:
-        """Leaves no more requests in a time with no ready pod than were counted there.
+        """Moves arrivals later, so that a period with no ready pod has no more than its counted cold starts.
 
         A sample does not say when in its second its requests came. Callers who wait for an answer send many more once
         a pod is ready, and an even spread would put those before it.
@@ -55,9 +55,9 @@ class Counted:
         at, _, ready = np.array(counts, dtype=float).T
         flips = at[np.flatnonzero(np.diff(ready == 0, prepend=False))]
         begins, ends = flips[::2], flips[1::2]
-        told_at, cold = np.array(self._cold_starts, dtype=float).reshape(-1, 2).T
-        # A count is told up to a second after its time has ended, so it goes to the last one that had begun.
-        totals = np.bincount(np.searchsorted(begins, told_at, side="right"), cold, len(begins) + 1)[1:]
+        reported_at, cold = np.array(self._cold_starts, dtype=float).reshape(-1, 2).T
+        # A count may come up to a second after its period without pods has ended, so it goes to the last that began.
+        totals = np.bincount(np.searchsorted(begins, reported_at, side="right"), cold, len(begins) + 1)[1:]
         uncounted = np.searchsorted(begins, self._without_cold_starts, side="right") - 1
         totals[uncounted[uncounted >= 0]] = 0
         for begin, end, total in zip(begins, ends, totals.astype(int), strict=False):

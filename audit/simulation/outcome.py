@@ -19,10 +19,10 @@ class Outcome(Struct):
     # From each pod's start to its end, and the part of that in which it was ready and had no request.
     pod_seconds: float = 0.0
     idle_pod_seconds: float = 0.0
-    # With more load than the ready pods can take.
+    # The time with more load than the ready pods can take.
     overloaded_s: float = 0.0
     scale_changes: int = 0
-    # Of the requests that had to wait, in seconds.
+    # How long each request that had to wait did so, in seconds.
     waits: "array[float]" = field(default_factory=lambda: array("d"))
 
     @property
@@ -30,7 +30,7 @@ class Outcome(Struct):
         return math.fsum(self.waits)
 
     def wait_at(self, percentile: float) -> float:
-        """Over all requests, those that did not wait included."""
+        """A percentile of the waits of all requests, including those that did not wait."""
         longer = int(self.requests * (100 - percentile) / 100)
         return float(np.sort(self.waits)[-1 - longer]) if longer < len(self.waits) else 0.0
 

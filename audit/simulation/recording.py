@@ -18,6 +18,7 @@ from tidebook.audit.simulation.demand import Readings, RebuiltDemand, TooManyReq
 from tidebook.audit.simulation.loop import POD_START_S, Change, Count, declare
 from tidebook.domain.autoscaler.events import GaugeJudged, PodsChanged
 from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Declaration, Lag, OverridesReport, PodsReport, Sample
 from tidebook.domain.pool.observations import PREFIX
@@ -25,16 +26,21 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap, Status
 from tidebook.infra.traces.trace import Floats, Requests
 
-# A simulation begins this long before its range, so that its windows are full and its pods its own by then.
+# A simulation begins this long before its range, so that by then its windows are full and it has chosen its pods.
 # A policy that learns gets longer, and a workload with too many requests less.
-LEAD_IN_S, LEARNING_S, _BUSY_LEAD_IN_S = 3600, 86400, 120
-# Shares of the time from which an estimate is rough, and from which it is worthless.
-_GAPS, _OVERLOAD = (0.02, 0.25), (0.2, 0.5)
-# With more of the range missing from the log, an estimate is rough.
-_MISSING = 0.25
+LEAD_IN_S = 3600
+LEARNING_S = 86400
+_BUSY_LEAD_IN_S = 120
+# Above these shares, an estimate is rough or worthless.
+_SILENT_ROUGH, _SILENT_WORTHLESS = 0.02, 0.25
+_OVERLOADED_ROUGH, _OVERLOADED_WORTHLESS = 0.2, 0.5
+_REFUSED_WORTHLESS = 0.25
+_MISSING_ROUGH = 0.25
 
 
 class Doubt(NamedTuple):
+    """A reason to distrust an estimate."""
+
     text: str
     # It makes the estimate worthless, not just rough.
     fatal: bool
@@ -74,7 +80,8 @@ class Recording(NamedTuple):
 
     @property
     def latest_settings(self) -> Settings:
-        return next((each.settings for each in self.changes[::-1] if isinstance(each, Declaration)), self.settings)
+        declared = (change.settings for change in reversed(self.changes) if isinstance(change, Declaration))
+        return next(declared, self.settings)
 
 
 def read(
@@ -88,7 +95,8 @@ def read(
 ) -> Recording:
     """Without `since` it covers the last `span_s`. `policies` are those to be tried besides the recorded one."""
     status = reader.status(workload)
-    if (name := status.workload).startswith(PREFIX):
+    name = status.workload
+    if name.startswith(PREFIX):
         raise BadInput(f"{name} is a warm pool. Only a workload that is scaled by its load can be simulated.")
     kept = reader.kept(name)
     # Until its pods are first reported, nothing is known of them.
@@ -100,9 +108,10 @@ def read(
     end = last if until is None else min(until, last)
     asked = max(0.0, round(end - span_s, 3)) if since is None else since
     dropped = dropped_samples(kept, asked)
-    if (begin := max(first, asked)) >= end:
-        has = f"The log has {name} from {units.moment(first)} to {units.moment(last)}, and not at that time."
-        raise BadInput(dropped or has)
+    begin = max(first, asked)
+    if begin >= end:
+        extent = f"The log has {name} from {units.moment(first)} to {units.moment(last)}, and not at that time."
+        raise BadInput(dropped or extent)
 
     missing = gaps_in(reader, name, begin, end)
     if not list(known_parts(missing, begin, end)):
@@ -122,53 +131,38 @@ def _read(
     reader: Reader, status: Status, start: float, since: float, until: float, pod_start_s: float | None
 ) -> Recording:
     name = status.workload
-    if (state := rewind(reader, status, start).autoscaler) is None or state.removed:
+    state = rewind(reader, status, start).autoscaler
+    if state is None or state.removed:
         if start < since:
             return _read(reader, status, since, since, until, pod_start_s)
         raise BadInput(f"{name} was not being scaled at {units.moment(since)}. Choose a later --from.")
-    counts = [Count(start, state.pods.latest.replicas if state.pods.latest else 0, state.ready)]
-    for entry in reader.latest_entries(name, None, start, until, kind="PodsChanged"):
-        pods = entry.event()
-        if entry.at > start and isinstance(pods, PodsChanged) and (pods.replicas, pods.ready) != counts[-1][1:]:
-            counts.append(Count(entry.at, pods.replicas, pods.ready))
-    gaps, readings, counted = gaps_in(reader, name, start, until), Readings(), Counted()
+    counts = _counts(reader, name, state, start, until)
+    gaps = gaps_in(reader, name, start, until)
+    readings = Readings()
+    counted = Counted()
     changes: list[Change] = [replace(state.overrides.report, at=start)] if state.overrides.report else []
     reports_pods = state.target.report is not None
     for item in reader.inputs_between(status, start, until):
-        if isinstance(seen := item.observation, Sample):
+        observation = item.observation
+        if isinstance(observation, Sample):
             # A few samples of a gap may have come late. They do not make it known.
-            if not (gaps and is_missing(gaps, seen.at)):
-                readings.add(seen)
-                counted.add(seen)
-        elif isinstance(seen, Declaration) and item.now > start:
-            changes.append(declare(name, item.now, seen.settings))
-        elif isinstance(seen, OverridesReport):
-            changes.append(replace(seen, at=item.now))
-        elif isinstance(seen, PodsReport):
+            if not (gaps and is_missing(gaps, observation.at)):
+                readings.add(observation)
+                counted.add(observation)
+        elif isinstance(observation, Declaration) and item.now > start:
+            changes.append(declare(name, item.now, observation.settings))
+        elif isinstance(observation, OverridesReport):
+            changes.append(replace(observation, at=item.now))
+        elif isinstance(observation, PodsReport):
             reports_pods = True
     for gap in gaps:
-        changes += Lag(workload=name, at=gap.started_at, behind=True), Lag(workload=name, at=gap.ended_at, behind=False)
+        changes.append(Lag(workload=name, at=gap.started_at, behind=True))
+        changes.append(Lag(workload=name, at=gap.ended_at, behind=False))
     changes.sort(key=lambda change: change.at)
     demand = rebuild(readings, counts, state.settings)
     demand = demand._replace(requests=_outside(gaps, counted.fitted(demand.requests, counts)))
 
-    assumptions = ["The requests are rebuilt from the samples. Each would have come, and taken as long, with any pods."]
-    starts = _start_times(counts, gaps) if reports_pods else []
-    usual = round(median(starts), 3) if starts else POD_START_S
-    why = f"the median of the {len(starts):,} starts on record" if starts else "as no start is on record"
-    if pod_start_s is None:
-        pod_start_s = usual
-    else:
-        why = "as given" + f", and not in the {usual:g} s on record" * bool(starts and usual != pod_start_s)
-    assumptions.append(f"A pod starts in {pod_start_s:g} s, {why}.")
-    if not demand.has_durations:
-        assumptions.append("No concurrency is on record, so requests take 100 ms.")
-    if state.config.executor == "shadow":
-        assumptions.append("This is a shadow's log: the recorded pods are those of the live scaler.")
-    if not reports_pods:
-        assumptions.append("Nothing reports its pods, so the recorded ones are the counts that were applied.")
-    by_pods = state.config.load_from != "gateway" and state.settings.scraped
-    heard = [row[0] for (_, gateway), rows in readings.rows.items() if not (gateway and by_pods) for row in rows]
+    pod_start_s, why = _pod_start(pod_start_s, _start_times(counts, gaps) if reports_pods else [])
     past = Recording(
         workload=name,
         start=start,
@@ -182,44 +176,92 @@ def _read(
         gaps=gaps,
         executor=state.config.executor,
         pod_start_s=pod_start_s,
-        assumptions=assumptions,
+        assumptions=list(_assumptions(state, demand, f"A pod starts in {pod_start_s:g} s, {why}.", reports_pods)),
         doubts=[],
     )
-    doubts = list(_doubts(past, _silence(past, heard)))
-    judged = [entry.event() for entry in reader.latest_entries(name, None, start, until, kind="GaugeJudged")]
-    if state.evidence.gauge != "sound" or any(
-        isinstance(each, GaugeJudged) and each.verdict != "sound" for each in judged
-    ):
+    doubts = list(_doubts(past, _silence(past, _measured_times(state, readings))))
+    if _gauge_was_stuck(reader, name, state, start, until):
         doubts.append(Doubt("For a time the pods' gauge seemed stuck. The model takes its reading for load.", False))
     return past._replace(doubts=doubts)
 
 
+def _counts(reader: Reader, name: str, state: Autoscaler, start: float, until: float) -> list[Count]:
+    counts = [Count(start, state.pods.latest.replicas if state.pods.latest else 0, state.ready)]
+    for entry in reader.latest_entries(name, None, start, until, kind="PodsChanged"):
+        pods = entry.event()
+        if entry.at > start and isinstance(pods, PodsChanged) and (pods.replicas, pods.ready) != counts[-1][1:]:
+            counts.append(Count(entry.at, pods.replicas, pods.ready))
+    return counts
+
+
+def _pod_start(chosen_s: float | None, recorded_s: Sequence[float]) -> tuple[float, str]:
+    """How long a pod takes to start in the simulation, and why."""
+    if not recorded_s:
+        return (POD_START_S, "as no start is on record") if chosen_s is None else (chosen_s, "as given")
+    usual_s = round(median(recorded_s), 3)
+    if chosen_s is None:
+        return usual_s, f"the median of the {len(recorded_s):,} starts on record"
+    if chosen_s == usual_s:
+        return chosen_s, "as given"
+    return chosen_s, f"as given, and not in the {usual_s:g} s on record"
+
+
+def _assumptions(state: Autoscaler, demand: RebuiltDemand, pod_start: str, reports_pods: bool) -> Iterator[str]:
+    yield "The requests are rebuilt from the samples. Each would have come, and taken as long, with any pods."
+    yield pod_start
+    if not demand.has_durations:
+        yield "No concurrency is on record, so requests take 100 ms."
+    if state.config.executor == "shadow":
+        yield "This is a shadow's log: the recorded pods are those of the live scaler."
+    if not reports_pods:
+        yield "Nothing reports its pods, so the recorded ones are the counts that were applied."
+
+
+def _measured_times(state: Autoscaler, readings: Readings) -> list[Any]:
+    """When the load was measured. Where the pods are scraped, a gateway sees only a part of it."""
+    scraped = state.config.load_from != "gateway" and state.settings.scraped
+    times = []
+    for (_, gateway), rows in readings.rows.items():
+        if not (gateway and scraped):
+            times += [row[0] for row in rows]
+    return times
+
+
+def _gauge_was_stuck(reader: Reader, name: str, state: Autoscaler, start: float, until: float) -> bool:
+    events = [entry.event() for entry in reader.latest_entries(name, None, start, until, kind="GaugeJudged")]
+    verdicts = [event.verdict for event in events if isinstance(event, GaugeJudged)]
+    return any(verdict != "sound" for verdict in (state.evidence.gauge, *verdicts))
+
+
 def _outside(gaps: Sequence[Gap], requests: Requests) -> Requests:
-    """The first sample after a gap is of a period that may reach into it."""
+    """Drops the requests inside gaps. The first sample after a gap may cover a period that reaches into it."""
     edges = [at for gap in gaps for at in (gap.started_at, gap.ended_at)]
     known = np.searchsorted(edges, requests.arrivals) % 2 == 0
     return Requests(requests.arrivals[known], requests.durations[known])
 
 
 def _start_times(counts: Sequence[Count], gaps: Sequence[Gap]) -> list[float]:
+    """How long each pod took from its order until it was ready, where the log has both moments."""
     starts: list[tuple[float, float]] = []
-    # Nobody knows since when the first ones have been starting.
+    # NaN stands for an unknown time, as for the pods that are already starting when the counts begin.
     ordered_at = deque([math.nan] * min(counts[0].ordered - counts[0].ready, 1000))
     for before, count in pairwise(counts):
-        # Nor when those were ordered that are first seen ready, as after an outage.
-        unseen = count.ready > before.ready and within(gaps, before.at, count.at)
-        ordered_at += [math.nan if unseen else count.at] * min(count.ordered - before.ordered, 1000)
-        starts += [(ordered_at.popleft(), count.at) for _ in range(min(count.ready - before.ready, len(ordered_at)))]
+        # Pods that are already ready after a gap were ordered at an unknown time too.
+        after_gap = count.ready > before.ready and within(gaps, before.at, count.at)
+        ordered_at += [math.nan if after_gap else count.at] * min(count.ordered - before.ordered, 1000)
+        for _ in range(min(count.ready - before.ready, len(ordered_at))):
+            starts.append((ordered_at.popleft(), count.at))
         while len(ordered_at) > max(0, count.ordered - count.ready):
             ordered_at.pop()
     return [end - begin for begin, end in starts if not (math.isnan(begin) or within(gaps, begin, end))]
 
 
-def _silence(past: Recording, heard: list[Any]) -> float:
-    """For how long there were ready pods, and no word of their load, though the log was being kept."""
+def _silence(past: Recording, measured_at: list[Any]) -> float:
+    """For how many seconds, outside gaps, there were ready pods and no sample of their load."""
     at, _, ready = np.array([*past.counts, (past.until, 0, 0)], dtype=float).T
     running = np.concatenate([[0.0], np.cumsum(np.diff(at) * (ready[:-1] > 0))])
-    times, silent_s = np.sort(heard), 0.0
+    times = np.sort(measured_at)
+    silent_s = 0.0
     for since, until in known_parts(past.gaps, past.since, past.until):
         inside = times[np.searchsorted(times, since) : np.searchsorted(times, until)]
         silences = np.diff(np.interp(np.concatenate([[since], inside, [until]]), at, running))
@@ -228,22 +270,27 @@ def _silence(past: Recording, heard: list[Any]) -> float:
 
 
 def _doubts(past: Recording, silent_s: float) -> Iterator[Doubt]:
-    demand, seconds, refused = past.demand, past.seconds, past.counted.refused_at_least(past.since, past.until)
+    demand = past.demand
+    seconds = past.seconds
+    refused = past.counted.refused_at_least(past.since, past.until)
     loaded_s = float(seconds[demand.loaded].sum())
-    if (share := missing_seconds(past.missing) / (past.until - past.since)) > _MISSING:
+    share = missing_seconds(past.missing) / (past.until - past.since)
+    if share > _MISSING_ROUGH:
         yield Doubt(f"The figures are of only {1 - share:.0%} of the range, and the rest may have differed.", False)
-    if (share := silent_s / (silent_s + loaded_s or 1)) > _GAPS[0]:
+    share = silent_s / (silent_s + loaded_s or 1)
+    if share > _SILENT_ROUGH:
         text = f"For {units.span(silent_s)} there were pods but no samples. The model takes that for no load."
-        yield Doubt(text, share > _GAPS[1])
-    if (share := seconds[demand.overloaded].sum() / (loaded_s or 1)) > _OVERLOAD[0]:
+        yield Doubt(text, share > _SILENT_WORTHLESS)
+    share = seconds[demand.overloaded].sum() / (loaded_s or 1)
+    if share > _OVERLOADED_ROUGH:
         text = (
             f"The pods were saturated for {share:.0%} of the time with load. Requests may have taken longer, "
             "and callers may have sent fewer, than they would with enough pods."
         )
-        yield Doubt(text, bool(share > _OVERLOAD[1]))
+        yield Doubt(text, bool(share > _OVERLOADED_WORTHLESS))
     if refused:
         text = f"{refused:,} requests were refused, so how long they would have taken is not known."
-        yield Doubt(text, refused > _GAPS[1] * len(demand.requests.arrivals))
+        yield Doubt(text, refused > _REFUSED_WORTHLESS * len(demand.requests.arrivals))
     if not demand.has_arrivals:
         text = (
             "The samples have no request rates, so requests of one second stand in for the concurrency. "

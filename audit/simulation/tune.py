@@ -26,13 +26,14 @@ from tidebook.infra.store.rows import Gap
 from tidebook.infra.traces.trace import Requests, Trace
 
 DEFAULT_SPAN_S = 7 * 86400
-# Of a trace with more, this many are drawn.
+# From a trace with more workloads, this many are drawn at random.
 DEFAULT_WORKLOADS = 24
 EARLIER_SHARE = 2 / 3
 # To beat the present settings, one figure must be this much better and none more than that much worse.
 BETTER_BY, WORSE_BY = 0.05, 0.02
 # With less than this in either part, a difference says little.
-_SHORTEST_S, _FEWEST_REQUESTS = 600, 20
+_SHORTEST_S = 600
+_FEWEST_REQUESTS = 20
 _IN_FILE = "Put these in tidebook.yaml, in the settings of {} under workloads, and start Tidebook again."
 _ON_CLUSTER = (
     "Put these in spec.settings of its PodAutoscaler. For a Knative Service they are annotations of the revision "
@@ -86,6 +87,8 @@ class Tuning(Struct):
 
 
 class _Subject(NamedTuple):
+    """One workload to simulate."""
+
     name: str
     requests: Requests
     start: float
@@ -116,23 +119,24 @@ def tune(
     gaps = [change for change in past.changes if isinstance(change, Lag)]
     subject = _Subject(past.workload, past.demand.requests, past.start, past.pod_start_s, past.counts[0].ready, gaps)
     parts = _parts(past.since, past.until, past.missing)
-    found = _search(past.workload, [subject], past.latest_settings, parts, jobs, progress)
-    found.seconds_missing = missing_seconds(past.missing)
+    tuning = _search(past.workload, [subject], past.latest_settings, parts, jobs, progress)
+    tuning.seconds_missing = missing_seconds(past.missing)
     _, error, doubts = check_model(past)
-    found.warnings += [*past.notices, *(doubt.text for doubt in doubts)]
-    found.assumptions = [
+    tuning.warnings += [*past.notices, *(doubt.text for doubt in doubts)]
+    tuning.assumptions = [
         *past.assumptions,
         "Every figure is simulated, those of the present settings too, without pins, pauses or schedules.",
         f"With the recorded settings the model's pod-seconds are off by {error:+.1%}.",
     ]
-    if doubts and found.trust != "worthless":
-        found.trust = trust(doubts)
-        if found.trust == "worthless":
-            found.recommended, found.summary = None, "This history cannot tell which settings are better."
-    if found.recommended:
+    if doubts and tuning.trust != "worthless":
+        tuning.trust = trust(doubts)
+        if tuning.trust == "worthless":
+            tuning.recommended = None
+            tuning.summary = "This history cannot tell which settings are better."
+    if tuning.recommended:
         on_cluster = past.executor in ("cluster", "shadow")
-        found.paste_into = _ON_CLUSTER if on_cluster else _IN_FILE.format(past.workload.removeprefix("default/"))
-    return found
+        tuning.paste_into = _ON_CLUSTER if on_cluster else _IN_FILE.format(past.workload.removeprefix("default/"))
+    return tuning
 
 
 def tune_trace(
@@ -149,13 +153,15 @@ def tune_trace(
     loads = Random(seed).sample(trace.loads, min(workloads, len(trace.loads)))
     subjects = [_Subject(load.name, load.requests(seed), trace.start, pod_start_s) for load in loads]
     # All stop at one moment: if each ran until its pods went, those that never let them go would look cheap.
-    found = _search(name, subjects, settings, _parts(trace.start, trace.end + settings.stable_window), jobs, progress)
-    if found.recommended:
-        found.paste_into = "Put these under each workload in tidebook.yaml, or in the spec of its PodAutoscaler."
-    found.assumptions = [*trace.assumptions, f"A pod starts in {pod_start_s:g} s."]
+    tuning = _search(name, subjects, settings, _parts(trace.start, trace.end + settings.stable_window), jobs, progress)
+    if tuning.recommended:
+        tuning.paste_into = "Put these under each workload in tidebook.yaml, or in the spec of its PodAutoscaler."
+    tuning.assumptions = [*trace.assumptions, f"A pod starts in {pod_start_s:g} s."]
     if len(loads) < len(trace.loads):
-        found.assumptions.append(f"The figures are of {len(loads)} of its {len(trace.loads):,} workloads, by the seed.")
-    return found
+        tuning.assumptions.append(
+            f"The figures are of {len(loads)} of its {len(trace.loads):,} workloads, by the seed."
+        )
+    return tuning
 
 
 def _parts(since: float, until: float, gaps: Sequence[Gap] = ()) -> _Parts:
@@ -171,10 +177,10 @@ def _parts(since: float, until: float, gaps: Sequence[Gap] = ()) -> _Parts:
 def _search(
     name: str, subjects: Sequence[_Subject], settings: Settings, parts: _Parts, jobs: int | None, progress: Progress
 ) -> Tuning:
-    since, split, until, later_s = parts
-    candidates, trials = _distinct(settings), []
-    work = partial(_try, subjects, since, split, until)
-    results = in_parallel(work, [each for _, each in candidates], jobs)
+    candidates = _distinct(settings)
+    work = partial(_try, subjects, parts.since, parts.split, parts.until)
+    results = in_parallel(work, [candidate for _, candidate in candidates], jobs)
+    trials = []
     for (changes, _), (earlier, later) in zip(candidates, results, strict=True):
         trials.append(Trial(changes, earlier, later))
         progress(1 / len(candidates))
@@ -192,21 +198,27 @@ def _search(
     else:
         summary = "Nothing beats the present settings: on the earlier part, all that gain one way lose another."
     trials.sort(key=lambda trial: (trial.earlier.costs, len(trial.changes)))
-    found = Tuning(name, since, split, until, present, trials, chosen, recommended, summary)
+    tuning = Tuning(name, parts.since, parts.split, parts.until, present, trials, chosen, recommended, summary)
+    _warn_of_little_history(tuning, parts.later_s)
+    return tuning
+
+
+def _warn_of_little_history(tuning: Tuning, later_s: float) -> None:
+    present = tuning.present
     fewest = min(present.earlier.requests, present.later.requests)
     if not fewest:
         # Without requests, whatever lets its pods go first would win.
         empty = "later part, which checks" if present.earlier.requests else "earlier part, which makes"
-        found.chosen, found.recommended, found.trust = None, None, "worthless"
-        found.summary = f"It cannot tell which settings are better: there are no requests in the {empty} the choice."
-        found.warnings.append("Give it a stretch with requests both in its first two thirds and in its last.")
+        tuning.chosen = tuning.recommended = None
+        tuning.trust = "worthless"
+        tuning.summary = f"It cannot tell which settings are better: there are no requests in the {empty} the choice."
+        tuning.warnings.append("Give it a time range with requests both in its first two thirds and in its last.")
     elif later_s < _SHORTEST_S or fewest < _FEWEST_REQUESTS:
-        found.trust = "rough"
-        found.warnings.append(
+        tuning.trust = "rough"
+        tuning.warnings.append(
             f"This is little to go by: the earlier part has {present.earlier.requests:,} requests, "
             f"and the later part {present.later.requests:,} in {units.span(later_s)}."
         )
-    return found
 
 
 def _candidates(present: Settings) -> Iterator[dict[str, str]]:
@@ -245,17 +257,18 @@ def _distinct(present: Settings) -> list[tuple[dict[str, str], Settings]]:
     def resolved(changes: Mapping[str, str]) -> Settings:
         return replace(with_changes(present, changes), given={})
 
-    found: list[tuple[dict[str, str], Settings]] = [({}, resolved({}))]
+    distinct: list[tuple[dict[str, str], Settings]] = [({}, resolved({}))]
     for changes in _candidates(present):
-        # One that does not fit with the other settings is no candidate.
+        # A candidate that conflicts with the other settings is skipped.
         with suppress(BadInput):
             settings = resolved(changes)
             for key in list(changes):
-                if resolved(fewer := {name: changes[name] for name in changes if name != key}) == settings:
+                fewer = {name: changes[name] for name in changes if name != key}
+                if resolved(fewer) == settings:
                     changes = fewer
-            if all(settings != other for _, other in found):
-                found.append((changes, settings))
-    return found
+            if all(settings != other for _, other in distinct):
+                distinct.append((changes, settings))
+    return distinct
 
 
 def _try(
@@ -271,9 +284,15 @@ def _try(
     return _figures(total(earlier)), _figures(total(later))
 
 
-def _figures(of: Outcome) -> Figures:
-    pod_seconds, waiting_s, overloaded_s = (round(each, 1) for each in (of.pod_seconds, of.waiting_s, of.overloaded_s))
-    return Figures(of.requests, pod_seconds, of.cold_starts, waiting_s, overloaded_s, of.refused)
+def _figures(outcome: Outcome) -> Figures:
+    return Figures(
+        requests=outcome.requests,
+        pod_seconds=round(outcome.pod_seconds, 1),
+        cold_starts=outcome.cold_starts,
+        waiting_s=round(outcome.waiting_s, 1),
+        overloaded_s=round(outcome.overloaded_s, 1),
+        refused=outcome.refused,
+    )
 
 
 def _dominates(one: Figures, other: Figures) -> bool:
@@ -282,7 +301,7 @@ def _dominates(one: Figures, other: Figures) -> bool:
 
 def _beats(one: Figures, present: Figures) -> bool:
     pairs = list(zip(one.costs, present.costs, strict=True))
-    # Overloaded pods are slower in life, though not in the model, so no saving may come from them.
+    # Overload slows real pods but not the model's, so a saving must not come from overload or refusals.
     guards = (one.overloaded_s, present.overloaded_s), (one.refused, present.refused)
     no_worse = all(ours <= theirs * (1 + WORSE_BY) for ours, theirs in (*pairs, *guards))
     return no_worse and any(ours < theirs * (1 - BETTER_BY) for ours, theirs in pairs)

@@ -19,12 +19,12 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.traces.trace import Requests
 
 # How far the model may be from the recorded pod-seconds before an estimate is rough, and before it is worthless.
-_ERROR = 0.1, 0.3
-# So many cold starts, or seconds, more or less, are noise.
+_ERROR_ROUGH, _ERROR_WORTHLESS = 0.1, 0.3
+# A difference of this many cold starts, or seconds, is noise.
 _FEW = 5
-# Beyond either, the luck of timing is not worth three more simulations.
+# In a longer or busier range the luck of timing averages out, and is not worth three more simulations.
 _AVERAGES_OUT_S, _AVERAGES_OUT_REQUESTS = 900, 200_000
-# Its pods never fail or drain, it has no scrapes, and its workload has served before.
+# The model's pods never fail or drain, it has no scrapes, and its workload has served before.
 _NOT_MODELLED = "initial-scale", "progress-deadline", "drain-timeout", "stale-after", PARTIAL_SCRAPES
 
 Trust = Literal["good", "rough", "worthless"]
@@ -70,7 +70,9 @@ class WhatIf(Struct):
 
 
 def trust(doubts: Sequence[Doubt]) -> Trust:
-    return "worthless" if any(doubt.fatal for doubt in doubts) else "rough" if doubts else "good"
+    if any(doubt.fatal for doubt in doubts):
+        return "worthless"
+    return "rough" if doubts else "good"
 
 
 def whatif(
@@ -84,16 +86,17 @@ def whatif(
     if not changes:
         raise BadInput("Say what to change, as in --set window=30s or --policy adaptive.")
     past = read(reader, workload, since, until, pod_start_s, policies=[changes.get("policy", "standard")])
-    candidate, recorded = _simulated(past, changes), _recorded(past)
+    candidate = _simulated(past, changes)
+    recorded = _recorded(past)
     assumptions = list(past.assumptions)
-    if any(isinstance(each, OverridesReport) and each.overrides for each in past.changes):
+    if any(isinstance(change, OverridesReport) and change.overrides for change in past.changes):
         assumptions.append("Pins, pauses and schedules apply as they did.")
     if candidate.pods[-1][0] > past.until:
         assumptions.append("No request comes after the log's end, and the pods that are left count until they go.")
     if past.ends_asleep and candidate.pods[-1][1]:
         assumptions.append("The log ends with the workload asleep. Pods that would never go count only up to there.")
     model, error, doubts = check_model(past)
-    doubts += _luck(past, changes, candidate)
+    doubts += _timing_doubts(past, changes, candidate)
     warnings = [*past.notices, *(doubt.text for doubt in doubts), *_blind_spots(past, changes, model, candidate)]
     return WhatIf(
         workload=past.workload,
@@ -115,12 +118,13 @@ def whatif(
 
 def check_model(past: Recording) -> tuple[Side, float, list[Doubt]]:
     """The simulation with the recorded settings, its error, and every reason to doubt an estimate."""
-    model, recorded = _simulated(past, {}), _recorded(past)
+    model = _simulated(past, {})
+    recorded = _recorded(past)
     error = round((model.pod_seconds - recorded.pod_seconds) / max(recorded.pod_seconds, 1), 4)
     doubts = list(past.doubts)
-    if abs(error) > _ERROR[0]:
+    if abs(error) > _ERROR_ROUGH:
         text = f"With the recorded settings the model's pod-seconds are off by {error:+.0%}."
-        doubts.append(Doubt(text, abs(error) > _ERROR[1]))
+        doubts.append(Doubt(text, abs(error) > _ERROR_WORTHLESS))
     # With a ready pod throughout there was none to count, and the model can be held to that.
     always_ready = all(ready != 0 for _, _, ready in recorded.pods)
     cold_starts = 0 if recorded.cold_starts is None and always_ready else recorded.cold_starts
@@ -132,7 +136,7 @@ def check_model(past: Recording) -> tuple[Side, float, list[Doubt]]:
         ("cold starts", model.cold_starts, "the log", cold_starts),
         ("seconds of waiting", model.waiting_s, waited, recorded.waiting_s),
     ):
-        if ours is not None and theirs is not None and abs(ours - theirs) > _FEW + _ERROR[1] * theirs:
+        if ours is not None and theirs is not None and abs(ours - theirs) > _FEW + _ERROR_WORTHLESS * theirs:
             text = f"With the recorded settings the model has {ours:,.0f} {name}, and {source} {theirs:,.0f}."
             doubts.append(Doubt(text, False))
     return model, error, doubts
@@ -140,32 +144,40 @@ def check_model(past: Recording) -> tuple[Side, float, list[Doubt]]:
 
 def _blind_spots(past: Recording, changes: Mapping[str, str], model: Side, candidate: Side) -> Iterator[str]:
     """What would look free or harmless only because the model cannot show it."""
-    before, after = (with_changes(past.latest_settings, given) for given in ({}, changes))
+    before = with_changes(past.latest_settings, {})
+    after = with_changes(past.latest_settings, changes)
     if replace(after, given=before.given) == before:
         yield "With these changes the settings come to what they already are."
-    for key in filter(changes.__contains__, _NOT_MODELLED):
-        yield f"{key} plays no part in the model, so these figures say nothing of it."
+    for key in _NOT_MODELLED:
+        if key in changes:
+            yield f"{key} plays no part in the model, so these figures say nothing of it."
     if after.total > before.total or after.metric != before.metric:
         yield "Overload is judged by the new target. The model cannot tell whether a pod can really take that much."
-    elif candidate.overloaded_s > _FEW + (1 + _ERROR[1]) * model.overloaded_s and not after.container_concurrency:
+    elif (
+        candidate.overloaded_s > _FEW + (1 + _ERROR_WORTHLESS) * model.overloaded_s and not after.container_concurrency
+    ):
         yield "The pods would be overloaded for longer. That slows no request in the model, but would in life."
 
 
-def _luck(past: Recording, changes: Mapping[str, str], candidate: Side) -> list[Doubt]:
+def _timing_doubts(past: Recording, changes: Mapping[str, str], candidate: Side) -> list[Doubt]:
     """With few bursts, much can depend on where each falls between two samples or ticks."""
     arrivals, durations = past.demand.requests
     if past.until - past.since > _AVERAGES_OUT_S or len(arrivals) > _AVERAGES_OUT_REQUESTS:
         return []
-    shifted = (past.demand._replace(requests=Requests(arrivals + by, durations)) for by in (0.5, 1.0, 1.5))
-    found = [candidate.pod_seconds, *(_simulated(past._replace(demand=each), changes).pod_seconds for each in shifted)]
-    if max(found) - min(found) <= _FEW + _ERROR[0] * candidate.pod_seconds:
+    pod_seconds = [candidate.pod_seconds]
+    for delay_s in 0.5, 1.0, 1.5:
+        delayed = past.demand._replace(requests=Requests(arrivals + delay_s, durations))
+        pod_seconds.append(_simulated(past._replace(demand=delayed), changes).pod_seconds)
+    least, most = min(pod_seconds), max(pod_seconds)
+    if most - least <= _FEW + _ERROR_ROUGH * candidate.pod_seconds:
         return []
-    text = f"Had the same requests come a moment later, the what-if would have {min(found):,.0f} to {max(found):,.0f}"
+    text = f"Had the same requests come a moment later, the what-if would have {least:,.0f} to {most:,.0f}"
     return [Doubt(f"{text} pod-seconds. A longer history evens that out.", False)]
 
 
 def _recorded(past: Recording) -> Side:
-    demand, seconds = past.demand, past.seconds
+    demand = past.demand
+    seconds = past.seconds
     return _side(
         past,
         past.counts,
@@ -181,8 +193,8 @@ def _simulated(past: Recording, changes: Mapping[str, str]) -> Side:
         return with_changes(settings, changes) if changes else settings
 
     later = [
-        replace(each, settings=changed(each.settings)) if isinstance(each, Declaration) else each
-        for each in past.changes
+        replace(change, settings=changed(change.settings)) if isinstance(change, Declaration) else change
+        for change in past.changes
     ]
     simulation = Simulation(
         past.workload,
@@ -195,8 +207,8 @@ def _simulated(past: Recording, changes: Mapping[str, str]) -> Side:
     )
     if past.start < past.since:
         simulation.run(past.since)
-    found = simulation.finish(past.until) if past.ends_asleep else simulation.run(past.until)
-    return _side(past, simulation.counts, found.cold_starts, found.waiting_s, found.overloaded_s, found.refused)
+    outcome = simulation.finish(past.until) if past.ends_asleep else simulation.run(past.until)
+    return _side(past, simulation.counts, outcome.cold_starts, outcome.waiting_s, outcome.overloaded_s, outcome.refused)
 
 
 def _side(
@@ -208,8 +220,10 @@ def _side(
     refused: int | None,
 ) -> Side:
     pods: list[tuple[float, int | None, int | None]] = []
-    pod_seconds, scale_changes, peak_pods = 0.0, 0, 0
-    times, end = [count.at for count in counts], max(past.until, counts[-1].at)
+    pod_seconds = 0.0
+    scale_changes = peak_pods = 0
+    times = [count.at for count in counts]
+    end = max(past.until, counts[-1].at)
     for since, until in known_parts(past.gaps, past.since, end):
         first, last = bisect_right(times, since), bisect_right(times, until)
         known = [counts[first - 1]._replace(at=since), *counts[first:last]]

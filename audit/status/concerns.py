@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import DecodeError, Struct
 
 from tidebook.audit.pools.words import failed_start
-from tidebook.audit.units import pods, span
+from tidebook.audit.units import plural, pods, span
 from tidebook.domain.autoscaler.events import Adopted, Drifted, PhaseChanged, PodsChanged, RequestsRefused, ScaleDecided
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.chain import StoredEvent
@@ -21,8 +21,9 @@ LEVELS: tuple[Level, ...] = ("trouble", "watch", "note")
 RECENT_S = 600
 # Pods that take longer than this to be ready are more than a cold start.
 SLOW_START_S = 60
-# These bound the work: how many of a partition's last events are searched, and how many troubles are looked into.
-_LOOK_BACK, _MOST_LOOKS = 5000, 300
+# These bound the work: how many of a partition's last events are searched, and how many queries look for causes.
+_LOOK_BACK = 5000
+_MAX_QUERIES = 300
 _MISHAPS = "RequestsRefused", "Drifted", "ClaimEnded", "LoadChanged"
 _OVERRIDES = {"pin": "Pinned by an operator", "pause": "Paused by an operator", "schedule": "On a scheduled minimum"}
 
@@ -35,7 +36,9 @@ class Concern(Struct):
 
 class ConcernFinder:
     def __init__(self, reader: Reader, heads: Iterable[PartitionHead], now: float) -> None:
-        self._reader, self._now, self._looks = reader, now, 0
+        self._reader = reader
+        self._now = now
+        self._queries = 0
         self._mishaps: dict[str, list[Event | None]] = defaultdict(list)
         self._damaged: set[str] = set()
         for head in heads:
@@ -45,14 +48,14 @@ class ConcernFinder:
 
     def concerns(self, status: Status) -> list[Concern]:
         """The gravest first."""
-        found: list[Concern] = []
+        concerns: list[Concern] = []
         if status.phase != "Removed":
-            found += self._recent(status)
-            found += self._of_pool(status) if status.policy == "pool" else self._of_pods(status)
-            found += _standing(status)
+            concerns += self._recent(status)
+            concerns += self._of_pool(status) if status.policy == "pool" else self._of_pods(status)
+            concerns += _from_status_row(status)
         if status.workload in self._damaged:
-            found.append(Concern("trouble", "damaged", "An event of it cannot be read; `tidebook replay` names it"))
-        return sorted(found, key=lambda concern: LEVELS.index(concern.level))
+            concerns.append(Concern("trouble", "damaged", "An event of it cannot be read; `tidebook replay` names it"))
+        return sorted(concerns, key=lambda concern: LEVELS.index(concern.level))
 
     def _read(self, entry: StoredEvent) -> Event | None:
         """One workload's damaged event must not hide the others."""
@@ -63,20 +66,25 @@ class ConcernFinder:
             return None
 
     def _recent(self, status: Status) -> Iterator[Concern]:
-        if not (mishaps := self._mishaps.get(status.workload)):
+        mishaps = self._mishaps.get(status.workload)
+        if not mishaps:
             return
         lately = f"in the last {span(RECENT_S)}"
-        if refused := sum(each.timed_out + each.overflowed for each in mishaps if isinstance(each, RequestsRefused)):
-            yield Concern("trouble", "refused", f"{refused:,} request{'s' * (refused != 1)} failed {lately}")
-        if causes := list(filter(None, map(failed_start, mishaps))):
-            text = f"{len(causes):,} start{'s' * (len(causes) != 1)} of a function failed {lately}"
+        refused = sum(event.timed_out + event.overflowed for event in mishaps if isinstance(event, RequestsRefused))
+        if refused:
+            yield Concern("trouble", "refused", f"{plural(refused, 'request', ',')} failed {lately}")
+        causes = list(filter(None, map(failed_start, mishaps)))
+        if causes:
+            text = f"{plural(len(causes), 'start', ',')} of a function failed {lately}"
             yield Concern("trouble", "failed_starts", f"{text}: {causes[-1]}")
-        if any(isinstance(each, Drifted) for each in mishaps):
+        if any(isinstance(event, Drifted) for event in mishaps):
             yield Concern("watch", "drift", f"Something else changed the count {lately}")
 
     def _latest(self, status: Status, count: int, *kinds: str) -> list[StoredEvent]:
-        self._looks += 1
-        return self._reader.latest_entries(status.workload, count, kind=kinds) if self._looks <= _MOST_LOOKS else []
+        self._queries += 1
+        if self._queries > _MAX_QUERIES:
+            return []
+        return self._reader.latest_entries(status.workload, count, kind=kinds)
 
     def _of_pool(self, status: Status) -> Iterator[Concern]:
         if status.phase_reason == "Troubled":
@@ -87,7 +95,9 @@ class ConcernFinder:
                     case PoolChanged():
                         of_pool = event.problems
                     case PodTroubled():
-                        of_pods = {event.pod: event.problem} | {k: v for k, v in of_pods.items() if k != event.pod}
+                        # The latest problem goes first, as only the first is shown.
+                        of_pods.pop(event.pod, None)
+                        of_pods = {event.pod: event.problem} | of_pods
             yield Concern("trouble", "troubled", _because("The pool or its pods are in trouble", of_pool or of_pods))
         if status.desired and not status.ready:
             yield Concern("watch", "empty", "No pod is warm")
@@ -95,7 +105,7 @@ class ConcernFinder:
     def _of_pods(self, status: Status) -> Iterator[Concern]:
         if status.phase_reason == "TimedOut":
             timeouts = map(self._read, self._latest(status, 1, "PhaseChanged"))
-            problems = next((each.problems for each in timeouts if isinstance(each, PhaseChanged)), {})
+            problems = next((event.problems for event in timeouts if isinstance(event, PhaseChanged)), {})
             yield Concern("trouble", "timed_out", _because("Its pods did not become ready in time", problems))
         short = status.ready < status.desired
         if not (short or status.troubled) or status.executor == "shadow":
@@ -110,7 +120,9 @@ class ConcernFinder:
 
     def _shortage(self, status: Status) -> tuple[float, dict[str, str]]:
         """Since when it has had too few ready pods, and what is wrong with them."""
-        since, problems, ready, ordered = None, dict[str, str](), 0, None
+        since = ordered = None
+        ready = 0
+        problems: dict[str, str] = {}
         for entry in self._latest(status, 50, "PodsChanged", "ScaleDecided", "Adopted"):
             match event := self._read(entry):
                 case PodsChanged():
@@ -127,7 +139,7 @@ def _because(text: str, problems: dict[str, str]) -> str:
     return f"{text}: {cause}" if cause else text
 
 
-def _standing(status: Status) -> Iterator[Concern]:
+def _from_status_row(status: Status) -> Iterator[Concern]:
     if status.phase == "Faulted":
         yield Concern("trouble", "faulted", "Its state was dropped, and it is not being scaled")
     if status.hold == "silent_source":

@@ -1,4 +1,4 @@
-"""How far the log can be taken to speak for the present."""
+"""Whether the log is up to date, and up to what time it is known."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -19,29 +19,33 @@ class Freshness(NamedTuple):
 
 
 def freshness(heads: Mapping[int, PartitionHead], statuses: Iterable[Status], now: float) -> Freshness:
-    ends = max((head.clock for head in heads.values()), default=0.0)
-    if not ends:
+    ends_at = max((head.clock for head in heads.values()), default=0.0)
+    if not ends_at:
         return Freshness(now, None)
-    if ends > now + SILENT_S:
-        return Freshness(ends, f"This log ends at {moment(ends)}, which is ahead of this machine's clock.")
+    if ends_at > now + SILENT_S:
+        return Freshness(ends_at, f"This log ends at {moment(ends_at)}, which is ahead of this machine's clock.")
     if not any(head.owner for head in heads.values()):
-        return Freshness(ends, f"Nothing is writing to this log. It ends at {moment(ends)}, {span(now - ends)} ago.")
-    heard = min((heads[each.partition].clock for each in statuses if each.phase != "Removed"), default=now)
-    if now - heard > SILENT_S:
-        whose = "" if now - ends > SILENT_S else " for some workloads"
-        return Freshness(ends, f"Nothing has been recorded{whose} for {span(now - heard)}. Is Tidebook running?")
-    return Freshness(max(now, ends), None)
+        return Freshness(
+            ends_at, f"Nothing is writing to this log. It ends at {moment(ends_at)}, {span(now - ends_at)} ago."
+        )
+    oldest_clock = min((heads[status.partition].clock for status in statuses if status.phase != "Removed"), default=now)
+    if now - oldest_clock > SILENT_S:
+        whose = "" if now - ends_at > SILENT_S else " for some workloads"
+        return Freshness(
+            ends_at, f"Nothing has been recorded{whose} for {span(now - oldest_clock)}. Is Tidebook running?"
+        )
+    return Freshness(max(now, ends_at), None)
 
 
 def freshness_of(reader: Reader, status: Status, now: float) -> Freshness:
-    """Of one workload's partition, which may have lost its decider while the others go on."""
+    """The freshness of one workload's partition, which may have lost its decider while the others go on."""
     head = reader.heads()[status.partition]
     neighbours = reader.statuses(head.partition) if head.owner and now - head.clock > SILENT_S else []
     return freshness({head.partition: head}, neighbours, now)
 
 
 def ends_before(head: PartitionHead, at: float) -> list[str]:
-    """The note for an answer that was asked of a moment which the log should have reached, and has not."""
+    """The note for a question about a moment that the log should have reached, and has not."""
     if at - head.clock <= (SILENT_S if head.owner else 0):
         return []
     return [f"The log ends {span(at - head.clock)} earlier, and this is as of its end. Is Tidebook running?"]

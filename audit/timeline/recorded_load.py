@@ -16,7 +16,7 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
 
 BUDGET_S = 4
-# A sample is looked for among the inputs of up to so long after it was taken.
+# A sample may reach the log up to this long after it was taken.
 _LATE_S = 120
 _FIRST_SLICE_S = 300
 
@@ -28,7 +28,7 @@ class LoadSeries(Struct):
     step: float
     mean: list[float | None]
     peak: list[float | None]
-    # The most requests that waited for a pod. It is null where no source told of its queue.
+    # The most requests that waited for a pod. It is null where no source reported its queue.
     queued: list[float | None]
 
 
@@ -45,13 +45,17 @@ def recorded_load(
 ) -> RecordedLoad:
     """With `of_pods`, a gateway's sample does not count as a measurement of the whole workload."""
     sources: dict[str, array[float]] = defaultdict(lambda: array("d"))
-    measured, deadline = array("d"), time.monotonic() + BUDGET_S
-    earliest, read_from, length = start - settings.stale_after, end + _LATE_S, _FIRST_SLICE_S
+    measured = array("d")
+    deadline = time.monotonic() + BUDGET_S
+    earliest = start - settings.stale_after
+    read_from = end + _LATE_S
+    slice_s = _FIRST_SLICE_S
     # The newest first, so that a range that is too long loses its oldest part.
     while read_from > earliest and time.monotonic() < deadline:
-        since = max(earliest, read_from - length)
+        since = max(earliest, read_from - slice_s)
         for at, sample in _samples(reader, status, since, read_from):
-            if (load := sample.load(settings.metric)) is not None:
+            load = sample.load(settings.metric)
+            if load is not None:
                 sources[sample.source].extend(
                     (at // 1, max(load, 0.0), sample.queued or 0.0, sample.queued is not None)
                 )
@@ -60,27 +64,35 @@ def recorded_load(
             if time.monotonic() > deadline:
                 break
         else:
-            read_from, length = since, length * 2
+            read_from = since
+            slice_s *= 2
     read_from = min(max(read_from, start), end)
+    by_source = [_each_second(reported, settings.stale_after) for reported in sources.values()]
+    rows = np.concatenate([np.empty((0, 4)), *by_source])
+    rows = rows[(rows[:, 0] >= read_from // 1) & (rows[:, 0] <= end)]
+    return RecordedLoad(_series(rows, start, end, points), read_from, np.sort(measured))
 
+
+def _series(rows: Any, start: float, end: float, points: int) -> LoadSeries:
+    """Each row is one source's (second, load, queued requests, whether it reported its queue)."""
     step = max(1, math.ceil((end - start) / points))
     first = start // step * step
     size = int((end - first) // step) + 1
-    rows = np.concatenate([np.empty((0, 4)), *(_each_second(each, settings.stale_after) for each in sources.values())])
-    rows = rows[(rows[:, 0] >= read_from // 1) & (rows[:, 0] <= end)]
     seconds, which = np.unique(rows[:, 0], return_inverse=True)
-    totals, waiting = np.bincount(which, rows[:, 1]), np.bincount(which, rows[:, 2])
+    totals = np.bincount(which, rows[:, 1])
+    waiting = np.bincount(which, rows[:, 2])
     point = ((seconds - first) // step).astype(int)
-    counts, peak, queued = np.bincount(point, minlength=size), np.zeros(size), np.zeros(size)
+    counts = np.bincount(point, minlength=size)
+    peak, queued = np.zeros((2, size))
     np.maximum.at(peak, point, totals)
     np.maximum.at(queued, point, waiting)
     mean = np.bincount(point, totals, size) / np.maximum(counts, 1)
     with_queue = np.bincount(point, np.bincount(which, rows[:, 3]), size)
-    series = (
-        [rounded(value) if count else None for value, count in zip(each.tolist(), known, strict=True)]
-        for each, known in ((mean, counts), (peak, counts), (queued, with_queue))
-    )
-    return RecordedLoad(LoadSeries(first, step, *series), read_from, np.sort(measured))
+    return LoadSeries(first, step, _or_null(mean, counts), _or_null(peak, counts), _or_null(queued, with_queue))
+
+
+def _or_null(values: Any, counts: Any) -> list[float | None]:
+    return [rounded(value) if count else None for value, count in zip(values.tolist(), counts, strict=True)]
 
 
 def _samples(reader: Reader, status: Status, since: float, until: float) -> Iterator[tuple[float, Sample]]:
@@ -90,7 +102,7 @@ def _samples(reader: Reader, status: Status, since: float, until: float) -> Iter
 
 
 def _each_second(reported: "array[float]", stale_after: float) -> Any:
-    """One source's highest value in each second. It stands for a missed second or two, as it does in deciding."""
+    """One source's highest value in each second. It carries over a missed second or two, as in the decider."""
     rows = np.array(reported).reshape(-1, 4)
     rows = rows[np.argsort(rows[:, 0], kind="stable")]
     seconds, firsts = np.unique(rows[:, 0], return_index=True)

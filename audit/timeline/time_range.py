@@ -1,7 +1,8 @@
-"""A stretch of one stream's history, ready to be drawn."""
+"""A time range of one stream's history, ready to be drawn."""
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -51,30 +52,32 @@ class TimeRange(NamedTuple):
     def earlier(
         self, reader: Reader, kind: str | Collection[str], limit: int | None, since: float = 0
     ) -> list[StoredEvent]:
-        """The last events before the stretch, which tell how things stood as it began."""
+        """The last events before the range, which tell how things stood as it began."""
         first = self.entries[0].version if self.entries else None
         return reader.latest_entries(self.frame.workload, limit, since, self.frame.events_from, kind, before=first)
 
     def thinned(self, steps: Steps[Any], points: int) -> Steps[Any]:
-        """Of each point's share of the range, the lowest, highest and last values, so that no peak is lost."""
+        """Keeps the lowest, the highest and the last value at each point of the chart, so that no peak is lost."""
         start = self.frame.events_from
-        earlier = [(start, value) for at, value in steps if at <= start][-1:]
+        first = [(start, value) for at, value in steps if at <= start][-1:]
+        later = [(at, value) for at, value in steps if at > start]
         kept: Steps[Any] = []
-        for group in self._by_point(earlier + [step for step in steps if step[0] > start], points, lambda s: s[0]):
+        for group in self._by_point(first + later, points, itemgetter(0)):
             ranked = sorted((value is not None, value, index) for index, (_, value) in enumerate(group))
-            for index in sorted({ranked[0][2], ranked[-1][2], len(group) - 1}):
+            lowest, highest = ranked[0][2], ranked[-1][2]
+            for index in sorted({lowest, highest, len(group) - 1}):
                 if not kept or kept[-1][1] != group[index][1]:
                     kept.append(group[index])
         return kept
 
     def marks(self, marked: Sequence[tuple[StoredEvent, bool]], points: int) -> list[Mark]:
-        """One of each type for each point."""
-        shown = [each for each in marked if each[0].at >= self.frame.events_from]
-        return [
-            Mark(entry.at, entry.type, words.tell(entry), trouble)
-            for group in self._by_point(shown, points, lambda each: each[0].at)
-            for entry, trouble in {each[0].type: each for each in group}.values()
-        ]
+        """Keeps the last event of each type at each point of the chart."""
+        shown = [(entry, trouble) for entry, trouble in marked if entry.at >= self.frame.events_from]
+        marks = []
+        for group in self._by_point(shown, points, lambda pair: pair[0].at):
+            by_type = {entry.type: (entry, trouble) for entry, trouble in group}
+            marks += [Mark(entry.at, entry.type, words.tell(entry), trouble) for entry, trouble in by_type.values()]
+        return marks
 
     def _by_point(self, items: list[T], points: int, time_of: Callable[[T], float]) -> list[list[T]]:
         width = (self.frame.end - self.frame.start) / points
@@ -84,18 +87,27 @@ class TimeRange(NamedTuple):
 def stretch(
     reader: Reader, status: Status, kinds: Collection[str], since: float | None, until: float | None, now: float
 ) -> TimeRange:
-    name, (known_until, stale) = status.workload, freshness_of(reader, status, now)
+    name = status.workload
+    known_until, stale = freshness_of(reader, status, now)
     begins = next((entry.at for entry in reader.entries(name, dated=True)), status.updated_at)
-    busy = status.desired and status.phase != "Removed"
-    lately = busy or known_until - status.updated_at < LIVE_S / 2 or since is not None
-    end = until if until is not None else known_until if lately else status.updated_at + 60
-    start = since if since is not None else min(max(begins, end - (ENDED_S if stale else LIVE_S)), end - 60)
+    end = until
+    if end is None:
+        # A workload that has long been quiet is shown up to its last event, as the present would be empty.
+        has_pods = status.desired and status.phase != "Removed"
+        up_to_now = has_pods or known_until - status.updated_at < LIVE_S / 2 or since is not None
+        end = known_until if up_to_now else status.updated_at + 60
+    start = since
+    if start is None:
+        length_s = ENDED_S if stale else LIVE_S
+        start = min(max(begins, end - length_s), end - 60)
     if end - start < 1:
         last = units.moment(known_until)
         raise BadInput(f"The range must be a second or longer, and `from` before `to`. The log goes up to {last}.")
 
     kept = reader.kept(name)
-    events_from, notes = min(end, max(start, kept.events_from)), list(filter(None, [dropped_events(kept, start)]))
+    events_from = min(end, max(start, kept.events_from))
+    dropped = dropped_events(kept, start)
+    notes = [dropped] if dropped else []
     entries = reader.latest_entries(name, MAX_EVENTS, events_from, end, kinds)
     if len(entries) == MAX_EVENTS:
         events_from = entries[0].at

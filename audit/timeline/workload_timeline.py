@@ -1,4 +1,4 @@
-"""A workload's load, pods, phase and panic over a stretch of time."""
+"""A workload's load, pods, phase and panic over a time range."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,12 @@ import numpy as np
 from msgspec import structs
 
 from tidebook.audit import units
-from tidebook.audit.replay.rewind import dropped_samples
+from tidebook.audit.replay.rewind import dropped_samples, events_in_force
 from tidebook.audit.timeline.recorded_load import LoadSeries, recorded_load
-from tidebook.audit.timeline.time_range import Frame, Mark, Steps, stretch
+from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, stretch
 from tidebook.domain.autoscaler import events as e
+from tidebook.domain.chain import StoredEvent
 from tidebook.domain.events import CommandFinished, Event, Faulted, Removed
-from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import CLOCK_WAS_WRONG
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap, Status
@@ -53,55 +53,75 @@ class Timeline(Frame, kw_only=True):
 def timeline(
     reader: Reader, status: Status, since: float | None, until: float | None, points: int, now: float
 ) -> Timeline:
-    found = stretch(reader, status, [kind.__name__ for kind in _DRAWN], since, until, now)
-    frame, steps, marked = found.frame, defaultdict[str, Steps[Any]](list), []
-    # A pin can stand behind later schedules.
-    depths = {kind.__name__: 2 * MAX_SCHEDULES if kind is e.Overridden else 1 for kind in _DRAWN}
-    earlier = sorted(entry for kind, depth in depths.items() for entry in found.earlier(reader, kind, depth))
-    for entry in earlier + found.entries:
-        change = _changes(event := entry.event())
-        if (trouble := _is_trouble(event)) is not None:
+    time_range = stretch(reader, status, [kind.__name__ for kind in _DRAWN], since, until, now)
+    frame = time_range.frame
+    steps, marked = _read_history(reader, time_range)
+    configs = [(at, config.settings) for at, config in steps["config"] if config]
+    settings = configs[-1][1] if configs else None
+    metric = settings.metric if settings else "concurrency"
+    # A target in another metric cannot be drawn on the same axis.
+    target: Steps[float] = [(at, then.target if then.metric == metric else None) for at, then in configs]
+    gaps = reader.gaps(status.workload, frame.events_from, frame.end)
+    for name in _SERIES:
+        steps[name] = broken(steps[name], gaps, frame.end)
+
+    kept = reader.kept(status.workload)
+    if dropped := dropped_samples(kept, frame.events_from):
+        frame.notes.append(dropped)
+    load = None
+    unmeasured = []
+    load_from = min(frame.end, max(frame.events_from, kept.samples_from))
+    first = max(load_from, frame.begins)
+    last = min(frame.end, frame.known_until)
+    if settings and first < last:
+        config: Any = steps["config"][-1][1]
+        of_pods = config.load_from != "gateway" and settings.scraped
+        load_points = max(1, round(points * (last - first) / (frame.end - frame.start)))
+        load, read_from, measured = recorded_load(reader, status, settings, of_pods, first, last, load_points)
+        unmeasured = _joined(_unmeasured(steps["ready"], measured, read_from, last, settings.stale_after), load.step)
+        if read_from > first:
+            load_from = read_from
+            frame.notes.append(f"There are too many samples to draw load before {units.moment(load_from)}. Zoom in.")
+    series: dict[str, Any] = {name: time_range.thinned(steps[name], points) for name in _SERIES}
+    return Timeline(
+        **structs.asdict(frame),
+        metric=metric,
+        settings=settings.given if settings else {},
+        load=load,
+        load_from=load_from,
+        gaps=unmeasured,
+        target=time_range.thinned(broken(target, gaps, frame.end), points),
+        **series,
+        marks=time_range.marks(marked, points),
+        decisions=sorted({entry.at for entry in time_range.entries if entry.type in _DECISIONS}),
+    )
+
+
+def _read_history(
+    reader: Reader, time_range: TimeRange
+) -> tuple[dict[str, Steps[Any]], list[tuple[StoredEvent, bool]]]:
+    """The steps of each series, and the events to mark, each with whether it is trouble."""
+    earlier: list[StoredEvent] = []
+    for kind in _DRAWN:
+        earlier += time_range.earlier(reader, kind.__name__, events_in_force(kind))
+    steps: dict[str, Steps[Any]] = defaultdict(list)
+    marked = []
+    for entry in sorted(earlier) + time_range.entries:
+        event = entry.event()
+        trouble = _is_trouble(event)
+        if trouble is not None:
             marked.append((entry, trouble))
+        change = _changes(event)
+        # A new workload begins in Activating, which no event records.
         if change.get("config") and (not steps["phase"] or steps["phase"][-1][1] is None):
             change = {"phase": "Activating"} | change
         for name, value in change.items():
             steps[name].append((entry.at, value))
-
-    configs = [(at, config.settings) for at, config in steps["config"] if config]
-    settings = configs[-1][1] if configs else None
-    target: Steps[float] = [(at, each.target if each.metric == configs[-1][1].metric else None) for at, each in configs]
-    unrecorded = reader.gaps(status.workload, frame.events_from, frame.end)
-    for name in _SERIES:
-        steps[name] = broken(steps[name], unrecorded, frame.end)
-    kept = reader.kept(status.workload)
-    load, load_from, gaps = None, min(frame.end, max(frame.events_from, kept.samples_from)), []
-    frame.notes += filter(None, [dropped_samples(kept, frame.events_from)])
-    if settings and (first := max(load_from, frame.begins)) < (last := min(frame.end, frame.known_until)):
-        config: Any = steps["config"][-1][1]
-        of_pods = config.load_from != "gateway" and settings.scraped
-        share = max(1, round(points * (last - first) / (frame.end - frame.start)))
-        load, read_from, measured = recorded_load(reader, status, settings, of_pods, first, last, share)
-        gaps = _joined(_gaps(steps["ready"], measured, read_from, last, settings.stale_after), load.step)
-        if read_from > first:
-            load_from = read_from
-            frame.notes.append(f"There are too many samples to draw load before {units.moment(load_from)}. Zoom in.")
-    series: dict[str, Any] = {name: found.thinned(steps[name], points) for name in _SERIES}
-    return Timeline(
-        **structs.asdict(frame),
-        metric=settings.metric if settings else "concurrency",
-        settings=settings.given if settings else {},
-        load=load,
-        load_from=load_from,
-        gaps=gaps,
-        target=found.thinned(broken(target, unrecorded, frame.end), points),
-        **series,
-        marks=found.marks(marked, points),
-        decisions=sorted({entry.at for entry in found.entries if entry.type in _DECISIONS}),
-    )
+    return steps, marked
 
 
 def broken(steps: Steps[Any], gaps: Sequence[Gap], end: float) -> Steps[Any]:
-    """With no value in the periods of which the log has no record."""
+    """The same steps, with no value during the gaps."""
     for gap in gaps:
         before = [step for step in steps if step[0] < gap.started_at]
         resumed = [(gap.ended_at, value) for at, value in steps if at <= gap.ended_at <= end][-1:]
@@ -150,18 +170,24 @@ def _is_trouble(event: Event) -> bool | None:
     return None
 
 
-def _gaps(ready: Steps[int], measured: Any, start: float, end: float, limit: float) -> Iterator[tuple[float, float]]:
-    running = _joined(((a, b) for (a, count), (b, _) in pairwise([*ready, (end, 0)]) if count and b > start), 0)
-    for since, until in running:
+def _unmeasured(
+    ready: Steps[int], measured: Any, start: float, end: float, longer_than_s: float
+) -> Iterator[tuple[float, float]]:
+    """The periods in which pods were ready and no complete sample came."""
+    steps = pairwise([*ready, (end, 0)])
+    with_pods = ((since, until) for (since, count), (until, _) in steps if count and until > start)
+    for since, until in _joined(with_pods, 0):
         since, until = max(since, start), min(until, end)
         inside = measured[np.searchsorted(measured, since) : np.searchsorted(measured, until)]
         times = np.concatenate([[since], inside, [until]])
-        for index in np.flatnonzero(np.diff(times) > limit):
+        for index in np.flatnonzero(np.diff(times) > longer_than_s):
             yield float(times[index]), float(times[index + 1])
 
 
-def _joined(spans: Iterator[tuple[float, float]], within: float) -> list[tuple[float, float]]:
+def _joined(periods: Iterator[tuple[float, float]], within_s: float) -> list[tuple[float, float]]:
     joined: list[tuple[float, float]] = []
-    for since, until in spans:
-        joined.append((joined.pop()[0] if joined and since - joined[-1][1] <= within else since, until))
+    for since, until in periods:
+        if joined and since - joined[-1][1] <= within_s:
+            since, _ = joined.pop()
+        joined.append((since, until))
     return joined
