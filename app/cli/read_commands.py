@@ -70,8 +70,8 @@ def history(
     """List the events of a workload, pool, function or pod, oldest first."""
     from tidebook.app.cli import terminal
     from tidebook.app.times import parse_range
+    from tidebook.audit.gaps import gaps_in
     from tidebook.audit.history.words import tell
-    from tidebook.audit.missing import gaps_in
     from tidebook.audit.pools import subjects
     from tidebook.audit.replay.rewind import dropped_events
 

@@ -11,7 +11,6 @@ import pytest
 from tests.support.live import TIDEBOOK
 from tests.support.logs import command, count, cut, settle
 from tests.support.world import NAME, START
-from tidebook.app.cli import main
 from tidebook.app.cli.log_commands import parse_ages
 from tidebook.consumers.compactor import DEFAULT_AGES
 from tidebook.domain import stream
