@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from tidebook.consumers.decider.lag import InputLag
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.role import Clock, log
 from tidebook.infra.runtime import telemetry
@@ -11,15 +12,15 @@ from tidebook.infra.store.rows import Changes
 _DOUBTS = "no_data", "partial_data", "silent_source", "stuck_gauge"
 
 
-def show_lag(number: int, clock: Clock, read_until: dict[int, float]) -> None:
-    """It is worked out when it is read, so it goes on growing while the decider hangs or has failed."""
-    telemetry.LAG.labels(number).set_function(lambda: max(0.0, clock() - read_until[number]))
+def show_lag(number: int, clock: Clock, lag: InputLag) -> None:
+    """The lag is worked out when the metric is read, so it goes on growing while the decider hangs or has failed."""
+    telemetry.LAG.labels(number).set_function(lambda: lag.seconds(clock()))
 
 
 def show_commit(partition: Partition, changes: Changes) -> None:
-    telemetry.INPUTS.labels("recorded").inc(partition.recorded)
-    telemetry.INPUTS.labels("no_news").inc(partition.passed_over)
-    partition.recorded = partition.passed_over = 0
+    telemetry.INPUTS.labels("recorded").inc(partition.inputs_recorded)
+    telemetry.INPUTS.labels("no_news").inc(partition.inputs_skipped)
+    partition.inputs_recorded = partition.inputs_skipped = 0
     show_workloads(partition, [status.workload for status in changes.statuses])
     for reason, count in Counter(letter.reason for letter in changes.dead_letters).items():
         telemetry.DEAD_LETTERS.inc(count)
@@ -30,14 +31,16 @@ def show_commit(partition: Partition, changes: Changes) -> None:
 def show_workloads(partition: Partition, names: Iterable[str]) -> None:
     for name in names:
         stream = partition.streams[name].stream
-        if not (state := stream.state) or state.removed:
+        state = stream.state
+        if not state or state.removed:
             hide_workloads([name])
             continue
         telemetry.REPLICAS.labels(name, "ordered").set(state.replicas)
         telemetry.REPLICAS.labels(name, "ready").set(state.ready)
-        if scaled := stream.autoscaler:
+        if autoscaler := stream.autoscaler:
+            evidence = autoscaler.evidence
             for cause in _DOUBTS:
-                if cause == scaled.evidence.hold or (cause, scaled.evidence.gauge) == ("stuck_gauge", "stuck"):
+                if cause == evidence.hold or (cause == "stuck_gauge" and evidence.gauge == "stuck"):
                     telemetry.LOAD_IN_DOUBT.labels(name, cause).set(1)
                 else:
                     telemetry.LOAD_IN_DOUBT.remove(name, cause)

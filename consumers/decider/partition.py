@@ -1,14 +1,18 @@
-"""One partition in memory: its streams and timers, and what has yet to be committed. No I/O."""
+"""One partition in memory: its streams and timers, and what has yet to be committed. It does no I/O.
 
-import heapq
+In each turn the decider calls `keep_time`, `advance`, and `take` for each message. `prepare_commit` then hands over
+all that those have added to `changes`.
+"""
+
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
+from tidebook.consumers.decider.early_messages import EarlyMessage, EarlyMessages, Origin
 from tidebook.consumers.decider.recovery import ChainedStream
-from tidebook.consumers.decider.timekeeping import HANDOVER_S, SET_BACK_S, SetBack, gap_cause
+from tidebook.consumers.decider.timekeeping import HANDOVER_S, SET_BACK_S, Handover, SetBack, gap_cause
+from tidebook.consumers.decider.timers import Timers
 from tidebook.consumers.role import log
 from tidebook.domain.commands import ORDERS
 from tidebook.domain.errors import BadInput
@@ -45,246 +49,269 @@ from tidebook.infra.store.rows import (
     Status,
 )
 
+__all__ = ["Origin", "Partition"]
+
 SNAPSHOT_S = 30
 MAX_STREAMS = 50_000
-# Topics are not in step with each other, so a report may come before its workload's declaration.
-STRAY_S, MAX_STRAYS = 5, 1000
-# Every workload is reported within a minute, so by now a restore has shown.
-RESTORE_SHOWS_S = 120
-
-
-class Origin(NamedTuple):
-    topic: str
-    offset: int
-
-
-class EarlyMessage(Struct, array_like=True):
-    until: float
-    origin: Origin
-    message: Message | PoolMessage
+_DEAD_LETTER_REASONS: dict[type[BadInput], str] = {Undeclared: "unknown_workload", FromTheFuture: "far_future"}
+# Multiples of the golden ratio spread evenly over a period, whatever the number of partitions.
+_GOLDEN_RATIO = 0.618
 
 
 class Progress(Struct):
-    """How far the partition's topics have been read. It is stored with each commit."""
+    """What the next owner of a partition needs besides the streams. It is stored with each commit."""
 
     bus: str = ""
     offsets: dict[str, Offset] = {}
-    strays: list[EarlyMessage] = []
+    early_messages: list[EarlyMessage] = field(default_factory=list, name="strays")
     set_back: SetBack | None = None
 
 
-def _shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
-    """Whether the target holds a later order than the last that the log has."""
-    if not isinstance(message, PodsReport | PoolReport | CommandResult) or not (state := stream.state):
-        return False
-    held = message.found if isinstance(message, CommandResult) else message.fence
-    return NO_FENCE < state.fence < held and state.config.executor != "shadow"
-
-
 class Partition:
-    def __init__(self, head: PartitionHead, streams: dict[str, ChainedStream], moved: set[str], bus: str) -> None:
-        self.head, self.streams, self.now = head, streams, head.clock
-        stored = msgpack.decode(head.progress, type=Progress) if head.progress else Progress()
-        self.progress = replace(stored, bus=bus, offsets=stored.offsets if stored.bus == bus else {})
+    def __init__(self, head: PartitionHead, streams: dict[str, ChainedStream], changed: set[str], bus: str) -> None:
+        """`changed` names the streams that have changed since their last snapshot."""
+        self.head = head
+        self.streams = streams
+        self.now = head.clock
         self.changes = Changes()
-        # Whether there is anything to commit, and whether it holds a command.
-        self.dirty = self.urgent = False
-        self.behind = any(found.stream.state and found.stream.state.behind for found in streams.values())
-        self.recorded = self.passed_over = 0
+        # Whether there is anything to commit.
+        self.dirty = False
+        # Whether that includes a command, which must not wait for the next regular commit.
+        self.urgent = False
+        self.behind = any(chained.stream.state and chained.stream.state.behind for chained in streams.values())
         # Whether its last owner gave it up in a clean stop.
         self.after_stop = False
-        self._moved, self._snapshot_at = moved, head.clock
-        self._timers: list[tuple[float, str]] = []
-        self._armed: dict[str, float] = {}
-        # The time before this owner began, however short. It may yet turn out to have been lost in a restore.
-        self._handover: Gap | None = None
-        for name, found in streams.items():
-            if found.fault:
-                reset = Reset(workload=name, at=self.now, cause=printable(found.fault), replicas=found.last_count)
-                self._step(found, reset)
-            self._arm(found.stream)
+        # For the metrics: the inputs since the last commit that were stored, and those that held nothing new.
+        self.inputs_recorded = 0
+        self.inputs_skipped = 0
+
+        progress = msgpack.decode(head.progress, type=Progress) if head.progress else Progress()
+        self._bus = bus
+        # Offsets mean nothing on another bus.
+        self.offsets = progress.offsets if progress.bus == bus else {}
+        self._early = EarlyMessages(progress.early_messages)
+        self._set_back = progress.set_back
+        self._handover: Handover | None = None
+        self._changed = changed
+        self._snapshot_at = head.clock
+        self._timers = Timers()
+        for name, chained in streams.items():
+            if chained.fault:
+                reset = Reset(workload=name, at=self.now, cause=printable(chained.fault), replicas=chained.last_count)
+                self._step(chained, reset)
+            self._timers.arm(chained.stream)
+
+    # Messages
+
+    def take(self, message: Message | PoolMessage, origin: Origin) -> None:
+        """Hands a message to its workload's stream, unless it holds nothing new, is early or must be refused."""
+        is_declaration = False
+        if isinstance(message, Declaration | PoolDeclaration):
+            is_declaration = True
+            message = replace(message, logic=LOGIC_VERSION)
+        name = message.workload
+        chained = self.streams.get(name) or ChainedStream(Stream(name))
+        try:
+            if not chained.stream.admits(message, self.now):
+                self.inputs_skipped += 1
+                return
+            if name not in self.streams and len(self.streams) >= MAX_STREAMS:
+                raise BadInput(f"its partition already has {MAX_STREAMS} workloads, removed ones included")
+        except BadInput as error:
+            self._hold_or_refuse(message, origin, error)
+            return
+        self.streams[name] = chained
+        if _shows_lost_order(message, chained.stream):
+            self._record_restore()
+        if self.behind:
+            self._record_lag(chained)
+        self._step(chained, message)
+        if is_declaration:
+            for early in self._early.pop_for(name):
+                self.take(early.message, early.origin)
+
+    def remove_absent(self, resync: Resync, origin: Origin) -> None:
+        """Removes the cluster's workloads that were deleted while no watcher was looking."""
+        for name in sorted(self.streams.keys() - resync.present):
+            state = self.streams[name].stream.state
+            if state and not state.removed and state.config.executor in ("cluster", "shadow"):
+                self.take(Removal(workload=name, at=resync.at), origin)
+
+    def refuse(self, origin: Origin, refused: wire.RefusedMessage) -> None:
+        detail = printable(refused.detail)
+        number = self.head.partition
+        letter = DeadLetter(self.now, origin.topic, number, origin.offset, refused.reason, detail, refused.value)
+        self.changes.dead_letters.append(letter)
+        self.dirty = True
+
+    def read_to(self, offsets: Mapping[str, Offset]) -> None:
+        self.offsets = dict(offsets)
+        self.dirty = True
+
+    def _hold_or_refuse(self, message: Message | PoolMessage, origin: Origin, error: BadInput) -> None:
+        if isinstance(error, Undeclared) and self._early.has_room:
+            self._early.hold(message, origin, self.now)
+        else:
+            reason = _DEAD_LETTER_REASONS.get(type(error), "unusable")
+            self.refuse(origin, wire.RefusedMessage(reason, str(error), wire.encode(message)))
+
+    def _step(self, chained: ChainedStream, observation: AnyObservation) -> None:
+        stream = chained.stream
+        events = stream.step(observation, self.now)
+        self.changes.inputs.setdefault(stream.name, []).append(Input(stream.seq, self.now, observation))
+        self._changed.add(stream.name)
+        self.dirty = True
+        self.inputs_recorded += 1
+        self._record_events(chained, events)
+
+    def _record_events(self, chained: ChainedStream, events: list[NewEvent]) -> None:
+        self._timers.arm(chained.stream)
+        if not events:
+            return
+        name = chained.stream.name
+        self.changes.entries += chained.chain(events)
+        self._changed.add(name)
+        self.dirty = True
+        for new in events:
+            if isinstance(new.event, ORDERS):
+                self.urgent = True
+            if new.snapshot:
+                self.changes.checkpoints.append(Checkpoint(name, new.version, new.at, new.snapshot))
+            if isinstance(new.event, Faulted) and new.event.cause != CLOCK_WAS_WRONG:
+                log.error("A workload's state was dropped", workload=name, cause=new.event.cause)
+
+    # Time
 
     @property
     def next_timer(self) -> float | None:
-        return self._timers[0][0] if self._timers else None
+        return self._timers.next_due
+
+    def advance(self, now: float) -> None:
+        """Moves the partition's clock on, and fires what is due."""
+        self.now = max(self.now, round(now, 3))
+        for name in self._timers.pop_due(self.now):
+            chained = self.streams[name]
+            self._record_events(chained, chained.stream.advance(self.now))
+        for early in self._early.pop_expired(self.now):
+            detail = f"no workload {early.message.workload!r} is declared"
+            self.refuse(early.origin, wire.RefusedMessage("unknown_workload", detail, wire.encode(early.message)))
+        if self._changed and self._snapshot_is_due():
+            self.dirty = True
 
     def goes_back(self, now: float) -> bool:
         return now < self.now - SET_BACK_S
 
     def keep_time(self, now: float, seen_to_jump: bool = False) -> None:
         """Accounts for the time since the last turn, if it was long or the clock was set. Call it before `advance`."""
-        now, set_back, number = round(now, 3), self.progress.set_back, self.head.partition
-        cause, self.after_stop = gap_cause(self.now, now, self.after_stop), False
-        slow_handover = not self._handover and now - self.now > HANDOVER_S
-        self._handover = self._handover or Gap(number, self.now, now, "restored")
+        now = round(now, 3)
+        number = self.head.partition
+        cause = gap_cause(self.now, now, self.after_stop)
+        self.after_stop = False
+        slow_handover = False
+        if self._handover is None:
+            self._handover = Handover(number, self.now, now)
+            slow_handover = now - self.now > HANDOVER_S
+
+        set_back = self._set_back
         if self.goes_back(now):
-            self.progress.set_back = SetBack(self.now, now)
+            self._set_back = SetBack(self.now, now)
             self._set_clock(now, since=now, undone=False)
         elif set_back and set_back.is_undone(self.now, now, seen_to_jump):
-            self.progress.set_back = None
+            self._set_back = None
             self._set_clock(now, since=set_back.to, undone=True)
             self.changes.gaps.append(Gap(number, set_back.was, now, "clock"))
         elif self.streams and (cause or slow_handover):
-            self.changes.gaps += [Gap(number, self.now, now, cause)] if cause else []
+            if cause:
+                self.changes.gaps.append(Gap(number, self.now, now, cause))
             self._skip_to(now)
 
     def _skip_to(self, now: float) -> None:
-        last, self.now, self.behind, self.dirty = self.now, now, True, True
-        for found in self.streams.values():
-            if found.stream.deadline is not None:
-                self._step(found, Skip(workload=found.stream.name, at=last))
+        """Passes over time in which nobody decided, so that no timer fires in the middle of it."""
+        last = self.now
+        self.now = now
+        self.dirty = True
+        for chained in self.streams.values():
+            if chained.stream.deadline is not None:
+                self._step(chained, Skip(workload=chained.stream.name, at=last))
         self.set_behind(True)
 
     def _set_clock(self, now: float, since: float, undone: bool) -> None:
-        """Each workload with a record from `since` on starts afresh, and is told again what it knew."""
-        last, self.now, self._snapshot_at, self.dirty = self.now, now, 0.0, True
-        misdated = [found for found in self.streams.values() if found.stream.now >= since]
-        self.changes.clock_change = ClockChange(since, undone, {each.stream.name: each.stream.seq for each in misdated})
+        """Each workload with a record from `since` on starts afresh, from reports that restate what it knew."""
+        last = self.now
+        self.now = now
+        self._snapshot_at = 0.0
+        self.dirty = True
+        misdated = [chained for chained in self.streams.values() if chained.stream.now >= since]
+        last_inputs = {chained.stream.name: chained.stream.seq for chained in misdated}
+        self.changes.clock_change = ClockChange(since, undone, last_inputs)
         if misdated:
             detail = f"the clock was set {'ahead again' if undone else 'back'} by {abs(now - last):,.0f} s"
             log.warning("The clock was set; workloads start afresh from their live counts", detail=detail)
             self.changes.notices.append(Notice(now, self.head.partition, "clock_set", detail))
-        for stray in self.progress.strays:
-            stray.until = now
-        for found in misdated:
-            name, state = found.stream.name, found.stream.state
-            self._step(found, Skip(workload=name, at=last, afresh=True))
-            for report in restate(name, state, now) if state and not state.removed else ():
-                self.take(report, Origin("", 0))
+        self._early.expire_all(now)
+        for chained in misdated:
+            name = chained.stream.name
+            old_state = chained.stream.state
+            self._step(chained, Skip(workload=name, at=last, afresh=True))
+            if old_state and not old_state.removed:
+                for report in restate(name, old_state, now):
+                    self.take(report, Origin("", 0))
 
-    def advance(self, now: float) -> None:
-        """Moves the partition's clock on, and fires what is due."""
-        self.now = max(self.now, round(now, 3))
-        while self._timers and self._timers[0][0] <= self.now:
-            due, name = heapq.heappop(self._timers)
-            if self._armed.get(name) == due:
-                del self._armed[name]
-                self._keep(found := self.streams[name], found.stream.advance(self.now))
-        strays = self.progress.strays
-        while strays and strays[0].until <= self.now:
-            stray = strays.pop(0)
-            detail = f"no workload {stray.message.workload!r} is declared"
-            self.refuse(stray.origin, wire.RefusedMessage("unknown_workload", detail, wire.encode(stray.message)))
-        if self._moved and self._snapshot_is_due():
-            self.dirty = True
+    def _record_restore(self) -> None:
+        gap = self._handover.blame_for_restore(self.now) if self._handover else None
+        if gap:
+            log.warning("The workloads show orders that the log does not have; it was restored from a backup")
+            self.changes.gaps.append(gap)
 
-    def take(self, message: Message | PoolMessage, origin: Origin) -> None:
-        if isinstance(message, Declaration | PoolDeclaration):
-            message = replace(message, logic=LOGIC_VERSION)
-        found = self.streams.get(message.workload) or ChainedStream(Stream(message.workload))
-        try:
-            if not found.stream.admits(message, self.now):
-                self.passed_over += 1
-                return
-            if message.workload not in self.streams and len(self.streams) >= MAX_STREAMS:
-                raise BadInput(f"its partition already has {MAX_STREAMS} workloads, removed ones included")
-        except BadInput as error:
-            if isinstance(error, Undeclared) and len(self.progress.strays) < MAX_STRAYS:
-                self.progress.strays.append(EarlyMessage(self.now + STRAY_S, origin, message))
-            else:
-                reasons = {Undeclared: "unknown_workload", FromTheFuture: "far_future"}
-                self.refuse(
-                    origin, wire.RefusedMessage(reasons.get(type(error), "unusable"), str(error), wire.encode(message))
-                )
-            return
-        self.streams[message.workload] = found
-        if _shows_lost_order(message, found.stream):
-            self._note_restore()
-        if self.behind:
-            self._tell_lag(found)
-        self._step(found, message)
-        if type(message) in (Declaration, PoolDeclaration):
-            strays, self.progress.strays = self.progress.strays, []
-            for stray in strays:
-                if stray.message.workload == message.workload:
-                    self.take(stray.message, stray.origin)
-                else:
-                    self.progress.strays.append(stray)
-
-    def remove_absent(self, resync: Resync, origin: Origin) -> None:
-        for name in sorted(self.streams.keys() - resync.present):
-            state = self.streams[name].stream.state
-            if state and not state.removed and state.config.executor in ("cluster", "shadow"):
-                self.take(Removal(workload=name, at=resync.at), origin)
-
-    def refuse(self, origin: Origin, refusal: wire.RefusedMessage) -> None:
-        where = origin.topic, self.head.partition, origin.offset
-        letter = DeadLetter(self.now, *where, refusal.reason, printable(refusal.detail), refusal.value)
-        self.changes.dead_letters.append(letter)
-        self.dirty = True
+    # Lag
 
     def set_behind(self, behind: bool) -> None:
-        """Workloads that are asleep are told only if an input comes for them."""
+        """Records the change in each stream. A workload that is asleep learns of it only if an input comes for it."""
         self.behind = behind
-        for found in self.streams.values():
-            state = found.stream.state
-            if state and (state.behind or state.replicas or found.stream.deadline is not None):
-                self._tell_lag(found)
+        for chained in self.streams.values():
+            state = chained.stream.state
+            if state and (state.behind or state.replicas or chained.stream.deadline is not None):
+                self._record_lag(chained)
 
-    def read_to(self, offsets: Mapping[str, Offset]) -> None:
-        self.progress.offsets, self.dirty = dict(offsets), True
+    def _record_lag(self, chained: ChainedStream) -> None:
+        state = chained.stream.state
+        if state and not state.removed and state.behind != self.behind:
+            self._step(chained, Lag(workload=chained.stream.name, at=self.now, behind=self.behind))
+
+    # Commits
 
     def prepare_commit(self, snapshot: bool = False) -> Commit:
-        changes, self.changes = self.changes, Changes()
+        changes = self.changes
+        self.changes = Changes()
         self.dirty = self.urgent = False
         last_events = {entry.workload: entry for entry in changes.entries}
         changes.statuses = [
-            Status.of(self.streams[last.workload].stream, self.head.partition, last) for last in last_events.values()
+            Status.of(self.streams[name].stream, self.head.partition, last) for name, last in last_events.items()
         ]
         if snapshot or self._snapshot_is_due():
-            for name in sorted(self._moved):
-                found = self.streams[name]
-                state = compress(found.stream.snapshot())
-                changes.snapshots.append(Snapshot(name, self.head.partition, found.stream.seq, found.hash, state))
-            self._moved, self._snapshot_at = set(), self.now
-        return Commit(self.head, self.now, msgpack.encode(self.progress), changes)
+            changes.snapshots += [self._snapshot(name) for name in sorted(self._changed)]
+            self._changed = set()
+            self._snapshot_at = self.now
+        progress = Progress(self._bus, self.offsets, self._early.held, self._set_back)
+        return Commit(self.head, self.now, msgpack.encode(progress), changes)
+
+    def _snapshot(self, name: str) -> Snapshot:
+        chained = self.streams[name]
+        state = compress(chained.stream.snapshot())
+        return Snapshot(name, self.head.partition, chained.stream.seq, chained.hash, state)
 
     def _snapshot_is_due(self) -> bool:
-        # Each partition has its own moment, or one commit would hold them all and stall the decider.
-        phase = self.head.partition * 0.618 * SNAPSHOT_S
-        return (self.now + phase) // SNAPSHOT_S > (self._snapshot_at + phase) // SNAPSHOT_S
+        # Each partition has its own moment, or one commit would hold all the snapshots and stall the decider.
+        phase_s = self.head.partition * _GOLDEN_RATIO * SNAPSHOT_S
+        return (self.now + phase_s) // SNAPSHOT_S > (self._snapshot_at + phase_s) // SNAPSHOT_S
 
-    def _tell_lag(self, found: ChainedStream) -> None:
-        state = found.stream.state
-        if state and not state.removed and state.behind != self.behind:
-            self._step(found, Lag(workload=found.stream.name, at=self.now, behind=self.behind))
 
-    def _step(self, found: ChainedStream, seen: AnyObservation) -> None:
-        stream = found.stream
-        facts = stream.step(seen, self.now)
-        self.changes.inputs.setdefault(stream.name, []).append(Input(stream.seq, self.now, seen))
-        self._moved.add(stream.name)
-        self.dirty = True
-        self.recorded += 1
-        self._keep(found, facts)
-
-    def _keep(self, found: ChainedStream, facts: list[NewEvent]) -> None:
-        name = found.stream.name
-        self._arm(found.stream)
-        if facts:
-            self.changes.entries += found.chain(facts)
-            self._moved.add(name)
-            self.dirty = True
-        for fact in facts:
-            self.urgent |= isinstance(fact.event, ORDERS)
-            if fact.snapshot:
-                self.changes.checkpoints.append(Checkpoint(name, fact.version, fact.at, fact.snapshot))
-            if isinstance(fact.event, Faulted) and fact.event.cause != CLOCK_WAS_WRONG:
-                log.error("A workload's state was dropped", workload=name, cause=fact.event.cause)
-
-    def _note_restore(self) -> None:
-        if (
-            (gap := self._handover)
-            and 0 < gap.started_at < gap.ended_at
-            and 0 <= self.now - gap.ended_at < RESTORE_SHOWS_S
-        ):
-            log.warning("The workloads show orders that the log does not have; it was restored from a backup")
-            self.changes.gaps.append(gap)
-            # Once is enough.
-            self._handover = gap._replace(started_at=0.0)
-
-    def _arm(self, stream: Stream) -> None:
-        # A timer that has moved later is found when the earlier one fires.
-        if (due := stream.deadline) is not None and due < self._armed.get(stream.name, float("inf")):
-            self._armed[stream.name] = due
-            heapq.heappush(self._timers, (due, stream.name))
+def _shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
+    """Whether the target holds a later order than the last that the log has."""
+    if not isinstance(message, PodsReport | PoolReport | CommandResult):
+        return False
+    state = stream.state
+    if not state:
+        return False
+    target_fence = message.found if isinstance(message, CommandResult) else message.fence
+    return NO_FENCE < state.fence < target_fence and state.config.executor != "shadow"

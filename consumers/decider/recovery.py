@@ -11,7 +11,7 @@ from tidebook.domain.events import Checkpointed
 from tidebook.domain.stream import Input, NewEvent, Stream
 from tidebook.infra.store.packing import Damaged, decompress
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import PartitionHead
+from tidebook.infra.store.rows import PartitionHead, Snapshot
 
 
 @dataclass
@@ -24,23 +24,25 @@ class ChainedStream:
     fault: str | None = None
     last_count: int | None = None
 
-    def chain(self, facts: list[NewEvent]) -> list[StoredEvent]:
+    def chain(self, events: list[NewEvent]) -> list[StoredEvent]:
         entries = []
-        for fact in facts:
-            entries.append(StoredEvent.after(self.hash, self.stream.name, fact))
-            self.hash = entries[-1].hash
+        for new in events:
+            entry = StoredEvent.after(self.hash, self.stream.name, new)
+            entries.append(entry)
+            self.hash = entry.hash
         return entries
 
-    def chain_as_stored(self, facts: list[NewEvent], reader: Reader) -> list[StoredEvent]:
-        """An earlier release may have laid the same state out in other bytes, so its own seal of them stands."""
-        for index, fact in enumerate(facts):
-            if isinstance(fact.event, Checkpointed):
-                entry = next(reader.entries(self.stream.name, after=fact.version - 1), None)
-                if entry and isinstance(stored := entry.event(), Checkpointed):
-                    facts[index] = fact._replace(event=replace(fact.event, state_digest=stored.state_digest))
-        return self.chain(facts)
+    def chain_as_stored(self, events: list[NewEvent], reader: Reader) -> list[StoredEvent]:
+        """Takes each checkpoint's digest from the log, as an earlier release may have encoded the state differently."""
+        for index, new in enumerate(events):
+            if isinstance(new.event, Checkpointed):
+                entry = next(reader.entries(self.stream.name, after=new.version - 1), None)
+                stored = entry.event() if entry else None
+                if isinstance(stored, Checkpointed):
+                    events[index] = new._replace(event=replace(new.event, state_digest=stored.state_digest))
+        return self.chain(events)
 
-    def repeat(self, item: Input, reader: Reader) -> None:
+    def replay(self, item: Input, reader: Reader) -> None:
         try:
             if not self.fault:
                 self.chain_as_stored(self.stream.step(item.observation, item.now), reader)
@@ -50,29 +52,38 @@ class ChainedStream:
 
 
 def recover(reader: Reader, head: PartitionHead) -> tuple[dict[str, ChainedStream], set[str]]:
-    """The streams, and the names of those that have moved on since their snapshot."""
+    """The streams, and the names of those that have changed since their snapshot."""
     statuses = reader.statuses(head.partition)
     streams = {status.workload: ChainedStream(Stream(status.workload)) for status in statuses}
     for snapshot in reader.snapshots(head.partition):
-        try:
-            streams[snapshot.workload] = ChainedStream(Stream.restore(decompress(snapshot.state)), snapshot.hash)
-        except (BadInput, Damaged, DecodeError) as error:
-            streams[snapshot.workload] = ChainedStream(Stream(snapshot.workload, seq=snapshot.seq), fault=str(error))
-    moved, damage = set(), None
+        streams[snapshot.workload] = _from_snapshot(snapshot)
+
+    changed = set()
+    damage = None
     try:
         for name, inputs in reader.inputs(head.partition, head.snapshot_commit):
-            moved.add(name)
+            changed.add(name)
             for item in inputs:
-                streams.setdefault(name, ChainedStream(Stream(name))).repeat(item, reader)
+                streams.setdefault(name, ChainedStream(Stream(name))).replay(item, reader)
     except Damaged as error:
         damage = str(error)
+
     for status in statuses:
-        found = streams[status.workload]
-        if not found.fault and found.chain_as_stored(found.stream.advance(head.clock), reader):
-            moved.add(status.workload)
-        if found.fault or found.hash != status.hash:
+        chained = streams[status.workload]
+        if not chained.fault:
+            timer_events = chained.chain_as_stored(chained.stream.advance(head.clock), reader)
+            if timer_events:
+                changed.add(status.workload)
+        if chained.fault or chained.hash != status.hash:
             # The chain goes on from the stored events, with a blank state.
-            blank = Stream(status.workload, seq=found.stream.seq, version=status.version, now=head.clock)
-            fault = found.fault or damage or "its recent inputs do not give the events on record"
+            blank = Stream(status.workload, seq=chained.stream.seq, version=status.version, now=head.clock)
+            fault = chained.fault or damage or "its recent inputs do not give the events on record"
             streams[status.workload] = ChainedStream(blank, status.hash, fault, status.desired)
-    return streams, moved
+    return streams, changed
+
+
+def _from_snapshot(snapshot: Snapshot) -> ChainedStream:
+    try:
+        return ChainedStream(Stream.restore(decompress(snapshot.state)), snapshot.hash)
+    except (BadInput, Damaged, DecodeError) as error:
+        return ChainedStream(Stream(snapshot.workload, seq=snapshot.seq), fault=str(error))

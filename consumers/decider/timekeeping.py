@@ -1,26 +1,35 @@
-"""What the decider makes of a clock that has jumped, or that disagrees with another's."""
+"""How the decider judges time: gaps in the log, jumps of its own clock, and other processes' clocks that disagree."""
 
 import math
 
 from msgspec import Struct
 
-from tidebook.infra.store.rows import GapCause
+from tidebook.domain.observations import MAX_SKEW_S
+from tidebook.infra.store.rows import Gap, GapCause
 
-# A quiet partition is committed every 10 to 12 s, so a shorter time with no record shows nothing.
+# A quiet partition is committed every 10 to 12 s, so only a longer time with no record is a gap.
 GAP_S = 15
-# After a clean stop the log's end is exact.
+# After a clean stop the log's end is exact, so a much shorter time is a gap.
 STOPPED_S = 2
 # A handover that takes longer may have been a restore, so no timer fires until its end.
 HANDOVER_S = 4
-# A clock that is less far behind the log is waited for.
+# Every workload is reported each minute, so a restore shows within two.
+RESTORE_SHOWS_S = 120
+# A clock that is further behind the log than this was set back. Otherwise the decider waits for it to catch up.
 SET_BACK_S = 20
-# Across a restart, only its size can tell a jump of the clock from time that has passed.
+# Two jumps of the clock are of the same size if they differ by at most 2%.
 _SAME_SIZE = 0.02
-# Samples come each second, and every workload is reported again each minute.
-_PAUSE_S, _LASTING_S, _REPEATED_S = 3, 5, 65
+# Samples come each second, so a longer pause than this ends a run of skewed messages.
+_PAUSE_S = 3
+# Messages must be late for this long before their sender's clock is blamed.
+_LASTING_S = 5
+# A report that was refused for its time is sent again within a minute, so the problem is shown for that long.
+_REPEATED_S = 65
 
 
 class SetBack(Struct):
+    """The clock was set back from `was` to `to`."""
+
     was: float
     to: float
 
@@ -28,6 +37,7 @@ class SetBack(Struct):
         """Whether the clock has gone ahead again, which shows that setting it back was the mistake."""
         if not (last + SET_BACK_S < now and last < self.was <= now):
             return False
+        # Across a restart nobody sees the jump, and only its size can tell it from time that has passed.
         return seen_to_jump or math.isclose(now - last, self.was - self.to, rel_tol=_SAME_SIZE)
 
 
@@ -37,23 +47,82 @@ def gap_cause(last: float, now: float, after_stop: bool) -> GapCause | None:
     return "stopped" if after_stop else "down"
 
 
+class Handover:
+    """The time from the log's last commit to this owner's first turn.
+
+    If the log was restored from a backup, its records of that time are lost, however short it looks.
+    """
+
+    def __init__(self, partition: int, started_at: float, ended_at: float) -> None:
+        self._gap = Gap(partition, started_at, ended_at, "restored")
+        self._recorded = False
+
+    def blame_for_restore(self, now: float) -> Gap | None:
+        """The gap to record for a restore that shows now. It is given once, and only soon after the handover."""
+        gap = self._gap
+        is_recent = 0 <= now - gap.ended_at < RESTORE_SHOWS_S
+        if self._recorded or not is_recent or not 0 < gap.started_at < gap.ended_at:
+            return None
+        self._recorded = True
+        return gap
+
+
+class ClockWatch:
+    """Notices when this process's wall clock jumps, and when the clock of another process disagrees with it."""
+
+    def __init__(self) -> None:
+        # How far the wall clock is ahead of the monotonic one. Only a jump changes it.
+        self._offset_s = 0.0
+        self._jumped_at = 0.0
+        self._skew = Skew()
+
+    def start(self, now: float, monotonic: float) -> None:
+        self._offset_s = now - monotonic
+
+    def check_for_jump(self, now: float, monotonic: float) -> bool:
+        """Whether the wall clock has jumped since the last call."""
+        offset_s = now - monotonic
+        jumped = abs(offset_s - self._offset_s) > MAX_SKEW_S
+        self._offset_s = offset_s
+        if jumped:
+            self._jumped_at = now
+            self._skew = Skew()
+        return jumped
+
+    def compare(self, sent_at: float, now: float, is_late: bool) -> None:
+        """Judges the sender's clock by the time that it put on a record."""
+        ahead_s = sent_at - now
+        # Clocks that are set together do not all jump in the same instant.
+        settled = now - self._jumped_at > MAX_SKEW_S
+        if settled and (ahead_s > MAX_SKEW_S or is_late):
+            self._skew.note(ahead_s, now)
+
+    def problem(self, now: float) -> str:
+        return self._skew.problem(now)
+
+
 class Skew:
     """Whether another of Tidebook's processes has a clock that disagrees with the decider's."""
 
     def __init__(self) -> None:
-        self._off_s = self._first_at = self._last_at = self._shown_until = 0.0
+        self._ahead_s = self._first_at = self._last_at = self._shown_until = 0.0
 
-    def note(self, off_s: float, now: float) -> None:
-        """A message came that was stamped so far ahead, or behind."""
+    def note(self, ahead_s: float, now: float) -> None:
+        """Takes in a message whose time was `ahead_s` ahead of the decider's clock, or behind it if negative."""
         if not 0 <= now - self._last_at <= _PAUSE_S:
             self._first_at = now
         self._last_at = now
-        # One that is ahead is refused, and lost. One that is behind may only have been held up on its way.
-        if off_s > 0 or now - self._first_at >= _LASTING_S:
-            self._off_s, self._shown_until = off_s, now + (_REPEATED_S if off_s > 0 else _LASTING_S)
+        if ahead_s > 0:
+            # A message from the future is refused and lost, so one is enough.
+            self._ahead_s = ahead_s
+            self._shown_until = now + _REPEATED_S
+        elif now - self._first_at >= _LASTING_S:
+            # A single late message may only have been held up on its way.
+            self._ahead_s = ahead_s
+            self._shown_until = now + _LASTING_S
 
     def problem(self, now: float) -> str:
         if now >= self._shown_until:
             return ""
-        side = "ahead of" if self._off_s > 0 else "behind"
-        return f"the clock of a process that sends it reports is {abs(self._off_s):,.0f} s {side} its own"
+        side = "ahead of" if self._ahead_s > 0 else "behind"
+        return f"the clock of a process that sends it reports is {abs(self._ahead_s):,.0f} s {side} its own"
