@@ -13,13 +13,19 @@ from tidebook.infra.http.proxy import ACTIVATOR, PROBE_HEADER
 from tidebook.infra.platform.inventory import Inventory
 from tidebook.infra.platform.workloads import Workload
 
-PERIOD_S, GIVE_UP_S = 1.0, 45.0
+PERIOD_S = 1.0
+GIVE_UP_S = 45.0
+TIMEOUT_S = 3
 
 
 class Prober:
     def __init__(self, inventory: Inventory, bus: Bus, reporter: Reporter, clock: Clock) -> None:
-        self._inventory, self._bus, self._reporter, self._clock = inventory, bus, reporter, clock
-        self._asked: dict[str, int] = {}
+        self._inventory = inventory
+        self._bus = bus
+        self._reporter = reporter
+        self._clock = clock
+        # The version of the latest event that asked for a probe of each workload. The report answers that one.
+        self._versions: dict[str, int] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self, beat: Beat) -> None:
@@ -34,17 +40,20 @@ class Prober:
     def _take(self, command: Command) -> None:
         name = command.workload
         if isinstance(command, Probe) and name in self._inventory.workloads:
-            self._asked[name] = command.version
+            self._versions[name] = command.version
             if name not in self._tasks:
                 self._tasks[name] = asyncio.create_task(self._keep_probing(name))
 
     async def _keep_probing(self, name: str) -> None:
         time = asyncio.get_running_loop().time
         give_up_at = time() + GIVE_UP_S
-        while (failure := await self._probe(self._inventory.workloads.get(name))) and time() < give_up_at:
+        while True:
+            failure = await self._probe(self._inventory.workloads.get(name))
+            if not failure or time() >= give_up_at:
+                break
             await asyncio.sleep(PERIOD_S)
         del self._tasks[name]
-        version = self._asked.pop(name)
+        version = self._versions.pop(name)
         self._reporter.report(
             ProbeReport(workload=name, at=self._clock(), version=version, ok=not failure, detail=failure)
         )
@@ -60,7 +69,10 @@ class Prober:
         headers["Host"] = workload.entrance_host or workload.entrance
         url = f"http://{workload.entrance}/healthz"
         try:
-            async with asyncio.timeout(3), self._session.get(url, headers=headers, allow_redirects=False) as answer:
+            async with (
+                asyncio.timeout(TIMEOUT_S),
+                self._session.get(url, headers=headers, allow_redirects=False) as answer,
+            ):
                 if answer.status == 200 and await answer.content.read(64) == ACTIVATOR.encode():
                     return ""
                 return f"something other than the gateway answers at {workload.entrance}, with {answer.status}"

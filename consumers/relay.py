@@ -4,7 +4,7 @@ A crash between publishing and noting that it has published repeats messages, an
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from msgspec import DecodeError
@@ -16,33 +16,44 @@ from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import COMMANDS, Bus, Outgoing
 from tidebook.infra.store.outbox import PAGE, Outbox
 
-# Noting what was published can wait this long, so that it does not slow the write that a command asks for.
-GIVE_WAY_S = 0.01
+# Marking events as published waits this long, so that it does not compete with the write that a command asks for.
+MARK_DELAY_S = 0.01
 
 
 class Relay:
     def __init__(self, outbox: Outbox, bus: Bus) -> None:
-        self._outbox, self._bus = outbox, bus
+        self._outbox = outbox
+        self._bus = bus
 
     async def run(self, beat: Beat) -> None:
         await asyncio.to_thread(self._outbox.database.check, create=True)
         relay = work_on_share(self._bus, "relay", partial(self._relay, beat))
-        await (together(relay, self._outbox.listen()) if self._bus.shared else relay)
+        if self._bus.shared:
+            # The decider may be in another process, and then only the database can ring the bell.
+            await together(relay, self._outbox.listen())
+        else:
+            await relay
 
     async def _relay(self, beat: Beat, share: Share) -> None:
-        outbox = self._outbox
+        # The bell rings when events have been committed.
+        bell = self._outbox.bell
         while True:
-            outbox.bell.clear()
-            if pending := await asyncio.to_thread(outbox.pending, share.partitions):
-                messages = [sent for partition, _, entry in pending for sent in _messages(partition, entry)]
-                await self._bus.send(sorted(messages, key=lambda message: message.topic != COMMANDS))
-                await wait(outbox.bell, GIVE_WAY_S)
-                positions = {partition: position for partition, position, _ in pending}
-                hashes = {partition: entry.hash for partition, _, entry in pending}
-                await asyncio.to_thread(outbox.mark_relayed, positions, hashes)
+            bell.clear()
+            pending = await asyncio.to_thread(self._outbox.pending, share.partitions)
+            if pending:
+                await self._publish(pending)
             if len(pending) < PAGE:
-                await wait(outbox.bell, 1)
+                await wait(bell, 1)
             beat()
+
+    async def _publish(self, pending: Sequence[tuple[int, int, StoredEvent]]) -> None:
+        messages = [message for partition, _, entry in pending for message in _messages(partition, entry)]
+        # Commands go first, as requests may be waiting for them.
+        await self._bus.send(sorted(messages, key=lambda message: message.topic != COMMANDS))
+        await wait(self._outbox.bell, MARK_DELAY_S)
+        last_positions = {partition: position for partition, position, _ in pending}
+        last_hashes = {partition: entry.hash for partition, _, entry in pending}
+        await asyncio.to_thread(self._outbox.mark_relayed, last_positions, last_hashes)
 
 
 def _messages(partition: int, entry: StoredEvent) -> Iterator[Outgoing]:

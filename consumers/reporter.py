@@ -12,45 +12,48 @@ from tidebook.infra.bus.wire import Message
 from tidebook.infra.runtime import telemetry
 
 MAX_WAITING = 100_000
-# Samples wait this long for company: many to a message cost a thirtieth each.
+# Samples are batched for 20 ms: one message for many costs a thirtieth as much for each.
 LINGER_S = 0.02
-_BATCH = 5000
+_MAX_BATCH = 5000
 
 
 class Reporter:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        # Apart, so that a flood of samples during an outage cannot push out a declaration.
+        # There are two queues, so that a flood of samples during an outage cannot push out a declaration.
         self._samples: deque[Message] = deque(maxlen=MAX_WAITING)
         self._others: deque[Message] = deque(maxlen=MAX_WAITING)
         self._sending: list[Message] = []
-        self._any, self._urgent = asyncio.Event(), asyncio.Event()
+        self._has_messages = asyncio.Event()
+        self._has_urgent = asyncio.Event()
 
     def report(self, message: Message, urgent: bool = False) -> None:
+        """Queues a message. Only samples wait to be batched, and `urgent` ones do not."""
         queue = self._samples if type(message) is Sample else self._others
         if len(queue) == MAX_WAITING:
             telemetry.DROPPED.inc()
         queue.append(message)
-        self._any.set()
+        self._has_messages.set()
         if urgent or queue is self._others:
-            self._urgent.set()
+            self._has_urgent.set()
 
     async def run(self, beat: Beat) -> None:
         while True:
             await self.flush(beat)
             beat()
-            await wait(self._any, 1)
-            await wait(self._urgent, LINGER_S)
-            self._any.clear()
-            self._urgent.clear()
+            await wait(self._has_messages, 1)
+            await wait(self._has_urgent, LINGER_S)
+            self._has_messages.clear()
+            self._has_urgent.clear()
 
     async def flush(self, beat: Callable[[], None] = lambda: None) -> None:
         partitions = await self._bus.connect()
         while self._sending or self._others or self._samples:
             # A batch that failed is kept and sent again. The decider knows a repeat when it sees one.
             for queue in (self._others, self._samples):
-                self._sending += [queue.popleft() for _ in range(min(len(queue), _BATCH - len(self._sending)))]
+                room = _MAX_BATCH - len(self._sending)
+                self._sending += [queue.popleft() for _ in range(min(len(queue), room))]
             await self._bus.send(list(wire.pack(self._sending, partitions)))
             self._sending = []
-            # Under steady load it is never done.
+            # Under steady load this loop never ends, so it must show that it is alive.
             beat()

@@ -1,4 +1,4 @@
-"""What the roles have in common."""
+"""What a role is, and the helpers that roles have in common: for tasks, shares of the partitions, and commands."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -17,10 +17,10 @@ Clock = Callable[[], float]
 
 class Beat(Protocol):
     def __call__(self, problem: str = "", /) -> None:
-        """A role calls it every few seconds for as long as it runs, with what keeps it from doing its job."""
+        """A role's heartbeat, which it calls every few seconds. `problem` is what keeps it from doing its job."""
 
 
-# Runs until it is cancelled. If it raises, it is run again from the start.
+# A role runs until it is cancelled. If it raises, it is run again from the start.
 Role = Callable[[Beat], Awaitable[None]]
 
 log = structlog.get_logger()
@@ -36,9 +36,10 @@ class Share(NamedTuple):
         return partition_of(workload, self.out_of) in self.partitions
 
 
-async def wait(event: asyncio.Event, timeout: float) -> None:
+async def wait(event: asyncio.Event, timeout_s: float) -> None:
+    """Returns when the event is set or the time is up, whichever comes first."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
+        async with asyncio.timeout(timeout_s):
             await event.wait()
 
 
@@ -75,7 +76,7 @@ async def work_on_share(bus: Bus, group: str, work: Callable[[Share], Coroutine[
 
 
 async def follow_commands(bus: Bus, group: str, take: Callable[[Command], None], beat: Beat) -> None:
-    """A command that is lost here is no harm: the decider sends it again until it has a result."""
+    """Hands each command to `take`. A lost one does no harm: the decider sends it again until it has a result."""
     await bus.connect()
     async with bus.join(group, [COMMANDS]) as member:
         while True:
@@ -83,7 +84,8 @@ async def follow_commands(bus: Bus, group: str, take: Callable[[Command], None],
                 await member.start(partition)
             records = await member.poll(1)
             for record in records:
-                if isinstance(command := wire.unpack_command(record.value), wire.RefusedMessage):
+                command = wire.unpack_command(record.value)
+                if isinstance(command, wire.RefusedMessage):
                     log.warning("Passed over a command that cannot be read", cause=command.detail, offset=record.offset)
                 else:
                     take(command)

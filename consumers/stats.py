@@ -6,8 +6,6 @@ An activator is unhealthy while that socket is down, so this needs neither the l
 import asyncio
 import math
 import socket
-import sys
-from collections import deque
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -18,22 +16,21 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from tidebook.consumers.fallback_activator import FallbackActivator
 from tidebook.consumers.listener import Listener
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Beat, Clock, log, together, wait
+from tidebook.consumers.role import Beat, Clock, log, together
+from tidebook.consumers.stats_forwarder import StatsForwarder
 from tidebook.domain.autoscaler.sampling import Stat
-from tidebook.domain.observations import MAX_LOAD, SCRAPER, Sample, printable, rounded
+from tidebook.domain.observations import MAX_LOAD, MAX_SKEW_S, SCRAPER, Sample, printable, rounded
+from tidebook.domain.report_times import ReportTimes
 from tidebook.infra.knative.stats import MAX_BATCH_BYTES, TooLarge, decode_batch
 from tidebook.infra.platform.base import Platform
 
-# An activator repeats itself each second, so frames older than these are of no use.
-MAX_BYTES_TO_PASS_ON = 4 * MAX_BATCH_BYTES
-# A request counts as waiting this long after an activator last told of it.
+# A request counts as waiting for this long after an activator last reported it.
 WAITING_S = 3
+# How long Knative's own autoscaler has to accept a connection.
 HANDSHAKE_S = 3
 TICK_S = 0.25
-# If this process has stood still for longer, the frames that it reads next have been waiting for it.
+# If this process has stood still for longer, the frames that it reads next are a backlog.
 STALL_S = 2
-# A time that is further ahead of the clock than this is wrong, or the clock was set back.
-AHEAD_S = 10
 
 
 class StatsServer:
@@ -47,17 +44,20 @@ class StatsServer:
         pass_to: str | None,
     ) -> None:
         """`pass_to` is the ws:// address of Knative's own autoscaler, where that still scales other revisions."""
-        self._platform, self._reporter, self._clock = platform, reporter, clock
+        self._platform = platform
+        self._reporter = reporter
+        self._clock = clock
         self._listener = Listener(listener, self._handle)
-        self._forwarder = _Forwarder(pass_to) if pass_to else None
+        self._forwarder = StatsForwarder(pass_to, HANDSHAKE_S) if pass_to else None
         self._fallback = FallbackActivator(platform, clock, source)
         self._sockets: set[web.WebSocketResponse] = set()
+        # When each revision with no ready pod last had a request reported.
         self._waiting_at: dict[str, float] = {}
-        self._at = 0.0
+        self._times = ReportTimes(decimals=6)
         self._ticked_at = monotonic()
         # True for one tick after a stall, in which its backlog is read.
         self._catching_up = False
-        # Of that backlog: the last stat so far, by revision and source.
+        # The last stat of that backlog so far, by revision and source.
         self._backlog: dict[tuple[str, str], Stat] = {}
         self._refused_at = -math.inf
 
@@ -65,14 +65,20 @@ class StatsServer:
         try:
             async with self._listener.serving():
                 try:
-                    await together(self._keep_time(beat), *([self._forwarder.run()] if self._forwarder else []))
+                    jobs = [self._keep_time(beat)]
+                    if self._forwarder:
+                        jobs.append(self._forwarder.run())
+                    await together(*jobs)
                 finally:
-                    closing = [ws.close(code=WSCloseCode.SERVICE_RESTART) for ws in self._sockets]
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(1):
-                            await asyncio.gather(*closing)
+                    await self._close_sockets()
         finally:
             await self._fallback.aclose()
+
+    async def _close_sockets(self) -> None:
+        closing = [ws.close(code=WSCloseCode.SERVICE_RESTART) for ws in self._sockets]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await asyncio.gather(*closing)
 
     async def _keep_time(self, beat: Beat) -> None:
         self._ticked_at = monotonic()
@@ -100,7 +106,7 @@ class StatsServer:
         try:
             async for frame in ws:
                 if frame.type == WSMsgType.BINARY:
-                    self._take(frame.data, unnamed=f"activator@{request.remote}")
+                    self._take(frame.data, default_source=f"activator@{request.remote}")
                 elif frame.type == WSMsgType.ERROR and isinstance(frame.data, aiohttp.WebSocketError):
                     self._refuse(frame.data)
                 # Frames that are already buffered would otherwise be read without a pause for any other role.
@@ -113,12 +119,12 @@ class StatsServer:
         return ws
 
     def _refuse(self, error: Exception) -> None:
-        # The sender will connect again and send the like, each second.
+        # The sender will connect again and send such a frame each second, so this is logged once a minute.
         if monotonic() - self._refused_at > 60:
             self._refused_at = monotonic()
             log.warning("Refused a frame on the stats socket, and closed its connection", cause=str(error))
 
-    def _take(self, frame: bytes, unnamed: str) -> None:
+    def _take(self, frame: bytes, default_source: str) -> None:
         try:
             entries = decode_batch(frame)
         except TooLarge:
@@ -127,18 +133,14 @@ class StatsServer:
             return
         if self._forwarder:
             self._forwarder.add(frame)
-        has_waited = self._catching_up or self._has_stalled()
+        is_backlog = self._catching_up or self._has_stalled()
         for namespace, revision, stat in entries:
             name = f"{namespace}/{revision}"
-            if not (
-                name in self._platform.inventory.workloads
-                and stat
-                and all(0 <= (x or 0) <= MAX_LOAD for x in stat.loads)
-            ):
+            if name not in self._platform.inventory.workloads or not stat or not _is_plausible(stat):
                 continue
             # A source's sample replaces its last, so none may pass for the scraper or for another activator.
-            source = unnamed if stat.pod in ("", SCRAPER) else printable(stat.pod, 253)
-            if has_waited:
+            source = default_source if stat.pod in ("", SCRAPER) else printable(stat.pod, 253)
+            if is_backlog:
                 # Frames carry no time. Of those that have waited, only the last can stand for the present.
                 self._backlog[name, source] = stat
             else:
@@ -146,12 +148,12 @@ class StatsServer:
 
     def _count(self, name: str, source: str, stat: Stat) -> None:
         now = self._clock()
-        # A sample is known by its source and time, so no two may share a time.
-        self._at = now if self._at > now + AHEAD_S else max(now, self._at + 1e-6)
-        # Activators set no timestamp. If one is there, the fraction still tells its frames apart.
-        at = stat.timestamp + self._at % 1 if stat.timestamp > 0 else self._at
+        at = self._times.next(now)
+        if stat.timestamp > 0:
+            # Activators set no timestamp. If another sender does, the fraction still tells its frames apart.
+            at = stat.timestamp + at % 1
         workload = self._platform.inventory.workloads.get(name)
-        if workload is None or at > now + AHEAD_S:
+        if workload is None or at > now + MAX_SKEW_S:
             return
         stranded = bool(stat.concurrency) and not workload.ready and now - at < WAITING_S
         if workload.scaled:
@@ -162,6 +164,10 @@ class StatsServer:
 
     def _is_waiting(self, name: str) -> bool:
         return name in self._waiting_at
+
+
+def _is_plausible(stat: Stat) -> bool:
+    return all(0 <= (load or 0) <= MAX_LOAD for load in stat.loads)
 
 
 def _sample(name: str, source: str, at: float, stat: Stat) -> Sample:
@@ -178,58 +184,3 @@ def _sample(name: str, source: str, at: float, stat: Stat) -> Sample:
         rps=rps,
         proxied_rps=min(proxied_rps, rps) or None,
     )
-
-
-class _Forwarder:
-    """Passes frames on to Knative's own autoscaler."""
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._frames: deque[bytes] = deque()
-        self._frames_bytes = 0
-        self._has_frames = asyncio.Event()
-
-    def add(self, frame: bytes) -> None:
-        self._frames.append(frame)
-        self._frames_bytes += sys.getsizeof(frame)
-        while self._frames_bytes > MAX_BYTES_TO_PASS_ON:
-            self._next()
-        self._has_frames.set()
-
-    def _next(self) -> bytes:
-        frame = self._frames.popleft()
-        self._frames_bytes -= sys.getsizeof(frame)
-        return frame
-
-    async def run(self) -> None:
-        """Every frame goes on as it came: Knative's server drops the revisions that it does not know."""
-        complained = False
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(HANDSHAKE_S)) as session:
-            while True:
-                try:
-                    async with session.ws_connect(self._url, heartbeat=5) as ws:
-                        complained = False
-                        await together(self._send_frames(ws), _until_closed(ws))
-                except (aiohttp.ClientError, OSError) as error:
-                    if not complained:
-                        log.warning(
-                            "Cannot pass stats on to Knative's autoscaler; trying on", url=self._url, cause=repr(error)
-                        )
-                    complained = True
-                await asyncio.sleep(0.5)
-
-    async def _send_frames(self, ws: aiohttp.ClientWebSocketResponse) -> None:
-        # Frames carry no time, so a backlog would all be added to one second. The latest is enough to wake with.
-        while len(self._frames) > 1:
-            self._next()
-        while True:
-            self._has_frames.clear()
-            while self._frames:
-                await ws.send_bytes(self._next())
-            await wait(self._has_frames, 10)
-
-
-async def _until_closed(ws: aiohttp.ClientWebSocketResponse) -> None:
-    async for _ in ws:
-        pass
-    raise ConnectionResetError("it closed the connection")

@@ -1,4 +1,4 @@
-"""The work on pool pods, tried again until it is done. What comes of it shows on the pod, which the watcher reports."""
+"""Carries out the orders for a pool's pods, with retries. The result shows on the pod, which the watcher reports."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,15 +11,17 @@ from tidebook.domain.commands import Dismiss, Specialize
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import CommandResult, Fence, printable
 from tidebook.domain.pool import target
-from tidebook.domain.pool.observations import Function, PoolPodReport, RetireCause
+from tidebook.domain.pool.observations import CodeLoad, Function, PoolPodReport, RetireCause
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.pools import LivePool, LoadFailed, for_the_log
 from tidebook.infra.runtime import telemetry
+from tidebook.infra.runtime.backoff import Backoff
 
-FIRST_RETRY_S, MAX_RETRY_S = 0.1, 5.0
-# After this the repeats of the decider or the keeper take over, if they still want it done.
+FIRST_RETRY_S = 0.1
+MAX_RETRY_S = 5.0
+# After this, the decider or the pool's leader repeats the order if it still wants it done.
 GIVE_UP_S = 30
-# A watch does not miss this many pods, so a cap that is further off needs no reading to check it.
+# A watch never lags by this many pods, so a cap that is further off needs no fresh read to check it.
 _FAR_FROM_CAP = 50
 
 _Job = Callable[[LivePool], Awaitable[object]]
@@ -27,11 +29,14 @@ _Job = Callable[[LivePool], Awaitable[object]]
 
 class PodOrders:
     def __init__(self, platform: Platform, reporter: Reporter, clock: Clock) -> None:
-        self._platform, self._reporter, self._clock = platform, reporter, clock
+        self._platform = platform
+        self._reporter = reporter
+        self._clock = clock
         self._tasks: dict[tuple[str, ...], asyncio.Task[None]] = {}
 
     def take(self, order: Specialize | Dismiss) -> None:
-        name, pod = order.workload, order.pod
+        name = order.workload
+        pod = order.pod
         if isinstance(order, Specialize):
             self._begin(name, pod, order.load.claim, lambda pool: self._load(pool, order), order.version)
         elif order.action == "delete":
@@ -48,68 +53,83 @@ class PodOrders:
     async def aclose(self) -> None:
         await cancel(*self._tasks.values())
 
-    def _begin(self, name: str, pod: str, what: str, job: _Job, version: int | None = None) -> None:
+    def _begin(self, name: str, pod: str, job_name: str, job: _Job, version: int | None = None) -> None:
         """Jobs run side by side. The repeat of one that is still running is passed over."""
-        key = name, pod, what
+        key = name, pod, job_name
         if key not in self._tasks:
-            self._tasks[key] = asyncio.create_task(self._work(name, pod, job, version))
+            self._tasks[key] = asyncio.create_task(self._retry(name, pod, job, version))
             self._tasks[key].add_done_callback(lambda _: self._tasks.pop(key))
 
-    async def _work(self, name: str, pod: str, job: _Job, version: int | None) -> None:
+    async def _retry(self, name: str, pod: str, job: _Job, version: int | None) -> None:
         """`version` is that of the event which ordered it, if one did."""
         loop = asyncio.get_running_loop()
-        delay, said, give_up_at = FIRST_RETRY_S, "", loop.time() + GIVE_UP_S
-        while (pool := self._platform.inventory.pools.get(name)) and loop.time() < give_up_at:
+        give_up_at = loop.time() + GIVE_UP_S
+        backoff = Backoff(FIRST_RETRY_S, MAX_RETRY_S)
+        last_cause = ""
+        while loop.time() < give_up_at:
+            pool = self._platform.inventory.pools.get(name)
+            if not pool:
+                return
             try:
                 await job(pool)
                 return
             except Exception as error:
-                if printable(error) != said:
-                    said = printable(error)
-                    log.warning("A write to a pool failed, and will be tried again", pool=name, pod=pod, cause=said)
-                    self._report_failure(name, version, said)
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, MAX_RETRY_S)
+                cause = printable(error)
+                if cause != last_cause:
+                    last_cause = cause
+                    log.warning("A write to a pool failed, and will be tried again", pool=name, pod=pod, cause=cause)
+                    self._report_failure(name, version, cause)
+            await asyncio.sleep(backoff.next_delay())
 
     def _report_failure(self, name: str, version: int | None, cause: str) -> None:
         if version:
             telemetry.COMMANDS.labels("failed").inc()
-            fence, at = Fence(0, version), self._clock()
-            self._reporter.report(CommandResult(workload=name, at=at, fence=fence, outcome="failed", detail=cause))
+            fence = Fence(0, version)
+            result = CommandResult(workload=name, at=self._clock(), fence=fence, outcome="failed", detail=cause)
+            self._reporter.report(result)
 
     async def _retire(self, pool: LivePool, pod: str, cause: RetireCause) -> None:
         await self._platform.pool_pods.edit(pool, pod, lambda view: target.retire(view, cause))
 
     async def _load(self, pool: LivePool, order: Specialize) -> None:
-        pods, load, shared = self._platform.pool_pods, order.load, pool.settings.shared
+        """Marks the pod as loading, sends it the function's code, and writes the outcome on the pod."""
+        pods = self._platform.pool_pods
+        load = order.load
+        shared = pool.settings.shared
         timeout_s = order.until - self._clock()
         if timeout_s <= 0:
             return
-        if (function := pool.functions.get(load.function)) is None or function.version != load.version:
+        function = pool.functions.get(load.function)
+        if function is None or function.version != load.version:
             raise BadInput(f"this executor does not see version {load.version} of {load.function}")
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + min(timeout_s, function.start_timeout)
+        deadline = asyncio.get_running_loop().time() + min(timeout_s, function.start_timeout)
         view = await pods.edit(pool, order.pod, lambda pod: target.begin(pod, load, shared))
         if view is None or not target.is_loading(view, load):
-            # A log that was restored may know of this pod only what was true long ago.
-            found = PoolPodReport(workload=pool.name, at=self._clock(), pod=order.pod, view=for_the_log(view))
-            self._reporter.report(found)
+            # A log that was restored may know of this pod only job_name was true long ago.
+            report = PoolPodReport(workload=pool.name, at=self._clock(), pod=order.pod, view=for_the_log(view))
+            self._reporter.report(report)
             return
         if await self._is_over_cap(pool, function):
             await self._retire(pool, order.pod, "over_cap")
             return
-        began, done = loop.time(), replace(load, state="serving")
+        ended = await self._send_code(pool, order.pod, load, deadline)
+        await pods.edit(pool, order.pod, lambda pod: target.finish(pod, ended, shared))
+        log.info("Load ended", pod=order.pod, function=load.function, outcome=ended.failure or "serving")
+
+    async def _send_code(self, pool: LivePool, pod: str, load: CodeLoad, deadline: float) -> CodeLoad:
+        """Returns the load as it ended: serving or failed."""
+        loop = asyncio.get_running_loop()
+        began_at = loop.time()
+        ended = replace(load, state="serving")
         try:
             async with asyncio.timeout_at(deadline):
-                await pods.load(pool, order.pod, load.function)
-            self._platform.hooks.on_loaded(pool.name, order.pod, done)
+                await self._platform.pool_pods.load(pool, pod, load.function)
+            self._platform.hooks.on_loaded(pool.name, pod, ended)
         except TimeoutError:
-            done = replace(load, state="failed", failure="timed_out")
+            ended = replace(load, state="failed", failure="timed_out")
         except LoadFailed as error:
-            done = replace(load, state="failed", failure=error.failure, said=error.said)
-        done = replace(done, load_s=round(loop.time() - began, 4))
-        await pods.edit(pool, order.pod, lambda pod: target.finish(pod, done, shared))
-        log.info("Load ended", pod=order.pod, function=load.function, outcome=done.failure or "serving")
+            ended = replace(load, state="failed", failure=error.failure, said=error.said)
+        return replace(ended, load_s=round(loop.time() - began_at, 4))
 
     async def _is_over_cap(self, pool: LivePool, function: Function) -> bool:
         """An order and a direct start may take two pods at once. Each writes and then reads, so the later sees both."""

@@ -16,10 +16,15 @@ from tidebook.infra.scraping.scrape_client import SILENT, PodFailure, Remembered
 
 # How long a slow pod is waited for before another is asked, where partial scrapes are in use.
 PATIENCE_S = 0.25
+# How often each worker asks the Service before it gives up.
 MAX_ATTEMPTS = 10
 
-PODS_EXHAUSTED, MESH_SUSPECTED = "pods_exhausted", "mesh_suspected"
-NO_ENDPOINTS, NO_NEW_POD, SERVICE_FAILED = "no_endpoints", "no_new_pod", "service_failed"
+# Why a scrape is incomplete. The log records these names.
+PODS_EXHAUSTED = "pods_exhausted"
+MESH_SUSPECTED = "mesh_suspected"
+NO_ENDPOINTS = "no_endpoints"
+NO_NEW_POD = "no_new_pod"
+SERVICE_FAILED = "service_failed"
 
 
 @dataclass
@@ -33,10 +38,15 @@ class Scrape:
 
 
 class WorkloadScraper:
+    """Asks one workload's pods directly, or through its Service where a mesh is in the way."""
+
     def __init__(self, client: ScrapeClient, random: Random) -> None:
-        self._client, self._random = client, random
+        self._client = client
+        self._random = random
+        # False once the Service has answered where a mesh kept the pods from doing so.
         self._addressable = True
         self._has_read_zero = False
+        # What the client keeps between scrapes of each pod, by its address.
         self._memory: dict[str, Remembered] = {}
 
     async def scrape(
@@ -63,40 +73,46 @@ class WorkloadScraper:
     async def _direct(
         self, workload: Workload, source: MetricSource, now: float, on_slow: Callable[[Scrape], None] | None
     ) -> Scrape:
-        unused, needed = self._in_order(workload, now), sample_size(len(workload.ready))
-        for gone in self._memory.keys() - {pod.metrics_address for pod in unused}:
+        unasked = self._in_order(workload, now)
+        needed = sample_size(len(workload.ready))
+        for gone in self._memory.keys() - {pod.metrics_address for pod in unasked}:
             del self._memory[gone]
-        scrape, only_mesh_errors = Scrape("direct"), True
+        scrape = Scrape("direct")
+        only_mesh_errors = True
         asking: dict[asyncio.Task[Stat | PodFailure], Pod] = {}
 
         def note(pod: Pod, outcome: Stat | PodFailure) -> None:
             nonlocal only_mesh_errors
-            scrape.pods[pod.name] = None if isinstance(outcome, Stat) else str(outcome)
             if isinstance(outcome, Stat):
+                scrape.pods[pod.name] = None
                 scrape.answers.append(outcome)
             else:
+                scrape.pods[pod.name] = str(outcome)
                 only_mesh_errors &= outcome.mesh
                 ask(1)
 
         def ask(count: int) -> None:
-            for pod in unused[:count]:
+            for pod in unasked[:count]:
                 asking[asyncio.create_task(self._ask(source, pod))] = pod
-            del unused[:count]
+            del unasked[:count]
 
-        # Most workloads have one pod, which has no other to be raced against.
-        if len(unused) == 1:
-            note(pod := unused.pop(), await self._ask(source, pod))
+        # Most workloads have one pod, which needs no task as there is no other to turn to.
+        if len(unasked) == 1:
+            pod = unasked.pop()
+            note(pod, await self._ask(source, pod))
         ask(needed)
         try:
             # Requests are left to finish when the pods run out. Knative cancels them and counts that as
             # an error of their own, which hides a mesh whose 503s arrive at different moments.
             while asking and len(scrape.answers) < needed:
-                done, _ = await asyncio.wait(asking, timeout=on_slow and PATIENCE_S, return_when="FIRST_COMPLETED")
+                timeout_s = PATIENCE_S if on_slow else None
+                done, _ = await asyncio.wait(asking, timeout=timeout_s, return_when="FIRST_COMPLETED")
                 for task in [task for task in asking if task in done]:
                     note(asking.pop(task), task.result())
                 if on_slow and not done:
                     scrape.pods |= {pod.name: SILENT for pod in asking.values()}
-                    if unused and len(asking) <= needed - len(scrape.answers):
+                    # Each slow pod gets one substitute. If those are slow too, the answers so far are handed in.
+                    if unasked and len(asking) <= needed - len(scrape.answers):
                         ask(len(asking))
                     elif scrape.answers:
                         on_slow(scrape)
@@ -114,7 +130,7 @@ class WorkloadScraper:
         except PodFailure as failure:
             return failure
         if source.counts_scrape and stat.concurrency is not None:
-            # A gauge that counted the scrape could never be below 1. What it counted then was work of the pod's own.
+            # A gauge that counts the scrape itself can never read below 1. Once it has, nothing is subtracted.
             self._has_read_zero |= stat.concurrency < 1
             if not self._has_read_zero:
                 return replace(stat, concurrency=stat.concurrency - 1)
@@ -130,7 +146,7 @@ class WorkloadScraper:
 async def _sample_service(ask: Callable[[], Awaitable[Stat]], needed: int, old_after_s: float) -> Scrape:
     """The Service chooses the pod, so the workers go on asking until enough distinct ones have answered."""
     scrape = Scrape("service")
-    seen: set[str] = set()
+    answered_pods: set[str] = set()
     old: list[Stat] = []
     young: list[Stat] = []
 
@@ -140,25 +156,30 @@ async def _sample_service(ask: Callable[[], Awaitable[Stat]], needed: int, old_a
             attempts += 1
             try:
                 stat = await ask()
-                if stat.pod in seen:
+                if stat.pod in answered_pods:
                     raise _NoNewPod("it keeps choosing pods that have answered already")
             except PodFailure:
                 if attempts >= MAX_ATTEMPTS:
                     raise
                 continue
-            seen.add(stat.pod)
+            answered_pods.add(stat.pod)
             if stat.uptime_s >= old_after_s:
-                return old.append(stat)
+                old.append(stat)
+                return
+            # A young pod would read low, so it is kept only in case too few old ones answer.
             if len(young) == needed:
-                return None
+                return
             young.append(stat)
 
     try:
         await together(*(work() for _ in range(needed)))
-    except PodFailure as failure:
-        if not isinstance(failure, _NoNewPod) or len(old) + len(young) < needed:
-            scrape.error = NO_NEW_POD if isinstance(failure, _NoNewPod) else SERVICE_FAILED
+    except _NoNewPod as failure:
+        if len(old) + len(young) < needed:
+            scrape.error = NO_NEW_POD
             scrape.pods["service"] = str(failure)
+    except PodFailure as failure:
+        scrape.error = SERVICE_FAILED
+        scrape.pods["service"] = str(failure)
     scrape.answers = (old + young)[:needed]
     return scrape
 

@@ -1,4 +1,4 @@
-"""The scraper's loop: each workload that has pods, once a second."""
+"""The scraper's loop: once a second it scrapes each workload that has pods, and reports the load as a `Sample`."""
 
 import asyncio
 import itertools
@@ -20,13 +20,15 @@ from tidebook.infra.runtime import telemetry
 from tidebook.infra.scraping.polling import HttpClient, Poller
 from tidebook.infra.scraping.scrape_client import ScrapeClient
 
-# Spread over the second, but in groups: waking for each workload alone would cost more than its scrape.
-PERIOD_S, GROUPS = 1.0, 10
-# Scrapes begun in one turn of the event loop. Short of CPU, the rounds get longer and the other roles keep their turns.
-# With far fewer, the scraper would be the one to starve.
+PERIOD_S = 1.0
+# Scrapes are spread over the second in groups, as waking for each workload alone would cost more than its scrape.
+GROUPS = 10
+# The most scrapes that begin in one turn of the event loop. When CPU is short, the rounds get longer and the other
+# roles keep their turns. With a much lower limit, the scraper would be the one to starve.
 AT_ONCE = 200
-# A pod that fails now and then must not fill the log.
+# Health is reported at most this often, so that a pod which fails now and then does not fill the log.
 HEALTH_REPORT_S = 5
+_MAX_PROBLEMS = 16
 
 
 class Scraper:
@@ -39,8 +41,12 @@ class Scraper:
         random: Random,
         http: Callable[[], HttpClient] = Poller,
     ) -> None:
-        self._platform, self._bus, self._reporter = platform, bus, reporter
-        self._clock, self._random, self._http = clock, random, http
+        self._platform = platform
+        self._bus = bus
+        self._reporter = reporter
+        self._clock = clock
+        self._random = random
+        self._http = http
 
     async def run(self, beat: Beat) -> None:
         time = asyncio.get_running_loop().time
@@ -51,37 +57,47 @@ class Scraper:
         groups: list[dict[str, ScrapeLoop]] = [{} for _ in range(GROUPS)]
 
         def follow(name: str) -> None:
-            workload, group = self._platform.inventory.workloads.get(name), groups[partition_of(name, GROUPS)]
-            if not (workload and workload.scraped and not workload.asleep and share.has(name)):
-                if name in group:
-                    group.pop(name).stop()
-            elif name not in group:
+            workload = self._platform.inventory.workloads.get(name)
+            group = groups[partition_of(name, GROUPS)]
+            wanted = workload and workload.scraped and not workload.asleep and share.has(name)
+            if not wanted and name in group:
+                group.pop(name).stop()
+            elif wanted and name not in group:
                 group[name] = ScrapeLoop(WorkloadScraper(client, self._random), self._reporter.report, self._clock)
 
-        due = (time := asyncio.get_running_loop().time)()
+        time = asyncio.get_running_loop().time
+        due = time()
         async with asyncio.TaskGroup() as scrapes:
             with self._platform.inventory.watch(follow):
                 for group in itertools.cycle(groups):
                     beat()
-                    for count, name in enumerate(list(group), 1):
-                        if name in group:
-                            group[name].begin(self._platform.inventory.workloads[name], scrapes)
-                        if not count % AT_ONCE:
-                            await asyncio.sleep(0)
+                    await self._begin_scrapes(group, scrapes)
                     # Rounds that were missed are not made up for: Knative's windows would add their samples up.
                     due = max(due + PERIOD_S / GROUPS, time() - PERIOD_S / 2)
                     await asyncio.sleep(due - time())
 
+    async def _begin_scrapes(self, group: "dict[str, ScrapeLoop]", scrapes: asyncio.TaskGroup) -> None:
+        for count, name in enumerate(list(group), 1):
+            # A workload may have gone during a pause.
+            if name in group:
+                group[name].begin(self._platform.inventory.workloads[name], scrapes)
+            if count % AT_ONCE == 0:
+                await asyncio.sleep(0)
+
 
 class ScrapeLoop:
-    """Turns one workload's scrapes into samples, and into word of how scraping goes."""
+    """Turns one workload's scrapes into samples, and into reports of whether scraping works."""
 
     def __init__(self, scraper: WorkloadScraper, report: Callable[[Message], None], clock: Clock) -> None:
-        self._scraper, self._report, self._clock = scraper, report, clock
+        self._scraper = scraper
+        self._report = report
+        self._clock = clock
+        # The cause for each pod that is failing.
         self._failing: dict[str, str] = {}
-        self._health: ScrapeReport | None = None
-        # On the loop's clock: when health was last reported, and when the scrape that it is judged by began.
-        self._health_at = self._latest_start = 0.0
+        self._last_health: ScrapeReport | None = None
+        # Both are on the loop's clock. Scrapes may overlap, and health goes by the one that began last.
+        self._health_reported_at = 0.0
+        self._latest_began_at = 0.0
         self._running: list[asyncio.Task[None]] = []
 
     def begin(self, workload: Workload, scrapes: asyncio.TaskGroup) -> None:
@@ -96,44 +112,53 @@ class ScrapeLoop:
 
     async def once(self, workload: Workload, source: MetricSource) -> None:
         time = asyncio.get_running_loop().time
-        started, began = self._clock(), time()
+        started_at = self._clock()
+        began_at = time()
         if not workload.ready:
-            # Not silence: that no pod is there to have load is evidence too.
-            if workload.settings.needs_evidence:
-                at = round(started, 3)
-                self._report(Sample(workload=workload.name, at=at, source=SCRAPER, concurrency=0.0, rps=0.0, pods=0))
+            self._report_no_pods(workload, started_at)
             return
-        use_partial, handed_in = PARTIAL_SCRAPES in workload.settings.departures, False
+        use_partial = PARTIAL_SCRAPES in workload.settings.departures
+        reported_early = False
 
-        def hand_in_early(so_far: Scrape) -> None:
-            nonlocal handed_in
-            handed_in = True
-            self._sample(workload, so_far.answers, started - 0.001, partial=True)
+        def report_early(so_far: Scrape) -> None:
+            nonlocal reported_early
+            reported_early = True
+            # It is dated just before the complete sample, which can then replace it.
+            self._report_sample(workload, so_far.answers, started_at - 0.001, partial=True)
 
-        scrape = await self._scraper.scrape(workload, source, started, hand_in_early if use_partial else None)
-        telemetry.SCRAPE_TIME.observe(time() - began)
-        if scrape.error:
+        scrape = await self._scraper.scrape(workload, source, started_at, report_early if use_partial else None)
+        telemetry.SCRAPE_TIME.observe(time() - began_at)
+        if not scrape.error:
+            self._report_sample(workload, scrape.answers, started_at if use_partial else self._clock(), partial=False)
+        else:
             telemetry.SCRAPE_ERRORS.labels(scrape.error).inc()
-        if not scrape.error or (use_partial and scrape.answers and not handed_in):
-            self._sample(workload, scrape.answers, started if use_partial else self._clock(), bool(scrape.error))
-        if began >= self._latest_start:
-            self._latest_start = began
+            if use_partial and scrape.answers and not reported_early:
+                self._report_sample(workload, scrape.answers, started_at, partial=True)
+        if began_at >= self._latest_began_at:
+            self._latest_began_at = began_at
             self._report_health(workload, scrape, time())
 
-    def _sample(self, workload: Workload, answers: list[Stat], at: float, partial: bool) -> None:
+    def _report_no_pods(self, workload: Workload, now: float) -> None:
+        """With no ready pod there is no load in pods. That is evidence, which silence would not be."""
+        if workload.settings.needs_evidence:
+            at = round(now, 3)
+            self._report(Sample(workload=workload.name, at=at, source=SCRAPER, concurrency=0.0, rps=0.0, pods=0))
+
+    def _report_sample(self, workload: Workload, answers: list[Stat], at: float, partial: bool) -> None:
         pods = len(workload.ready)
         loads = [None if load is None else rounded(load) for load in extrapolate(answers, pods).loads]
+        concurrency, proxied_concurrency, rps, proxied_rps = loads
         if workload.executor == "shadow":
-            # No activator reports to a shadow, so nothing else counts the proxied part.
-            loads[1] = loads[3] = None
+            # No activator reports to a shadow, so the proxied part must not be subtracted.
+            proxied_concurrency = proxied_rps = None
         sample = Sample(
             workload=workload.name,
             at=round(at, 3),
             source=SCRAPER,
-            concurrency=loads[0],
-            proxied_concurrency=loads[1],
-            rps=loads[2],
-            proxied_rps=loads[3],
+            concurrency=concurrency,
+            proxied_concurrency=proxied_concurrency,
+            rps=rps,
+            proxied_rps=proxied_rps,
             pods=pods,
             sampled=len(answers),
             partial=partial,
@@ -146,13 +171,15 @@ class ScrapeLoop:
         ready = {pod.name for pod in workload.ready}
         known = {pod: cause for pod, cause in self._failing.items() if pod in ready} | scrape.pods
         self._failing = {pod: printable(cause) for pod, cause in sorted(known.items()) if cause}
-        problems, last = dict(list(self._failing.items())[:16]), self._health
+        problems = dict(list(self._failing.items())[:_MAX_PROBLEMS])
+        last = self._last_health
         if last and (last.error, last.problems, last.route) == (scrape.error, problems, scrape.route):
             return
-        # The first trouble is told at once.
-        if last is None or not (last.error or last.problems) or now - self._health_at >= HEALTH_REPORT_S:
-            self._health_at = now
-            self._health = ScrapeReport(
+        # The first trouble is reported at once.
+        was_healthy = last is None or not (last.error or last.problems)
+        if was_healthy or now - self._health_reported_at >= HEALTH_REPORT_S:
+            self._health_reported_at = now
+            self._last_health = ScrapeReport(
                 workload=workload.name, at=self._clock(), error=scrape.error, problems=problems, route=scrape.route
             )
-            self._report(self._health)
+            self._report(self._last_health)
