@@ -19,9 +19,10 @@ from tidebook.infra.store.retention import CompactionTally, Expiry, expire
 
 # Batches are gathered for this long, as a chunk needs some hundreds of samples to pay for its row.
 PERIOD_S = 600
-# Cutting a workload costs the same for ten minutes as for an hour.
+# Cutting ten minutes off a workload's history costs as much as cutting an hour, so the cut waits for an hour's worth.
 SLACK_S = 3600
-_FIRST_PASS_S, _BEAT_S = 60, 2
+_FIRST_PASS_S = 60
+_BEAT_S = 2
 
 
 class Ages(NamedTuple):
@@ -45,7 +46,10 @@ def compact(
     repacked = 0
     with reading(database) as reader:
         unpacked_from = reader.oldest_batches()
-        expiry = Expiry(*(_recorded_before(reader, age, now, bool(patience)) for age in (min(ages), ages.events)))
+        expiry = Expiry(
+            _recorded_before(reader, min(ages), now, unattended=bool(patience)),
+            _recorded_before(reader, ages.events, now, unattended=bool(patience)),
+        )
     for partition, oldest in sorted(unpacked_from.items()):
         # Where several compactors run, the first does the work.
         if not patience or now - oldest >= patience * 0.9:
@@ -53,18 +57,23 @@ def compact(
             from tidebook.infra.store.repacking import repack
 
             repacked += repack(database, partition, now, expiry.samples, pause)
-    return replace(expire(database, expiry, patience * SLACK_S / PERIOD_S, now, pause), repacked_inputs=repacked)
+    tally = expire(database, expiry, patience * SLACK_S / PERIOD_S, now, pause)
+    return replace(tally, repacked_inputs=repacked)
 
 
 def _recorded_before(reader: Reader, age: float, now: float, unattended: bool) -> float:
-    """The moment since which every partition has that much on record.
+    """The moment since which every partition has `age` seconds on record.
 
     A gap may be a clock that has jumped, so it adds nothing to an age. Nor does the time since the log's end, unless
     Tidebook is stopped and a person asks.
     """
-    heads, gaps, moments = reader.heads(), reader.gaps(), [now - age]
+    heads = reader.heads()
+    gaps = reader.gaps()
+    moments = [now - age]
     for number in {status.partition for status in reader.statuses()}:
-        moment = (min(now, heads[number].clock) if heads[number].owner or unattended else now) - age
+        head = heads[number]
+        end = min(now, head.clock) if head.owner or unattended else now
+        moment = end - age
         for gap in reversed(gaps):
             if gap.partition == number and gap.ended_at > moment:
                 moment -= gap.ended_at - gap.started_at
@@ -74,7 +83,9 @@ def _recorded_before(reader: Reader, age: float, now: float, unattended: bool) -
 
 class Compactor:
     def __init__(self, database: Database, ages: Ages, clock: Clock) -> None:
-        self._database, self._ages, self._clock = database, ages, clock
+        self._database = database
+        self._ages = ages
+        self._clock = clock
         self._period_s = max(1.0, min(PERIOD_S, min(ages) / 60))
 
     async def run(self, beat: Beat) -> None:
@@ -91,7 +102,7 @@ class Compactor:
             time.sleep(0.002)
 
         try:
-            # Not at once: a process that has just started has its partitions to recover.
+            # The first pass waits, as a process that has just started has its partitions to recover.
             await asyncio.sleep(min(_FIRST_PASS_S, self._period_s))
             while True:
                 tally = await asyncio.to_thread(

@@ -12,12 +12,14 @@ from tidebook.infra.http.port import Accepted, Port
 
 
 class _Connection(Accepted):
-    """Stands between the transport and aiohttp's protocol, to tell the port what the caller owes."""
+    """Stands between the transport and aiohttp's protocol, to tell the port whether the caller makes progress."""
 
     def __init__(self, port: Port, protocol: asyncio.Protocol) -> None:
-        self._port, self._protocol = port, protocol
+        self._port = port
+        self._protocol = protocol
         self.request: web.BaseRequest | None = None
-        self.requests = self._received = 0
+        self.requests = 0
+        self._received_bytes = 0
 
     @property
     def busy(self) -> bool:
@@ -29,14 +31,14 @@ class _Connection(Accepted):
             return self.requests
         if self.request.content.is_eof() or not self.transport.is_reading():
             return None
-        return self.requests, self._received
+        return self.requests, self._received_bytes
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._protocol.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        self._received += len(data)
+        self._received_bytes += len(data)
         self._protocol.data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -59,8 +61,9 @@ class Listener:
         share: float = 1 / 8,
         crowded_stall_s: float = 2.0,
     ) -> None:
-        """The last two are `Port`'s."""
-        self._port, self._answer = Port(listening, share, crowded_stall_s), answer
+        """`share` and `crowded_stall_s` are passed on to `Port`."""
+        self._port = Port(listening, share, crowded_stall_s)
+        self._answer = answer
 
     @asynccontextmanager
     async def serving(self, **options: Any) -> AsyncIterator[None]:

@@ -13,8 +13,9 @@ from tidebook.infra.http.proxy import Exchange, PodBroke, PodTimedOut, Timeouts
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.traffic import PodTraffic
 
-# By then the pod's end has been noticed.
-RETRY_S, MAX_TRIES = 0.1, 50
+# A pod that refuses connections is tried for 50 * 0.1 s = 5 s. By then the platform has noticed its end.
+RETRY_S = 0.1
+MAX_TRIES = 50
 
 
 class Functions:
@@ -23,12 +24,11 @@ class Functions:
         self._releases: set[asyncio.Task[None]] = set()
 
     async def call(self, pool: LivePool, name: str, exchange: Exchange) -> None:
-        """Raises Refusal."""
-        # A runtime takes code on the port that serves the function, and no caller may give it any.
-        path = unquote(re.split(rb"[?#]", exchange.request.target, maxsplit=1)[0])
-        if posixpath.normpath(path).strip("/").lower() in ("specialize", "v2/specialize"):
+        """Forwards the request to a pod of the function. Raises ApiError."""
+        if _is_specialize_path(exchange.request.target):
             raise ApiError(404, "That path is the runtime's own, and is not passed on.")
-        function, broke = pool.functions[name], False
+        function = pool.functions[name]
+        a_pod_broke = False
         for _ in range(MAX_TRIES):
             address = await self._leader.acquire(Ask(pool.name, function.name, patient=True))
             renewing = asyncio.create_task(self._renew(function, address))
@@ -38,14 +38,14 @@ class Functions:
             except PodUnreachable:
                 pass
             except PodBroke as fault:
-                # Once only: it may be this very request that brings pods down.
-                if broke or not exchange.repeatable:
+                # It is repeated only once, as it may be this very request that brings pods down.
+                if a_pod_broke or not exchange.repeatable:
                     raise ApiError(502, f"A pod of {function.name} {fault}.") from None
-                broke = True
+                a_pod_broke = True
             except PodTimedOut as fault:
                 raise ApiError(504, f"A pod of {function.name} {fault}, which is the function's timeout.") from None
             finally:
-                # In a task of its own, so that a caller who hangs up cannot stop it and a 504 need not wait for it.
+                # The release has its own task, so a caller who hangs up cannot stop it and a 504 need not wait for it.
                 release = asyncio.create_task(self._release(function, address, renewing, exchange.unanswered))
                 self._releases.add(release)
                 release.add_done_callback(self._releases.discard)
@@ -65,3 +65,9 @@ class Functions:
         finally:
             renewing.cancel()
             await self._leader.release(function.name, address)
+
+
+def _is_specialize_path(target: bytes) -> bool:
+    """A runtime takes code on the port that serves the function, and no caller may give it any."""
+    path = unquote(re.split(rb"[?#]", target, maxsplit=1)[0])
+    return posixpath.normpath(path).strip("/").lower() in ("specialize", "v2/specialize")

@@ -1,4 +1,7 @@
-"""The gateway's server. It needs only the platform, so it serves while the log and the bus are away."""
+"""The gateway's server: it finds the workload for a request's host, waits for a slot on a pod, and forwards it.
+
+It needs only the platform, so it serves while the log and the bus are away.
+"""
 
 import socket
 
@@ -16,7 +19,7 @@ from tidebook.infra.http.proxy import ACTIVATOR, PROBE_HEADER, Exchange, PodBrok
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.runtime import telemetry
 
-# Of the limit on open files: this much for callers, and as much again for their connections to pods.
+# Callers may take this share of the limit on open files, and their connections to pods as much again.
 FILES_SHARE = 5 / 16
 _PROBE = PROBE_HEADER.lower().encode()
 
@@ -31,7 +34,8 @@ class Gateway:
         listener: socket.socket,
         leader: PoolLeader | None = None,
     ) -> None:
-        self._platform, self._port = platform, Port(listener, FILES_SHARE)
+        self._platform = platform
+        self._port = Port(listener, FILES_SHARE)
         self._functions = None if leader is None else Functions(leader)
         self.router = Router(platform, reporter, clock, source)
 
@@ -53,28 +57,32 @@ class Gateway:
         if ACTIVATOR.encode() in request.head.values(_PROBE):
             request.respond(200, ACTIVATOR)
             return
-        host = request.host.decode(errors="replace").lower()
-        host = (host if host.endswith("]") else host.rpartition(":")[0] or host).rstrip(".")
-        exchange, router = Exchange(request, self._pods), self.router
+        host = _host_without_port(request)
+        exchange = Exchange(request, self._pods)
         await exchange.hold_body()
-        name = self._platform.full_host(host, request.caller.address)
-        name = name if name in router.workloads or name in router.functions else "*"
-        if workload := router.workloads.get(name):
+        router = self.router
+        route = self._platform.full_host(host, request.caller.address)
+        if route not in router.workloads and route not in router.functions:
+            route = "*"
+        if workload := router.workloads.get(route):
             await self._forward(exchange, router.admit(workload))
-        elif name in router.functions and self._functions:
-            pool, function = router.functions[name]
+        elif route in router.functions and self._functions:
+            pool, function = router.functions[route]
             try:
                 await self._functions.call(self._platform.inventory.pools[pool], function, exchange)
-            except ApiError as refusal:
-                _refuse(request, refusal.status, "function", str(refusal))
+            except ApiError as error:
+                _refuse(request, error.status, "function", str(error))
         else:
-            usual = "Unless `hosts` says otherwise, each has NAME.NAMESPACE."
-            _refuse(request, 404, "unknown_host", f"No workload has the host {host[:253]!a}. {usual}")
+            hint = "Unless `hosts` says otherwise, each has NAME.NAMESPACE."
+            _refuse(request, 404, "unknown_host", f"No workload has the host {host[:253]!a}. {hint}")
 
     async def _forward(self, exchange: Exchange, ticket: Ticket) -> None:
-        request, queue = exchange.request, ticket.queue
-        broke = refused = False
-        name, settings = queue.workload.name, queue.workload.settings
+        """Tries pods until one answers, or tells the caller why none did."""
+        request = exchange.request
+        queue = ticket.queue
+        name = queue.workload.name
+        settings = queue.workload.settings
+        a_pod_broke = a_pod_refused = False
         # A caller that keeps its connection would go on coming here after the workload has been handed back.
         request.keep_alive = request.keep_alive and queue.workload.scaled
         try:
@@ -84,13 +92,13 @@ class Gateway:
                         await exchange.send(pod.address, Timeouts(*settings.timeouts), queue.traffic[pod.name])
                         return
                     except PodUnreachable:
-                        refused = True
+                        a_pod_refused = True
                         queue.avoid(pod)
                     except PodBroke:
-                        # Once only: it may be this very request that brings pods down.
-                        if broke or not exchange.repeatable:
+                        # It is repeated only once, as it may be this very request that brings pods down.
+                        if a_pod_broke or not exchange.repeatable:
                             raise
-                        broke = True
+                        a_pod_broke = True
                         queue.avoid(pod)
         except PodBroke as fault:
             _refuse(request, 502, "pod_broke", f"The pod {pod.name} {fault}.")
@@ -99,10 +107,21 @@ class Gateway:
         except QueueFull:
             _refuse(request, 503, "queue_full", f"{settings.queue_depth} requests are already waiting for {name}.")
         except QueueTimeout:
-            what = "had room" if queue.workload.ready else "became ready"
-            if refused and queue.workload.ready:
-                what = "had room and took the connection"
-            _refuse(request, 504, "queue_timeout", f"No pod of {name} {what} within {settings.queue_timeout:g} s.")
+            if not queue.workload.ready:
+                awaited = "became ready"
+            elif a_pod_refused:
+                awaited = "had room and took the connection"
+            else:
+                awaited = "had room"
+            _refuse(request, 504, "queue_timeout", f"No pod of {name} {awaited} within {settings.queue_timeout:g} s.")
+
+
+def _host_without_port(request: Request) -> str:
+    host = request.host.decode(errors="replace").lower()
+    # The colons of an IPv6 address in brackets are no port's.
+    if not host.endswith("]"):
+        host = host.rpartition(":")[0] or host
+    return host.rstrip(".")
 
 
 def _refuse(request: Request, status: int, cause: str, text: str) -> None:

@@ -24,15 +24,16 @@ class QueueTimeout(Exception):
 class RequestQueue:
     def __init__(self, workload: Workload, clock: Clock, on_stranded: Callable[["RequestQueue"], None]) -> None:
         """`on_stranded` is called when requests begin to wait with no ready pod."""
-        self.workload, self.meter = workload, Meter(clock)
-        # Also for pods that are no longer ready, until their last request ends.
+        self.workload = workload
+        self.meter = Meter(clock)
+        # Requests by pod. A pod that is no longer ready stays here, and in `traffic`, until its last request ends.
         self.in_flight: Counter[str] = Counter()
-        # Kept for as long as a pod is ready or has a request.
         self.traffic: defaultdict[str, PodTraffic] = defaultdict(PodTraffic)
         self._on_stranded = on_stranded
-        # Least recently chosen first.
+        # The ready pods, least recently chosen first.
         self._pods = {pod.name: pod for pod in workload.ready}
         self._avoided: set[str] = set()
+        # A future for each waiting request, first in line first. Any of them can leave in constant time.
         self._waiting: OrderedDict[asyncio.Future[Pod], None] = OrderedDict()
 
     @property
@@ -41,29 +42,32 @@ class RequestQueue:
 
     @property
     def stranded(self) -> bool:
+        """Whether requests wait with no ready pod."""
         return bool(self._waiting) and not self._pods
 
     def update(self, workload: Workload) -> None:
         was_stranded = self.stranded
-        self.workload, self._pods = workload, {pod.name: pod for pod in workload.ready}
+        self.workload = workload
+        self._pods = {pod.name: pod for pod in workload.ready}
         for name in self.traffic.keys() - self._pods.keys() - self.in_flight.keys():
             del self.traffic[name]
         self._serve_waiting()
         if self.stranded and not was_stranded:
             self._on_stranded(self)
 
-    async def acquire(self, deadline: float, again: bool = False) -> Pod:
+    async def acquire(self, deadline: float, is_retry: bool = False) -> Pod:
         """A slot on a pod, to be given back with `release`. Raises QueueFull, or TimeoutError at the deadline.
 
-        A request that comes again, because its pod failed, keeps its place at the front.
+        A request that is retried, because its pod failed, keeps its place at the front.
         """
-        if not self._waiting and (pod := self._choose()):
+        pod = None if self._waiting else self._take_slot()
+        if pod:
             return pod
-        if len(self._waiting) >= self.workload.settings.queue_depth and not again:
+        if len(self._waiting) >= self.workload.settings.queue_depth and not is_retry:
             raise QueueFull
         turn: asyncio.Future[Pod] = asyncio.get_running_loop().create_future()
         self._waiting[turn] = None
-        self._waiting.move_to_end(turn, last=not again)
+        self._waiting.move_to_end(turn, last=not is_retry)
         self.meter.change(queued=1)
         if self.stranded and len(self._waiting) == 1:
             self._on_stranded(self)
@@ -90,13 +94,14 @@ class RequestQueue:
     def avoid(self, pod: Pod) -> None:
         if pod.name not in self._avoided:
             self._avoided.add(pod.name)
-            asyncio.get_running_loop().call_later(AVOID_S, self._try_again, pod.name)
+            asyncio.get_running_loop().call_later(AVOID_S, self._stop_avoiding, pod.name)
 
-    def _try_again(self, name: str) -> None:
+    def _stop_avoiding(self, name: str) -> None:
         self._avoided.remove(name)
         self._serve_waiting()
 
-    def _choose(self) -> Pod | None:
+    def _take_slot(self) -> Pod | None:
+        """Takes a slot on the pod with the fewest requests. None if every pod is full."""
         usable = [name for name in self._pods if name not in self._avoided] if self._avoided else self._pods
         name = min(usable, key=self.in_flight.__getitem__, default=None)
         if name is None or 0 < self.workload.settings.container_concurrency <= self.in_flight[name]:
@@ -114,16 +119,17 @@ class RequestQueue:
         while self._waiting:
             turn = next(iter(self._waiting))
             if not turn.cancelled():
-                if (pod := self._choose()) is None:
+                pod = self._take_slot()
+                if pod is None:
                     return
                 turn.set_result(pod)
             self._leave(turn)
 
 
 class Ticket:
-    """One request in a lane. `async with ticket as pod` waits for a slot, holds it, and gives it back.
+    """One request in a queue. `async with ticket as pod` waits for a slot, holds it, and gives it back.
 
-    It raises QueueFull or QueueTimeout. After a pod has failed, enter it again for another.
+    It raises QueueFull or QueueTimeout. After a pod has failed, enter it once more for another.
     """
 
     def __init__(self, queue: RequestQueue) -> None:
@@ -132,15 +138,16 @@ class Ticket:
         self._pod: Pod | None = None
         self._tries = 0
         queue.meter.arrived += 1
-        queue.meter.cold_starts += not queue.workload.ready
+        if not queue.workload.ready:
+            queue.meter.cold_starts += 1
 
     async def __aenter__(self) -> Pod:
         self._tries += 1
         try:
-            # Pods that have room and cannot be reached would be tried in turn for good, with never a wait to time out.
+            # Unreachable pods that have room cause no wait that could time out, so the deadline is checked here too.
             if self._tries > 2 and asyncio.get_running_loop().time() >= self._deadline:
                 raise TimeoutError
-            self._pod = await self.queue.acquire(self._deadline, again=self._tries > 1)
+            self._pod = await self.queue.acquire(self._deadline, is_retry=self._tries > 1)
         except QueueFull:
             self.queue.meter.overflowed += 1
             raise

@@ -15,24 +15,29 @@ from tidebook.consumers.role import Beat, Clock
 from tidebook.domain.autoscaler.settings import CARRY_MISSING
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.platform.workloads import Workload
 
 REPORT_S = 1.0
 
 
 class Router:
     def __init__(self, platform: Platform, reporter: Reporter, clock: Clock, source: str) -> None:
-        self._platform, self._reporter, self._clock, self._source = platform, reporter, clock, source
+        self._platform = platform
+        self._reporter = reporter
+        self._clock = clock
+        self._source = source
         self.queues: dict[str, RequestQueue] = {}
         # The workload that a host leads to, or else the pool and the function.
         self.workloads: dict[str, str] = {}
         self.functions: dict[str, tuple[str, str]] = {}
-        # The lanes that are reported on, in a fixed order. A workload that is asleep costs nothing.
+        # The queues that are reported on, as an ordered set. A workload that is asleep costs nothing.
         self._awake: dict[RequestQueue, None] = {}
         self._fallback = FallbackActivator(platform, clock, source)
 
     async def run(self, beat: Beat) -> None:
         time = asyncio.get_running_loop().time
-        self._platform.hooks.in_flight, self._platform.hooks.traffic = self.in_flight, self.traffic
+        self._platform.hooks.in_flight = self.in_flight
+        self._platform.hooks.traffic = self.traffic
         try:
             with self._platform.inventory.watch(self._follow):
                 due = time()
@@ -40,14 +45,14 @@ class Router:
                     beat()
                     due = max(due + REPORT_S, time() + REPORT_S / 2)
                     await asyncio.sleep(due - time())
-                    self._report()
+                    self._report_loads()
         finally:
             await self._fallback.aclose()
 
     def admit(self, name: str) -> Ticket:
-        """Counts a request for one of the workloads in `lanes`. Entering the ticket waits for a slot on a pod."""
+        """Counts a request for one of the workloads in `queues`. Entering the ticket waits for a slot on a pod."""
         queue = self.queues[name]
-        self._rouse(queue)
+        self._start_reporting(queue)
         return Ticket(queue)
 
     def in_flight(self) -> dict[str, int]:
@@ -58,57 +63,74 @@ class Router:
 
     def traffic(self) -> dict[str, PodTraffic]:
         """Copies, for the same pods as `in_flight`."""
-        unused = {name: PodTraffic() for name in self.in_flight()}
-        return unused | {name: replace(seen) for queue in self._awake for name, seen in queue.traffic.items()}
+        traffic = {name: PodTraffic() for name in self.in_flight()}
+        for queue in self._awake:
+            traffic |= {name: replace(pod_traffic) for name, pod_traffic in queue.traffic.items()}
+        return traffic
 
     def drain_timeout(self) -> float:
         """The longest that any request which is here now may be waited for."""
-        # A request wakes its lane only once its body has come, so there may be one while all lanes sleep.
+        # A request wakes its queue only once its body has come, so there may be one while all queues sleep.
         timeouts = [queue.workload.settings.drain_timeout for queue in self._awake or self.queues.values()]
         timeouts += [pool.settings.drain_timeout for pool in self._platform.inventory.pools.values()]
         return max(timeouts, default=0)
 
     def _follow(self, name: str) -> None:
+        """Brings the routes and the queue of one workload or pool in line with the platform."""
         if pool := self._platform.inventory.pools.get(name):
             self.functions |= {host: (name, function) for host, function in pool.hosts.items()}
-        workload, queue = self._platform.inventory.workloads.get(name), self.queues.get(name)
-        for host in queue.workload.hosts if queue else ():
-            if self.workloads.get(host) == name:
-                del self.workloads[host]
+        workload = self._platform.inventory.workloads.get(name)
+        queue = self.queues.get(name)
+        if queue:
+            for host in queue.workload.hosts:
+                if self.workloads.get(host) == name:
+                    del self.workloads[host]
         if workload is None or workload.target is None:
-            if self.queues.pop(name, None) and queue:
+            if queue:
+                del self.queues[name]
                 queue.update(replace(queue.workload, ready=()))
             return
         if queue is None:
-            # Requests that were waiting when it went, as when a Deployment is replaced, are still served.
-            kept = (each for each in self._awake if each.workload.name == name)
-            queue = self.queues[name] = next(kept, None) or RequestQueue(workload, self._clock, self._wake)
-        waiting, settings = queue.waiting, workload.settings
-        queue.update(workload)
-        # Only where a later sample replaces an earlier one; Knative's windows would add the two up.
-        replaces = CARRY_MISSING in settings.departures and settings.metric == "concurrency"
-        if queue.waiting < waiting and workload.pods_count_proxied and replaces:
-            self._reporter.report(queue.meter.handed_over(workload, self._source), urgent=True)
+            queue = self.queues[name] = self._queue_for(workload)
+        self._update_queue(queue, workload)
         self.workloads |= dict.fromkeys(workload.hosts, name)
         if not workload.asleep:
-            self._rouse(queue)
+            self._start_reporting(queue)
 
-    def _rouse(self, queue: RequestQueue) -> None:
+    def _queue_for(self, workload: Workload) -> RequestQueue:
+        # Requests that were waiting when the workload went, as when a Deployment is replaced, are still served.
+        for queue in self._awake:
+            if queue.workload.name == workload.name:
+                return queue
+        return RequestQueue(workload, self._clock, self._ask_for_pod)
+
+    def _update_queue(self, queue: RequestQueue, workload: Workload) -> None:
+        """If waiting requests go on to pods, which will count them too, the decider hears of that at once."""
+        waiting_before = queue.waiting
+        queue.update(workload)
+        # An extra sample is safe only where it replaces the earlier one. Knative's windows would add the two up.
+        settings = workload.settings
+        replaces_earlier = CARRY_MISSING in settings.departures and settings.metric == "concurrency"
+        if queue.waiting < waiting_before and workload.pods_count_proxied and replaces_earlier:
+            self._reporter.report(queue.meter.handed_over(workload, self._source), urgent=True)
+
+    def _start_reporting(self, queue: RequestQueue) -> None:
         if queue not in self._awake:
             queue.meter.restart()
             self._awake[queue] = None
 
-    def _report(self) -> None:
+    def _report_loads(self) -> None:
         for queue in list(self._awake):
             gone = self.queues.get(queue.workload.name) is not queue
-            # The last word on a workload is a zero.
+            # A queue that falls asleep is reported once more, so that its last sample is a zero.
             if queue.meter.idle and (gone or queue.workload.asleep):
                 del self._awake[queue]
             sample = queue.meter.sample(queue.workload, self._source)
             if queue.workload.scaled and not gone:
                 self._reporter.report(sample)
 
-    def _wake(self, queue: RequestQueue) -> None:
+    def _ask_for_pod(self, queue: RequestQueue) -> None:
+        """A request waits with no ready pod. The decider hears of it at once, and the fallback acts if it does not."""
         if sample := queue.meter.first_request(queue.workload, self._source):
             self._reporter.report(sample, urgent=True)
         self._fallback.watch(queue.workload.name, lambda: queue.stranded)

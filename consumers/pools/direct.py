@@ -1,7 +1,7 @@
 """Starts a function without the decider, when a request has waited for its first pod and no order has come.
 
-It is a pool's part of what `Rescuer` does for a workload. The pod is taken by the same guarded write as for an order,
-with a mark from which the log learns of the start later.
+It does for a pool what `FallbackActivator` does for a workload. The pod is taken by the same guarded write as for an
+order, with a mark from which the log learns of the start later.
 """
 
 from collections.abc import Iterator
@@ -21,21 +21,26 @@ MAX_PODS = 50
 
 class DirectStarts:
     def __init__(self, slots: Slots, orders: PodOrders, clock: Clock) -> None:
-        self._slots, self._orders, self._clock = slots, orders, clock
-        # Since when each function has waited with no pod, each pod has been free meanwhile, and the size has been 0.
+        self._slots = slots
+        self._orders = orders
+        self._clock = clock
+        # Since when each function has waited with no pod.
         self._waiting_since: dict[str, float] = {}
+        # Since when each pod has been free while a function waited.
         self._free_since: dict[str, float] = {}
+        # Since when the pool's size has been 0 while a function waited.
         self._empty_since: float | None = None
 
     def check(self, now: float) -> None:
         """`now` is monotonic. A working decider gives out a free pod at once, so it is a free pod that is timed."""
-        pool, wanted = self._slots.pool, self._slots.first_pods_wanted()
+        pool = self._slots.pool
+        wanted = self._slots.first_pods_wanted()
         self._waiting_since = {name: self._waiting_since.get(name, now) for name in wanted}
         self._free_since = {name: self._free_since.get(name, now) for name in _free_pods(pool)} if wanted else {}
         self._wake_if_empty(pool, bool(wanted), now)
         for name, count in wanted.items():
-            function, waited_s = pool.functions[name], now - self._waiting_since[name]
-            if waited_s < PATIENCE_S:
+            function = pool.functions[name]
+            if now - self._waiting_since[name] < PATIENCE_S:
                 continue
             for pod in self._choose(pool, function, now)[: min(count, _room(pool, function))]:
                 self._waiting_since[name] = now
@@ -54,10 +59,12 @@ class DirectStarts:
             self._orders.wake(pool.name, self._slots.new_name())
 
     def _choose(self, pool: LivePool, function: Function, now: float) -> list[str]:
-        """By name, so that two processes that both start the function choose the same pod."""
-        current, outdated = [], []
+        """The pods that may be taken, by name, so that two processes that both start the function choose the same."""
+        current = []
+        outdated = []
         for name, since in sorted(self._free_since.items()):
-            view, free_s = pool.pods[name].view, now - since
+            view = pool.pods[name].view
+            free_s = now - since
             load = view.load_of(function.name)
             if load and load.state == "serving":
                 continue
@@ -93,8 +100,11 @@ def _pods_of(pool: LivePool, function: Function) -> list[tuple[str, PodView]]:
 
 
 def _room(pool: LivePool, function: Function) -> int:
-    loads = [load for _, view in _pods_of(pool, function) for load in view.loads if load.function == function.name]
-    # Behind one name, even a pod that is retired is in the way.
+    """How many more pods may be taken for the function without an order."""
+    loads: list[CodeLoad] = []
+    for _, view in _pods_of(pool, function):
+        loads += [load for load in view.loads if load.function == function.name]
+    # An exclusive pool allows a function one pod, and even one that is retired counts.
     if pool.settings.exclusive and any(load.state != "failed" for load in loads):
         return 0
     return max(0, MAX_PODS - sum(bool(load.direct_at) for load in loads))

@@ -1,12 +1,12 @@
-"""Hands out slots. Each pool has one keeper, which is named on the platform; other processes pass requests to it.
+"""Hands out the slots of pools. Every process runs a `PoolLeader`, and the platform names one as each pool's leader.
 
-While the keeper cannot be reached, each process keeps slots of its own. A pod may then get more requests than
-it should, but no call fails, and the cap on pods still holds.
+The others pass their requests on to that one. While it cannot be reached, each process keeps slots of its own. A pod
+may then get more requests than it should, but no call fails, and the cap on pods still holds.
 """
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -27,11 +27,14 @@ from tidebook.infra.runtime.outage import Unavailable
 
 # A caller may know of a function a moment before our watch does.
 CATCH_UP_S = 2.0
-PATIENCE_S, AVOID_S = 2.0, 5.0
+# A leader that does not answer within PATIENCE_S gets no requests for AVOID_S.
+PATIENCE_S = 2.0
+AVOID_S = 5.0
 _CHECKS_PER_S = 4
 
 
-# Posts a body to a path of another keeper. Gives the status and the text, or None if it cannot be reached.
+# Posts a body to a path of another process's executor API.
+# Gives the status and the text, or None if it cannot be reached.
 Post = Callable[[str, str, bytes], Awaitable[tuple[int, str] | None]]
 
 
@@ -43,12 +46,16 @@ class PoolLeader:
     def __init__(
         self, platform: Platform, reporter: Reporter, clock: Clock, random: Random, address: str, post: Post
     ) -> None:
-        self._platform, self._reporter, self._clock, self._random = platform, reporter, clock, random
-        self._address, self._post = address, post
+        self._platform = platform
+        self._reporter = reporter
+        self._clock = clock
+        self._random = random
+        self._address = address
+        self._post = post
         self._slots: dict[str, Slots] = {}
         self._orders = PodOrders(platform, reporter, clock)
         self._direct: dict[str, DirectStarts] = {}
-        self._avoided: dict[str, float] = {}
+        self._avoided_until: dict[str, float] = {}
         self._checked_at: dict[str, float] = {}
         self._changed = asyncio.Event()
 
@@ -61,17 +68,22 @@ class PoolLeader:
                     await asyncio.sleep(1 / _CHECKS_PER_S)
                     for direct in self._direct.values():
                         direct.check(_monotonic())
-                    for slots in self._slots.values() if turn % _CHECKS_PER_S == 0 else ():
-                        slots.tick()
-                        self._retire_given_up(slots)
+                    if turn % _CHECKS_PER_S == 0:
+                        for slots in self._slots.values():
+                            slots.tick()
+                            self._retire_given_up(slots)
             finally:
                 await self._orders.aclose()
 
     async def take_share(self, bus: Bus, beat: Beat) -> None:
-        """A role of its own: while Kafka is away, the last keeper goes on."""
-        await work_on_share(bus, "keeper", partial(self._stand_for, beat))
+        """Names this process the leader of the pools in its share.
 
-    async def _stand_for(self, beat: Beat, share: Share) -> None:
+        It is a role of its own, so that the last leader goes on serving while Kafka is away.
+        """
+        # The consumer group's name is stored in Kafka, and shared with processes of earlier releases.
+        await work_on_share(bus, "keeper", partial(self._lead_share, beat))
+
+    async def _lead_share(self, beat: Beat, share: Share) -> None:
         while True:
             for pool in list(self._platform.inventory.pools.values()):
                 if share.has(pool.name) and pool.target and pool.leader != self._address:
@@ -103,68 +115,81 @@ class PoolLeader:
 
     async def answer(self, path: str, query: Mapping[str, str], body: bytes) -> tuple[int, str]:
         """The status and the text for a call to the executor API."""
+        passed_on = api.PASSED_ON in query
         address = ""
         try:
             if path == api.RELEASE:
-                await self.release(*api.read_release(body), api.PASSED_ON in query)
+                await self.release(*api.read_release(body), passed_on)
             elif path == api.TIMED_OUT:
-                await self.timed_out(*api.read_release(body), api.PASSED_ON in query)
+                await self.timed_out(*api.read_release(body), passed_on)
             elif path == api.TAP:
-                taps = api.read_taps(body)
-                if unknown := [tap[1] for tap in taps if not await self.tap(*tap, api.PASSED_ON in query)]:
-                    raise ApiError(404, f"No pod has the address {unknown[0]!a}.")
+                await self._tap_all(api.read_taps(body), passed_on)
             else:
                 address = await self.acquire(api.read_ask(path, query, body))
-        except ApiError as refusal:
-            return refusal.status, printable(refusal, 2000) + "\n"
+        except ApiError as error:
+            return error.status, printable(error, 2000) + "\n"
         return 200, address
 
+    async def _tap_all(self, taps: Iterable[tuple[str, str]], passed_on: bool) -> None:
+        unknown = [address for function, address in taps if not await self.tap(function, address, passed_on)]
+        if unknown:
+            raise ApiError(404, f"No pod has the address {unknown[0]!a}.")
+
     async def acquire(self, ask: api.Ask) -> str:
-        """host:port, with a slot taken there. Raises Refusal."""
+        """host:port, with a slot taken there. Raises ApiError."""
         while True:
             slots, function = await self._find(ask)
-            if ask.passed_on or not (leader := self._elsewhere(slots)):
+            leader = self._remote_leader(slots, ask.passed_on)
+            if not leader:
                 return await slots.acquire(function, ask.new, ask.patient)
-            asking = asyncio.create_task(self._pass_on(leader, *api.acquisition(ask)))
-            try:
-                while not asking.done() and self._elsewhere(slots) == leader:
-                    await asyncio.wait([asking], timeout=0.5)
-                    if not asking.done():
-                        await self._check(leader)
-            finally:
-                await cancel(asking)
-            if not asking.cancelled() and (answer := asking.result()):
-                if answer[0] != 200:
-                    raise ApiError(answer[0], answer[1].strip())
-                return answer[1]
+            if answer := await self._acquire_from(leader, slots, ask):
+                status, text = answer
+                if status != 200:
+                    raise ApiError(status, text.strip())
+                return text
+
+    async def _acquire_from(self, leader: str, slots: Slots, ask: api.Ask) -> tuple[int, str] | None:
+        """The leader's answer. None if it cannot be reached, hangs, or is replaced before it answers."""
+        asking = asyncio.create_task(self._pass_on(leader, *api.acquisition(ask)))
+        try:
+            while not asking.done() and self._remote_leader(slots) == leader:
+                await asyncio.wait([asking], timeout=0.5)
+                if not asking.done():
+                    await self._check_alive(leader)
+        finally:
+            await cancel(asking)
+        return None if asking.cancelled() else asking.result()
 
     async def release(self, function: str, address: str, passed_on: bool = False) -> None:
-        for slots in self._of(function, address):
-            if not slots.release(address, function) and not passed_on and (leader := self._elsewhere(slots)):
-                await self._tell(leader, *api.release(function, address))
+        for slots in self._slots_for(function, address):
+            if slots.release(address, function):
+                continue
+            if leader := self._remote_leader(slots, passed_on):
+                await self._notify(leader, *api.release(function, address))
 
     async def timed_out(self, function: str, address: str, passed_on: bool = False) -> None:
         """Retires the pod in which a request has outlasted its function's timeout, as it may never answer again.
 
         It comes before the release, so that the slot is not given to the next caller.
         """
-        for slots in self._of(function, address):
+        for slots in self._slots_for(function, address):
             slots.timed_out(address)
             self._retire_given_up(slots)
-            if not passed_on and (leader := self._elsewhere(slots)):
-                await self._tell(leader, *api.timed_out(function, address))
+            if leader := self._remote_leader(slots, passed_on):
+                await self._notify(leader, *api.timed_out(function, address))
 
     async def tap(self, function: str, address: str, passed_on: bool = False) -> bool:
         """Whether the address is known."""
-        for slots in self._of(function, address):
-            if passed_on or not (leader := self._elsewhere(slots)):
+        for slots in self._slots_for(function, address):
+            leader = self._remote_leader(slots, passed_on)
+            if not leader:
                 return slots.tap(address, function)
-            # The pod may have slots both from here and from the keeper.
+            # The pod may have slots both from here and from the leader.
             renewed = slots.is_leased(address) and slots.tap(address, function)
-            return await self._tell(leader, *api.tap(function, address)) or renewed
+            return await self._notify(leader, *api.tap(function, address)) or renewed
         return False
 
-    def _of(self, function: str, address: str) -> list[Slots]:
+    def _slots_for(self, function: str, address: str) -> list[Slots]:
         """By the address first: a function that was deleted, or has moved, still has requests in its old pool."""
         known = [slots for slots in self._slots.values() if slots.has(address)]
         return known or [slots for slots in self._slots.values() if function in slots.pool.functions]
@@ -186,20 +211,23 @@ class PoolLeader:
                 raise ApiError(500, f"There is no environment {environment!a}, which {ask.function!a} names.{hint}")
             await wait(self._changed, deadline - _monotonic())
 
-    def _elsewhere(self, slots: Slots) -> str:
+    def _remote_leader(self, slots: Slots, passed_on: bool = False) -> str:
+        """The leader to pass a call on to, or "" if it is handled here. No call is passed on twice."""
         leader = slots.pool.leader
-        return "" if slots.keeping or _monotonic() < self._avoided.get(leader, 0) else leader
+        if passed_on or slots.is_leader or _monotonic() < self._avoided_until.get(leader, 0):
+            return ""
+        return leader
 
-    async def _check(self, leader: str) -> None:
-        """A start can take long, so only another call can tell a keeper that hangs from one that is at work."""
+    async def _check_alive(self, leader: str) -> None:
+        """A start can take long, so only another call can tell a leader that hangs from one that is at work."""
         if leader not in self._checked_at or _monotonic() - self._checked_at[leader] >= PATIENCE_S:
             leaders = {slots.pool.leader for slots in self._slots.values()}
-            self._checked_at = {each: at for each, at in self._checked_at.items() if each in leaders}
+            self._checked_at = {other: at for other, at in self._checked_at.items() if other in leaders}
             self._checked_at[leader] = _monotonic()
-            await self._tell(leader, api.TAP, b"[]")
+            await self._notify(leader, api.TAP, b"[]")
 
-    async def _tell(self, leader: str, path: str, body: bytes) -> bool:
-        """What is lost here is made good by the lease running out."""
+    async def _notify(self, leader: str, path: str, body: bytes) -> bool:
+        """Whether the leader took the call. One that is lost is not repeated, as the lease will run out anyway."""
         with suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE_S):
                 answer = await self._pass_on(leader, path, body)
@@ -214,7 +242,7 @@ class PoolLeader:
         return None
 
     def _avoid(self, leader: str) -> None:
-        if leader not in self._avoided:
-            log.warning("A pool's keeper cannot be reached, so its slots are kept here meanwhile", leader=leader)
-        recent = {other: until for other, until in self._avoided.items() if until > _monotonic() - 60}
-        self._avoided = recent | {leader: _monotonic() + AVOID_S}
+        if leader not in self._avoided_until:
+            log.warning("A pool's leader cannot be reached, so its slots are kept here meanwhile", leader=leader)
+        recent = {other: until for other, until in self._avoided_until.items() if until > _monotonic() - 60}
+        self._avoided_until = recent | {leader: _monotonic() + AVOID_S}

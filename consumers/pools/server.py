@@ -1,4 +1,4 @@
-"""Fission's executor API. Tidebook's own processes reach a pool's keeper through it too."""
+"""Fission's executor API. Tidebook's own processes reach a pool's leader through it too."""
 
 import socket
 from contextlib import suppress
@@ -33,11 +33,14 @@ class ExecutorServer:
     ) -> None:
         """Other processes reach the listener at `address`."""
         self.leader = PoolLeader(platform, reporter, clock, Random(), address, self._post)
-        self._signer, self._clock, self._listener = signer, clock, Listener(listener, self._handle)
+        self._signer = signer
+        self._clock = clock
+        self._listener = Listener(listener, self._handle)
         self._session: aiohttp.ClientSession | None = None
 
     async def run(self, beat: Beat) -> None:
-        connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(sock_connect=1)
+        connector = aiohttp.TCPConnector(limit=0)
+        timeout = aiohttp.ClientTimeout(sock_connect=1)
         async with (
             aiohttp.ClientSession(connector=connector, timeout=timeout) as self._session,
             self._listener.serving(),
@@ -48,7 +51,8 @@ class ExecutorServer:
         await self._listener.drain(DRAIN_S)
 
     async def _post(self, leader: str, path: str, body: bytes) -> tuple[int, str] | None:
-        url, headers = f"http://{leader}{path}", self._signer.headers(path, body, self._clock())
+        url = f"http://{leader}{path}"
+        headers = self._signer.headers(path, body, self._clock())
         with suppress(aiohttp.ClientError, OSError):
             if self._session:
                 async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as answer:
@@ -64,12 +68,8 @@ class ExecutorServer:
     async def _answer(self, request: web.BaseRequest) -> tuple[int, str]:
         if request.path in ("/healthz", "/readyz"):
             return 200, ""
-        body = bytearray()
-        while max(len(body), request.content_length or 0) <= MAX_BODY_BYTES:
-            if not (chunk := await request.content.readany()):
-                break
-            body += chunk
-        else:
+        body = await _read_body(request)
+        if body is None:
             return 413, f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB.\n"
         if cause := self._signer.fault(request.method, request.raw_path, body, request.headers, self._clock()):
             return 401, cause + "\n"
@@ -79,4 +79,16 @@ class ExecutorServer:
             return 404, f"There is no route {request.path!a}.\n"
         if request.method != "POST":
             return 405, f"{request.path} takes POST.\n"
-        return await self.leader.answer(request.path, request.query, bytes(body))
+        return await self.leader.answer(request.path, request.query, body)
+
+
+async def _read_body(request: web.BaseRequest) -> bytes | None:
+    """None if it is too large."""
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        return None
+    body = bytearray()
+    while chunk := await request.content.readany():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            return None
+    return bytes(body)
