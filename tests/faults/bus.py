@@ -14,9 +14,13 @@ SESSION_S = 6
 class Broker(MemoryBus):
     def __init__(self, clock, dice, partitions=2):
         super().__init__(clock, partitions)
-        self.name, self.dice, self.groups, self.on_message = "simulated", dice, defaultdict(dict), lambda _: None
+        self.name = "simulated"
+        self.dice = dice
+        self.groups = defaultdict(dict)
+        self.on_message = lambda _: None
         # The time that its sender's clock gave each record, and how often each topic has been made anew.
-        self.stamps, self.generations = defaultdict(list), Counter()
+        self.stamps = defaultdict(list)
+        self.generations = Counter()
 
     def append(self, messages, stamp):
         for message in messages:
@@ -38,7 +42,8 @@ class Broker(MemoryBus):
     def rebalance(self, group):
         """A member that is stalled or dead keeps what it had, and believes that it still owns it."""
         now = asyncio.get_running_loop().time()
-        members = [each for each in self.groups[group].values() if each.process.stalled_until - now < SESSION_S / 2]
+        everyone = self.groups[group].values()
+        members = [member for member in everyone if member.process.stalled_until - now < SESSION_S / 2]
         shift = self.dice.randrange(2) if self.dice.active else 0
         for index, member in enumerate(members):
             share = [number for number in range(self.partitions) if (number + shift) % len(members) == index]
@@ -46,7 +51,8 @@ class Broker(MemoryBus):
             member.arrived.set()
         for member in self.groups[group].values():
             if member not in members:
-                member.next_share, member.learns_at = frozenset(), member.process.stalled_until + 0.5
+                member.next_share = frozenset()
+                member.learns_at = member.process.stalled_until + 0.5
                 asyncio.get_running_loop().call_at(member.learns_at + 0.5, self.rebalance, group)
 
     def leave(self, group, member):
@@ -59,16 +65,20 @@ class Client:
     shared = True
 
     def __init__(self, broker, process):
-        self._broker, self._process, self.name = broker, process, broker.name
+        self._broker = broker
+        self._process = process
+        self.name = broker.name
 
     async def connect(self):
         return self._broker.partitions
 
     async def send(self, messages):
-        dice, loop = self._process.dice, self._process.loop
+        dice = self._process.dice
+        loop = self._process.loop
         if dice.roll("reorder"):
             messages = dice.sample(messages, len(messages))
-        await self._process.call("bus", self._broker.append, messages, stamp := self._process.clock())
+        stamp = self._process.clock()
+        await self._process.call("bus", self._broker.append, messages, stamp)
         if dice.roll("duplicate"):
             loop.call_later(dice.choice([0, dice.uniform(0, 12)]), self._broker.append, messages, stamp)
 
@@ -93,15 +103,20 @@ class Client:
 class Member(MemoryMember):
     def __init__(self, broker, topics, committed, process):
         super().__init__(broker, topics, committed)
-        self.process, self.next_share, self.learns_at = process, None, 0.0
+        self.process = process
+        self.next_share = None
+        self.learns_at = 0.0
         self._held_until = {}
-        self._unclaimed, self.broken = True, False
+        self._unclaimed = True
+        self.broken = False
         self._generations = Counter(broker.generations)
 
     @property
     def partitions(self):
         if self._unclaimed and self.next_share is not None:
-            self._share, self.next_share, self._unclaimed = self.next_share, None, False
+            self._share = self.next_share
+            self.next_share = None
+            self._unclaimed = False
         return self._share
 
     @partitions.setter
@@ -116,16 +131,21 @@ class Member(MemoryMember):
         await super().start(partition, same)
 
     async def poll(self, timeout):
-        dice, loop = self.process.dice, self.process.loop
+        dice = self.process.dice
+        loop = self.process.loop
         # One that reads nothing polls only to learn of its share.
-        timer = loop.call_later(timeout if self.positions else max(timeout, 2 * dice.active or 0.25), self.arrived.set)
+        wait_s = timeout
+        if not self.positions:
+            wait_s = max(timeout, 2 if dice.active else 0.25)
+        timer = loop.call_later(wait_s, self.arrived.set)
         await self.arrived.wait()
         timer.cancel()
         self.arrived.clear()
         if self.broken:
             raise Unavailable("bus", "a topic was deleted")
         if self.next_share is not None and loop.time() >= self.learns_at:
-            self.partitions, self.next_share = self.next_share, None
+            self.partitions = self.next_share
+            self.next_share = None
             self.positions.clear()
         if dice.is_out("bus", loop.time()):
             return await asyncio.sleep(timeout, [])
@@ -141,7 +161,8 @@ class Member(MemoryMember):
 
     def take(self, places):
         stamps = self._bus.stamps
-        return [each._replace(sent_at=stamps[each.topic, each.partition][each.offset]) for each in super().take(places)]
+        records = super().take(places)
+        return [record._replace(sent_at=stamps[record.topic, record.partition][record.offset]) for record in records]
 
     def current_as_of(self, partition):
         if (self._topics[0], partition) not in self.positions or self.broken:

@@ -16,9 +16,13 @@ from tidebook.infra.platform.workloads import Pod
 
 class Cluster:
     def __init__(self, dice, rules, workloads, pool):
-        self.dice, self.rules, self.loop = dice, rules, asyncio.get_running_loop()
-        self.objects, self.pool_name = {each.name: each for each in (*workloads, pool)}, pool.name
-        self.views, self._numbers = [], itertools.count(1)
+        self.dice = dice
+        self.rules = rules
+        self.loop = asyncio.get_running_loop()
+        self.objects = {workload.name: workload for workload in (*workloads, pool)}
+        self.pool_name = pool.name
+        self.views = []
+        self._numbers = itertools.count(1)
         # Pods that count as ready, and answer nothing.
         self.frozen = set()
         self._pods = {workload.name: {} for workload in workloads}
@@ -30,13 +34,14 @@ class Cluster:
         return self.objects[self.pool_name]
 
     def change(self, name, **fields):
-        found = replace(self.objects[name], **fields)
-        self.objects[name] = self._refilled(found) if name == self.pool_name else self._reconciled(found)
+        changed = replace(self.objects[name], **fields)
+        self.objects[name] = self._refilled(changed) if name == self.pool_name else self._reconciled(changed)
         for view in self.views:
             view.see(name, self.objects[name])
 
     def _start_later(self, ready):
-        self.loop.call_later(self.dice.uniform(0.3, 2.5), ready, pod := f"pod-{next(self._numbers)}")
+        pod = f"pod-{next(self._numbers)}"
+        self.loop.call_later(self.dice.uniform(0.3, 2.5), ready, pod)
         return pod
 
     def _reconciled(self, workload):
@@ -65,7 +70,8 @@ class Cluster:
         return not self.frozen.isdisjoint(self._pods[name])
 
     def _refilled(self, pool):
-        pods, runtime = dict(pool.pods), pool.settings.runtime
+        pods = dict(pool.pods)
+        runtime = pool.settings.runtime
         members = [name for name, (view, *_) in pods.items() if not view.loads and not view.retired]
         current = [name for name in members if pods[name].view.runtime == runtime]
         for _ in range(pool.target.replicas - len(current)):
@@ -76,11 +82,13 @@ class Cluster:
             del pods[name]
         return replace(pool, pods=pods)
 
-    def edit(self, pod, how):
-        if (found := self.pool.pods.get(pod)) is None:
+    def edit(self, pod, change):
+        before = self.pool.pods.get(pod)
+        if before is None:
             return None
-        if (view := how(found.view)) != found.view:
-            self.change(self.pool_name, pods=self.pool.pods | {pod: found._replace(view=view)})
+        view = change(before.view)
+        if view != before.view:
+            self.change(self.pool_name, pods=self.pool.pods | {pod: before._replace(view=view)})
             self.rules.pods_changed(self.pool)
         return view
 
@@ -88,7 +96,7 @@ class Cluster:
         return [pod.view for pod in self.pool.pods.values() if pod.view.load_of(function)]
 
     def remove(self, pod):
-        self.change(self.pool_name, pods={name: each for name, each in self.pool.pods.items() if name != pod})
+        self.change(self.pool_name, pods={name: kept for name, kept in self.pool.pods.items() if name != pod})
 
     def delete(self, pod):
         if pod in self.pool.pods:
@@ -97,7 +105,8 @@ class Cluster:
 
     def apply(self, command, now):
         before = self.objects[command.workload].target
-        if (verdict := targets.apply(command, before, now)).target != before:
+        verdict = targets.apply(command, before, now)
+        if verdict.target != before:
             self.rules.applied(command, before, verdict.target)
             self.change(command.workload, target=verdict.target)
         return verdict
@@ -109,18 +118,22 @@ class Cluster:
 class View(Platform):
     def __init__(self, cluster, process):
         super().__init__()
-        self._cluster, self._process, self.pool_pods = cluster, process, self
-        self._coming, self._due = deque(), 0.0
-        for name, found in cluster.objects.items():
-            self.inventory.update(name, found)
+        self._cluster = cluster
+        self._process = process
+        self.pool_pods = self
+        self._coming = deque()
+        self._due = 0.0
+        for name, workload in cluster.objects.items():
+            self.inventory.update(name, workload)
         cluster.views = [*(view for view in cluster.views if view._process.alive), self]
 
-    def see(self, name, found):
+    def see(self, name, workload):
         """Late, but in order."""
-        process, loop = self._process, self._cluster.loop
+        process = self._process
+        loop = self._cluster.loop
         delay = process.dice.expovariate(2) if process.dice.roll("watch delay") else 0.002
         self._due = max(self._due, loop.now + delay, process.stalled_until)
-        self._coming.append((name, found))
+        self._coming.append((name, workload))
         loop.call_at(self._due, self._arrive, context=process.context)
 
     def _arrive(self):

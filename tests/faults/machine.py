@@ -22,7 +22,9 @@ class Loop(asyncio.BaseEventLoop):
 
     def __init__(self):
         super().__init__()
-        self.now, self._selector, self.broken = 0.0, self, None
+        self.now = 0.0
+        self.broken = None
+        self._selector = self
         self.set_task_factory(self._own)
         self.set_exception_handler(lambda _, context: self.fail(context.get("exception") or context["message"]))
 
@@ -73,11 +75,17 @@ class Dice(Random):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.rates = {name: self.uniform(0, most) * (self.random() < 0.8) for name, most in self.RATES}
-        self.injected, self.active, self._outages = Counter(), False, {}
+        self.rates = {}
+        for name, most in self.RATES:
+            rate = self.uniform(0, most)
+            self.rates[name] = rate if self.random() < 0.8 else 0.0
+        self.injected = Counter()
+        self.active = False
+        self._outages = {}
 
     def roll(self, fault):
-        if happens := self.active and self.random() < self.rates[fault]:
+        happens = self.active and self.random() < self.rates[fault]
+        if happens:
             self.injected[fault] += 1
         return happens
 
@@ -92,12 +100,18 @@ class Dice(Random):
 class Process:
     def __init__(self, name, dice, jumps, on_crash):
         """`jumps` has how far the wall clock of each process is off."""
-        self.name, self.dice, self._on_crash = name, dice, on_crash
-        self.loop, self.tasks, self.alive = asyncio.get_running_loop(), {}, True
-        self.skew, self.stalled_until = 0.0, 0.0
+        self.name = name
+        self.dice = dice
+        self._on_crash = on_crash
+        self.loop = asyncio.get_running_loop()
+        self.tasks = {}
+        self.alive = True
+        self.skew = 0.0
+        self.stalled_until = 0.0
+        self.health = Health()
         self._steady = SteadyClock(lambda: START + self.loop.time() + jumps[name], self.loop.time)
         # The parts to which its connection has been cut since it last called them.
-        self.health, self.cut_off = Health(), set()
+        self.cut_off = set()
         self.context = contextvars.copy_context()
         self.context.run(current.set, self)
 

@@ -27,14 +27,29 @@ LONG_S = 45
 class Rules:
     def __init__(self):
         self._loop = asyncio.get_running_loop()
-        self.entries, self.inputs, self._commands = defaultdict(list), defaultdict(list), set()
-        self._hashes, self._published = set(), set()
-        self._sent, self._counted, self._refused = set(), set(), set()
-        self._fences, self._marks = {}, set()
-        self._code, self._claimed, self._given_up = {}, set(), set()
-        # Requests in each pod whose slots its pool's one keeper gave.
+        # What has been committed, by workload.
+        self.entries = defaultdict(list)
+        self.inputs = defaultdict(list)
+        self._commands = set()
+        # Events, by their hash: those that were committed, and those that were published.
+        self._hashes = set()
+        self._published = set()
+        # Samples: those that were sent, those that the log has, and those that became dead letters.
+        self._sent = set()
+        self._counted = set()
+        self._refused = set()
+        # The last fence that was applied to each target, and the marks of the wakes that the log has.
+        self._fences = {}
+        self._marks = set()
+        # Pool pods: the function whose code each was sent, the claims on record, and the pods that were given up.
+        self._code = {}
+        self._claimed = set()
+        self._given_up = set()
+        # Requests in each pod whose slots its pool's leader gave.
         self.requests = Counter()
-        self.clocks_have_jumped = self._restored = False
+        self.clocks_have_jumped = False
+        self._restored = False
+        # The count that each workload needs and lacks, and since when.
         self._wanted = {}
 
     def hold(self, condition, rule):
@@ -45,9 +60,12 @@ class Rules:
         return copy_tables(self.entries), copy_tables(self.inputs), set(self._counted), set(self._refused)
 
     def restore(self, dump):
-        (entries, inputs, counted, refused), self._restored = dump, True
-        self.entries, self.inputs = copy_tables(entries), copy_tables(inputs)
-        self._counted, self._refused = set(counted), set(refused)
+        entries, inputs, counted, refused = dump
+        self._restored = True
+        self.entries = copy_tables(entries)
+        self.inputs = copy_tables(inputs)
+        self._counted = set(counted)
+        self._refused = set(refused)
         # What the relay had yet to publish of the lost events is lost too.
         self._published |= self._hashes - {entry.hash for chain in self.entries.values() for entry in chain}
 
@@ -57,43 +75,57 @@ class Rules:
 
     def watch_count(self, name, wanted, ordered, green):
         """`wanted` is the count that the load calls for, or None while the pods cannot tell their load."""
-        then, since = self._wanted.get(name, (None, 0))
-        if not green or wanted in (None, ordered) or wanted != then:
-            self._wanted[name] = wanted, (since := self._loop.now)
+        wanted_before, since = self._wanted.get(name, (None, 0))
+        if not green or wanted in (None, ordered) or wanted != wanted_before:
+            since = self._loop.now
+            self._wanted[name] = wanted, since
         self.hold(self._loop.now - since < LONG_S, f"health is green, yet {name} has {ordered} pods and needs {wanted}")
+
+    def last_ordered(self, name):
+        """The count in the workload's last order, or None if it has had none."""
+        for entry in reversed(self.entries[name]):
+            if '"at_least"' in entry.payload:
+                return entry.event().replicas
+        return None
 
     def committed(self, changes):
         excused = {"unknown_workload", "far_future"} if self.clocks_have_jumped else {"unknown_workload"}
-        self.hold({each.reason for each in changes.dead_letters} <= excused, "a good message was refused")
-        told_restored = any(gap.cause == "restored" for gap in changes.gaps)
-        self.hold(self._restored or not told_restored, "the log tells of a restore that never was")
+        self.hold({letter.reason for letter in changes.dead_letters} <= excused, "a good message was refused")
+        records_restore = any(gap.cause == "restored" for gap in changes.gaps)
+        self.hold(self._restored or not records_restore, "the log tells of a restore that never was")
         for letter in changes.dead_letters:
-            self._refused |= {_name(each) for each in wire.unpack(letter.topic, letter.value) if type(each) is Sample}
+            messages = wire.unpack(letter.topic, letter.value)
+            self._refused |= {_name(message) for message in messages if type(message) is Sample}
         for name, inputs in changes.inputs.items():
             for item in inputs:
-                earlier = self.inputs[name]
-                self.hold(item.seq == len(earlier) + 1, f"once: two writers gave {name} input {item.seq}")
-                clock_set = type(item.observation) is Skip and item.observation.afresh
-                self.hold(
-                    not earlier or item.now >= earlier[-1].now or clock_set, f"pure: the time of {name} ran backwards"
-                )
-                earlier.append(item)
-                if clock_set:
-                    # Its windows start empty, and the same times may come again.
-                    self._counted = {each for each in self._counted if each[0] != name}
-                    self.forgive_samples()
-                if type(item.observation) is Sample:
-                    self.hold(_name(item.observation) not in self._counted, f"once: a sample of {name} counted twice")
-                    self._counted.add(_name(item.observation))
+                self._input_committed(name, item)
         for entry in changes.entries:
-            chain = self.entries[entry.workload]
-            linked = entry.version == len(chain) + 1 and entry.hash == entry.hash_after(chain[-1].hash if chain else "")
-            self.hold(linked, f"once: two writers gave {entry.workload} event {entry.version}")
-            chain.append(entry)
-            self._hashes.add(entry.hash)
-            self._judge(entry, event := entry.event())
-            if command := command_for(entry.workload, entry.version, entry.at, event):
-                self._commands.add(wire.encode(command))
+            self._event_committed(entry)
+
+    def _input_committed(self, name, item):
+        earlier = self.inputs[name]
+        self.hold(item.seq == len(earlier) + 1, f"once: two writers gave {name} input {item.seq}")
+        clock_set = type(item.observation) is Skip and item.observation.afresh
+        self.hold(not earlier or item.now >= earlier[-1].now or clock_set, f"pure: the time of {name} ran backwards")
+        earlier.append(item)
+        if clock_set:
+            # Its windows start empty, and the same times may come again.
+            self._counted = {sample for sample in self._counted if sample[0] != name}
+            self.forgive_samples()
+        if type(item.observation) is Sample:
+            self.hold(_name(item.observation) not in self._counted, f"once: a sample of {name} counted twice")
+            self._counted.add(_name(item.observation))
+
+    def _event_committed(self, entry):
+        chain = self.entries[entry.workload]
+        linked = entry.version == len(chain) + 1 and entry.hash == entry.hash_after(chain[-1].hash if chain else "")
+        self.hold(linked, f"once: two writers gave {entry.workload} event {entry.version}")
+        chain.append(entry)
+        self._hashes.add(entry.hash)
+        event = entry.event()
+        self._judge(entry, event)
+        if command := command_for(entry.workload, entry.version, entry.at, event):
+            self._commands.add(wire.encode(command))
 
     def _judge(self, entry, event):
         inputs = self.inputs[entry.workload]
@@ -105,9 +137,9 @@ class Rules:
                 )
             case e.ScaleDecided() if event.replicas < event.previous and event.reason not in _NEEDS_NO_EVIDENCE:
                 taken = [
-                    min(each.observation.at, each.now)
-                    for each in inputs[: entry.seq]
-                    if type(each.observation) is Sample
+                    min(item.observation.at, item.now)
+                    for item in inputs[: entry.seq]
+                    if type(item.observation) is Sample
                 ]
                 fresh = any(0 <= entry.at - at <= STALE_AFTER_S for at in taken)
                 self.hold(fresh, f"silence: {entry.workload} was lowered with no fresh sample")
@@ -117,16 +149,17 @@ class Rules:
                 self._claimed.add((event.pod, event.claim))
             case pool_events.PodMoved() if event.phase == "Inactive":
                 self._given_up.add(event.pod)
-                said = [each.observation for each in inputs[: entry.seq] if type(each.observation) is Usage]
-                heard = event.reason != "Idle" or any(event.pod in usage.pods for usage in said)
+                usages = [item.observation for item in inputs[: entry.seq] if type(item.observation) is Usage]
+                heard = event.reason != "Idle" or any(event.pod in usage.pods for usage in usages)
                 self.hold(heard, f"silence: {event.pod} was reaped with no word of its use")
 
     def sent(self, message):
         if message.topic == COMMANDS:
             self.hold(message.value in self._commands, "store first: a command went out that the log does not have")
         elif message.topic == EVENTS:
-            self._published.add(event := json.decode(message.value)["id"])
-            self.hold(event in self._hashes, "store first: an event went out that the log does not have")
+            event_hash = json.decode(message.value)["id"]
+            self._published.add(event_hash)
+            self.hold(event_hash in self._hashes, "store first: an event went out that the log does not have")
         elif message.topic == SCRAPES:
             samples = wire.unpack(SCRAPES, message.value)
             oldest = START + self._loop.now - 60 if self.clocks_have_jumped else 0
@@ -145,12 +178,10 @@ class Rules:
 
     def pods_changed(self, pool):
         """A marked start can race with an order. One of the two pods must then give way before it is sent any code."""
-        live = [
-            (name, load)
-            for name, (view, *_) in pool.pods.items()
-            for load in view.loads
-            if not view.retired and name not in self._given_up
-        ]
+        live = []
+        for name, pod in pool.pods.items():
+            if not pod.view.retired and name not in self._given_up:
+                live += [(name, load) for load in pod.view.loads]
         ordered = [load for _, load in live if not load.direct_at]
         with_code = [load for name, load in live if name in self._code]
         for name, load in live:
@@ -170,18 +201,16 @@ class Rules:
     def unsettled(self):
         """What the log has yet to take in or give out."""
         lost = [name for name in self._sent - self._counted - self._refused if name[2] < START + self._loop.now - 5]
-        return (
-            f"{len(lost)} samples are not in the log"
-            if lost
-            else "events are not out" * (self._hashes != self._published)
-        )
+        if lost:
+            return f"{len(lost)} samples are not in the log"
+        return "events are not out" if self._hashes != self._published else ""
 
     def replay(self):
         for name, chain in self.entries.items():
             again = ChainedStream(Stream(name))
-            facts = [fact for item in self.inputs[name] for fact in again.stream.step(item.observation, item.now)]
-            found = again.chain(facts + again.stream.advance(chain[-1].at))
-            self.hold(found == chain, f"pure: the inputs of {name} do not give its events")
+            events = [new for item in self.inputs[name] for new in again.stream.step(item.observation, item.now)]
+            replayed = again.chain(events + again.stream.advance(chain[-1].at))
+            self.hold(replayed == chain, f"pure: the inputs of {name} do not give its events")
 
 
 def _name(sample):

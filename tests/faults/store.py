@@ -24,9 +24,13 @@ class MemoryLog:
     """Plays the database, its writer, its reader and its outbox."""
 
     def __init__(self):
-        self.database, self._heads, self._relayed = self, {}, defaultdict(int)
-        self._statuses, self._snapshots = {}, {}
-        self._events, self._batches = defaultdict(list), defaultdict(list)
+        self.database = self
+        self._heads = {}
+        self._relayed = defaultdict(int)
+        self._statuses = {}
+        self._snapshots = {}
+        self._events = defaultdict(list)
+        self._batches = defaultdict(list)
 
     def check(self, create):
         pass
@@ -70,7 +74,8 @@ class MemoryLog:
         heads = {}
         for head, clock, progress, changes in sorted(commits, key=lambda commit: commit.head.partition):
             if self.is_current(head):
-                number, batch = head.partition, head.commits + 1
+                number = head.partition
+                batch = head.commits + 1
                 heads[number] = self._heads[number] = head._replace(
                     commits=batch,
                     position=head.position + len(changes.entries),
@@ -98,12 +103,12 @@ class MemoryLog:
         return [item for batch, inputs in self._batches[partition] if batch > after_batch for item in inputs.items()]
 
     def pending(self, partitions):
-        return [
-            (number, position, entry)
-            for number in sorted(partitions)
-            for first in [self._relayed[number]]
-            for position, entry in enumerate(self._events[number][first : first + PAGE], first + 1)
-        ]
+        rows = []
+        for number in sorted(partitions):
+            first = self._relayed[number]
+            page = self._events[number][first : first + PAGE]
+            rows += [(number, position, entry) for position, entry in enumerate(page, first + 1)]
+        return rows
 
     def mark_relayed(self, positions, hashes):
         for number, position in positions.items():
@@ -148,13 +153,17 @@ class Connection:
     """One process's way to the log. It shows each commit to the rules, and rings the relays' bells."""
 
     def __init__(self, log, bells, rules):
-        self._log, self._bells, self._rules, self.bell = log, bells, rules, asyncio.Event()
+        self._log = log
+        self._bells = bells
+        self._rules = rules
+        self.bell = asyncio.Event()
 
     def __getattr__(self, name):
         return getattr(self._log, name)
 
     def commit(self, commits):
-        heads = self._log.commit(commits := list(commits))
+        commits = list(commits)
+        heads = self._log.commit(commits)
         for commit in commits:
             if commit.head.partition in heads:
                 self._rules.committed(commit.changes)

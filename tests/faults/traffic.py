@@ -8,14 +8,19 @@ from tidebook.consumers.gateway.request_queue import QueueTimeout
 from tidebook.infra.scraping.polling import Answer, Unreachable
 
 # How long a request takes, and how long its caller waits for a pod that has frozen.
-WORK_S, PATIENCE_S = 3, 8
+WORK_S = 3
+PATIENCE_S = 8
 
 
 class Traffic:
     def __init__(self, dice, cluster, edges):
-        self._dice, self._cluster, self._edges, self._loop = dice, cluster, edges, asyncio.get_running_loop()
+        self._dice = dice
+        self._cluster = cluster
+        self._edges = edges
+        self._loop = asyncio.get_running_loop()
         self.callers = {name: [] for name in cluster.objects if name != cluster.pool_name}
-        self._in_pods, self.scrapes_fail_until = Counter(), 0.0
+        self._in_pods = Counter()
+        self.scrapes_fail_until = 0.0
 
     def set(self, name, load):
         """Each caller keeps one request in flight."""
@@ -31,10 +36,8 @@ class Traffic:
 
     async def _keep_calling(self, name):
         while True:
-            workload, edges = (
-                self._cluster.objects[name],
-                [each for each in self._edges() if name in each.router.queues],
-            )
+            workload = self._cluster.objects[name]
+            edges = [edge for edge in self._edges() if name in edge.router.queues]
             if not workload.proxying:
                 await self._work(self._dice.choice(workload.ready).name)
             elif edges:

@@ -16,7 +16,7 @@ from tidebook.domain.pool.observations import Claim
 from tidebook.infra.fission.executor_api import ApiError
 
 
-class Keeper(list):
+class Leader(list):
     """It has one pod, and lists what it is told."""
 
     async def acquire(self, ask):
@@ -36,10 +36,10 @@ class Keeper(list):
 
 @pytest.fixture
 def function(stack):
-    """Starts a gateway for one function, whose pod runs that script. Gives the keeper and the gateway's port."""
+    """Starts a gateway for one function, whose pod runs that script. Gives the leader and the gateway's port."""
 
     async def begin(script, **settings):
-        platform, leader, pool = MemoryPlatform(), Keeper(), Desk(**settings).slots.pool
+        platform, leader, pool = MemoryPlatform(), Leader(), Desk(**settings).slots.pool
         platform.inventory.update(pool.name, replace(pool, hosts={"cart.example": HELLO}))
         leader.address = await serve_raw(stack, script)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -1,4 +1,4 @@
-"""A pool's keeper starts a function when no order comes, and retires a pod that hangs."""
+"""A pool's leader starts a function when no order comes, and retires a pod that hangs."""
 
 import asyncio
 from types import SimpleNamespace

@@ -113,7 +113,7 @@ async def test_streams_keep_their_slots_on_the_merged_and_rare_taps_of_fissions_
     assert (desk.use("p", after=96).held, desk.slots.to_retire()) == (0, {})
 
 
-async def test_a_stream_that_began_under_an_earlier_keeper_keeps_its_pod_for_as_long_as_it_is_tapped():
+async def test_a_stream_that_began_under_an_earlier_leader_keeps_its_pod_for_as_long_as_it_is_tapped():
     desk = Desk(["p"], streaming=True)
     for _ in range(20):
         desk.slots.tap("p", HELLO)
@@ -157,7 +157,7 @@ async def test_the_late_release_of_an_expired_lease_does_not_make_a_busy_pod_loo
     assert desk.use("p", after=1).busy_until == desk.now + 84
 
 
-async def test_a_new_keeper_offers_the_pods_that_it_finds_but_calls_none_idle_for_one_lease():
+async def test_a_new_leader_offers_the_pods_that_it_finds_but_calls_none_idle_for_one_lease():
     desk = Desk(["p", "q"], timeout=30)
 
     assert desk.use("p", after=1).busy_until == 1030
@@ -165,7 +165,7 @@ async def test_a_new_keeper_offers_the_pods_that_it_finds_but_calls_none_idle_fo
     assert desk.use("p", after=30).busy_until == 0
 
 
-async def test_a_once_only_pod_is_offered_once_and_only_by_the_keeper_that_claimed_it():
+async def test_a_once_only_pod_is_offered_once_and_only_by_the_leader_that_claimed_it():
     desk = Desk(["used"], once_only=True, max_pods=1)
     (first,) = await desk.ask()
     desk.load("fresh", desk.of(Claim)[0])

@@ -1,4 +1,4 @@
-"""Keepers on a virtual clock, with a pool in memory and no decider."""
+"""Pool leaders on a virtual clock, with a pool in memory and no decider."""
 
 import asyncio
 import itertools
@@ -18,17 +18,23 @@ from tidebook.infra.fission.executor_api import Ask
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.pools import LivePool, LoadFailed, PoolPod
 
-POOL, HELLO = "pool:shop/python", "shop/hello"
+POOL = "pool:shop/python"
+HELLO = "shop/hello"
 
 
 class MemoryPool(Platform):
-    """A new pod is warm at once. The first keeper is the one that is named."""
+    """A new pod is warm at once. The first leader is the one that is named."""
 
     def __init__(self, size=3, settings=(), **function):
         super().__init__()
-        self.pool_pods, self.sent, self.reports, self.broken = self, [], [], False
-        self.leaders, self.tasks, self._numbers = {}, [], itertools.count(1)
-        # While it is set, writes are not shown to the keepers.
+        self.pool_pods = self
+        self.sent = []
+        self.reports = []
+        self.broken = False
+        self.leaders = {}
+        self.tasks = []
+        self._numbers = itertools.count(1)
+        # While it is set, writes are not shown to the leaders.
         self.lagging = False
         self.pool = LivePool(
             name=POOL,
@@ -37,7 +43,7 @@ class MemoryPool(Platform):
             filler="the pool",
             target=Target("uid", size),
             functions={HELLO: Function(name=HELLO, version="v1", **function)},
-            leader="keeper-1",
+            leader="leader-1",
         )
         self.change()
 
@@ -65,7 +71,8 @@ class MemoryPool(Platform):
         return self.pool.pods[pod].view
 
     async def leader(self):
-        address, reporter = f"keeper-{len(self.leaders) + 1}", SimpleNamespace(report=self.reports.append)
+        address = f"leader-{len(self.leaders) + 1}"
+        reporter = SimpleNamespace(report=self.reports.append)
         leader = self.leaders[address] = PoolLeader(self, reporter, self.clock, Random(address), address, self._post)
         self.tasks.append(asyncio.create_task(leader.run(lambda: None)))
         await asyncio.sleep(0)
@@ -97,14 +104,14 @@ class MemoryPool(Platform):
         self.change(target=targets.wake(self.pool.target, mark, self.clock()))
 
     async def apply(self, command):
-        raise AssertionError("no keeper applies a command")
+        raise AssertionError("no leader applies a command")
 
     async def add_override(self, name, override):
-        raise AssertionError("no keeper writes an override")
+        raise AssertionError("no leader writes an override")
 
 
 def run(scenario, **options):
-    """Gives the scenario a pool and its first keeper."""
+    """Gives the scenario a pool and its first leader."""
 
     async def main():
         platform = MemoryPool(**options)

@@ -45,8 +45,8 @@ class MemoryPlatform(Platform):
         self.change(target=targets.wake(self.inventory.workloads[name].target, mark, time.time()))
 
     async def add_override(self, name, override):
-        standing = overrides.add(self.inventory.workloads[name].overrides, override)
-        self.change(overrides=standing, target=replace(self.inventory.workloads[name].target, overrides=standing))
+        in_force = overrides.add(self.inventory.workloads[name].overrides, override)
+        self.change(overrides=in_force, target=replace(self.inventory.workloads[name].target, overrides=in_force))
 
 
 async def start(stack, role):
