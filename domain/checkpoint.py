@@ -105,6 +105,7 @@ _POOL = {
     "resends": "order.resends",
     "result": "order.result",
     "behind": "behind",
+    "skipped_to": "skipped_to",
 }
 # By the state's `type` in the record, which is also the tag of its class.
 _STATES = {"Autoscaler": _AUTOSCALER, "Pool": _POOL}

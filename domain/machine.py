@@ -34,6 +34,9 @@ class State(Protocol):
     def observe(self, observation: Any, now: float) -> bool:
         """Takes in an input, or with None a timer. Returns whether there may be something to decide."""
 
+    def skip_to(self, now: float) -> None:
+        """Nothing was decided for a time up to `now`, so no wait may count that time."""
+
     def evolve(self, event: Event, version: int, now: float) -> None:
         """Applies an event. It never refuses one."""
 

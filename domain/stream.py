@@ -215,8 +215,8 @@ class Stream(Struct):
         if skip.afresh:
             self._forget_times(events)
             return
-        if self.autoscaler:
-            self.autoscaler.skip_to(self.now)
+        if self.state:
+            self.state.skip_to(self.now)
         self._react(Lag(workload=self.name, at=self.now, behind=True), events)
 
     def _forget_times(self, events: list[NewEvent]) -> None:

@@ -135,7 +135,7 @@ def _quarantine_end(pool: Pool, name: str, pod: TrackedPod) -> tuple[float, str]
 
 
 def _drain_end(pool: Pool, pod: TrackedPod) -> tuple[float, str]:
-    timeout_at = round(pod.since + pool.settings.drain_timeout, 3)
+    timeout_at = round(max(pod.since, pool.skipped_to) + pool.settings.drain_timeout, 3)
     if pod.reason in TIMEOUTS:
         # One caller's timeout must not cut another's request short, however long that may take.
         timeout_at = max(timeout_at, pod.busy_until)

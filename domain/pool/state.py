@@ -32,6 +32,8 @@ class Pool(Struct, kw_only=True, tag=True):
     review_at: float | None = None
     # Whether the decider is working through a backlog of inputs.
     behind: bool = False
+    # The end of the last time in which nothing was decided. That may have been only a jump of the clock.
+    skipped_to: float = 0.0
 
     functions: dict[str, o.Function] = {}
     # The time of each function's latest report. It outlasts the function by `REMEMBERED_S`.
@@ -177,6 +179,9 @@ class Pool(Struct, kw_only=True, tag=True):
         function = self.functions.get(self.function_of(pod))
         idle_at = pod.idle_at(function) if function else 0.0
         return any(pod.measured_at < end <= usage.at for end in (pod.busy_until, idle_at))
+
+    def skip_to(self, now: float) -> None:
+        self.skipped_to = now
 
     def observe(self, observation: object, now: float) -> bool:
         match observation:

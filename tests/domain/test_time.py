@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.logs import command, concerns, count, cut, rows, settle
+from tests.support.pool_world import PoolWorld
 from tests.support.world import NAME, START
 from tidebook.audit.timeline.time_range import stretch
 from tidebook.consumers.compactor import DEFAULT_AGES, compact
@@ -273,3 +274,18 @@ def test_nothing_is_dropped_on_the_word_of_a_clock_that_has_jumped(world, seen_b
     done = compact(w.database, DEFAULT_AGES, START + 365 * DAY + 745, patience=600)
 
     assert (done.dropped_inputs, count(w, "events")) == (0, before)
+
+
+def test_a_jump_of_the_clock_does_not_end_a_pods_drain(tmp_path):
+    pool = PoolWorld({}, str(tmp_path / "pool.db"))
+    pod = pool.start()
+    pool.use(pod, held=1, busy_until=pool.now + 60)
+    pool.function(version="v2")
+    pool.wait(15)
+
+    pool.jump(DAY)
+    pool.catch_up()
+    pool.wait(15)
+
+    assert pool.stage(pod) == "draining"
+    pool.database.close()
