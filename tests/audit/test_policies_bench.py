@@ -36,7 +36,8 @@ def test_the_hybrid_keeps_its_pod_until_it_has_a_histogram_and_then_starts_one_a
 
 
 def test_it_reports_each_policy_and_judges_the_targets(tmp_path):
-    (folder := tmp_path / "azure-functions-2019-day7").mkdir()
+    folder = tmp_path / "azure-functions-2019-day7"
+    folder.mkdir()
     rows = [["HashFunction", *range(1, 181)]]
     rows += [[name * 64, *(int(minute % 5 == 0) for minute in range(180))] for name in "01"]
     (folder / "merged.csv.gz").write_bytes(gzip.compress("\n".join(",".join(map(str, row)) for row in rows).encode()))

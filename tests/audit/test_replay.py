@@ -54,13 +54,15 @@ def test_an_untouched_log_replays(log):
 
 
 def test_an_edited_event_breaks_the_chain(log):
-    edit(log, row := first(log, "ScaleDecided"), '"replicas":2', '"replicas":9')
+    row = first(log, "ScaleDecided")
+    edit(log, row, '"replicas":2', '"replicas":9')
 
     assert (found(log).version, found(log).kind) == (row.version, "chain_broken")
 
 
 def test_a_changed_decision_is_found_even_with_the_chain_recomputed(log):
-    edit(log, row := first(log, "ScaleDecided"), '"replicas":2', '"replicas":9')
+    row = first(log, "ScaleDecided")
+    edit(log, row, '"replicas":2', '"replicas":9')
     recompute_chain(log)
 
     assert (found(log).version, found(log).kind) == (row.version, "event_differs")

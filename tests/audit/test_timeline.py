@@ -42,9 +42,9 @@ def test_it_agrees_with_explain_wherever_the_range_begins(incident, since):
     found = drawn(incident, since)
 
     for second in range(since or 1, 260, 4):
-        told = incident.explain(second)
+        answer = incident.explain(second)
         shown = [at(steps, second) for steps in (found.desired, found.ready, found.phase, found.panic, found.target)]
-        assert shown == [told.desired, told.ready, told.phase, told.panic, told.target], second
+        assert shown == [answer.desired, answer.ready, answer.phase, answer.panic, answer.target], second
     assert at(found.override, 256) == "pin"
 
 
@@ -221,13 +221,13 @@ def test_load_beyond_max_scale_needs_attention(world):
 def test_a_shortage_counts_from_its_start_however_often_its_pods_crash(world):
     made = world({"min-scale": "3"})
     made.run(200, 5)
-    seen = {"uid": made.target.uid, "fence": made.target.fence, "replicas": 3, "ready": 2}
-    made.tell(PodsReport, **seen)
+    pods = {"uid": made.target.uid, "fence": made.target.fence, "replicas": 3, "ready": 2}
+    made.tell(PodsReport, **pods)
     assert concerns(made) == []
 
     for number in range(9):
         made.run(10, 5)
-        made.tell(PodsReport, problems={f"cart-{number}": "out of memory"}, **seen)
+        made.tell(PodsReport, problems={f"cart-{number}": "out of memory"}, **pods)
 
     assert concerns(made) == [("watch", "2 of 3 pods ready, after 90 s: out of memory")]
 

@@ -189,7 +189,8 @@ def test_a_request_that_both_the_gateway_and_its_pod_report_counts_once(world):
 def test_the_requests_of_a_live_run_are_rebuilt_from_its_log(tmp_path):
     plan = load.LoadPlan("", [n / 5 for n in range(20)], 0.5)
 
-    live = fidelity.run_live(plan, SETTINGS | {"max-scale": "1"}, db := str(tmp_path / "log.db"))
+    db = str(tmp_path / "log.db")
+    live = fidelity.run_live(plan, SETTINGS | {"max-scale": "1"}, db)
 
     with open_log(db) as reader:
         found = whatif(reader, fidelity.NAME, {"window": "30s"})
@@ -263,7 +264,8 @@ def test_a_time_that_the_log_lacks_is_refused(world):
 
 
 def test_it_begins_where_retention_has_cut_and_says_so(tmp_path):
-    with logged(url := tmp_path / "log.db", requests(range(0, 2000, 10)), BASE), closing(Database(str(url))) as log:
+    url = tmp_path / "log.db"
+    with logged(url, requests(range(0, 2000, 10)), BASE), closing(Database(str(url))) as log:
         compact(log, Ages(samples=600), ORIGIN + 2000)
 
         with reading(log) as reader:
@@ -276,7 +278,8 @@ def test_it_begins_where_retention_has_cut_and_says_so(tmp_path):
 
 
 def test_a_warm_pool_is_refused(tmp_path):
-    (pool := PoolWorld({}, str(tmp_path / "log.db"))).commit()
+    pool = PoolWorld({}, str(tmp_path / "log.db"))
+    pool.commit()
 
     with closing(pool.database), reading(pool.database) as reader, pytest.raises(BadInput, match="is a warm pool"):
         whatif(reader, reader.statuses()[0].workload, {"window": "30s"})
@@ -326,7 +329,8 @@ def test_any_samples_give_requests_that_can_be_simulated(rows):
     readings, at = demand.Readings(), ORIGIN
     for gap, source, *loads in rows:
         fields = dict(zip(["concurrency", "proxied_concurrency", "rps", "proxied_rps", "queued"], loads, strict=True))
-        readings.add(Sample(workload=NAME, at=(at := at + gap), source=str(source), gateway=source > 0, **fields))
+        at += gap
+        readings.add(Sample(workload=NAME, at=at, source=str(source), gateway=source > 0, **fields))
 
     with np.errstate(all="raise"):
         arrivals, durations = demand.rebuild(readings, [Count(ORIGIN, 1, 1)], setting_keys.parse({})).requests

@@ -1,4 +1,4 @@
-"""A period that the log has no record of is told as unknown, and counts in no figure."""
+"""A period that the log has no record of is shown as unknown, and counts in no figure."""
 
 import pytest
 from msgspec.structs import replace
@@ -109,11 +109,11 @@ def test_a_range_may_begin_in_a_gap_in_which_timers_fell_due(world):
     w.commit()
 
     with reading(w.database) as reader:
-        stretch = awake(reader, reader.status(NAME), START + 5000, w.now)
+        period = awake(reader, reader.status(NAME), START + 5000, w.now)
         found = whatif(reader, NAME, {"window": "30s"}, since=START + 5000)
 
-    assert (stretch.seconds, stretch.seconds_missing, found.seconds_missing) == (100, 100, 100)
-    assert "pin" not in {cause.code for cause in stretch.causes}
+    assert (period.seconds, period.seconds_missing, found.seconds_missing) == (100, 100, 100)
+    assert "pin" not in {cause.code for cause in period.causes}
     assert found.recorded.pods[0] == (START + 5000, None, None)
 
 
@@ -127,9 +127,9 @@ def test_a_range_may_span_a_time_in_which_the_clock_was_wrong(world):
     w.commit()
 
     with reading(w.database) as reader:
-        stretch = awake(reader, reader.status(NAME), 0, 1e12)
+        period = awake(reader, reader.status(NAME), 0, 1e12)
         (compared,) = compare(reader, None, 0, 1e12, 0, 5).workloads
         found = whatif(reader, NAME, {"window": "30s"})
 
-    assert (stretch.seconds, compared.seconds, found.recorded.pod_seconds) == (200, 200, 4 * 200)
-    assert stretch.seconds_missing == compared.seconds_missing == found.seconds_missing == 3
+    assert (period.seconds, compared.seconds, found.recorded.pod_seconds) == (200, 200, 4 * 200)
+    assert period.seconds_missing == compared.seconds_missing == found.seconds_missing == 3
