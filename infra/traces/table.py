@@ -1,9 +1,7 @@
-"""The rows of a CSV or JSON file, gzipped or not, however it was saved."""
+"""The rows of a CSV or JSON file, in UTF-8 and gzipped or not."""
 
-import codecs
 import csv
 import gzip
-import io
 import json
 import re
 import zlib
@@ -11,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import IO, Any, NamedTuple
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.traces.cells import Column, has_decimal_comma
@@ -39,10 +37,13 @@ class Table(NamedTuple):
 def open_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Iterator[Table]:
     """Any BadInput raised while it is open gets the file's name."""
     try:
-        with _open(path) as file:
+        opener = gzip.open if _is_gzipped(path) else open
+        with opener(path, "rt", encoding="utf-8-sig") as file:
             yield _table(_lines(file), is_header, expected)
     except (OSError, EOFError, zlib.error, csv.Error) as error:
         raise BadInput(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except MemoryError:
         raise BadInput(f"{path} does not fit in memory. Take a part of it.") from None
     except BadInput as error:
@@ -69,13 +70,12 @@ def read_columns(table: Table, wanted: Iterable[str], text_columns: Collection[s
     return {name: column._replace(decimal_comma=decimal_comma) for name, column in columns.items()}
 
 
-def _open(path: Path) -> TextIO:
-    data: Any = path.open("rb")
-    if data.peek(2)[:2] == b"\x1f\x8b":
-        data.close()
-        data = gzip.GzipFile(path)
-    wide = data.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return io.TextIOWrapper(data, "utf-16" if wide else "utf-8-sig", errors="replace")
+def _is_gzipped(path: Path) -> bool:
+    # A pipe can be read only once, so nothing may be taken from it here.
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
 
 
 def _column_name(title: str) -> str:
@@ -86,7 +86,7 @@ def _column_name(title: str) -> str:
     return re.sub(r"[\W_]", "", name)
 
 
-def _lines(file: TextIO) -> Iterator[str]:
+def _lines(file: IO[str]) -> Iterator[str]:
     size = 0
     for number, text in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
         if len(text) > MAX_LINE:
