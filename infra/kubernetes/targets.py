@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from msgspec import DecodeError, json
-from msgspec.structs import asdict, replace
+from msgspec import DecodeError, json, to_builtins
+from msgspec.structs import replace
 
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import printable
@@ -245,6 +245,7 @@ def _patch(scalable: ScalableKind, current: Object, wanted: Target) -> list[Obje
         writes["/metadata/annotations"] = {}
     if wanted.replicas != before.replicas:
         writes[replicas] = wanted.replicas
-    fields = {key: value for key, value in asdict(wanted).items() if key not in ("uid", "replicas", "overrides")}
+    # `to_builtins` gives the fields their stored names, which are what `_read_target` decodes.
+    fields = {key: value for key, value in to_builtins(wanted).items() if key not in ("uid", "replicas", "overrides")}
     writes[order] = json.encode(fields).decode()
     return json_patch(tests, writes)

@@ -75,6 +75,16 @@ async def test_a_service_is_not_taken_over_if_some_of_its_callers_would_find_no_
     assert accepted["reason"] == "ServiceTaken" and named in accepted["message"]
 
 
+async def test_the_order_on_a_target_has_the_keys_that_earlier_releases_read(start):
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "cart"}
+    platform, writes = await start(deployment("cart", 0), autoscaler("cart", target=target))
+
+    await platform.wake("n/cart", "mark")
+
+    (patch,) = (body for body in writes if isinstance(body, list))
+    assert list(json.loads(patch[-1]["value"])) == ["fence", "mark", "mode", "activators", "standing"]
+
+
 async def test_a_pool_whose_namespace_is_missing_says_so(start):
     message = 'namespaces "functions" not found'
 
