@@ -1,7 +1,8 @@
-"""The rows of a CSV or JSON file, in UTF-8 and gzipped or not."""
+"""The rows of a CSV or JSON file, in UTF-8 or UTF-16, and gzipped or not."""
 
 import csv
 import gzip
+import io
 import json
 import re
 import zlib
@@ -38,11 +39,11 @@ def open_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
     """Any BadInput raised while it is open gets the file's name."""
     try:
         opener = gzip.open if _is_gzipped(path) else open
-        with opener(path, "rt", encoding="utf-8-sig") as file:
+        with opener(path, "rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4])) as file:
             yield _table(_lines(file), is_header, expected)
     except (OSError, EOFError, zlib.error, csv.Error) as error:
         raise BadInput(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except MemoryError:
         raise BadInput(f"{path} does not fit in memory. Take a part of it.") from None

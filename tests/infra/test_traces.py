@@ -21,7 +21,7 @@ SAVED = {
     "plain": CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "tabs": CLEAN.replace(",", "\t"),
+    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "German spreadsheet": "Timestamp;Workload;Duration\n0;a;0,5\n12,5;shop/cart;1,25\n;;\n1.501;a;3\n",
     "title, comments and blanks": "Requests, March\n\n" + CLEAN.replace("\n12", "\n\n# later, a, b\n12"),
     "unsorted, in other case": 'DURATION, Workload ,TimeStamp\n3,A,"1,501"\n1.25,Shop/Cart,12.5\n0.5,a,0\n',
@@ -86,14 +86,9 @@ def test_a_time_is_read_in_any_usual_spelling(read, spelling):
     assert requests(read(f'timestamp\n"{spelling}"\n'), AT) == {"default/trace": [(0.5, 0.1)]}
 
 
-@pytest.mark.parametrize(
-    "data",
-    [CLEAN.encode("utf-16"), CLEAN.replace("cart", "café").encode("cp1252")],
-    ids=["UTF-16", "Windows-1252"],
-)
-def test_what_is_not_utf_8_is_refused_with_the_remedy(tmp_path, data):
+def test_text_in_a_legacy_encoding_is_refused_with_the_remedy(tmp_path):
     path = tmp_path / "trace.csv"
-    path.write_bytes(data)
+    path.write_bytes(CLEAN.replace("cart", "café").encode("cp1252"))
 
     with pytest.raises(BadInput, match=r"is not UTF-8 text\. Save it as UTF-8"):
         read_trace(path)
