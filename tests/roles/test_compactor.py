@@ -22,7 +22,7 @@ from tidebook.infra.store import columns, packing, repacking, retention, schema
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.rows import DeadLetter, Notice
 
-events, cuts, standing = schema.events, schema.cuts, schema.standing
+events, cuts, baseline = schema.events, schema.cuts, schema.baseline
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +92,8 @@ def test_what_recovery_needs_stays_in_batches_and_is_read_after_the_chunks(log):
 
     assert count(log, "inputs") == 1
     assert log.stream.snapshot() == state
-    assert 10 <= len(left := inputs(log)) < 90 and left == before[-len(left) :]
+    left = inputs(log)
+    assert 10 <= len(left) < 90 and left == before[-len(left) :]
     sound(log)
 
 
@@ -251,7 +252,7 @@ def event_at(version):
 
 
 def moved_cut(w):
-    """As if to hide a stretch from replay, with the seal worked out again."""
+    """As if to hide a period from replay, with the seal worked out again."""
     at = kept(w)
     later = run(w, select(events).filter_by(type="Checkpointed").where(events.c.version > at.samples_version))[0]
     moved = at._replace(samples_version=later.version, samples_from=later.at)
@@ -272,8 +273,8 @@ TAMPERING = {
     "the first event": (lambda w: event_at(kept(w).events_version), "cut_changed"),
     "an event that has no samples": (lambda w: event_at(kept(w).events_version + 1), "chain_broken"),
     "the first event deleted": (lambda w: delete(events).filter_by(version=kept(w).events_version), "event_missing"),
-    "a standing event": (lambda w: update(standing).filter_by(type="PodsChanged").values(payload="{}"), "cut_changed"),
-    "the standing events deleted": (lambda w: delete(standing), "cut_changed"),
+    "a baseline event": (lambda w: update(baseline).filter_by(type="PodsChanged").values(payload="{}"), "cut_changed"),
+    "the baseline events deleted": (lambda w: delete(baseline), "cut_changed"),
     "the cut deleted": (lambda w: delete(cuts), "inputs_missing"),
     "the cut's time": (lambda w: update(cuts).values(events_from=START), "cut_changed"),
     "the cut moved": (moved_cut, "cut_changed"),
@@ -295,7 +296,7 @@ def test_tampering_is_still_found_after_a_cut(small_log, what):
 
     run(small_log, statement(small_log))
 
-    assert [found.kind for found in small_log.replay().differences] == [kind]
+    assert [difference.kind for difference in small_log.replay().differences] == [kind]
 
 
 @pytest.mark.parametrize("what", [None, "a sample", "a late event", "a late state", "a late chunk"])
@@ -313,7 +314,7 @@ def test_a_replay_on_all_cores_reports_what_one_on_one_core_does(small_log, monk
         run(w, changes[what])
     alone, agreeing = w.replay(), parallel.Workers.agreeing
     monkeypatch.setattr(parallel, "STRETCH_INPUTS", 30)
-    monkeypatch.setattr(parallel.os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(parallel.threading, "active_count", lambda: 1)
     monkeypatch.setattr(parallel.Workers, "agreeing", lambda *given: agreed.extend(agreeing(*given)) or agreed)
 
@@ -327,10 +328,10 @@ def test_a_replay_on_all_cores_reports_what_one_on_one_core_does(small_log, monk
 def test_a_later_cut_does_not_vouch_for_what_was_changed(small_log):
     w = small_log
     cut(w, samples=190, events=130)
-    run(w, update(standing).values(at=1.0))
+    run(w, update(baseline).values(at=1.0))
 
     cut(w, samples=310, events=130)
-    assert [found.kind for found in w.replay().differences] == ["cut_changed"]
+    assert [difference.kind for difference in w.replay().differences] == ["cut_changed"]
 
     cut(w, samples=310, events=250)
     assert (count(w, "standing"), [row.kind for row in run(w, select(schema.notices))]) == (0, ["chain_broken"])

@@ -23,7 +23,8 @@ from tidebook.infra.store.writer import Writer
 
 @pytest.fixture
 def database(tmp_path):
-    yield (made := Database(str(tmp_path / "log.db")))
+    made = Database(str(tmp_path / "log.db"))
+    yield made
     made.close()
 
 
@@ -39,7 +40,8 @@ def read(database, what):
 async def test_a_partition_with_no_inputs_still_shows_that_it_is_kept(database, stack, monkeypatch):
     monkeypatch.setattr(decider, "SIGN_OF_LIFE_S", 0)
     monkeypatch.setattr(decider, "OWNERSHIP_CHECK_S", 0)
-    declare(bus := MemoryBus(time.time, 1), NAME)
+    bus = MemoryBus(time.time, 1)
+    declare(bus, NAME)
 
     await start(stack, Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda: None).run)
 
@@ -54,7 +56,8 @@ async def test_a_partition_decides_while_the_next_is_still_being_recovered(datab
             return super().claim(partition, owner)
 
     seen, bus = [], MemoryBus(time.time, 2)
-    declare(bus, name := next(each for each in ("a/a", "a/b", "a/c", "a/d") if partition_of(each, 2) == 0))
+    name = next(name for name in ("a/a", "a/b", "a/c", "a/d") if partition_of(name, 2) == 0)
+    declare(bus, name)
 
     await start(stack, Decider(Slow(database), partial(reading, database), bus, time.time, "me", lambda: None).run)
 
@@ -92,7 +95,8 @@ async def test_the_metrics_show_a_silent_source_and_the_age_of_a_backlog(databas
 
 @pytest.mark.parametrize(("key", "expected"), [(OWN_KEY, "60 s ahead of its own"), (NAME, "")])
 async def test_only_a_wrong_clock_of_tidebooks_own_makes_the_decider_unready(database, stack, key, expected):
-    declare(bus := MemoryBus(time.time, 1), NAME)
+    bus = MemoryBus(time.time, 1)
+    declare(bus, NAME)
     role, problems = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda: None).run, []
     stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": problems.append(problem))))
     await eventually(lambda: problems)
@@ -114,12 +118,14 @@ async def test_a_stop_in_the_middle_of_a_commit_still_counts_as_clean(database, 
             loop.call_soon_threadsafe(running.cancel)
             return heads
 
-    declare(bus := MemoryBus(time.time, 1), NAME)
+    bus = MemoryBus(time.time, 1)
+    declare(bus, NAME)
     loop, role = (
         asyncio.get_running_loop(),
         Decider(Stopping(database), partial(reading, database), bus, time.time, "me", lambda: None),
     )
-    await asyncio.wait([running := asyncio.create_task(role.run(lambda problem="": None))])
+    running = asyncio.create_task(role.run(lambda problem="": None))
+    await asyncio.wait([running])
 
     await start(
         stack,

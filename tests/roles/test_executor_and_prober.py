@@ -33,7 +33,8 @@ def run(stack, monkeypatch):
 
 
 async def test_only_the_newest_command_is_applied_and_a_late_one_is_reported_as_stale(run):
-    send, reports = await run(Executor, platform := MemoryPlatform())
+    platform = MemoryPlatform()
+    send, reports = await run(Executor, platform)
 
     await send(command(1, 5, 50), "not a command", command(1, 9, 3), command(1, 7, 70))
     await eventually(lambda: reports)
@@ -91,7 +92,8 @@ async def test_a_failed_write_is_reported_once_and_tried_until_it_works(run):
                 raise OSError("the disk is full")
             return await super().apply(command)
 
-    send, reports = await run(Executor, platform := Flaky())
+    platform = Flaky()
+    send, reports = await run(Executor, platform)
     await send(command(1, 5, 4))
     await eventually(lambda: platform.inventory.workloads[NAME].target.replicas == 4)
 

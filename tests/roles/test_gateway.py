@@ -256,7 +256,8 @@ async def test_server_sent_events_arrive_one_by_one(rig):
     next_one = asyncio.Queue()
 
     async def events(request):
-        await (response := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
         while data := await next_one.get():
             await response.write(b"data: %b\n\n" % data)
         return response
@@ -275,7 +276,8 @@ async def test_an_upload_streams_while_its_answer_does(rig):
     echoed = asyncio.Queue()
 
     async def echo(request):
-        await (response := web.StreamResponse()).prepare(request)
+        response = web.StreamResponse()
+        await response.prepare(request)
         async for chunk in request.content.iter_any():
             await response.write(chunk)
         return response
@@ -294,7 +296,8 @@ async def test_an_upload_streams_while_its_answer_does(rig):
 
 async def test_half_an_answer_is_not_passed_off_as_a_whole_one(rig):
     async def half(request):
-        await (response := web.StreamResponse()).prepare(request)
+        response = web.StreamResponse()
+        await response.prepare(request)
         await response.write(b"half")
         await rig.finish.wait()
         request.transport.abort()
@@ -309,7 +312,8 @@ async def test_half_an_answer_is_not_passed_off_as_a_whole_one(rig):
 
 async def test_a_websocket_wakes_the_workload_and_carries_text_bytes_and_its_close(rig):
     async def echo(request):
-        await (ws := web.WebSocketResponse(protocols=["chat"])).prepare(request)
+        ws = web.WebSocketResponse(protocols=["chat"])
+        await ws.prepare(request)
         async for message in ws:
             if message.data == "bye":
                 await ws.close(code=4001, message=b"as asked")
@@ -371,10 +375,10 @@ async def test_requests_that_go_from_the_queue_to_a_new_pod_stop_counting_at_onc
     await eventually(lambda: rig.reports and rig.reports[-1].load("concurrency") == 5)
 
     await rig.add_pod()
-    told = len(rig.reports) - 1
+    reported = len(rig.reports) - 1
     await rig.next_sample()
 
-    assert {sample.load("concurrency") for sample in rig.reports[told:]} == {0}
+    assert {sample.load("concurrency") for sample in rig.reports[reported:]} == {0}
     rig.finish.set()
     await asyncio.gather(*held)
 

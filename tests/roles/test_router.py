@@ -31,8 +31,8 @@ async def test_each_request_that_finds_no_ready_pod_is_one_cold_start(stack, mon
     await asyncio.sleep(0)
     platform.change(ready=(Pod("pod", "", "", 0),))
     await asyncio.gather(*cold, call(), call())
-    told = len(reports)
-    await eventually(lambda: len(reports) >= told + 2)
+    reported = len(reports)
+    await eventually(lambda: len(reports) >= reported + 2)
 
     assert reports[0].cold_starts == 1
     assert sum(sample.cold_starts for sample in reports) == 15

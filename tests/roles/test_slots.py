@@ -67,7 +67,8 @@ async def test_a_burst_claims_one_pod_for_each_full_set_of_slots_and_overfills_n
 async def test_a_pod_that_this_process_has_loaded_is_offered_before_the_platform_shows_it():
     desk = Desk()
     (asking,) = await desk.ask()
-    desk.load("p", claim := desk.of(Claim)[0], "loading")
+    claim = desk.of(Claim)[0]
+    desk.load("p", claim, "loading")
     desk.slots.loaded("p", CodeLoad(HELLO, "v1", claim.claim, "serving"))
 
     assert (await asyncio.wait_for(asking, 1), desk.of(Withdrawal)) == ("p", [])
