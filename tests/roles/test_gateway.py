@@ -190,6 +190,8 @@ async def test_under_lasting_overload_the_queue_is_bounded_and_those_who_left_ar
             task.cancel()
         await asyncio.gather(*wave, return_exceptions=True)
         await eventually(lambda: rig.queue.waiting == 0)
+        # A task that has just ended is let go in the loop's next turn, and its traceback with it.
+        await asyncio.sleep(0)
         # Only the two in the pod, though the callers who were refused still have their connections.
         assert kept() == 2
 
