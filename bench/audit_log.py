@@ -10,7 +10,8 @@ from sqlalchemy import text
 from tests.support.pool_world import POOL, PoolWorld
 from tests.support.world import START
 from tidebook.consumers.compactor import PERIOD_S, Ages, compact
-from tidebook.consumers.decider.partition import Origin, Partition
+from tidebook.consumers.decider.early_messages import Origin
+from tidebook.consumers.decider.partition import Partition
 from tidebook.domain import target as targets
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.commands import Probe, Scale, command_for

@@ -21,8 +21,7 @@ from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.whatif import whatif
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.store.database import Database
-from tidebook.infra.traces.formats import ORIGIN
-from tidebook.infra.traces.trace import Requests
+from tidebook.infra.traces.trace import ORIGIN, Requests
 
 NAME = "demo/hello"
 OTHERS = {"target": "10"}, {"window": "18s"}, {"policy": "knative"}

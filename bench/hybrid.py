@@ -17,7 +17,7 @@ from tidebook.domain.observations import Sample
 BINS, BIN_S = 240, 60
 HEAD, TAIL, MARGIN, FORECAST_MARGIN = 0.05, 0.99, 0.10, 0.15
 # With fewer idle times than this, or bins that vary less, the histogram is not trusted.
-ENOUGH, LEAST_VARIATION = 5, 2
+MIN_SILENCES, LEAST_VARIATION = 5, 2
 
 
 class Hybrid(Adaptive):
@@ -45,7 +45,7 @@ class Hybrid(Adaptive):
             # In place of ARIMA, which has next to nothing to fit: a day holds at most five such idle times.
             forecast = fmean(self.beyond[-5:])
             return forecast * (1 - FORECAST_MARGIN), forecast * (1 + FORECAST_MARGIN)
-        if count < ENOUGH or BINS * sum([each * each for each in self.bins]) / count**2 - 1 < LEAST_VARIATION**2:
+        if count < MIN_SILENCES or BINS * sum([each * each for each in self.bins]) / count**2 - 1 < LEAST_VARIATION**2:
             return 0, BINS * BIN_S
         totals = list(accumulate(self.bins))
         head, tail = bisect_left(totals, HEAD * count), bisect_left(totals, TAIL * count) + 1

@@ -26,7 +26,8 @@ from tidebook.audit.simulation.fleet import simulate
 from tidebook.audit.simulation.outcome import Outcome, total
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.autoscaler.registry import POLICIES
-from tidebook.infra.traces.formats import read_trace, workload_name
+from tidebook.infra.traces.formats import read_trace
+from tidebook.infra.traces.names import workload_name
 
 DAY, HELD_OUT = "azure-functions-2019-day7", "the day's held-out half"
 # Each trace's file, and its durations.

@@ -12,7 +12,7 @@ from typing import Any
 from tests.kubernetes.rig import IP, revision
 from tidebook.consumers.role import cancel
 from tidebook.domain.autoscaler.sampling import Stat
-from tidebook.infra.knative.autoscalers import AUTOSCALERS, ROUTERS, STATS_PORT
+from tidebook.infra.knative.autoscalers import AUTOSCALERS, SERVERLESS_SERVICES, STATS_PORT
 from tidebook.infra.knative.stats import encode_stat
 from tidebook.infra.kubernetes.api import Api, Kind, Refused
 from tidebook.infra.kubernetes.cache import Cache, Source
@@ -50,11 +50,11 @@ class Revisions:
         async with self._turns:
             await self._api.call("create", DEPLOYMENTS, namespace, "", target)
             owner = reference(await self._api.call("create", AUTOSCALERS.kind, namespace, "", resource))
-            router = {"apiVersion": ROUTERS.kind.api_version, "kind": "ServerlessService"}
+            router = {"apiVersion": SERVERLESS_SERVICES.kind.api_version, "kind": "ServerlessService"}
             router |= {"metadata": {"name": short, "ownerReferences": [owner]}}
             router["spec"] = spec | {"objectRef": resource["spec"]["scaleTargetRef"]}
-            await self._api.call("create", ROUTERS.kind, namespace, "", router)
-            await self._api.call("patch", ROUTERS.kind, namespace, f"{short}/status", {"status": status})
+            await self._api.call("create", SERVERLESS_SERVICES.kind, namespace, "", router)
+            await self._api.call("patch", SERVERLESS_SERVICES.kind, namespace, f"{short}/status", {"status": status})
             await self.set_pods(name, replicas)
 
     async def set_pods(self, name: str, count: int) -> None:

@@ -60,14 +60,14 @@ class Prober:
 
     async def _probe(self, workload: Workload | None) -> str:
         """Why it failed; empty if the gateway answered."""
-        if workload is None or workload.entrance is None:
+        if workload is None or workload.service_address is None:
             return "the workload has no address to probe"
         if workload.pods_count_proxied and not workload.proxying:
             # The probe would reach the server itself, which would count it as load.
             return "its traffic is not routed through the gateway"
         headers = {PROBE_HEADER: ACTIVATOR, "User-Agent": "Knative-Autoscaling-Probe"}
-        headers["Host"] = workload.entrance_host or workload.entrance
-        url = f"http://{workload.entrance}/healthz"
+        headers["Host"] = workload.service_host or workload.service_address
+        url = f"http://{workload.service_address}/healthz"
         try:
             async with (
                 asyncio.timeout(TIMEOUT_S),
@@ -75,6 +75,6 @@ class Prober:
             ):
                 if answer.status == 200 and await answer.content.read(64) == ACTIVATOR.encode():
                     return ""
-                return f"something other than the gateway answers at {workload.entrance}, with {answer.status}"
+                return f"something other than the gateway answers at {workload.service_address}, with {answer.status}"
         except (aiohttp.ClientError, OSError):
-            return f"nothing answers at {workload.entrance}"
+            return f"nothing answers at {workload.service_address}"

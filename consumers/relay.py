@@ -36,7 +36,7 @@ class Relay:
 
     async def _relay(self, beat: Beat, share: Share) -> None:
         # The bell rings when events have been committed.
-        bell = self._outbox.bell
+        bell = self._outbox.new_events
         while True:
             bell.clear()
             pending = await asyncio.to_thread(self._outbox.pending, share.partitions)
@@ -50,7 +50,7 @@ class Relay:
         messages = [message for partition, _, entry in pending for message in _messages(partition, entry)]
         # Commands go first, as requests may be waiting for them.
         await self._bus.send(sorted(messages, key=lambda message: message.topic != COMMANDS))
-        await wait(self._outbox.bell, MARK_DELAY_S)
+        await wait(self._outbox.new_events, MARK_DELAY_S)
         last_positions = {partition: position for partition, position, _ in pending}
         last_hashes = {partition: entry.hash for partition, _, entry in pending}
         await asyncio.to_thread(self._outbox.mark_relayed, last_positions, last_hashes)

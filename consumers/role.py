@@ -89,7 +89,7 @@ async def follow_commands(bus: Bus, group: str, take: Callable[[Command], None],
                     log.warning("Passed over a command that cannot be read", cause=command.detail, offset=record.offset)
                 else:
                     take(command)
-            for gap in member.gaps():
+            for gap in member.lost_messages():
                 log.warning("Commands may have been lost", detail=gap.detail)
             for partition in {record.partition for record in records}:
                 member.commit(partition)

@@ -16,7 +16,7 @@ from tidebook.infra.bus.base import Bus, partition_of
 from tidebook.infra.bus.wire import MAX_MESSAGE_BYTES, Message
 from tidebook.infra.platform import schedules
 from tidebook.infra.platform.inventory import Inventory
-from tidebook.infra.platform.pools import LivePool, for_the_log
+from tidebook.infra.platform.pools import LivePool, without_secrets
 from tidebook.infra.platform.workloads import Workload
 
 # Everything is reported again as each minute begins, for schedules and for a log that was lost.
@@ -142,7 +142,7 @@ def _describe_pool(pool: LivePool, previous: Description) -> Description:
     for key, function in pool.functions.items():
         description["function", key] = FunctionReport(workload=name, at=0, name=key, function=function)
     for key, pod in pool.pods.items():
-        description["pod", key] = PoolPodReport(workload=name, at=0, pod=key, view=for_the_log(pod.view))
+        description["pod", key] = PoolPodReport(workload=name, at=0, pod=key, view=without_secrets(pod.view))
     if not previous and _fit_in_message([*pool.pods, *pool.functions], other_bytes=500):
         resync = PoolResync(workload=name, at=0, pods=tuple(pool.pods), functions=tuple(pool.functions))
         description[PoolResync] = resync

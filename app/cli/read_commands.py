@@ -12,7 +12,7 @@ from tidebook.app.cli.options import DEFAULT_DB, TIME, Db, From, Json, Kafka, Na
 from tidebook.domain.errors import BadInput
 
 if TYPE_CHECKING:
-    from tidebook.audit.pools.explain import PoolExplanation
+    from tidebook.audit.pools.explanation import PoolExplanation
     from tidebook.infra.store.reader import Reader
     from tidebook.infra.store.rows import Status
 
@@ -113,7 +113,7 @@ def explain(
     """Say why a workload or pool has its count, why a function's start was slow, or why a pod is still there."""
     from tidebook.app.cli import terminal
     from tidebook.app.times import parse_range, parse_time
-    from tidebook.audit.explain.period import awake
+    from tidebook.audit.explain.period import explain_period
     from tidebook.audit.explain.workload import explain
     from tidebook.audit.pools import explain as pools
     from tidebook.audit.pools import subjects
@@ -130,7 +130,7 @@ def explain(
         if since or until:
             if subject.kind != "workload":
                 raise BadInput(f"--from and --to are for workloads. For a {subject.kind}, use --at or `history`.")
-            period = awake(reader, subject.status, *parse_range(since, until, time.time()))
+            period = explain_period(reader, subject.status, *parse_range(since, until, time.time()))
             show(period, terminal.period_explanation, as_json)
         elif subject.kind == "workload":
             show(explain(reader, subject.name, moment), terminal.explanation, as_json)

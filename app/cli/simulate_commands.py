@@ -175,7 +175,8 @@ def _range(since: str | None, until: str | None) -> tuple[float | None, float]:
 
 
 def _trace(path: Path, durations: Path | None, duration: str | None, only: list[str] | None) -> "Trace":
-    from tidebook.infra.traces.formats import DURATION_S, read_trace, workload_name
+    from tidebook.infra.traces.formats import DURATION_S, read_trace
+    from tidebook.infra.traces.names import workload_name
 
     duration_s = _seconds("--duration", duration)
     trace = read_trace(path, durations, DURATION_S if duration_s is None else duration_s)

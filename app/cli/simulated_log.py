@@ -9,7 +9,8 @@ from tidebook.audit.simulation.fleet import Progress
 from tidebook.audit.simulation.loop import Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
 from tidebook.audit.workers import in_parallel, inherited_lock
-from tidebook.consumers.decider.partition import Origin, Partition
+from tidebook.consumers.decider.early_messages import Origin
+from tidebook.consumers.decider.partition import Partition
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Message

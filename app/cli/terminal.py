@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tidebook.audit.explain.explanation import Explanation
     from tidebook.audit.explain.period import PeriodExplanation
     from tidebook.audit.history.compare import Comparison, ComparisonReport
-    from tidebook.audit.pools.explain import PoolExplanation
+    from tidebook.audit.pools.explanation import PoolExplanation
     from tidebook.audit.replay.verify import ReplayReport
     from tidebook.audit.status.concerns import Concern
 

@@ -49,7 +49,10 @@ def add_pool(config: Config, key: str, raw: Any, folder: Path) -> None:
     if most < max(1, least):
         raise BadInput(f"max-size is {most}, but must be at least 1 and at least min-size, which is {least}.")
     config.pools[name] = LivePool(
-        name=name, settings=PoolSettings(runtime=runtime.digest, **settings), executor="local", filler=name
+        name=name,
+        settings=PoolSettings(runtime=runtime.digest, **settings),
+        executor="local",
+        deployment_description=name,
     )
 
 

@@ -89,7 +89,7 @@ def add(config: Config, key: str, raw: Any, defaults: dict[str, str], folder: Pa
         executor="external" if external else "local",
         load_from=load_from,
         metrics=_metric_source(metrics, settings) if metrics else None,
-        entrance=str(config.listen.reachable),
+        service_address=str(config.listen.reachable),
     )
     config.workloads.append(workload)
 

@@ -34,7 +34,7 @@ from tidebook.consumers.compactor import Compactor
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
 from tidebook.consumers.gateway.gateway import Gateway
-from tidebook.consumers.pools.server import ExecutorServer
+from tidebook.consumers.pools.server import PoolServer
 from tidebook.consumers.prober import Prober
 from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
@@ -129,7 +129,7 @@ def _log_roles(options: Options, bus: Bus, clock: Clock, instance: str) -> dict[
     read = partial(reading, database)
     return {
         # Each attempt gets a new decider, so that only the log outlives a failure.
-        "decider": lambda beat: Decider(Writer(database), read, bus, clock, instance, outbox.ring).run(beat),
+        "decider": lambda beat: Decider(Writer(database), read, bus, clock, instance, outbox.announce).run(beat),
         "relay": Relay(outbox, bus).run,
         "compactor": Compactor(database, options.ages, clock).run,
     }
@@ -146,14 +146,14 @@ def _platform_roles(platform: Platform, bus: Bus, reporter: Reporter, clock: Clo
 
 def _pool_server(
     options: Options, platform: Platform, reporter: Reporter, clock: Clock, listener: socket.socket
-) -> ExecutorServer:
+) -> PoolServer:
     """It answers the API of Fission's executor. Calls are signed with Fission's secrets, or else with our token."""
     fission = options.platform.fission if isinstance(options.platform, ClusterSettings) else None
     signer = Signer(fission.secrets if fission else [token().encode()], "executor")
     address = Address.of(listener).reachable
     if fission and options.advertise:
         address = address._replace(host=options.advertise)
-    return ExecutorServer(platform, reporter, clock, str(address), signer, listener)
+    return PoolServer(platform, reporter, clock, str(address), signer, listener)
 
 
 def _export_traffic_metrics(gateway: Gateway, platform: Platform) -> None:

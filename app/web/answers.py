@@ -13,7 +13,7 @@ from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain
 from tidebook.audit.pools import explain as pool_explanations
 from tidebook.audit.pools import timeline as pool_timelines
-from tidebook.audit.pools.explain import PoolExplanation
+from tidebook.audit.pools.explanation import PoolExplanation
 from tidebook.audit.pools.subjects import Subject
 from tidebook.audit.simulation import tune as tunings
 from tidebook.audit.simulation import whatif as whatifs

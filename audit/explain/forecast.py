@@ -6,11 +6,11 @@ from statistics import median_high
 
 from tidebook.audit.units import moment, number, pods, span
 from tidebook.domain.autoscaler.adaptive import Adaptive, lead_time
-from tidebook.domain.autoscaler.history import ENOUGH, History
+from tidebook.domain.autoscaler.history import MIN_SILENCES, History
+from tidebook.domain.autoscaler.idle_plan import odds
 from tidebook.domain.autoscaler.kpa import Kpa
-from tidebook.domain.autoscaler.plan import odds
 from tidebook.domain.autoscaler.policy import Advice
-from tidebook.domain.autoscaler.slow_start import CLEAR_IN
+from tidebook.domain.autoscaler.slow_start import QUEUE_CLEAR_SHARE
 from tidebook.domain.autoscaler.state import Autoscaler
 
 
@@ -24,7 +24,7 @@ def wakes_at(state: Autoscaler, now: float) -> float | None:
     # A pin or a pause keeps the count as it is.
     override = state.overrides.active
     after = max(now, override.until) if override else now
-    return next((max(start, after) for start, end in policy.stretches if start > now and end > after), None)
+    return next((max(start, after) for start, end in policy.periods if start > now and end > after), None)
 
 
 def expectations(state: Autoscaler, now: float) -> Iterator[str]:
@@ -34,11 +34,11 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
     history = policy.history
     if not history.is_enough:
         yield (
-            f"It has seen {max(0, history.count - 1)} of the {ENOUGH} silences between requests that it needs "
+            f"It has seen {max(0, history.count - 1)} of the {MIN_SILENCES} silences between requests that it needs "
             "to expect anything, so it lets no pod go early and starts none ahead of time."
         )
         return
-    if not policy.stretches:
+    if not policy.periods:
         yield "It has load now. What to expect next is worked out when that ends."
         return
     cost = state.settings.cold_start_cost
@@ -56,14 +56,14 @@ def expectations(state: Autoscaler, now: float) -> Iterator[str]:
         estimate = odds(chances, start - quiet_since, end - quiet_since)
         return f"{_percent(estimate.chance)}, going mostly by {_basis(estimate.guess, history)}"
 
-    for start, end in policy.stretches:
+    for start, end in policy.periods:
         if start <= now < end:
             since = "" if start == quiet_since else f"ahead of a request, from {moment(start)} "
             chance = f"the chance of a request by then is {likely(now, end)}"
             yield f"A pod is wanted {since}until {moment(end)}: {chance}."
             return
-    later = [period for period in policy.stretches if period[0] > now]
-    passed = [period for period in policy.stretches if period[1] <= now]
+    later = [period for period in policy.periods if period[0] > now]
+    passed = [period for period in policy.periods if period[1] <= now]
     if passed and passed[-1][0] > quiet_since:
         yield f"It expected a request from {moment(passed[-1][0])} to {moment(passed[-1][1])}, and none came."
     elif passed and state.assessment.drops_last_pod_at_once:
@@ -116,7 +116,8 @@ def allowance(state: Autoscaler, advice: Advice) -> Iterator[str]:
         stable, panic, latest = map(number, slow_start.counted)
         yield (
             f"Part of that load is a queue. Requests take {number(request_s)} s each, so allow-for-start-time counts "
-            f"what serves the arrivals and clears the queue in {span(CLEAR_IN * state.settings.stable_window)}: "
+            "what serves the arrivals and clears the queue in "
+            f"{span(QUEUE_CLEAR_SHARE * state.settings.stable_window)}: "
             f"{stable} over the stable window, {panic} over the panic window and {latest} in the last two samples."
         )
     if advice.reason == "ramp":

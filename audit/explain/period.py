@@ -61,7 +61,7 @@ class PeriodExplanation(Struct):
 _Causes = dict[str, str] | None
 
 
-def awake(reader: Reader, status: Status, since: float, until: float) -> PeriodExplanation:
+def explain_period(reader: Reader, status: Status, since: float, until: float) -> PeriodExplanation:
     name = status.workload
     kept = reader.kept(name)
     log_ends = reader.heads()[status.partition].clock

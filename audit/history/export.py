@@ -11,7 +11,7 @@ from tidebook.audit.replay.rewind import dropped_events, dropped_samples
 from tidebook.audit.units import moment
 from tidebook.domain.observations import Sample
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Kept, Status
+from tidebook.infra.store.rows import RetentionCut, Status
 
 Row = tuple[Any, ...]
 _MEASURED = tuple(name for name in Sample.__struct_fields__ if name not in ("workload", "at", "v"))
@@ -23,7 +23,7 @@ _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 class ExportTable(NamedTuple):
     columns: tuple[str, ...]
     rows: Callable[[Reader, Status, float, float], Iterator[Row]]
-    dropped: Callable[[Kept, float], str | None]
+    dropped: Callable[[RetentionCut, float], str | None]
 
 
 def _events(reader: Reader, status: Status, since: float, until: float) -> Iterator[Row]:

@@ -6,8 +6,7 @@ from tidebook.audit import gaps
 from tidebook.audit.history import words
 from tidebook.audit.pools import from_events
 from tidebook.audit.pools.explain_pod import pod_status
-from tidebook.audit.pools.explanation import PodStatus
-from tidebook.audit.pools.explanation import PoolExplanation as PoolExplanation
+from tidebook.audit.pools.explanation import PodStatus, PoolExplanation
 from tidebook.audit.pools.subjects import Subject
 from tidebook.audit.pools.words import burst, describe, failed_start, why_moved
 from tidebook.audit.replay.rewind import rewind
@@ -153,8 +152,8 @@ def _notes(pool: Pool) -> Iterator[str]:
         yield "Tidebook is behind with its inputs, so no pod goes for being idle and the pool does not shrink."
     if pool.problems:
         yield f"The pool is in trouble: {problems(pool.problems)}."
-    if pool.result and (pool.resends or any(pod.resends for pod in pool.pods.values())):
-        yield words.describe(pool.result) + "."
+    if pool.order.result and (pool.order.resends or any(pod.resends for pod in pool.pods.values())):
+        yield words.describe(pool.order.result) + "."
 
 
 def _of_pool(answer: PoolExplanation, pool: Pool, now: float) -> None:
@@ -178,10 +177,10 @@ def _of_pool(answer: PoolExplanation, pool: Pool, now: float) -> None:
             f"A claim is a function's request for one more pod. The pool keeps as many as are claimed while a new "
             f"one starts, from {settings.min_size} to {settings.max_size}. That takes {span(demand.refill_s)}: {how}.",
         ]
-        if pool.replicas > max(claims, settings.min_size) and (pool.behind or now < pool.held_until):
+        if pool.replicas > max(claims, settings.min_size) and (pool.behind or now < pool.order.held_until):
             because = "it may not shrink yet"
-            if now < pool.held_until:
-                why.insert(0, f"The size that it was found with is kept until {moment(pool.held_until)}.")
+            if now < pool.order.held_until:
+                why.insert(0, f"The size that it was found with is kept until {moment(pool.order.held_until)}.")
     waiting = f", and {pods(len(pool.waiting))} asked for and not yet given" if pool.waiting else ""
     answer.summary = f"It keeps {pods(pool.replicas)} warm, because {because}. It has {pool.ready} warm{waiting}."
     if pool.problems and pool.ready < pool.replicas:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from tidebook.audit.pools.explanation import PodStatus
 from tidebook.audit.pools.words import REASONS, failure
 from tidebook.audit.units import moment, plural, pods, span
-from tidebook.domain.pool import lives
+from tidebook.domain.pool import retirement
+from tidebook.domain.pool.parts import TrackedPod
 from tidebook.domain.pool.stages import Stage
-from tidebook.domain.pool.state import Pool, TrackedPod
+from tidebook.domain.pool.state import Pool
 
 _LEADER = "the pool leader (the process that counts its requests)"
 
@@ -26,7 +27,7 @@ def _why_there(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[s
         state = "unready" if pod.reason == "Unready" else "starting"
         problem = f": {pod.problem}" if pod.problem else ""
         yield f"It has been {state} for {span(now - pod.since)}{problem}."
-        if replaced_at := lives.replaced_at(pool, pod):
+        if replaced_at := retirement.replaced_at(pool, pod):
             yield f"It is replaced at {moment(replaced_at)} if that stays so."
     elif pod.stage == Stage.WARM:
         yield "It is warm: running, and free for the next function that needs a pod."
@@ -46,13 +47,13 @@ def _why_there(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[s
 def _why_not_gone(pool: Pool, name: str, pod: TrackedPod, held: int) -> Iterator[str]:
     causes = [failure(load.failure) for load in pod.loads.values() if load.failure]
     yield f"It takes no requests, as {': '.join([REASONS[pod.reason], *causes])}."
-    at, why = lives.deletion(pool, name)
+    at, why = retirement.deletion(pool, name)
     if pod.dismissed == "delete":
         yield "It has been ordered to go."
     elif pod.stage == Stage.QUARANTINED:
         yield f"It is kept to be looked into until {moment(at)}."
     elif held:
-        limit = "" if pod.reason in lives.TIMEOUTS else f", and by {moment(at)}"
+        limit = "" if pod.reason in retirement.TIMEOUTS else f", and by {moment(at)}"
         yield f"It goes when it has finished its {plural(held, 'request')}{limit}."
     elif why == "drained":
         yield f"It has no requests left, and goes at {moment(at)} unless a late one is reported."
@@ -66,7 +67,7 @@ def _why_serving(pool: Pool, name: str, pod: TrackedPod, held: int, now: float) 
         return f"Its function is not known. It goes at {moment(pod.judged_from)} if that stays so."
     if held:
         return f"It is serving {plural(held, 'request')} of {function.name}."
-    if name in lives.retained(pool):
+    if name in retirement.retained(pool):
         return f"It is idle, but {function.name} retains {pods(function.retain_pods)}."
     if pod.busy_until > max(now, pod.last_used + function.idle_timeout):
         return f"It may have a request that {_LEADER} has not counted, so it stays until {moment(pod.busy_until)}."

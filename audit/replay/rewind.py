@@ -15,21 +15,21 @@ from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import Input, Stream, digest
 from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Kept, Status
+from tidebook.infra.store.rows import RetentionCut, Status
 
 
 class Dropped(BadInput):
     """Retention has dropped what the answer needs."""
 
 
-def dropped_samples(kept: Kept, since: float) -> str | None:
+def dropped_samples(kept: RetentionCut, since: float) -> str | None:
     """The note for a question about samples from that time on, if some of them are gone."""
     if since >= kept.samples_from:
         return None
     return f"Retention has dropped the samples of {kept.workload} from before {moment(kept.samples_from)}."
 
 
-def dropped_events(kept: Kept, since: float) -> str | None:
+def dropped_events(kept: RetentionCut, since: float) -> str | None:
     if since >= kept.events_from:
         return None
     return f"Retention has dropped the events of {kept.workload} from before {moment(kept.events_from)}."

@@ -17,7 +17,7 @@ from tidebook.domain.pool.events import PoolConfigured
 from tidebook.domain.stream import Input, NewEvent, Stream, digest
 from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Kept, Status
+from tidebook.infra.store.rows import RetentionCut, Status
 
 
 class Finding(Struct):
@@ -63,7 +63,9 @@ def replay(reader: Reader, workload: str | None = None) -> ReplayReport:
 def _replay(reader: Reader, workload: str | None, workers: Workers) -> ReplayReport:
     selected = [reader.status(workload)] if workload else reader.statuses()
     statuses = {status.workload: status for status in selected}
-    homes = {name: status.partition for name, status in statuses.items()} if workload else reader.homes()
+    homes = (
+        {name: status.partition for name, status in statuses.items()} if workload else reader.partitions_by_workload()
+    )
     only = next(iter(homes)) if workload else None
     report = ReplayReport()
     for partition, head in sorted(reader.heads().items()):
@@ -134,7 +136,7 @@ class _Check:
     def _begin(self, workers: Workers) -> None:
         """Checks the inputs that are packed in chunks. The later ones, which are still in batches, go to `feed`."""
         name = self.stream.name
-        if self._kept != Kept(name):
+        if self._kept != RetentionCut(name):
             self._resume(self._verify_to_cut())
             if any(chunk.last_seq <= self.stream.seq for chunk in islice(self._reader.chunks(name), 1)):
                 raise _Differs(self.version, "cut_changed", "it has samples from before the cut that is on record")
@@ -159,7 +161,7 @@ class _Check:
                 raise _Differs(kept.events_version, "event_missing", detail)
             self._accept(entry)
             first = [entry]
-        if kept.seal != kept.seal_over([*self._reader.standing(kept.workload), *first]):
+        if kept.seal != kept.seal_over([*self._reader.baseline(kept.workload), *first]):
             raise _Differs(self.version, "cut_changed", "the record of what retention dropped does not match its seal")
         while self.version < kept.samples_version and self._next_in_chain():
             pass

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 
 from tidebook.consumers.decider import gauges
+from tidebook.consumers.decider.early_messages import Origin
 from tidebook.consumers.decider.lag import UNHEALTHY_S, InputLag
-from tidebook.consumers.decider.partition import Origin, Partition
+from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.decider.timekeeping import ClockWatch
 from tidebook.consumers.role import Beat, Clock, log
@@ -209,7 +210,7 @@ class Decider:
             last_sent_by_topic[record.partition][record.topic] = record.sent_at
         for number, last_sent in last_sent_by_topic.items():
             self._lags[number].read_until = min(last_sent.values())
-        losses = [loss for loss in member.gaps() if loss.partition in self._partitions]
+        losses = [loss for loss in member.lost_messages() if loss.partition in self._partitions]
         for loss in losses:
             log.warning("Inputs may have been lost", detail=loss.detail)
             self._partitions[loss.partition].changes.notices.append(Notice(self._clock(), *loss))

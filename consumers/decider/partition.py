@@ -49,8 +49,6 @@ from tidebook.infra.store.rows import (
     Status,
 )
 
-__all__ = ["Origin", "Partition"]
-
 SNAPSHOT_S = 30
 MAX_STREAMS = 50_000
 _DEAD_LETTER_REASONS: dict[type[BadInput], str] = {Undeclared: "unknown_workload", FromTheFuture: "far_future"}

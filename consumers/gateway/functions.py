@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.domain.pool.observations import Function
-from tidebook.infra.fission.executor_api import ApiError, Ask
+from tidebook.infra.fission.executor_api import ApiError, SlotRequest
 from tidebook.infra.http.pods import PodUnreachable
 from tidebook.infra.http.proxy import Exchange, PodBroke, PodTimedOut, Timeouts
 from tidebook.infra.platform.pools import LivePool
@@ -30,7 +30,7 @@ class Functions:
         function = pool.functions[name]
         a_pod_broke = False
         for _ in range(MAX_TRIES):
-            address = await self._leader.acquire(Ask(pool.name, function.name, patient=True))
+            address = await self._leader.acquire(SlotRequest(pool.name, function.name, patient=True))
             renewing = asyncio.create_task(self._renew(function, address))
             try:
                 await exchange.send(address, Timeouts(start=function.timeout), PodTraffic())

@@ -135,7 +135,7 @@ class PoolLeader:
         if unknown:
             raise ApiError(404, f"No pod has the address {unknown[0]!a}.")
 
-    async def acquire(self, ask: api.Ask) -> str:
+    async def acquire(self, ask: api.SlotRequest) -> str:
         """host:port, with a slot taken there. Raises ApiError."""
         while True:
             slots, function = await self._find(ask)
@@ -148,7 +148,7 @@ class PoolLeader:
                     raise ApiError(status, text.strip())
                 return text
 
-    async def _acquire_from(self, leader: str, slots: Slots, ask: api.Ask) -> tuple[int, str] | None:
+    async def _acquire_from(self, leader: str, slots: Slots, ask: api.SlotRequest) -> tuple[int, str] | None:
         """The leader's answer. None if it cannot be reached, hangs, or is replaced before it answers."""
         asking = asyncio.create_task(self._pass_on(leader, *api.acquisition(ask)))
         try:
@@ -194,7 +194,7 @@ class PoolLeader:
         known = [slots for slots in self._slots.values() if slots.has(address)]
         return known or [slots for slots in self._slots.values() if function in slots.pool.functions]
 
-    async def _find(self, ask: api.Ask) -> tuple[Slots, Function]:
+    async def _find(self, ask: api.SlotRequest) -> tuple[Slots, Function]:
         deadline = _monotonic() + CATCH_UP_S
         while True:
             slots = self._slots.get(ask.pool)

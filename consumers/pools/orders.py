@@ -13,7 +13,7 @@ from tidebook.domain.observations import CommandResult, Fence, printable
 from tidebook.domain.pool import target
 from tidebook.domain.pool.observations import CodeLoad, Function, PoolPodReport, RetireCause
 from tidebook.infra.platform.base import Platform
-from tidebook.infra.platform.pools import LivePool, LoadFailed, for_the_log
+from tidebook.infra.platform.pools import LivePool, LoadFailed, without_secrets
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.backoff import Backoff
 
@@ -106,7 +106,7 @@ class PodOrders:
         view = await pods.edit(pool, order.pod, lambda pod: target.begin(pod, load, shared))
         if view is None or not target.is_loading(view, load):
             # A log that was restored may know of this pod only job_name was true long ago.
-            report = PoolPodReport(workload=pool.name, at=self._clock(), pod=order.pod, view=for_the_log(view))
+            report = PoolPodReport(workload=pool.name, at=self._clock(), pod=order.pod, view=without_secrets(view))
             self._reporter.report(report)
             return
         if await self._is_over_cap(pool, function):

@@ -21,7 +21,7 @@ MAX_BODY_BYTES = 4 * 2**20
 DRAIN_S = 20
 
 
-class ExecutorServer:
+class PoolServer:
     def __init__(
         self,
         platform: Platform,

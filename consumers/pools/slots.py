@@ -360,7 +360,7 @@ class Slots:
         elif warm:
             cause = f"{warm} pods are warm, but no order came from the decider, and none could be taken without one"
         else:
-            cause = f"{pool.filler} has no warm pod"
+            cause = f"{pool.deployment_description} has no warm pod"
             problems = [f"{name}: {problem}" for name, problem in (pool.problems | unready).items()]
             if problems:
                 cause += f" ({'; '.join(problems[:5])})"

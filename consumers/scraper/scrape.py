@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tidebook.consumers.role import cancel, together
 from tidebook.domain.autoscaler.sampling import Stat, sample_size
 from tidebook.infra.platform.workloads import MetricSource, Pod, Workload
-from tidebook.infra.scraping.scrape_client import SILENT, PodFailure, Remembered, ScrapeClient
+from tidebook.infra.scraping.scrape_client import SILENT, PodFailure, ScrapeClient, ScrapeMemory
 
 # How long a slow pod is waited for before another is asked, where partial scrapes are in use.
 PATIENCE_S = 0.25
@@ -47,7 +47,7 @@ class WorkloadScraper:
         self._addressable = True
         self._has_read_zero = False
         # What the client keeps between scrapes of each pod, by its address.
-        self._memory: dict[str, Remembered] = {}
+        self._memory: dict[str, ScrapeMemory] = {}
 
     async def scrape(
         self, workload: Workload, source: MetricSource, now: float, on_slow: Callable[[Scrape], None] | None = None

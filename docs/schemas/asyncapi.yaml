@@ -785,7 +785,8 @@ components:
       - state
     PoolResync:
       title: PoolResync
-      description: All that the pool has. The others went while nobody watched.
+      description: All of the pool's pods and functions. Any that are not listed went
+        while nobody watched.
       type: object
       properties:
         type:
@@ -863,7 +864,7 @@ components:
       additionalProperties: false
     Use:
       title: Use
-      description: What one keeper knows of the requests in one pod.
+      description: What one pool leader knows of the requests in one pod.
       type: object
       properties:
         held:
@@ -1288,7 +1289,7 @@ components:
       - zone
     Resync:
       title: Resync
-      description: Every workload that the cluster has in one partition. The others
+      description: Every workload that the cluster has in one partition. Any others
         were deleted while nobody watched.
       type: object
       properties:
@@ -1696,8 +1697,8 @@ components:
       - version
     Specialize:
       title: Specialize
-      description: Load a function into one of the pool's pods, unless that has been
-        given another.
+      description: Load a function into one of the pool's pods, unless that pod has
+        been given another function.
       type: object
       properties:
         type:
@@ -1902,8 +1903,8 @@ components:
       - route
     GaugeJudged:
       title: GaugeJudged
-      description: 'The pods'' reading stands still while no gateway has a request,
-        or moves again.
+      description: 'The pods'' reading has stopped changing while no gateway has a
+        request, or has begun to change again.
 
 
         It is `ignored` if the pods can have no other requests, and otherwise counts
@@ -2216,7 +2217,8 @@ components:
       - logic
     PoolChanged:
       title: PoolChanged
-      description: What keeps the pool filled has a new count, or new troubles.
+      description: The pool's Deployment, or on one machine its supervisor, has a
+        new count or new problems.
       type: object
       properties:
         replicas:
@@ -2376,8 +2378,8 @@ components:
       - again
     StartedDirectly:
       title: StartedDirectly
-      description: No order came for a function that had no pod, so its keeper took
-        a warm one. The log learns of it afterwards.
+      description: No order came for a function with no pod, so the pool leader took
+        a warm one. This is recorded afterwards.
       type: object
       properties:
         pod:
@@ -2469,7 +2471,8 @@ components:
       - problem
     PodDismissed:
       title: PodDismissed
-      description: 'Becomes a command: to take no more requests, or to go.'
+      description: 'Becomes a command: `retire` stops new requests to the pod, and
+        `delete` removes it.'
       type: object
       properties:
         pod:

@@ -8,8 +8,8 @@ import math
 from msgspec import field
 
 from tidebook.domain.autoscaler.history import PAUSE_S, History
+from tidebook.domain.autoscaler.idle_plan import plan
 from tidebook.domain.autoscaler.kpa import Kpa
-from tidebook.domain.autoscaler.plan import plan
 from tidebook.domain.autoscaler.policy import Advice, Outlook, Situation
 from tidebook.domain.autoscaler.settings import COLD_START_COST_S
 from tidebook.domain.observations import Sample
@@ -23,13 +23,13 @@ def lead_time(workload: Situation) -> int:
 class Adaptive(Kpa):
     history: History = field(default_factory=History)
     # The planned periods, in Unix time, in which to have a pod if no load comes. Empty while there is load.
-    stretches: list[tuple[int, int]] = []
+    periods: list[tuple[int, int]] = field(default_factory=list, name="stretches")
     # When a gateway last reported load.
     gateway_at: float = 0.0
 
     def reconfigure(self, workload: Situation, now: float) -> None:
         super().reconfigure(workload, now)
-        self.stretches = []
+        self.periods = []
 
     def record(self, sample: Sample, workload: Situation, now: float) -> bool:
         # Proxied load counts too: a pod's gauge can miss a short request that the gateway saw.
@@ -39,14 +39,14 @@ class Adaptive(Kpa):
             self.history.note_requests(second, self._requests_in(sample), workload.start_time)
             if sample.gateway:
                 self.gateway_at = max(self.gateway_at, sample.at)
-            self.stretches = []
+            self.periods = []
         return super().record(sample, workload, now)
 
     def advise(self, workload: Situation, now: float) -> Advice | None:
         advice = super().advise(workload, now)
         if advice is None or not self.history.spells:
             return advice
-        if not self.stretches:
+        if not self.periods:
             if self.history.is_enough and self._pause_ends > now:
                 advice.next_at = float(self._pause_ends)
             return advice
@@ -57,7 +57,7 @@ class Adaptive(Kpa):
         return advice
 
     def steady_until(self, workload: Situation, now: float) -> float:
-        if self.history.spells and not self.stretches:
+        if self.history.spells and not self.periods:
             return now
         return min(super().steady_until(workload, now), self._next_edge(now) or math.inf)
 
@@ -68,7 +68,7 @@ class Adaptive(Kpa):
 
     def _next_edge(self, now: float) -> float | None:
         """The next time at which a planned period starts or ends."""
-        for start, end in self.stretches:
+        for start, end in self.periods:
             if start > now:
                 return float(start)
             if end > now:
@@ -89,7 +89,7 @@ class Adaptive(Kpa):
 
     def _stable_count(self, stable: float, workload: Situation, now: float) -> tuple[int, str]:
         pods, reason = super()._stable_count(stable, workload, now)
-        if not self.stretches:
+        if not self.periods:
             if not self.history.spells or now < self._pause_ends - 2:
                 return pods, reason
             if stable and self.load.latest(workload.settings) > 0:
@@ -97,8 +97,8 @@ class Adaptive(Kpa):
                 self.history.prolong(int(now))
             if now < self._pause_ends:
                 return pods, reason
-            self.stretches = self.planned(workload)
-        wanted = workload.settings.reachable and any(start <= now < end for start, end in self.stretches)
+            self.periods = self.planned(workload)
+        wanted = workload.settings.reachable and any(start <= now < end for start, end in self.periods)
         if not self.history.is_enough:
             return (1, "little_history") if wanted and not pods else (pods, reason)
         if pods > 1:
@@ -124,7 +124,7 @@ class Adaptive(Kpa):
             if self.history.is_enough and workload.desired <= max(1, workload.settings.activation_scale):
                 outlook.ends.pop("load_in_window", None)
             code = "request_expected" if self.history.is_enough else "little_history"
-            for start, end in self.stretches or self.planned(workload):
+            for start, end in self.periods or self.planned(workload):
                 if start <= now < end:
                     outlook.ends[code] = float(end)
         return outlook

@@ -16,7 +16,7 @@ from msgspec import Struct
 PAUSE_S = 3
 _SPELLS_KEPT = 64
 # This many silences must have ended before anything is predicted from them.
-ENOUGH = 3
+MIN_SILENCES = 3
 
 GUESSES = ("anything", "silences", "interval", "minutes", "hour")
 _FIRST_TRUST = (0.2, 0.3, 0.1, 0.3, 0.1)
@@ -67,7 +67,7 @@ class History(Struct, array_like=True):
 
     @property
     def is_enough(self) -> bool:
-        return self.count > ENOUGH
+        return self.count > MIN_SILENCES
 
     @property
     def crowd(self) -> float:

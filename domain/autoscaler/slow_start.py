@@ -18,7 +18,7 @@ _PARTS = 10
 # A ramp's slope is the least of this many rises from part to part. A single step shows in at most two.
 _RISES = 3
 # The share of the stable window in which a queue is to be worked off.
-CLEAR_IN = 0.25
+QUEUE_CLEAR_SHARE = 0.25
 # This many requests must have been served before their duration is estimated.
 _ENOUGH_SERVED = 10
 
@@ -70,7 +70,7 @@ class SlowStart(Struct, array_like=True):
             request_s = self.request_s
             if queued_lately and request_s:
                 arrivals = (stable_rate, panic_rate, load.sustained(by_rate))
-                needed = _needed(measured, arrivals, request_s, CLEAR_IN * settings.stable_window)
+                needed = _needed(measured, arrivals, request_s, QUEUE_CLEAR_SHARE * settings.stable_window)
                 self.counted = needed if needed != measured else None
                 demand = min(demand, panic_rate * request_s)
         self._follow_ramp(demand, elapsed_s, workload)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tidebook.domain.events import Event
 from tidebook.domain.lifecycle import START
 from tidebook.domain.pool import events as e
-from tidebook.domain.pool import lives
+from tidebook.domain.pool import retirement
 from tidebook.domain.pool.observations import CodeLoad
 from tidebook.domain.pool.parts import TrackedLoad, TrackedPod
 from tidebook.domain.pool.stages import PodConditions, Verdict, next_stage
@@ -21,7 +21,7 @@ def review(pool: Pool, now: float) -> list[Event]:
         events += _record_view(pool, name, pod, now)
     if events:
         return events
-    verdicts = lives.verdicts(pool, now)
+    verdicts = retirement.verdicts(pool, now)
     for name, pod in pool.pods.items():
         if moved := _move(pool, name, pod, verdicts[name]):
             events.append(moved)
@@ -42,14 +42,14 @@ def deadlines(pool: Pool) -> Iterator[float | None]:
     """The times at which a review may have something to do, if no input comes."""
     for name, pod in pool.pods.items():
         yield pod.judged_from
-        yield lives.replaced_at(pool, pod)
+        yield retirement.replaced_at(pool, pod)
         if pod.awake:
             for load in pod.loads.values():
                 if not load.finished:
                     yield pod.resend_at
                     yield load.until
         else:
-            delete_at, _ = lives.deletion(pool, name)
+            delete_at, _ = retirement.deletion(pool, name)
             yield pod.resend_at
             yield delete_at
 
@@ -119,7 +119,7 @@ def _repeat_loads(name: str, pod: TrackedPod, now: float) -> Iterator[Event]:
 def _dismiss(pool: Pool, name: str, pod: TrackedPod, now: float) -> Iterator[Event]:
     """A pod that is draining or quarantined is first told to take no more requests, and later deleted."""
     resend_due = _is_resend_due(pod, now)
-    delete_at, reason = lives.deletion(pool, name)
+    delete_at, reason = retirement.deletion(pool, name)
     if pod.dismissed == "delete":
         if resend_due:
             yield e.PodDismissed(name, pool.function_of(pod), "delete", reason, again=True)

@@ -10,8 +10,15 @@ from tidebook.domain.machine import RESEND_S, is_newer_report
 from tidebook.domain.observations import CommandResult, Fence, Lag, Removal
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
-from tidebook.domain.pool.parts import REMEMBERED_S, KnownDeployment, LastOrder, OpenClaim, RecentlyEnded, TrackedLoad
-from tidebook.domain.pool.parts import TrackedPod as TrackedPod
+from tidebook.domain.pool.parts import (
+    REMEMBERED_S,
+    KnownDeployment,
+    LastOrder,
+    OpenClaim,
+    RecentlyEnded,
+    TrackedLoad,
+    TrackedPod,
+)
 from tidebook.domain.pool.sizing import Demand
 from tidebook.domain.pool.stages import Stage
 
@@ -65,18 +72,6 @@ class Pool(Struct, kw_only=True, tag=True):
     @property
     def fence(self) -> Fence:
         return self.order.fence
-
-    @property
-    def held_until(self) -> float:
-        return self.order.held_until
-
-    @property
-    def resends(self) -> int:
-        return self.order.resends
-
-    @property
-    def result(self) -> CommandFinished | None:
-        return self.order.result
 
     @property
     def ready(self) -> int:

@@ -77,7 +77,7 @@ class Member(Protocol):
 
     async def poll(self, timeout: float) -> list[Record]: ...
 
-    def gaps(self) -> list[LostMessages]:
+    def lost_messages(self) -> list[LostMessages]:
         """The losses that `poll` has noticed since the last call."""
 
     def offsets(self, partition: int) -> dict[str, Offset]:

@@ -261,7 +261,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         detail = f"partition {place.partition} of {place.topic} {what}; it is read from its first message"
         self._losses.append(LostMessages(place.partition, kind, detail))
 
-    def gaps(self) -> list[LostMessages]:
+    def lost_messages(self) -> list[LostMessages]:
         losses, self._losses = self._losses, []
         return losses
 

@@ -114,7 +114,7 @@ class MemoryMember:
             self.positions[topic, partition] = log.end
         return records
 
-    def gaps(self) -> list[LostMessages]:
+    def lost_messages(self) -> list[LostMessages]:
         losses, self._losses = self._losses, []
         return losses
 

@@ -128,7 +128,7 @@ class Environments:
             name=name,
             settings=settings,
             executor="cluster",
-            filler=f"the Deployment {resources.deployment} in the namespace {resources.namespace}",
+            deployment_description=f"the Deployment {resources.deployment} in the namespace {resources.namespace}",
             target=plan.scale_target.target if plan.scale_target else None,
             problems=problems,
             functions={key: function["settings"] for key, function in resources.functions.items()},

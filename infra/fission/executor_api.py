@@ -26,7 +26,7 @@ class ApiError(Exception):
         self.status = status
 
 
-class Ask(NamedTuple):
+class SlotRequest(NamedTuple):
     """A request for a slot."""
 
     pool: str
@@ -99,7 +99,7 @@ def _check_type(kind: str, function: _Metadata, status: int) -> None:
         raise ApiError(status, f"{function} has the executor type {kind!a}, and Tidebook serves only {POOLMGR}.")
 
 
-def read_ask(path: str, query: Mapping[str, str], body: bytes) -> Ask:
+def read_ask(path: str, query: Mapping[str, str], body: bytes) -> SlotRequest:
     function = _decode(body, _Capacity).function if path == ENSURE else _decode(body, _Function)
     metadata, kind = function.metadata, function.spec.InvokeStrategy.ExecutionStrategy.ExecutorType
     if path == ENSURE:
@@ -113,7 +113,7 @@ def read_ask(path: str, query: Mapping[str, str], body: bytes) -> Ask:
     if "fission.io/function-version" in (metadata.labels or {}):
         raise ApiError(501, f"The call is pinned to a version of {metadata}, and Tidebook serves only the newest.")
     pool = f"{PREFIX}{metadata.namespace}/{function.spec.environment.name}"
-    return Ask(
+    return SlotRequest(
         pool,
         str(metadata),
         metadata.uid,
@@ -143,7 +143,7 @@ def _metadata(function: str, uid: str = "", generation: int = 0) -> _Metadata:
     return _Metadata(name, namespace, uid, generation)
 
 
-def acquisition(ask: Ask) -> tuple[str, bytes]:
+def acquisition(ask: SlotRequest) -> tuple[str, bytes]:
     """The path and the body that forward the request to the pool leader. The functions below return the same pair."""
     spec = _Spec(_Metadata(ask.pool.partition("/")[2]), _Invoke(_Execution(POOLMGR)))
     function = _Function(_metadata(ask.function, ask.uid, ask.generation), spec)

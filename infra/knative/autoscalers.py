@@ -23,7 +23,7 @@ from tidebook.infra.platform.workloads import MetricSource, Workload
 
 OUR_CLASS, OUR_PREFIX = "kpa.tidebook.dev", "tidebook.dev/"
 AUTOSCALERS = Source(Kind("autoscaling.internal.knative.dev/v1alpha1", "podautoscalers"))
-ROUTERS = Source(Kind("networking.internal.knative.dev/v1alpha1", "serverlessservices"))
+SERVERLESS_SERVICES = Source(Kind("networking.internal.knative.dev/v1alpha1", "serverlessservices"))
 QUEUE_PORT, STATS_PORT = 8012, 9090
 
 
@@ -39,7 +39,7 @@ class KnativeAutoscalers:
         self._knative_deployments = DEPLOYMENTS.source._replace(
             namespace=context.settings.namespace and context.settings.knative_namespace
         )
-        self.needs = [self._config.source, ROUTERS]
+        self.needs = [self._config.source, SERVERLESS_SERVICES]
         if not self._shadow:
             self.needs.append(SERVICES)
             if context.settings.knative == "replace":
@@ -50,7 +50,7 @@ class KnativeAutoscalers:
         if "deletionTimestamp" in metadata or not self._serves(metadata.get("annotations", {})):
             return None
         plan = Plan(resource)
-        sks = self._cache.get(ROUTERS, metadata["namespace"], metadata["name"])
+        sks = self._cache.get(SERVERLESS_SERVICES, metadata["namespace"], metadata["name"])
         if sks and not any(owner["uid"] == metadata["uid"] for owner in sks["metadata"].get("ownerReferences", ())):
             return self._refuse(plan, "NotOwned", f"The ServerlessService {metadata['name']} has another owner.", now)
         try:
@@ -149,8 +149,8 @@ class KnativeAutoscalers:
             problems=problems(scale_target, plan.pods),
             route="ready" if private else "missing",
             proxying=has_condition(sks, "ActivatorEndpointsPopulated"),
-            entrance=pods.address(service["spec"]["clusterIP"], port) if service else None,
-            entrance_host=f"{public}.{namespace}.svc.{self._context.settings.cluster_domain}",
+            service_address=pods.address(service["spec"]["clusterIP"], port) if service else None,
+            service_host=f"{public}.{namespace}.svc.{self._context.settings.cluster_domain}",
         )
 
     def _route(self, plan: Plan, target: Target, sks: Object | None, now: float) -> None:
@@ -162,11 +162,11 @@ class KnativeAutoscalers:
             "protocolType": resource["spec"]["protocolType"],
         }
         if sks is None:
-            plan.create(ROUTERS.kind, resource["metadata"]["namespace"], _new_sks(resource, spec), ROUTES)
+            plan.create(SERVERLESS_SERVICES.kind, resource["metadata"]["namespace"], _new_sks(resource, spec), ROUTES)
         # Until there is an order, a revision that is being taken over keeps what it has.
         elif target.shown_status and plan.workload:
             if not spec.items() <= sks["spec"].items():
-                plan.patch(ROUTERS.kind, sks, {"spec": spec}, ROUTES)
+                plan.patch(SERVERLESS_SERVICES.kind, sks, {"spec": spec}, ROUTES)
             fields, conditions = status_of(target.shown_status, len(plan.workload.ready), resource, sks, spec)
             plan.set_status(AUTOSCALERS.kind, fields, conditions, now)
 
@@ -194,4 +194,9 @@ def _new_sks(resource: Object, spec: Object) -> Object:
         "annotations": annotations,
         "ownerReferences": [reference(resource) | {"controller": True, "blockOwnerDeletion": True}],
     }
-    return {"apiVersion": ROUTERS.kind.api_version, "kind": "ServerlessService", "spec": spec, "metadata": metadata}
+    return {
+        "apiVersion": SERVERLESS_SERVICES.kind.api_version,
+        "kind": "ServerlessService",
+        "spec": spec,
+        "metadata": metadata,
+    }

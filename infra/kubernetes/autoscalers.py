@@ -107,8 +107,8 @@ class TidebookAutoscalers:
             established=True,
             ready=self._context.ready_pods(plan.pods, wanted_service.pod_port, metrics_port),
             problems=problems(scale_target, plan.pods),
-            entrance=ip and pods.address(ip, wanted_service.port["port"]),
-            entrance_host=full_host,
+            service_address=ip and pods.address(ip, wanted_service.port["port"]),
+            service_host=full_host,
         )
 
     def _admit(

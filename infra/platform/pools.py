@@ -24,7 +24,7 @@ class LivePool(Struct, frozen=True, kw_only=True):
     settings: PoolSettings
     executor: Literal["local", "cluster"]
     # Names the Deployment that keeps the pool filled, for use in messages.
-    filler: str
+    deployment_description: str
     # That Deployment's replica count and last order. None until it exists.
     target: Target | None = None
     problems: dict[str, str] = {}
@@ -65,7 +65,7 @@ class PoolPods(Protocol):
     async def set_leader(self, pool: LivePool, address: str) -> None: ...
 
 
-def for_the_log(view: PodView | None) -> PodView | None:
+def without_secrets(view: PodView | None) -> PodView | None:
     """The view without the pod's own answers, which can hold secrets."""
     if view is None or not any(load.said for load in view.loads):
         return view

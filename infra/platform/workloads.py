@@ -71,8 +71,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     # Whether its traffic passes through the gateways now.
     proxying: bool = True
     # host:port by which its traffic enters.
-    entrance: str | None = None
-    entrance_host: str = ""
+    service_address: str | None = None
+    service_host: str = ""
 
     @property
     def asleep(self) -> bool:

@@ -30,7 +30,7 @@ SILENT = "no answer in time"
 
 
 @dataclass
-class Remembered:
+class ScrapeMemory:
     """What one scrape of a pod leaves for the next."""
 
     # Its request count and when that was read, to make a rate of.
@@ -67,14 +67,14 @@ class ScrapeClient:
         self._http.close()
 
     async def ask_pod(
-        self, source: MetricSource, address: str, memory: dict[str, Remembered], keep: bool = False
+        self, source: MetricSource, address: str, memory: dict[str, ScrapeMemory], keep: bool = False
     ) -> Stat:
         """`memory` is by address. `keep` is for a port that serves only metrics.
 
         On the callers' port a kept connection would take a worker, perhaps the only one. There each request has
         a connection of its own, and scrapes that overlap share one request.
         """
-        remembered = memory.get(address) or memory.setdefault(address, Remembered())
+        remembered = memory.get(address) or memory.setdefault(address, ScrapeMemory())
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 if keep:
@@ -93,12 +93,12 @@ class ScrapeClient:
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 # A new connection each time, or the Service would keep choosing the same pod.
-                remembered = Remembered()
+                remembered = ScrapeMemory()
                 return self._read(source, await self._get(source, address, {}, remembered, keep=False), remembered)
         except TimeoutError:
             raise PodFailure(SILENT) from None
 
-    async def _ask_patiently(self, source: MetricSource, address: str, remembered: Remembered) -> Stat | PodFailure:
+    async def _ask_patiently(self, source: MetricSource, address: str, remembered: ScrapeMemory) -> Stat | PodFailure:
         try:
             for factor in _PATIENCE:
                 with suppress(TimeoutError):
@@ -110,12 +110,12 @@ class ScrapeClient:
         finally:
             del self._shared_requests[address, source]
 
-    async def _ask(self, source: MetricSource, address: str, remembered: Remembered, keep: bool) -> Stat:
+    async def _ask(self, source: MetricSource, address: str, remembered: ScrapeMemory, keep: bool) -> Stat:
         headers = {"Host": source.service_host, "Knative-Direct-Lb": "true"} if source.passthrough else {}
         return self._read(source, await self._get(source, address, headers, remembered, keep), remembered)
 
     async def _get(
-        self, source: MetricSource, address: str, headers: dict[str, str], remembered: Remembered, keep: bool
+        self, source: MetricSource, address: str, headers: dict[str, str], remembered: ScrapeMemory, keep: bool
     ) -> bytes:
         protobuf = source.format == "knative"
         limit = stats.MAX_STAT_BYTES if protobuf else MAX_TEXT_BYTES
@@ -172,7 +172,7 @@ class ScrapeClient:
                 return target.raw_path_qs
         raise PodFailure(f"it answers {answer.status}, and a redirect is followed only to the same pod and port")
 
-    def _read(self, source: MetricSource, body: bytes, remembered: Remembered) -> Stat:
+    def _read(self, source: MetricSource, body: bytes, remembered: ScrapeMemory) -> Stat:
         try:
             is_knative = source.format == "knative"
             stat = stats.decode_stat(body) if is_knative else self._read_prometheus(source, body, remembered)
@@ -182,7 +182,7 @@ class ScrapeClient:
             raise PodFailure("its load is negative, too large or not a number")
         return stat
 
-    def _read_prometheus(self, source: MetricSource, body: bytes, remembered: Remembered) -> Stat:
+    def _read_prometheus(self, source: MetricSource, body: bytes, remembered: ScrapeMemory) -> Stat:
         stat = Stat()
         if source.concurrency:
             stat.concurrency = prometheus.total(body, source.concurrency, source.path)

@@ -33,13 +33,13 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self.database = database
         # Set when there may be new events.
-        self.bell = asyncio.Event()
+        self.new_events = asyncio.Event()
         self._listening = False
 
-    def ring(self) -> None:
+    def announce(self) -> None:
         """Announces a commit of this process, unless Postgres is about to announce it too."""
         if not self._listening:
-            self.bell.set()
+            self.new_events.set()
 
     def pending(self, partitions: Collection[int]) -> list[tuple[int, int, StoredEvent]]:
         """(partition, position, event), in order within each partition."""
@@ -78,7 +78,7 @@ class Outbox:
                 await connection.execute(f"LISTEN {CHANNEL}")
                 self._listening = True
                 async for _ in connection.notifies():
-                    self.bell.set()
+                    self.new_events.set()
         except psycopg.Error as error:
             raise Unavailable("Postgres", error) from None
         finally:

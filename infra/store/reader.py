@@ -19,10 +19,10 @@ from tidebook.infra.store.rows import (
     Chunk,
     DeadLetter,
     Gap,
-    Kept,
     Misdated,
     Notice,
     PartitionHead,
+    RetentionCut,
     Snapshot,
     Status,
 )
@@ -82,18 +82,18 @@ class Reader:
         known = self._run(select(schema.workloads.c.workload)).scalars()
         raise BadInput(f"The log has no workload {workload!r}.{did_you_mean(name, known)}")
 
-    def homes(self) -> dict[str, int]:
+    def partitions_by_workload(self) -> dict[str, int]:
         """Each workload's partition, even if only its events, its chunks or its status are left."""
         tables = schema.events, schema.chunks, schema.workloads
         rows = self._run(union(*(select(table.c.workload, table.c.partition).distinct() for table in tables)))
         return {row.workload: row.partition for row in rows}
 
-    def cut(self, workload: str) -> Kept:
+    def cut(self, workload: str) -> RetentionCut:
         """The workload's retention cut, exactly as it was stored and sealed."""
-        row = self._run(_select(schema.cuts, Kept).filter_by(workload=workload)).first()
-        return Kept(*row) if row else Kept(workload)
+        row = self._run(_select(schema.cuts, RetentionCut).filter_by(workload=workload)).first()
+        return RetentionCut(*row) if row else RetentionCut(workload)
 
-    def kept(self, workload: str) -> Kept:
+    def kept(self, workload: str) -> RetentionCut:
         """The retention cut. If a wrong clock dated its checkpoint, it counts from when the clock was put right."""
         cut = self.cut(workload)
         misdated = self.misdated(workload) if cut.samples_version else []
@@ -109,7 +109,7 @@ class Reader:
             events_from=corrected(cut.events_version, cut.events_from),
         )
 
-    def standing(self, workload: str) -> list[StoredEvent]:
+    def baseline(self, workload: str) -> list[StoredEvent]:
         """The baseline: the events from before the cut that still held at it."""
         query = _select(schema.baseline, StoredEvent).filter_by(workload=workload).order_by("version")
         return [StoredEvent(*row) for row in self._run(query)]

@@ -12,7 +12,7 @@ from tidebook.infra.store import schema
 from tidebook.infra.store.baseline import baseline_of
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Kept, Notice
+from tidebook.infra.store.rows import Notice, RetentionCut
 
 # One transaction moves a cut by at most this many checkpoints, because on SQLite the decider waits for it.
 STEP_CHECKPOINTS = 30
@@ -141,15 +141,15 @@ def _cut(connection: Connection, due: _Due, expiry: Expiry, now: float, tally: C
     return STEP_CHECKPOINTS in (len(for_samples), len(for_events))
 
 
-def _seal(connection: Connection, before: Kept, kept: Kept, partition: int, now: float) -> None:
+def _seal(connection: Connection, before: RetentionCut, kept: RetentionCut, partition: int, now: float) -> None:
     """Records the new cut and its baseline. The new seal must not vouch for anything that was tampered with."""
     name = kept.workload
     reader = Reader(connection)
-    baseline = reader.standing(name)
+    baseline = reader.baseline(name)
     # The events from the old cut to the new one, with both ends.
     passed = list(takewhile(lambda entry: entry.version <= kept.events_version, reader.entries(name)))
     at_old_cut = passed[:1] if before.events_version else []
-    is_intact = before == Kept(name) or before.seal == before.seal_over([*baseline, *at_old_cut])
+    is_intact = before == RetentionCut(name) or before.seal == before.seal_over([*baseline, *at_old_cut])
     if kept.events_version != before.events_version:
         links_hold = [entry.hash_after(previous.hash) == entry.hash for previous, entry in pairwise(passed)]
         # The first event is covered by the old seal, or else it must be the start of the chain.

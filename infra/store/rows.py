@@ -128,7 +128,7 @@ class Chunk(NamedTuple):
         return inputs
 
 
-class Kept(NamedTuple):
+class RetentionCut(NamedTuple):
     """The checkpoints from which a workload's samples and its events are kept. Zero if none have been dropped."""
 
     workload: str

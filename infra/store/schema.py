@@ -101,7 +101,6 @@ baseline = _table(
     hash=Text,
 )
 
-standing = baseline
 
 checkpoints = _table("checkpoints", {"workload": Text, "version": BigInteger}, at=Double, state=LargeBinary)
 

@@ -4,11 +4,8 @@ from pathlib import Path
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.traces import per_minute, per_request
-from tidebook.infra.traces.names import workload_name
 from tidebook.infra.traces.table import open_table
-from tidebook.infra.traces.trace import ORIGIN, Trace
-
-__all__ = ["DURATION_S", "ORIGIN", "read_trace", "workload_name"]
+from tidebook.infra.traces.trace import Trace
 
 DURATION_S = 0.1
 _EXPECTED = (

@@ -27,7 +27,7 @@ from tidebook.app.service.options import roles_for
 from tidebook.app.web import answers, events, openapi, routes
 from tidebook.audit.explain import period, workload
 from tidebook.audit.history import compare, export
-from tidebook.audit.pools.explain import PoolExplanation
+from tidebook.audit.pools.explanation import PoolExplanation
 from tidebook.audit.replay import verify
 from tidebook.audit.simulation import fleet, tune, whatif
 from tidebook.domain.autoscaler import policy, setting_keys

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.world import NAME, START
-from tidebook.audit.explain.period import awake
+from tidebook.audit.explain.period import explain_period
 from tidebook.audit.history.compare import compare
 from tidebook.audit.simulation.tune import tune
 from tidebook.audit.simulation.whatif import whatif
@@ -48,7 +48,7 @@ def test_a_moment_in_a_gap_has_no_count_and_no_load(interrupted):
 
 def test_a_gap_is_neither_time_with_pods_nor_time_at_zero(interrupted):
     with reading(interrupted().database) as reader:
-        found = awake(reader, reader.status(NAME), START, START + 1300)
+        found = explain_period(reader, reader.status(NAME), START, START + 1300)
 
     assert (found.seconds, found.seconds_missing) == (300, 1000)
     assert not any(START + 200 < cause.at < START + 1200 for cause in found.causes)
@@ -109,7 +109,7 @@ def test_a_range_may_begin_in_a_gap_in_which_timers_fell_due(world):
     w.commit()
 
     with reading(w.database) as reader:
-        period = awake(reader, reader.status(NAME), START + 5000, w.now)
+        period = explain_period(reader, reader.status(NAME), START + 5000, w.now)
         found = whatif(reader, NAME, {"window": "30s"}, since=START + 5000)
 
     assert (period.seconds, period.seconds_missing, found.seconds_missing) == (100, 100, 100)
@@ -127,7 +127,7 @@ def test_a_range_may_span_a_time_in_which_the_clock_was_wrong(world):
     w.commit()
 
     with reading(w.database) as reader:
-        period = awake(reader, reader.status(NAME), 0, 1e12)
+        period = explain_period(reader, reader.status(NAME), 0, 1e12)
         (compared,) = compare(reader, None, 0, 1e12, 0, 5).workloads
         found = whatif(reader, NAME, {"window": "30s"})
 

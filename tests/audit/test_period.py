@@ -2,7 +2,7 @@
 
 from tests.support.logs import cut
 from tests.support.world import NAME, START
-from tidebook.audit.explain.period import awake
+from tidebook.audit.explain.period import explain_period
 from tidebook.domain.observations import Removal
 from tidebook.infra.store.reader import reading
 
@@ -10,7 +10,7 @@ from tidebook.infra.store.reader import reading
 def asked(w, since=0, until=10**6):
     w.commit()
     with reading(w.database) as reader:
-        return awake(reader, reader.status(NAME), START + since, START + until)
+        return explain_period(reader, reader.status(NAME), START + since, START + until)
 
 
 def causes(found):

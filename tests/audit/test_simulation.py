@@ -16,8 +16,7 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, CommandFinished
 from tidebook.domain.stream import Stream
 from tidebook.infra.platform.workloads import Workload
-from tidebook.infra.traces.formats import ORIGIN
-from tidebook.infra.traces.trace import WorkloadTrace
+from tidebook.infra.traces.trace import ORIGIN, WorkloadTrace
 
 VARIED = [
     {},

@@ -27,7 +27,7 @@ from tidebook.domain.observations import OverridesReport, Sample
 from tidebook.domain.overrides import Override
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
-from tidebook.infra.traces.formats import ORIGIN
+from tidebook.infra.traces.trace import ORIGIN
 
 BASE = {"target": "10"}
 

@@ -17,7 +17,7 @@ from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Sample
 from tidebook.infra.knative import stats
-from tidebook.infra.knative.autoscalers import status_of
+from tidebook.infra.knative.status import status_of
 
 KNATIVE = setting_keys.parse({"policy": "knative"})
 PHASES = {"Unknown": Phase.ACTIVATING, "True": Phase.ACTIVE, "False": Phase.INACTIVE}

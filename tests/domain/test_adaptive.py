@@ -11,7 +11,7 @@ from tidebook.audit.simulation.loop import Simulation
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.autoscaler.history import NEVER, Chance, History
-from tidebook.domain.autoscaler.plan import plan
+from tidebook.domain.autoscaler.idle_plan import plan
 from tidebook.domain.errors import BadInput
 from tidebook.infra.traces.trace import Requests
 

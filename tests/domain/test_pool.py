@@ -8,7 +8,7 @@ from tidebook.domain.commands import Specialize
 from tidebook.domain.observations import Removal, Sample
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
-from tidebook.domain.pool.lives import LAST_CALL_S
+from tidebook.domain.pool.retirement import LAST_CALL_S
 from tidebook.domain.pool.stages import Stage
 
 OTHER = "shop/other"

@@ -6,7 +6,7 @@ from tests.support.pool_world import HELLO, count, outcomes
 from tidebook.domain.observations import Fence
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
-from tidebook.domain.pool.lives import LAST_CALL_S
+from tidebook.domain.pool.retirement import LAST_CALL_S
 from tidebook.domain.pool.stages import Stage
 
 OTHER = "shop/other"

@@ -14,7 +14,7 @@ from tidebook.domain import target as targets
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
 from tidebook.domain.pool import target
-from tidebook.domain.pool.lives import LAST_CALL_S, UNREADY_S
+from tidebook.domain.pool.retirement import LAST_CALL_S, UNREADY_S
 from tidebook.domain.pool.stages import Stage
 from tidebook.infra.store.rows import Gap
 

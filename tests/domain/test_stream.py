@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.support.world import NAME, START, World
-from tidebook.consumers.decider.partition import Origin
+from tidebook.consumers.decider.early_messages import Origin
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.policy import Advice, Policy
 from tidebook.domain.autoscaler.registry import POLICIES

@@ -160,7 +160,9 @@ class System:
         bus = Client(self.broker, process)
         log = Connection(self.log, self.bells, self.rules)
         return {
-            "decider": lambda beat: Decider(log, log.reading, bus, process.clock, process.name, log.bell.set).run(beat),
+            "decider": lambda beat: Decider(log, log.reading, bus, process.clock, process.name, log.new_events.set).run(
+                beat
+            ),
             "relay": Relay(log, bus).run,
         }
 
@@ -268,7 +270,7 @@ class System:
         lease_ends = self.loop.now + LEASE_S - 1
         answer = None
         with suppress(TimeoutError):
-            answer = await asyncio.wait_for(post(*api.acquisition(api.Ask(POOL, function))), patience_s)
+            answer = await asyncio.wait_for(post(*api.acquisition(api.SlotRequest(POOL, function))), patience_s)
         if answer is None:
             return None
         status, pod = answer

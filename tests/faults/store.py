@@ -156,7 +156,7 @@ class Connection:
         self._log = log
         self._bells = bells
         self._rules = rules
-        self.bell = asyncio.Event()
+        self.new_events = asyncio.Event()
 
     def __getattr__(self, name):
         return getattr(self._log, name)
@@ -173,8 +173,8 @@ class Connection:
         return heads
 
     async def listen(self):
-        self._bells.append(self.bell)
+        self._bells.append(self.new_events)
         try:
             await asyncio.Future()
         finally:
-            self._bells.remove(self.bell)
+            self._bells.remove(self.new_events)

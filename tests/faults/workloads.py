@@ -42,7 +42,7 @@ def draw_pool(dice):
         name=POOL,
         settings=PoolSettings(runtime="1", keep_failed=3.0, **sizes),
         executor="cluster",
-        filler="the pool",
+        deployment_description="the pool",
         target=Target("uid", sizes["min_size"]),
         functions={function.name: function for function in functions},
     )

@@ -88,7 +88,7 @@ async def test_the_callers_offsets_win_over_the_groups(bus):
     await send(bus, b"c")
 
     async with started(bus, offsets=after_a) as member:
-        assert (await values(member, 2), member.gaps()) == ([b"b", b"c"], [])
+        assert (await values(member, 2), member.lost_messages()) == ([b"b", b"c"], [])
     async with started(bus, offsets=None) as member:
         assert await values(member, 1) == [b"c"]
 
@@ -114,7 +114,7 @@ async def test_messages_that_were_dropped_unread_are_told_of(bus, request, monke
 
     async with started(bus) as member:
         assert await values(member, 3) == [b"1", b"2", b"3"]
-        assert [(gap.partition, gap.kind) for gap in member.gaps()] == [(0, "offsets_lost")]
+        assert [(gap.partition, gap.kind) for gap in member.lost_messages()] == [(0, "offsets_lost")]
 
 
 def test_keys_go_where_javas_producer_puts_them():

@@ -76,7 +76,7 @@ async def test_a_url_with_several_hosts_and_options_serves_the_log_and_the_relay
         def rung():
             with database.write() as connection:
                 connection.execute(text(f"NOTIFY {CHANNEL}"))
-            return outbox.bell.is_set() or listening.done()
+            return outbox.new_events.is_set() or listening.done()
 
         await eventually(rung)
         assert not listening.done(), listening.exception()

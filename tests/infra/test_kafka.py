@@ -73,7 +73,7 @@ async def test_a_recreated_topic_is_noticed_and_read_from_its_start(connect, kaf
 
     async with started(connect(), offsets=offsets) as member:
         assert await values(member, len(refilled)) == refilled
-        assert [gap.kind for gap in member.gaps()] == ["topic_recreated"]
+        assert [gap.kind for gap in member.lost_messages()] == ["topic_recreated"]
 
 
 async def test_a_sender_outlives_a_topic_that_is_made_anew_with_fewer_partitions(connect, kafka, prefix):

@@ -7,7 +7,8 @@ import pytest
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.traces import table
-from tidebook.infra.traces.formats import ORIGIN, read_trace
+from tidebook.infra.traces.formats import read_trace
+from tidebook.infra.traces.trace import ORIGIN
 
 # 2024-03-01T10:00:00Z
 AT = 1_709_287_200

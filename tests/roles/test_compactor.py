@@ -257,7 +257,7 @@ def moved_cut(w):
     later = run(w, select(events).filter_by(type="Checkpointed").where(events.c.version > at.samples_version))[0]
     moved = at._replace(samples_version=later.version, samples_from=later.at)
     with reading(w.database) as reader:
-        seal = moved.seal_over([*reader.standing(NAME), next(reader.entries(NAME))])
+        seal = moved.seal_over([*reader.baseline(NAME), next(reader.entries(NAME))])
     return update(cuts).values(moved._replace(seal=seal)._asdict())
 
 

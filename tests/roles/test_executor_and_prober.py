@@ -107,7 +107,7 @@ async def test_the_probe_is_retried_in_the_background_until_the_gateway_answers(
         asked.append((request.path, request.headers["K-Network-Probe"], request.headers["User-Agent"]))
         return web.Response(text="activator" if len(asked) > 3 else "queue")
 
-    send, reports = await run(Prober, MemoryPlatform(entrance=await serve(entrance)).inventory)
+    send, reports = await run(Prober, MemoryPlatform(service_address=await serve(entrance)).inventory)
     await send(Probe(workload=NAME, at=0, version=7), Probe(workload=NAME, at=0, version=8))
     await eventually(lambda: reports)
     await asyncio.sleep(0.05)
@@ -132,7 +132,7 @@ async def test_no_probe_is_sent_to_a_server_that_would_count_it_as_load(run, ser
         return web.Response(text="activator")
 
     through_gateway, source = [], MetricSource(format="prometheus", concurrency=("load",))
-    platform = MemoryPlatform(entrance=await serve(entrance), metrics=source, proxying=False)
+    platform = MemoryPlatform(service_address=await serve(entrance), metrics=source, proxying=False)
     send, reports = await run(Prober, platform.inventory)
     await send(Probe(workload=NAME, at=0, version=7))
     await asyncio.sleep(0.1)

@@ -21,7 +21,7 @@ class Desk:
             name="pool:shop/python",
             settings=PoolSettings(runtime="r", min_size=3, max_size=3),
             executor="cluster",
-            filler="the Deployment d in the namespace shop",
+            deployment_description="the Deployment d in the namespace shop",
             functions={HELLO: self.function},
             pods={name: self.pod(name, "earlier") for name in pods},
             leader="here",

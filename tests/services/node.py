@@ -20,7 +20,7 @@ from tidebook.infra.kubernetes.routes import SLICES
 from tidebook.infra.runtime.outage import Unavailable
 
 PODS, SERVICES = Kind("v1", "pods"), Kind("v1", "services")
-ROUTERS = Kind("networking.internal.knative.dev/v1alpha1", "serverlessservices")
+SERVERLESS_SERVICES = Kind("networking.internal.knative.dev/v1alpha1", "serverlessservices")
 ACTIVATOR_IP, QUEUE_PORT = "10.0.0.3", 8012
 
 
@@ -29,7 +29,9 @@ class Node:
         self.api, self.changed = api, asyncio.Event()
         cache = Cache(api, None, lambda _: None)
         cache.touch = lambda _: self.changed.set()
-        self.pods, self.services, self.routers = (cache.follow(Source(kind)) for kind in (PODS, SERVICES, ROUTERS))
+        self.pods, self.services, self.routers = (
+            cache.follow(Source(kind)) for kind in (PODS, SERVICES, SERVERLESS_SERVICES)
+        )
         self.slices = cache.follow(SLICES)
         self.addresses = (f"{network}.{high}.{low}" for high, low in itertools.product(range(256), range(1, 255)))
         self.running, self.processes, self.listeners = {}, set(), {}
@@ -163,7 +165,7 @@ class Node:
         )
         proxy = router["spec"]["mode"] == "Proxy" or not ready
         endpoints = [{"addresses": [ip], "conditions": {"ready": True}} for ip in ([ACTIVATOR_IP] if proxy else ready)]
-        owner = reference(router | {"apiVersion": ROUTERS.api_version, "kind": "ServerlessService"})
+        owner = reference(router | {"apiVersion": SERVERLESS_SERVICES.api_version, "kind": "ServerlessService"})
         metadata = {"name": name, "labels": {"kubernetes.io/service-name": name}, "ownerReferences": [owner]}
         if key not in self.services.objects:
             await self.api.call(
@@ -186,7 +188,7 @@ class Node:
             "conditions": [{"type": kind, "status": value} for kind, value in conditions.items()],
         }
         if router.get("status") != status:
-            await self.api.call("patch", ROUTERS, namespace, f"{name}/status", {"status": status})
+            await self.api.call("patch", SERVERLESS_SERVICES, namespace, f"{name}/status", {"status": status})
 
 
 async def main(kubeconfig, network):

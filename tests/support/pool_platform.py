@@ -14,7 +14,7 @@ from tidebook.consumers.role import cancel
 from tidebook.domain import target as targets
 from tidebook.domain.pool.observations import Function, PodView, PoolSettings
 from tidebook.domain.target import Target
-from tidebook.infra.fission.executor_api import Ask
+from tidebook.infra.fission.executor_api import SlotRequest
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.pools import LivePool, LoadFailed, PoolPod
 
@@ -40,7 +40,7 @@ class MemoryPool(Platform):
             name=POOL,
             settings=PoolSettings(runtime="r", min_size=size, max_size=max(size, 1), **dict(settings)),
             executor="cluster",
-            filler="the pool",
+            deployment_description="the pool",
             target=Target("uid", size),
             functions={HELLO: Function(name=HELLO, version="v1", **function)},
             leader="leader-1",
@@ -79,7 +79,7 @@ class MemoryPool(Platform):
         return leader
 
     def ask(self, leader, function=HELLO):
-        self.tasks.append(asyncio.create_task(leader.acquire(Ask(POOL, function, patient=True))))
+        self.tasks.append(asyncio.create_task(leader.acquire(SlotRequest(POOL, function, patient=True))))
         return self.tasks[-1]
 
     async def _post(self, address, path, body):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.support.world import START, World
 from tidebook.audit.pools import subjects
 from tidebook.audit.pools.explain import explain
-from tidebook.consumers.decider.partition import Origin
+from tidebook.consumers.decider.early_messages import Origin
 from tidebook.domain import target as targets
 from tidebook.domain.commands import Dismiss, Scale, Specialize, command_for
 from tidebook.domain.pool import events as e

@@ -8,8 +8,7 @@ from tidebook.app.cli.options import open_log
 from tidebook.app.cli.simulated_log import simulate_into
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.store.database import Database
-from tidebook.infra.traces.formats import ORIGIN
-from tidebook.infra.traces.trace import Requests, Trace, WorkloadTrace
+from tidebook.infra.traces.trace import ORIGIN, Requests, Trace, WorkloadTrace
 
 NAME = "shop/cart"
 

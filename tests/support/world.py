@@ -4,7 +4,8 @@ from msgspec import json
 
 from tidebook.audit.explain.workload import explain
 from tidebook.audit.replay.verify import replay
-from tidebook.consumers.decider.partition import Origin, Partition
+from tidebook.consumers.decider.early_messages import Origin
+from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.domain import target as targets
 from tidebook.domain.autoscaler import setting_keys

@@ -11,7 +11,8 @@ from tests.web import logs
 from tests.web.screen import PHONE, assert_readable
 from tidebook.app.web.access import token
 from tidebook.audit.units import moment
-from tidebook.consumers.decider.partition import Origin, Partition
+from tidebook.consumers.decider.early_messages import Origin
+from tidebook.consumers.decider.partition import Partition
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.observations import Declaration, PodsReport, Reset
 from tidebook.infra.store.database import Database

@@ -13,7 +13,8 @@ from tests.web import logs
 from tidebook.app.web import answers, queries
 from tidebook.app.web.access import Guard, token
 from tidebook.app.web.worker_pool import Question, WorkerPool
-from tidebook.consumers.decider.partition import Origin, Partition
+from tidebook.consumers.decider.early_messages import Origin
+from tidebook.consumers.decider.partition import Partition
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.observations import Declaration
 from tidebook.infra.store import schema
