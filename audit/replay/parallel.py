@@ -4,7 +4,6 @@ That hash covers every event, input and state on the way. Where it differs, `ver
 """
 
 import importlib
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError
 
-from tidebook.audit.workers import worker_pool
+from tidebook.audit.workers import usable_cores, worker_pool
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.domain.stream import Stream
@@ -48,7 +47,7 @@ class Workers:
 
     def agreeing(self, reader: Reader, stream: Stream, previous_hash: str) -> Iterator[Segment]:
         """The segments from the stream on, up to the first whose inputs do not give its events."""
-        cores = len(os.sched_getaffinity(0))
+        cores = usable_cores()
         # It is not safe to fork while other threads run.
         if not self._processes and (cores == 1 or threading.active_count() > 1):
             return
