@@ -129,7 +129,7 @@ def generated():
     files[DOCS / "schemas" / "asyncapi.yaml"] = yaml.safe_dump(json.loads(json.dumps(asyncapi())), sort_keys=False)
     files[DOCS / "schemas" / "openapi.json"] = json.dumps(openapi.document(), indent=2) + "\n"
     for page, drawn in (
-        (DOCS / "architecture.md", diagram(phases.LIFECYCLE, phases.STEPS, guarded=True)),
+        (DOCS / "architecture.md", diagram(phases.LIFECYCLE, phases.SUB_STATES, guarded=True)),
         (DOCS / "reference/pool-behaviour.md", diagram(stages.LIFECYCLE, pod_phases(), guarded=False)),
     ):
         before, _, rest = page.read_text().partition("```mermaid\n")

@@ -3,6 +3,7 @@
 The tables below are the format. Each line gives a field's name in the record, and where the value is kept in memory.
 So the classes can be renamed, split or given caches with no change to the record: only the right-hand side moves. A
 field that decisions depend on must be listed. Adding one needs a default, and any other change a new `FORMAT`.
+A change to the decisions themselves is another matter: see `LOGIC_VERSION` in events.py.
 """
 
 from collections.abc import Mapping

@@ -71,7 +71,7 @@ def history(
     from tidebook.app.cli import terminal
     from tidebook.app.times import parse_range
     from tidebook.audit.gaps import gaps_in
-    from tidebook.audit.history.words import tell
+    from tidebook.audit.history.words import describe_entry
     from tidebook.audit.pools import subjects
     from tidebook.audit.replay.rewind import dropped_events
 
@@ -88,7 +88,8 @@ def history(
                 terminal.say(dropped)
             return terminal.history(entries, gaps)
         events: list[dict[str, Any]] = [
-            {"version": e.version, "at": e.at, "type": e.type, "data": e.event(), "text": tell(e)} for e in entries
+            {"version": e.version, "at": e.at, "type": e.type, "data": e.event(), "text": describe_entry(e)}
+            for e in entries
         ]
     return print_json(
         {

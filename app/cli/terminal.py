@@ -98,7 +98,7 @@ def history(entries: Sequence[StoredEvent], gaps: Sequence[Gap]) -> None:
     if not (entries or gaps):
         say("No events in that time. `tidebook explain` with --from and --to says what kept a workload from zero.")
         return
-    rows = [(entry.at, str(entry.version), words.tell(entry)) for entry in entries]
+    rows = [(entry.at, str(entry.version), words.describe_entry(entry)) for entry in entries]
     rows += [(gap.started_at, "", describe(gap)) for gap in gaps]
     rows.sort(key=lambda row: row[0])
     table(("#", "TIME", "EVENT"), ((version, units.moment(at), text) for at, version, text in rows))

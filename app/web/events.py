@@ -46,7 +46,7 @@ class Feed(Struct):
 
 def api_event(entry: StoredEvent) -> ApiEvent:
     try:
-        text = words.tell(entry)
+        text = words.describe_entry(entry)
     except NewerRelease:
         text = f"{entry.type}, from a newer release of Tidebook"
     return ApiEvent(entry.workload, entry.version, entry.at, entry.type, json.decode(entry.payload), text)

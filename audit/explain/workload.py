@@ -56,9 +56,9 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
     if not has_samples:
         explanation.notes.insert(0, _NO_SAMPLES.format(moment(samples_from)))
     for entry in reader.latest_entries(name, 1, until=now, kind="ScaleDecided"):
-        explanation.last_change = f"{moment(entry.at)}: {words.tell(entry)}"
+        explanation.last_change = f"{moment(entry.at)}: {words.describe_entry(entry)}"
     for entry in reader.latest_entries(name, 1, now - state.settings.stable_window, now, "RequestsRefused"):
-        explanation.notes.append(f"{moment(entry.at)}: {words.tell(entry)}.")
+        explanation.notes.append(f"{moment(entry.at)}: {words.describe_entry(entry)}.")
     explanation.notes[:0] = ends_before(head, at)
     return explanation
 
@@ -149,7 +149,7 @@ def _summary(state: Autoscaler, code: str) -> str:
 
 def _not_scaled(reader: Reader, name: str, at: float) -> BadInput:
     for entry in reader.latest_entries(name, 1, until=at):
-        return BadInput(f"{name} was not being scaled then. {moment(entry.at)}: {words.tell(entry)}.")
+        return BadInput(f"{name} was not being scaled then. {moment(entry.at)}: {words.describe_entry(entry)}.")
     begins = next((f" It begins at {moment(entry.at)}." for entry in reader.entries(name, dated=True)), "")
     return BadInput(f"The log has nothing of {name} at {moment(at)}.{begins}")
 

@@ -49,7 +49,7 @@ def _time_of_day(minute: int) -> str:
     return f"{minute // 60:02}:{minute % 60:02}"
 
 
-def tell(entry: StoredEvent) -> str:
+def describe_entry(entry: StoredEvent) -> str:
     """Describes any stored event, whether an autoscaler's or a pool's."""
     event = entry.event()
     return pool_words.describe(event, entry.at) or describe(event)

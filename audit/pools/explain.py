@@ -134,7 +134,7 @@ def _from_events(answer: PoolExplanation, subject: Subject, pool: from_events.Re
 
 
 def _event_lines(entries: list[StoredEvent]) -> list[str]:
-    return [f"{moment(entry.at)}: {words.tell(entry)}." for entry in entries]
+    return [f"{moment(entry.at)}: {words.describe_entry(entry)}." for entry in entries]
 
 
 def _shortened(lines: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from tidebook.audit.gaps import CAUSES
 from tidebook.audit.pools.from_events import gone_in
 from tidebook.audit.pools.words import REASONS
 from tidebook.audit.replay.rewind import Dropped, checkpoint_before
-from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, stretch
+from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, read_range
 from tidebook.audit.timeline.workload_timeline import broken
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.pool import events as e
@@ -53,7 +53,7 @@ class PoolTimeline(Frame, kw_only=True):
 def pool_timeline(
     reader: Reader, status: Status, since: float | None, until: float | None, points: int, now: float
 ) -> PoolTimeline:
-    time_range = stretch(reader, status, _KINDS, since, until, now)
+    time_range = read_range(reader, status, _KINDS, since, until, now)
     frame = time_range.frame
     size, turns, marked = _read_history(reader, status, time_range)
     gaps = reader.gaps(status.workload, frame.events_from, frame.end)

@@ -22,7 +22,7 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Chunk
 
 # The fewest inputs in a segment. Two neighbours both read the chunk between them, which at this length adds little.
-STRETCH_INPUTS = 5000
+SEGMENT_INPUTS = 5000
 
 
 class Segment(NamedTuple):
@@ -54,7 +54,7 @@ class Workers:
         segments: list[Segment] = []
         with suppress(Damaged):
             segments.extend(_segments(reader, stream, previous_hash))
-        if not segments or segments[-1].end.seq - stream.seq < 3 * STRETCH_INPUTS:
+        if not segments or segments[-1].end.seq - stream.seq < 3 * SEGMENT_INPUTS:
             return
         if not self._processes:
             # Before the fork, so that NumPy is imported once.
@@ -77,7 +77,7 @@ def _segments(reader: Reader, stream: Stream, previous_hash: str) -> Iterator[Se
         # Short segments may end at the last two checkpoints, so that little is left for one core alone.
         # It takes two because the inputs before the very last may not be in a chunk yet.
         may_be_short = end in ends[-2:] and seq not in (end.seq, stream.seq)
-        if end.seq - seq < STRETCH_INPUTS and not may_be_short:
+        if end.seq - seq < SEGMENT_INPUTS and not may_be_short:
             continue
         while not taken or taken[-1].last_seq < end.seq:
             if (chunk := next(chunks, None)) is None:

@@ -76,7 +76,9 @@ class TimeRange(NamedTuple):
         marks = []
         for group in self._by_point(shown, points, lambda pair: pair[0].at):
             by_type = {entry.type: (entry, trouble) for entry, trouble in group}
-            marks += [Mark(entry.at, entry.type, words.tell(entry), trouble) for entry, trouble in by_type.values()]
+            marks += [
+                Mark(entry.at, entry.type, words.describe_entry(entry), trouble) for entry, trouble in by_type.values()
+            ]
         return marks
 
     def _by_point(self, items: list[T], points: int, time_of: Callable[[T], float]) -> list[list[T]]:
@@ -84,7 +86,7 @@ class TimeRange(NamedTuple):
         return [list(group) for _, group in groupby(items, lambda item: time_of(item) // width)]
 
 
-def stretch(
+def read_range(
     reader: Reader, status: Status, kinds: Collection[str], since: float | None, until: float | None, now: float
 ) -> TimeRange:
     name = status.workload

@@ -11,7 +11,7 @@ from msgspec import structs
 from tidebook.audit import units
 from tidebook.audit.replay.rewind import dropped_samples, events_in_force
 from tidebook.audit.timeline.recorded_load import LoadSeries, recorded_load
-from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, stretch
+from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, read_range
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.events import CommandFinished, Event, Faulted, Removed
@@ -53,7 +53,7 @@ class Timeline(Frame, kw_only=True):
 def timeline(
     reader: Reader, status: Status, since: float | None, until: float | None, points: int, now: float
 ) -> Timeline:
-    time_range = stretch(reader, status, [kind.__name__ for kind in _DRAWN], since, until, now)
+    time_range = read_range(reader, status, [kind.__name__ for kind in _DRAWN], since, until, now)
     frame = time_range.frame
     steps, marked = _read_history(reader, time_range)
     configs = [(at, config.settings) for at, config in steps["config"] if config]

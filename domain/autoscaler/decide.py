@@ -70,16 +70,16 @@ def next_review(state: Autoscaler, now: float) -> float | None:
 
 def review(state: Autoscaler, now: float) -> scaler.Review:
     """The scaler's pass, with the overrides and the hold on top of it."""
-    settings, snapshot = state.settings, _snapshot(state, now)
+    settings, workload = state.settings, _scaler_input(state, now)
     minimum, override = state.overrides.minimum, state.overrides.active
     scheduled = minimum is not None and minimum.replicas > settings.min_scale
     if minimum and scheduled:
         settings = replace(settings, min_scale=min(minimum.replicas, settings.max_scale or MAX_COUNT))
-    result = scaler.review(settings, snapshot)
+    result = scaler.apply_bounds_and_lifecycle(settings, workload)
     if result.scaling.reason == "idle" and state.probe.state == "ok" and now - state.probe.at > PROBE_VALID_S:
         # The route may have changed since the probe, so it is made again before the last pod goes.
-        snapshot.probe_ok = False
-        result = scaler.review(settings, snapshot)
+        workload.probe_ok = False
+        result = scaler.apply_bounds_and_lifecycle(settings, workload)
     _apply_hold(state, result.scaling)
     if result.scaling.reason == "min_scale" and scheduled:
         result.scaling.reason = "schedule"
@@ -144,13 +144,13 @@ def _apply_hold(state: Autoscaler, scaling: scaler.Scaling) -> None:
         scaling.write, scaling.reason = floor, "max_scale"
 
 
-def _snapshot(state: Autoscaler, now: float) -> scaler.Snapshot:
+def _scaler_input(state: Autoscaler, now: float) -> scaler.ScalerInput:
     pods, override = state.pods, state.overrides.active
     pinned = None
     if override:
         # A pause is a pin at whatever the count is.
         pinned = override.replicas if override.action == "pin" else state.replicas
-    return scaler.Snapshot(
+    return scaler.ScalerInput(
         desired=_desired(state),
         replicas=state.replicas,
         ready=pods.ready,

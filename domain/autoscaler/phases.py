@@ -1,8 +1,8 @@
-"""An autoscaler's lifecycle as one table: its phases, and within them the steps to zero.
+"""An autoscaler's lifecycle as one table: its phases, whose sub-states are the steps to zero.
 
-Only the phase is on record. The step follows from the conditions, so each review starts at the first step of the phase
-and takes rows until it comes to rest or enters a phase. A step is thus left again when its condition ends, as when a
-probe's answer grows old.
+Only the phase is on record. The sub-state follows from the conditions, so each review starts at the first sub-state of
+the phase, and takes rows until none fits or it enters a phase. A sub-state is thus left again when its condition ends,
+as when a probe's answer grows old.
 """
 
 from enum import StrEnum
@@ -18,7 +18,7 @@ class Phase(StrEnum):
     INACTIVE = "Inactive"
 
 
-class Step(StrEnum):
+class SubState(StrEnum):
     # Activating: too few pods are ready.
     STARTING = "starting"
     # No load calls for the pods any more, but they get until the progress deadline to start.
@@ -40,12 +40,12 @@ class Step(StrEnum):
     ZERO = "zero"
 
 
-_ACTIVATING = Step.STARTING, Step.AWAITING_PODS, Step.TIMED_OUT
-_ACTIVE = Step.SERVING, Step.KEEPING_LAST_POD, Step.DEACTIVATING
-_INACTIVE = Step.IDLE, Step.PROBING, Step.RETENTION_PERIOD, Step.GRACE_PERIOD, Step.ZERO
-# Each phase is entered at its first step.
-STEPS = {Phase.ACTIVATING: _ACTIVATING, Phase.ACTIVE: _ACTIVE, Phase.INACTIVE: _INACTIVE}
-_ENTERED = {steps[0]: phase for phase, steps in STEPS.items()}
+_ACTIVATING = SubState.STARTING, SubState.AWAITING_PODS, SubState.TIMED_OUT
+_ACTIVE = SubState.SERVING, SubState.KEEPING_LAST_POD, SubState.DEACTIVATING
+_INACTIVE = SubState.IDLE, SubState.PROBING, SubState.RETENTION_PERIOD, SubState.GRACE_PERIOD, SubState.ZERO
+# Each phase is entered at its first sub-state.
+SUB_STATES = {Phase.ACTIVATING: _ACTIVATING, Phase.ACTIVE: _ACTIVE, Phase.INACTIVE: _INACTIVE}
+_ENTERED = {sub_states[0]: phase for phase, sub_states in SUB_STATES.items()}
 
 
 class Conditions(NamedTuple):
@@ -118,38 +118,38 @@ def found_at_zero(now: Conditions) -> bool:
     return now.found_at_zero
 
 
-_WITH_PODS = Step.STARTING, Step.AWAITING_PODS, Step.SERVING, Step.KEEPING_LAST_POD
-_WANTING_NONE = Step.TIMED_OUT, Step.DEACTIVATING, *_INACTIVE[1:]
+_WITH_PODS = SubState.STARTING, SubState.AWAITING_PODS, SubState.SERVING, SubState.KEEPING_LAST_POD
+_WANTING_NONE = SubState.TIMED_OUT, SubState.DEACTIVATING, *_INACTIVE[1:]
 
-LIFECYCLE: Lifecycle[Step, Conditions] = Lifecycle(
-    Step,
+LIFECYCLE: Lifecycle[SubState, Conditions] = Lifecycle(
+    SubState,
     [
         # The steps to zero, within a phase.
-        Transition("Wait", [Step.STARTING], Step.AWAITING_PODS, [no_load]),
-        Transition("Wait", [Step.AWAITING_PODS], Step.TIMED_OUT, [deadline_passed]),
-        Transition("Wait", [Step.SERVING], Step.KEEPING_LAST_POD, [no_load]),
-        Transition("Wait", [Step.KEEPING_LAST_POD], Step.DEACTIVATING, [window_passed]),
-        Transition("Wait", [Step.IDLE], Step.PROBING, [no_load]),
-        Transition("Wait", [Step.PROBING], Step.RETENTION_PERIOD, [gateway_in_path]),
-        Transition("Wait", [Step.RETENTION_PERIOD], Step.GRACE_PERIOD, [retention_passed]),
-        Transition("Wait", [Step.GRACE_PERIOD], Step.ZERO, [grace_passed]),
+        Transition("Wait", [SubState.STARTING], SubState.AWAITING_PODS, [no_load]),
+        Transition("Wait", [SubState.AWAITING_PODS], SubState.TIMED_OUT, [deadline_passed]),
+        Transition("Wait", [SubState.SERVING], SubState.KEEPING_LAST_POD, [no_load]),
+        Transition("Wait", [SubState.KEEPING_LAST_POD], SubState.DEACTIVATING, [window_passed]),
+        Transition("Wait", [SubState.IDLE], SubState.PROBING, [no_load]),
+        Transition("Wait", [SubState.PROBING], SubState.RETENTION_PERIOD, [gateway_in_path]),
+        Transition("Wait", [SubState.RETENTION_PERIOD], SubState.GRACE_PERIOD, [retention_passed]),
+        Transition("Wait", [SubState.GRACE_PERIOD], SubState.ZERO, [grace_passed]),
         # Into a phase. These reasons are Knative's.
-        Transition("TimedOut", [Step.TIMED_OUT], Step.IDLE, [needs_pods]),
-        Transition("NoTraffic", _WANTING_NONE, Step.IDLE),
-        Transition("NoTraffic", [*_WITH_PODS, Step.IDLE], Step.IDLE, [needs_no_pods]),
-        Transition("NoTraffic", list(_ENTERED), Step.IDLE, [found_at_zero]),
-        Transition("NoTraffic", [Step.IDLE], Step.IDLE, [load_unknown, too_few_ready]),
-        Transition("Queued", _WITH_PODS, Step.STARTING, [too_few_ready]),
-        Transition("Queued", [Step.IDLE], Step.STARTING, [has_load, too_few_ready]),
-        Transition("Serving", _WITH_PODS, Step.SERVING, [enough_ready]),
-        Transition("Serving", [Step.IDLE], Step.SERVING, [has_load, enough_ready]),
+        Transition("TimedOut", [SubState.TIMED_OUT], SubState.IDLE, [needs_pods]),
+        Transition("NoTraffic", _WANTING_NONE, SubState.IDLE),
+        Transition("NoTraffic", [*_WITH_PODS, SubState.IDLE], SubState.IDLE, [needs_no_pods]),
+        Transition("NoTraffic", list(_ENTERED), SubState.IDLE, [found_at_zero]),
+        Transition("NoTraffic", [SubState.IDLE], SubState.IDLE, [load_unknown, too_few_ready]),
+        Transition("Queued", _WITH_PODS, SubState.STARTING, [too_few_ready]),
+        Transition("Queued", [SubState.IDLE], SubState.STARTING, [has_load, too_few_ready]),
+        Transition("Serving", _WITH_PODS, SubState.SERVING, [enough_ready]),
+        Transition("Serving", [SubState.IDLE], SubState.SERVING, [has_load, enough_ready]),
     ],
 )
 
 
 class Position(NamedTuple):
-    # The last step that it has reached in the phase that it was in.
-    step: Step
+    # The last sub-state that it has reached in the phase that it was in.
+    sub_state: SubState
     # The phase that it enters from there, which may be the same, and the reason. None if no row fits.
     enters: tuple[Phase, str] | None
 
@@ -157,10 +157,10 @@ class Position(NamedTuple):
 # Triggering the machine takes longer than all the rest of a decision, and there are only so many conditions.
 @cache
 def walk(phase: Phase, conditions: Conditions) -> Position:
-    step = STEPS[phase][0]
-    while (taken := LIFECYCLE.next(step, conditions)) is not None:
+    sub_state = SUB_STATES[phase][0]
+    while (taken := LIFECYCLE.next(sub_state, conditions)) is not None:
         dest, reason = taken
         if dest in _ENTERED:
-            return Position(step, (_ENTERED[dest], reason))
-        step = dest
-    return Position(step, None)
+            return Position(sub_state, (_ENTERED[dest], reason))
+        sub_state = dest
+    return Position(sub_state, None)

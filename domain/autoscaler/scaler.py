@@ -5,7 +5,7 @@ import math
 from msgspec import Struct
 
 from tidebook.domain.autoscaler.events import Mode
-from tidebook.domain.autoscaler.phases import Conditions, Phase, Step, walk
+from tidebook.domain.autoscaler.phases import Conditions, Phase, SubState, walk
 from tidebook.domain.autoscaler.settings import MAX_COUNT, Settings
 from tidebook.domain.observations import RouteState
 
@@ -16,7 +16,7 @@ ACTIVATION_BUFFER_S = 30
 MIN_ACTIVATORS = 2
 
 
-class Snapshot(Struct, kw_only=True):
+class ScalerInput(Struct, kw_only=True):
     """All that the scaler reads of a workload."""
 
     # What the policy asks for, and what has been ordered.
@@ -73,7 +73,7 @@ class Review(Struct):
         return self.scaling.want
 
 
-def review(settings: Settings, workload: Snapshot) -> Review:
+def apply_bounds_and_lifecycle(settings: Settings, workload: ScalerInput) -> Review:
     """One whole pass over a workload."""
     routed = workload.route != "missing"
     ready = workload.ready if routed else 0
@@ -82,7 +82,7 @@ def review(settings: Settings, workload: Snapshot) -> Review:
     conditions = _conditions(settings, workload, scaling, needed, ready)
     position = walk(workload.phase, conditions)
     if conditions.no_load:
-        scaling = _on_the_way_to_zero(position.step, settings, workload)
+        scaling = _on_the_way_to_zero(position.sub_state, settings, workload)
     if scaling.write == workload.replicas:
         scaling.write = None
     return Review(
@@ -99,13 +99,13 @@ def _min_scale(settings: Settings) -> int:
     return settings.min_scale if settings.reachable else 0
 
 
-def _pods_needed(settings: Settings, workload: Snapshot) -> int:
+def _pods_needed(settings: Settings, workload: ScalerInput) -> int:
     """How many pods must be ready for the workload to count as serving."""
     needed = max(_min_scale(settings), 1 if workload.initialized else settings.initial_scale)
     return needed if workload.pinned is None else min(needed, workload.pinned)
 
 
-def _bounded(settings: Settings, workload: Snapshot) -> Scaling:
+def _bounded(settings: Settings, workload: ScalerInput) -> Scaling:
     if workload.pinned is not None:
         return Scaling(workload.pinned, "pinned", write=workload.pinned)
     if workload.desired < 0 and workload.phase != Phase.ACTIVATING:
@@ -137,7 +137,7 @@ def _is_probed(settings: Settings) -> bool:
     return settings.target_burst_capacity != -1
 
 
-def _conditions(settings: Settings, workload: Snapshot, bounded: Scaling, needed: int, ready: int) -> Conditions:
+def _conditions(settings: Settings, workload: ScalerInput, bounded: Scaling, needed: int, ready: int) -> Conditions:
     return Conditions(
         # A pin at zero takes no steps.
         no_load=bounded.want == 0 and workload.pinned is None,
@@ -153,32 +153,32 @@ def _conditions(settings: Settings, workload: Snapshot, bounded: Scaling, needed
     )
 
 
-def _on_the_way_to_zero(step: Step, settings: Settings, workload: Snapshot) -> Scaling:
+def _on_the_way_to_zero(sub_state: SubState, settings: Settings, workload: ScalerInput) -> Scaling:
     """What each step asks of the target, and how long it lasts."""
     age, probed = workload.age, _is_probed(settings)
-    match step:
-        case Step.AWAITING_PODS:
+    match sub_state:
+        case SubState.AWAITING_PODS:
             timeout = _activation_timeout(settings)
             return Scaling(UNKNOWN, "activating", recheck_in=timeout, ends_in=timeout - age)
-        case Step.TIMED_OUT:
+        case SubState.TIMED_OUT:
             return Scaling(0, "activation_timeout", write=0)
-        case Step.KEEPING_LAST_POD:
+        case SubState.KEEPING_LAST_POD:
             left = settings.stable_window - age
             return Scaling(1, "stable_window", write=1, recheck_in=left, ends_in=left)
-        case Step.DEACTIVATING:
+        case SubState.DEACTIVATING:
             return Scaling(0, "going_inactive", recheck_in=3.0 if workload.mode == "Proxy" else None)
-        case Step.PROBING:
+        case SubState.PROBING:
             return Scaling(0, "activator_probe", probed=True)
-        case Step.RETENTION_PERIOD:
+        case SubState.RETENTION_PERIOD:
             left = _retention_period(settings) - age
             return Scaling(0, "retention_period", recheck_in=left, ends_in=left, probed=probed)
-        case Step.GRACE_PERIOD:
+        case SubState.GRACE_PERIOD:
             left = settings.grace_period - workload.proxy_for
             ends_in = min(left, settings.grace_period - age)
             return Scaling(0, "grace_period", recheck_in=left, ends_in=ends_in, probed=probed)
-        case Step.ZERO:
+        case SubState.ZERO:
             return Scaling(0, "idle", write=0, probed=probed)
-    raise ValueError(f"{step} is no step to zero")
+    raise ValueError(f"{sub_state} is no step to zero")
 
 
 def _activators(settings: Settings, ready: int) -> int:

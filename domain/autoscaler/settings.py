@@ -27,6 +27,9 @@ DEPARTURES = (CARRY_MISSING, PARTIAL_SCRAPES, RAISE_ON_SAMPLE, SIZE_JUMPS, APPLY
 class Settings(Struct, kw_only=True, frozen=True):
     """Durations are seconds. Build one with `setting_keys.parse`."""
 
+    # A new field must default to `UNSET`. Checkpoints seal the bytes of each declaration, so with any other default the
+    # declarations in old logs would encode differently, and those logs would no longer replay.
+
     policy: str
     departures: tuple[str, ...]
     metric: Literal["concurrency", "rps"]

@@ -12,7 +12,7 @@ from aiohttp import ClientResponse
 from msgspec import json
 
 from tidebook.domain import overrides
-from tidebook.domain import target as targets
+from tidebook.domain import target as target_rules
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.commands import Scale
 from tidebook.domain.errors import BadInput
@@ -260,7 +260,7 @@ class KubernetesPlatform(Platform):
     async def apply(self, command: Scale) -> Verdict:
         current = self._scale_target(command.workload).target
         plan = self._plans[command.workload]
-        verdict = targets.apply(command, current, self._clock())
+        verdict = target_rules.apply(command, current, self._clock())
         if 0 < verdict.target.replicas < current.replicas and plan.workload:
             gateways = routes.gateways(self._context, "admin") if plan.workload.hosts else []
             await self._deletion_costs.mark(plan.workload, plan.pods, verdict.target.replicas, gateways)
@@ -269,7 +269,7 @@ class KubernetesPlatform(Platform):
             """Is called again after each conflict, so the last call is the one that was written."""
             nonlocal current, verdict
             current = target
-            verdict = targets.apply(command, target, self._clock())
+            verdict = target_rules.apply(command, target, self._clock())
             return verdict.target
 
         # Marking the pods takes time, so the target is read again.
@@ -290,7 +290,9 @@ class KubernetesPlatform(Platform):
         self._writer.record_event(event(plan.owner, unique, code, " ".join(sentences), self._clock(), timed_out))
 
     async def wake(self, name: str, mark: str) -> None:
-        await self._targets.edit(self._scale_target(name), lambda target: targets.wake(target, mark, self._clock()))
+        await self._targets.edit(
+            self._scale_target(name), lambda target: target_rules.wake(target, mark, self._clock())
+        )
 
     async def add_override(self, name: str, override: Override) -> None:
         self._scale_target(name)  # Raises if the workload is gone.

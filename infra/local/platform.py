@@ -19,7 +19,7 @@ from msgspec import json
 from msgspec.structs import astuple, replace
 
 from tidebook.domain import overrides
-from tidebook.domain import target as targets
+from tidebook.domain import target as target_rules
 from tidebook.domain.commands import Scale
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import printable
@@ -120,14 +120,14 @@ class LocalPlatform(Platform):
 
     async def apply(self, command: Scale) -> Verdict:
         async with self._files.editing_targets() as stored:
-            verdict = targets.apply(command, stored[command.workload], self._clock())
+            verdict = target_rules.apply(command, stored[command.workload], self._clock())
             stored[command.workload] = verdict.target
         self._changed.set()
         return verdict
 
     async def wake(self, name: str, mark: str) -> None:
         async with self._files.editing_targets() as stored:
-            stored[name] = targets.wake(stored[name], mark, self._clock())
+            stored[name] = target_rules.wake(stored[name], mark, self._clock())
         self._changed.set()
 
     async def add_override(self, name: str, override: Override) -> None:

@@ -75,7 +75,7 @@ def decider(case):
 
 
 def to_facts(case, **more):
-    return scaler.Snapshot(
+    return scaler.ScalerInput(
         desired=case["desired_scale"],
         replicas=1 if case["current_scale"] is None else case["current_scale"],
         phase=PHASES[case["active"]],
@@ -99,7 +99,7 @@ def from_scaling(scaling):
 
 
 def scale(case):
-    return from_scaling(scaler.review(to_settings(case), to_facts(case)).scaling)
+    return from_scaling(scaler.apply_bounds_and_lifecycle(to_settings(case), to_facts(case)).scaling)
 
 
 def status(case):
@@ -111,7 +111,7 @@ def status(case):
         route=ROUTES[case["sks_state"]],
         activators=case["sks_num_activators"],
     )
-    review = scaler.review(settings, facts)
+    review = scaler.apply_bounds_and_lifecycle(settings, facts)
     phase, reason = review.phase or (facts.phase, case["active_reason"])
     shown_status = ShownStatus(
         phase, reason, review.initialized, review.shown_scale(case["status_desired_scale"]), "", False

@@ -3,7 +3,7 @@
 import pytest
 
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.autoscaler.phases import STEPS, Conditions, Phase, walk
+from tidebook.domain.autoscaler.phases import SUB_STATES, Conditions, Phase, walk
 from tidebook.domain.observations import ProbeReport, Removal
 
 ACTIVATING, ACTIVE, INACTIVE = Phase
@@ -33,8 +33,8 @@ def test_every_way_into_a_phase(conditions, from_activating, from_active, from_i
 def test_no_step_to_zero_can_be_passed_over():
     waits = "no_load", "gateway_in_path", "retention_passed", "grace_passed"
 
-    for step, unmet in zip(STEPS[INACTIVE], [*waits, None], strict=True):
-        assert walk(INACTIVE, Conditions(**{wait: wait != unmet for wait in waits})).step == step
+    for step, unmet in zip(SUB_STATES[INACTIVE], [*waits, None], strict=True):
+        assert walk(INACTIVE, Conditions(**{wait: wait != unmet for wait in waits})).sub_state == step
 
 
 @BOTH

@@ -5,7 +5,7 @@ import pytest
 from tests.support.logs import command, concerns, count, cut, rows, settle
 from tests.support.pool_world import PoolWorld
 from tests.support.world import NAME, START
-from tidebook.audit.timeline.time_range import stretch
+from tidebook.audit.timeline.time_range import read_range
 from tidebook.consumers.compactor import DEFAULT_AGES, compact
 from tidebook.consumers.decider import partition
 from tidebook.domain.events import Removed
@@ -127,7 +127,7 @@ def test_a_log_that_began_under_a_wrong_clock_begins_when_that_was_put_right(wor
     w.commit()
 
     with reading(w.database) as reader:
-        assert stretch(reader, reader.status(NAME), (), w.now - 200, w.now, w.now).frame.begins == w.now - 100
+        assert read_range(reader, reader.status(NAME), (), w.now - 200, w.now, w.now).frame.begins == w.now - 100
 
 
 def test_what_was_misdated_stays_out_of_answers_when_its_time_really_comes(world):

@@ -66,7 +66,7 @@ class FissionRig(Rig):
         self.functions = {each["metadata"]["name"]: each for each in self.list("functions")}
 
     def run_pools(self, ips=(IP,)):
-        """With Kafka, the book is a process of its own."""
+        """With Kafka, the decider is a process of its own."""
         first = len(self.started)
         self.book = self.launch(BOOK) if self.prefix else None
         for ip in ips:

@@ -128,7 +128,7 @@ class Rig(Cluster):
         self.apply({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice"} | body)
 
     def run(self, *options, roles=None):
-        """The chart's edge pod; with Kafka, beside a process for the book."""
+        """The chart's edge pod; with Kafka, beside a process for the decider."""
         if self.prefix:
             self.book = self.launch(BOOK)
             roles = "executor,watcher,scraper,prober," + ("gateway" if "--kubernetes" in self.arguments else "stats")

@@ -68,7 +68,7 @@ def test_f20_a_kill_at_each_step_of_a_start_leaks_no_pod_and_gives_none_two_owne
             asking = caller.submit(rig.ask, step)
             if step in ("asked", "claimed"):
                 until(lambda step=step: is_on_the_bus(step))
-                # The book is stopped, and a pod that is specialised is offered all the same.
+                # The decider is stopped, and a pod that is specialised is offered all the same.
                 assert rig.invoke("steady")["pod"] == steady
             if step == "claimed":
                 rig.edge.send_signal(signal.SIGSTOP)

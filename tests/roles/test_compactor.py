@@ -313,7 +313,7 @@ def test_a_replay_on_all_cores_reports_what_one_on_one_core_does(small_log, monk
         }
         run(w, changes[what])
     alone, agreeing = w.replay(), parallel.Workers.agreeing
-    monkeypatch.setattr(parallel, "STRETCH_INPUTS", 30)
+    monkeypatch.setattr(parallel, "SEGMENT_INPUTS", 30)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(parallel.threading, "active_count", lambda: 1)
     monkeypatch.setattr(parallel.Workers, "agreeing", lambda *given: agreed.extend(agreeing(*given)) or agreed)
