@@ -1,7 +1,7 @@
 """40 starts, one after another, each of another function and from a full pool of 3, on Kafka, Postgres and
 kube-apiserver, with the decider in one process and the executor, watcher and pool leader in another.
-A start is timed from
-sending the signed getServiceForFunction to its answer. The stand-in fetcher loads nothing, and its own time is left in.
+A start is timed from sending the signed getServiceForFunction to its answer. The stand-in fetcher loads nothing, and
+its own time is left in.
 """
 
 import time
