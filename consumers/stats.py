@@ -53,7 +53,7 @@ class StatsServer:
         self._sockets: set[web.WebSocketResponse] = set()
         # When each revision with no ready pod last had a request reported.
         self._waiting_at: dict[str, float] = {}
-        self._times = ReportTimes(decimals=6)
+        self._times = ReportTimes()
         self._ticked_at = monotonic()
         # True for one tick after a stall, in which its backlog is read.
         self._catching_up = False

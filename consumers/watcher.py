@@ -35,7 +35,7 @@ class Watcher:
         self._bus = bus
         self._reporter = reporter
         self._clock = clock
-        self._times = ReportTimes(decimals=6)
+        self._times = ReportTimes()
 
     async def run(self, beat: Beat) -> None:
         await work_on_share(self._bus, "watcher", partial(self._watch, beat))

@@ -11,7 +11,7 @@ class LoadMeter:
 
     def __init__(self, now: float, sampled_at: float = 0.0, concurrency_decimals: int | None = None) -> None:
         """With `concurrency_decimals`, the concurrency is first rounded to that many, and then as every load is."""
-        self._times = ReportTimes(3, sampled_at)
+        self._times = ReportTimes(sampled_at, whole_ms=True)
         self._concurrency_decimals = concurrency_decimals
         self._counted_to = now
         self._queued = self._forwarded = 0

@@ -7,12 +7,15 @@ from tidebook.domain.observations import MAX_SKEW_S
 
 
 class ReportTimes:
-    def __init__(self, decimals: int, last: float = 0.0) -> None:
-        """Samples take 3 decimals, which keeps the log small. Reports that come in bursts take 6."""
-        self._decimals, self._last = decimals, last
+    def __init__(self, last: float = 0.0, whole_ms: bool = False) -> None:
+        """Times are at least a microsecond apart. Whole milliseconds take less room in the log, and can be printed."""
+        self._last = last
+        self._whole_ms = whole_ms
+        self._step_s = 0.001 if whole_ms else 1e-6
 
     def next(self, now: float) -> float:
         # After the clock has been set back, going on from the last time would date every report in the future.
-        earliest = self._last + 10**-self._decimals if self._last <= now + MAX_SKEW_S else now
-        self._last = round(max(now, earliest), self._decimals)
+        earliest = self._last + self._step_s if self._last <= now + MAX_SKEW_S else now
+        at = max(now, earliest)
+        self._last = round(at, 3) if self._whole_ms else at
         return self._last

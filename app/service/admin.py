@@ -73,7 +73,7 @@ class Admin:
         now = round(self._clock(), 3)
         # One that is further ahead was made before the clock was set back, and must not hide the others.
         times = [override.at for override in workload.overrides if override.at <= now + MAX_SKEW_S]
-        return ReportTimes(decimals=3, last=max(times, default=0.0)).next(now)
+        return ReportTimes(last=max(times, default=0.0), whole_ms=True).next(now)
 
 
 def _read(body: bytes) -> Override:

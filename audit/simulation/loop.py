@@ -77,7 +77,7 @@ class Simulation:
         self._target = targets.Target(UID, max(ready, settings.min_scale))
         self._changes = deque(changes)
         self._events: deque[NewEvent] = deque()
-        self._report_times = ReportTimes(6)
+        self._report_times = ReportTimes()
         # When the next sample is due. It is infinite while the workload sleeps.
         self._sample_at = inf
         # Whether the last sample had no load.
