@@ -170,6 +170,8 @@ class Stream(Struct):
             # A start that spans the gap was not timed, and the result of a command may be in the backlog.
             state.tick_at = state.starting = None
             state.resend_at = state.resend_at and max(state.resend_at, round(self.now + RESEND_S, 3))
+        elif self.pool:
+            self.pool.skipped_to = self.now
         self._react(Lag(workload=self.name, at=self.now, behind=True), facts)
 
     def _seal_if_due(self, facts: list[Fact]) -> None:

@@ -165,7 +165,7 @@ def deletion(pool: Pool, name: str) -> tuple[float, str]:
 
 
 def _drained(pool: Pool, pod: PoolPod) -> tuple[float, str]:
-    timed_out = round(pod.since + pool.settings.drain_timeout, 3), "drain_timeout"
+    timed_out = round(max(pod.since, pool.skipped_to) + pool.settings.drain_timeout, 3), "drain_timeout"
     if pod.reason in TIMEOUTS:
         # One caller's timeout must not cut another's request short, however long that may take.
         timed_out = max(timed_out[0], pod.busy_until), "drain_timeout"

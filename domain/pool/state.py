@@ -103,6 +103,8 @@ class Pool(Struct, kw_only=True, tag=True):
     # Evidence.
     report: o.PoolReport | None = None
     behind: bool = False
+    # The end of the last time in which nothing was decided. That may have been only a jump of the clock.
+    skipped_to: float = 0.0
     declared_at: float = 0.0
     functions_at: dict[str, float] = {}
     review_at: float | None = None

@@ -353,6 +353,21 @@ def test_after_a_restore_a_pool_adopts_no_size_from_the_backlog(tmp_path):
     pool.database.close()
 
 
+def test_a_jump_of_the_clock_does_not_end_a_pods_drain(tmp_path):
+    pool = PoolWorld({}, str(tmp_path / "pool.db"))
+    pod = pool.start()
+    pool.use(pod, held=1, busy_until=pool.now + 60)
+    pool.function(version="v2")
+    pool.wait(15)
+
+    pool.jump(DAY)
+    pool.catch_up()
+    pool.wait(15)
+
+    assert pool.stage(pod) == "draining"
+    pool.database.close()
+
+
 def test_what_a_restore_has_lost_is_told_as_lost(world, tmp_path):
     w = world({"min-scale": "2"})
     w.run(20, 0)
