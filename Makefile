@@ -21,7 +21,7 @@ test: .venv/dev-installed
 	$(ISOLATED) $(BIN)/python -m pytest -m alone
 
 quick: .venv/dev-installed
-	$(BIN)/python -m pytest --quiet -m "not slow"
+	$(BIN)/python -m pytest --quiet --numprocesses 3 --dist worksteal -m "not slow"
 
 bench: .venv/dev-installed
 	$(ISOLATED) $(BIN)/python -m bench
