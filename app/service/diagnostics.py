@@ -6,6 +6,14 @@ import sys
 import structlog
 
 
+class _FromLibraries(logging.Handler):
+    """Writes what libraries log in the same form as Tidebook's own lines. Python would write it as plain text."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        write = structlog.get_logger().error if record.levelno >= logging.ERROR else structlog.get_logger().warning
+        write(record.getMessage(), library=record.name, exc_info=record.exc_info)
+
+
 def configure_logging(as_json: bool) -> None:
     processors: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
@@ -22,6 +30,7 @@ def configure_logging(as_json: bool) -> None:
     logger.propagate = False
     logger.setLevel(logging.DEBUG)
     structlog.configure(processors=processors, logger_factory=lambda *_: logger)
+    logging.lastResort = _FromLibraries(logging.WARNING)
     # A line that cannot be written, as on a full disk, is dropped, so that the work it describes does not fail.
     logging.raiseExceptions = False
     # These libraries log every retry and every caller that hangs up. The roles log an outage once.
