@@ -20,7 +20,7 @@ RECORDS = [
 ]
 SAVED = {
     "plain": CLEAN,
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "German spreadsheet": "Timestamp;Workload;Duration\n0;a;0,5\n12,5;shop/cart;1,25\n;;\n1.501;a;3\n",
@@ -125,7 +125,7 @@ def test_one_date_settles_the_order_of_day_and_month_for_all(read):
         ("HashFunction,1,2\nf,0,1.5\n", "minute 2: the count in line 2 is '1.5'"),
         ("HashFunction,1,3\nf,0,1\n", "minute 1 is followed by one for minute 3"),
         ("HashFunction,1,2\nf,0,0\n", "no requests"),
-        (gzip.compress(CLEAN.encode())[:-9], "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "Cannot read"),
     ],
 )
 def test_what_is_wrong_or_could_mean_two_things_is_refused_by_its_row(read, text, expected):
