@@ -48,7 +48,8 @@ async def test_a_pod_that_crashes_is_replaced_and_its_end_is_told(local, tmp_pat
     assert len(processes_in(tmp_path)) == 1
 
 
-async def test_a_crash_loop_is_slowed_down(local, tmp_path):
+async def test_a_crash_loop_is_slowed_down(local, tmp_path, monkeypatch):
+    monkeypatch.setattr("tidebook.infra.runtime.backoff.JITTER", 0)
     starts = tmp_path / "starts"
     starts.touch()
     platform, began = await local(command=["sh", "-c", "echo >> starts"]), time.monotonic()
