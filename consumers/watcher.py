@@ -95,7 +95,7 @@ def _describe_workload(workload: Workload, now: float) -> list[Message]:
             workload=name, at=0, settings=workload.settings, load_from=workload.load_from, executor=workload.executor
         )
         messages.append(declaration)
-    minimum, until = schedules.minimum_at(workload.overrides, now)
+    minimum, until = schedules.minimum_at((*workload.overrides, *workload.schedules), now)
     messages.append(
         OverridesReport(workload=name, at=0, overrides=workload.overrides, minimum=minimum, minimum_until=until)
     )

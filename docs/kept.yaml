@@ -96,13 +96,14 @@ Python Outlook: [ends, missing_seconds, silent]
 Python Policy: ['advise(workload,now)', 'outlook(workload,now)', 'reconfigure(workload,now)', 'record(sample,workload,now)',
   'rest(workload,at)', 'start(workload,now)', 'steady_until(workload,now)']
 Python Sample: [at, concurrency, gateway, load(metric), overflowed, partial, pods, proxied_concurrency, proxied_rps,
-  queued, rps, sampled, source, timed_out, v, workload, cold_starts]
+  queued, rps, sampled, source, timed_out, v, workload, cold_starts, arrived, most_pods, problem, signal, value]
 Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_start_time, cold_start_cost, container_concurrency,
   departures, drain_timeout, enable_scale_to_zero, given, grace_period, initial_scale, max_scale, max_scale_down_rate,
   max_scale_up_rate, metric, min_scale, needs_evidence, panic_threshold, panic_window, policy, progress_deadline,
   queue_depth, queue_timeout, reachable, retention_period, scale_down_delay, scraped, stable_window, stale_after,
   target, target_burst_capacity, total, request_timeout, response_idle_timeout, response_start_timeout, timeouts,
-  trust_idle_gateway]
+  trust_idle_gateway, all_signals, for_signal(signal), metric_signal, names_signals, protocol, request_metrics,
+  serves, signals]
 Python Situation: [desired, ready, settings, start_time]
 GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, stale, counts, notices, workloads,
   workloads.workload, workloads.policy, workloads.phase, workloads.phase_since, workloads.desired, workloads.ready,
@@ -161,7 +162,7 @@ counter tidebook_executor_api_errors_total: [status]
 gauge tidebook_gateway_in_flight: [pod]
 topics: [tidebook.control, tidebook.probes, tidebook.scrapes, tidebook.commands, tidebook.events, tidebook.dead-letters]
 message sample: [workload, at, v, source, concurrency, proxied_concurrency, rps, proxied_rps, gateway, queued, timed_out,
-  overflowed, pods, sampled, partial, cold_starts]
+  overflowed, pods, sampled, partial, cold_starts, signal, value, problem, most_pods, arrived]
 message pods: [workload, at, v, replicas, ready, problems, uid, fence, mark, route, proxying, established]
 message result: [workload, at, v, fence, outcome, detail, found, replicas]
 message scale: [workload, at, v, uid, fence, replicas, at_least, mark, mode, activators, standing, standing.phase,
@@ -175,13 +176,19 @@ event dev.tidebook.Configured.v1: [settings, settings.policy, settings.departure
   settings.grace_period, settings.retention_period, settings.progress_deadline, settings.container_concurrency,
   settings.stale_after, settings.queue_timeout, settings.queue_depth, settings.drain_timeout, settings.cold_start_cost,
   settings.allow_for_start_time, settings.reachable, settings.given, load_from, executor, logic, settings.response_start_timeout,
-  settings.response_idle_timeout, settings.request_timeout, settings.trust_idle_gateway]
+  settings.response_idle_timeout, settings.request_timeout, settings.trust_idle_gateway, settings.signals, settings.signals.name,
+  settings.signals.kind, settings.signals.target, settings.signals.percent, settings.signals.unit, settings.signals.period,
+  settings.signals.fallback, settings.signals.from_settings, settings.signals.series, settings.signals.path, settings.signals.port,
+  settings.signals.container, settings.signals.source, settings.signals.query, settings.signals.empty_is_zero, settings.signals.group,
+  settings.signals.topics, settings.signals.offset_reset, settings.signals.metric_name, settings.signals.selector,
+  settings.signals.of, settings.protocol]
 event dev.tidebook.Removed.v1: []
 event dev.tidebook.Adopted.v1: [reason, replicas, uid, epoch, mark, held]
 event dev.tidebook.PodsChanged.v1: [replicas, ready, problems, route, proxying]
 event dev.tidebook.ScrapesChanged.v1: [error, problems, route]
 event dev.tidebook.RequestsRefused.v1: [timed_out, overflowed, ready, problems]
-event dev.tidebook.LoadAssessed.v1: [desired, reason, observed_stable, observed_panic, target, ready, panic, excess_burst]
+event dev.tidebook.LoadAssessed.v1: [desired, reason, observed_stable, observed_panic, target, ready, panic, excess_burst,
+  signal, signals, signals.name, signals.value, signals.target, signals.count, signals.reason]
 event dev.tidebook.HoldChanged.v1: [hold]
 event dev.tidebook.PhaseChanged.v1: [phase, reason, problems]
 event dev.tidebook.Initialized.v1: []
@@ -193,7 +200,7 @@ event dev.tidebook.MinimumChanged.v1: [replicas, until]
 event dev.tidebook.Drifted.v1: [found, ordered]
 event dev.tidebook.ScaleDecided.v1: [reason, replicas, mode, activators, uid, epoch, mark, at_least, standing, standing.phase,
   standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested, shadow,
-  previous]
+  previous, signal]
 event dev.tidebook.RouteDecided.v1: [reason, replicas, mode, activators, uid, epoch, mark, at_least, standing, standing.phase,
   standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested, shadow]
 event dev.tidebook.CommandIssued.v1: [reason, replicas, mode, activators, uid, epoch, mark, at_least, standing,
@@ -245,7 +252,8 @@ settings: [container-concurrency-target-default, container-concurrency-target-pe
 policies: [knative, standard, adaptive]
 columns of export events: [workload, time, at, version, seq, type, schema_version, payload, hash]
 columns of export samples: [workload, time, at, received_at, seq, source, concurrency, proxied_concurrency, rps,
-  proxied_rps, gateway, queued, timed_out, overflowed, pods, sampled, partial, cold_starts]
+  proxied_rps, gateway, queued, timed_out, overflowed, pods, sampled, partial, cold_starts, signal, value, problem,
+  most_pods, arrived]
 tidebook.yaml: [listen, state-directory, defaults, workloads, pools, functions]
 tidebook.yaml workloads.NAME: [command, directory, env, ready-path, hosts, metrics, executor, settings]
 tidebook.yaml workloads.NAME.metrics: [format, path, concurrency, requests, separate-port]
@@ -272,3 +280,4 @@ gauge tidebook_load_in_doubt: [workload, cause]
 event dev.tidebook.GaugeJudged.v1: [verdict, reading]
 event dev.tidebook.StartedDirectly.v1: [pod, function, started_at]
 SQL ops_gaps: [workload, at, ended_at, seconds, cause]
+event dev.tidebook.SignalChanged.v1: [signal, health, problem]

@@ -12,7 +12,9 @@ from typing import Any
 
 from msgspec import Struct, ValidationError, convert, msgpack
 
-# Format 1 has no number, and also holds copies of `settings` and `ready`, which are passed over.
+from tidebook.domain.autoscaler.events import Configured
+
+# Format 1 has no number. It has one `policy` in place of `trackers`, and copies of `settings` and `ready`.
 FORMAT = 2
 
 _STREAM = {
@@ -78,7 +80,9 @@ _AUTOSCALER = {
     "scrapes_at": "evidence.scrapes_at",
     "behind": "evidence.behind",
     "caught_up_at": "evidence.caught_up_at",
-    "policy": "assessment.policy",
+    "trackers": "assessment.trackers",
+    "winner": "assessment.winner",
+    "signal": "assessment.signal",
     "advice": "assessment.advice",
     "tick_at": "assessment.tick_at",
     "desired": "assessment.desired",
@@ -130,8 +134,17 @@ def decode(data: bytes) -> dict[str, Any]:
     if record.get("state") is not None:
         state = convert(record["state"], dict[str, Any])
         kind = convert(state.get("type"), str)
+        if kind == "Autoscaler" and "format" not in record:
+            state |= _one_signal(state)
         fields["state"] = {"type": kind} | _scatter(state, _STATES.get(kind, {}))
     return fields
+
+
+def _one_signal(state: Mapping[str, Any]) -> dict[str, Any]:
+    """In format 1, every workload had only the signal that its settings describe."""
+    signal = convert(state.get("config"), Configured).settings.metric_signal
+    tracker = {"signal": signal, "policy": state.get("policy"), "advice": state.get("advice")}
+    return {"trackers": [tracker]}
 
 
 def _gather(value: object, table: Mapping[str, str]) -> dict[str, Any]:

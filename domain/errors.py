@@ -1,11 +1,21 @@
 """The error for input that Tidebook turns down, and help in wording it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import SequenceMatcher
 
 
 class BadInput(Exception):
     """The message names the cause and is fit to show to an operator."""
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Puts the place before the message of any BadInput. Nested uses spell out the path to the mistake."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{place}: {error}") from None
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

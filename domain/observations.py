@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta, Struct
 
 from tidebook.domain.autoscaler.settings import MAX_COUNT, Settings
+from tidebook.domain.autoscaler.signal import MAX_VALUE
 from tidebook.domain.overrides import MAX_SCHEDULES, Override
 
 MAX_LOAD = 1e9
@@ -15,6 +16,7 @@ NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9.]{0,251}[
 
 # Every number has both bounds: decoders let infinity and huge integers through otherwise.
 Load = Annotated[float, Meta(ge=0, le=MAX_LOAD)]
+Value = Annotated[float, Meta(ge=0, le=MAX_VALUE)]
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Version = Annotated[int, Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e15, description="Unix time, in seconds")]
@@ -26,9 +28,11 @@ Problems = Annotated[dict[Text, Text], Meta(max_length=16, description="The caus
 MAX_SKEW_S = 10
 # The source of the samples that Tidebook reads from the pods.
 SCRAPER = "scraper"
+# The source of the samples that Tidebook takes of a named signal.
+POLLER = "poller"
 
-# `external` is a producer on the topic.
-LoadSource = Literal["gateway", "pods", "external"]
+# Where the samples of its requests come from. `external` is a producer on the topic.
+LoadSource = Literal["gateway", "pods", "external", "none"]
 # Who carries out the decisions: Tidebook on this machine or in a cluster, another system, or nobody.
 Executor = Literal["local", "cluster", "external", "shadow"]
 RouteState = Literal["missing", "pending", "ready"]
@@ -51,9 +55,10 @@ class Observed(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=T
 
 
 class Sample(Observed, kw_only=True, gc=False, tag="sample"):
-    """Load, as one source measured it. Sources add up, and each (source, at) counts once.
+    """Load, as one source measured it. Sources add up, and each (signal, source, at) counts once.
 
-    The proxied part is what another source counts too; it is subtracted.
+    It is a sample either of requests, or of one named `signal`. Of requests, the proxied part is what another source
+    counts too; it is subtracted.
     """
 
     source: Annotated[str, Meta(min_length=1, max_length=253)]
@@ -73,6 +78,16 @@ class Sample(Observed, kw_only=True, gc=False, tag="sample"):
     partial: bool = False
     # Requests since the last sample that found no ready pod. None from a source that does not count them.
     cold_starts: Count | None = None
+
+    signal: Annotated[str, Meta(max_length=63)] = ""
+    # For the whole workload, in the signal's unit. With neither a value nor a problem, there is nothing to read yet.
+    value: Value | None = None
+    # Why there is no value, or only a `partial` one, or what is wrong although there is one.
+    problem: Text = ""
+    # The most pods that can share this load, such as a topic's partitions.
+    most_pods: Count | None = None
+    # For a backlog: how much has ever been added to it. A what-if works out the arrivals from this counter.
+    arrived: Value | None = None
 
     def load(self, metric: str) -> float | None:
         if metric == "rps":
@@ -182,9 +197,9 @@ Message = Sample | PodsReport | ScrapeReport | ProbeReport | CommandResult | Dec
 Observation = Message | Lag | Reset | Skip
 
 
-def rounded(load: float) -> float:
+def rounded(load: float, most: float = MAX_LOAD) -> float:
     """Three decimals keep the log small. A load above zero never becomes zero."""
-    return min(MAX_LOAD, max(round(load, 3), 0.001)) if load > 0 else 0.0
+    return min(most, max(round(load, 3), 0.001)) if load > 0 else 0.0
 
 
 def printable(text: object, limit: int | None = 500) -> str:

@@ -23,7 +23,6 @@ Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why. It goes in
 By = Annotated[str | None, Option("--by", metavar="NAME", help="Who. Your user name, if left out.")]
 Url = Annotated[str, Option("--url", envvar="TIDEBOOK_URL", metavar="URL", help="The service's --admin address.")]
 _URL = "http://127.0.0.1:9091"
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 @app.command()
@@ -64,14 +63,11 @@ def schedule(
     as_json: Json = False,
 ) -> None:
     """Keep at least N pods at certain hours of the week."""
-    match = re.fullmatch(r"(\d\d?):([0-5]\d) ?- ?(\d\d?):([0-5]\d)", hours)
-    if not match:
-        raise BadInput(f"--hours is {hours!r}, but must be like 08:00-18:30.")
-    start = int(match[1]) * 60 + int(match[2])
-    end = int(match[3]) * 60 + int(match[4])
-    if start >= 24 * 60 or end > 24 * 60:
-        raise BadInput(f"--hours is {hours!r}, but a day ends at 24:00.")
-    weekly = {"days": _days(days), "start_minute": start, "end_minute": end, "zone": zone}
+    from msgspec import to_builtins
+
+    from tidebook.infra.platform.schedules import read_weekly
+
+    weekly = to_builtins(read_weekly(days, hours, zone, prefix="--"))
     _send(url, workload, as_json, "schedule", by, reason, length, replicas=count, weekly=weekly)
 
 
@@ -81,26 +77,6 @@ def unschedule(
 ) -> None:
     """End all of a workload's schedules."""
     _send(url, workload, as_json, "unschedule", by, reason)
-
-
-def _days(text: str) -> list[int]:
-    """Monday is 0. A range can wrap around the week, as Fri-Mon does."""
-    days: set[int] = set()
-    for part in text.lower().replace(" ", "").split(","):
-        ends = [_weekday(word) for word in part.split("-")]
-        first, last = ends[0], ends[-1]
-        if len(ends) > 2 or first is None or last is None:
-            raise BadInput(f"--days is {text!r}, but must be like Mon-Fri, or Sat,Sun.")
-        count = (last - first) % 7 + 1
-        days.update((first + step) % 7 for step in range(count))
-    return sorted(days)
-
-
-def _weekday(word: str) -> int | None:
-    for day, name in enumerate(_WEEKDAYS):
-        if len(word) >= 3 and name.startswith(word):
-            return day
-    return None
 
 
 def _send(

@@ -1,8 +1,6 @@
 """Reading YAML strictly, with errors that name the place."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -80,15 +78,6 @@ def _check_size(data: bytes) -> None:
             )
         if problem:
             raise BadInput(f"line {event.start_mark.line + 1 if event.start_mark else 1}: {problem}.")
-
-
-@contextmanager
-def within(place: object) -> Iterator[None]:
-    """Puts the place before the message of any BadInput. Nested uses spell out the path to the mistake."""
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{place}: {error}") from None
 
 
 def read(path: Path) -> Any:

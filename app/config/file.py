@@ -4,10 +4,10 @@ from pathlib import Path
 
 from tidebook.app.config import pools, workloads
 from tidebook.app.config.address import Address
-from tidebook.app.config.fields import SMALLEST, mapping_of, path_of, read, text_of, texts_of, within
+from tidebook.app.config.fields import SMALLEST, mapping_of, path_of, read, text_of, texts_of
 from tidebook.app.config.workloads import Config
 from tidebook.domain.autoscaler import setting_keys
-from tidebook.domain.errors import BadInput
+from tidebook.domain.errors import BadInput, within
 
 _KEYS = ("listen", "state-directory", "defaults", "workloads", "pools", "functions")
 MAX_ENTRIES = 10_000

@@ -17,7 +17,7 @@ from tidebook.domain.autoscaler.state import Autoscaler
 def wakes_at(state: Autoscaler, now: float) -> float | None:
     """When a pod will next be started ahead of a request, if no load comes first."""
     settings = state.settings
-    policy = state.assessment.policy
+    policy = state.assessment.trackers[0].policy
     sleeps = settings.reachable and settings.enable_scale_to_zero and not settings.min_scale
     if not isinstance(policy, Adaptive) or not sleeps:
         return None
@@ -28,7 +28,7 @@ def wakes_at(state: Autoscaler, now: float) -> float | None:
 
 
 def expectations(state: Autoscaler, now: float) -> Iterator[str]:
-    policy = state.assessment.policy
+    policy = state.assessment.trackers[0].policy
     if not isinstance(policy, Adaptive) or not state.settings.reachable:
         return
     history = policy.history
@@ -107,7 +107,7 @@ def _basis(guess: str, history: History) -> str:
 
 
 def allowance(state: Autoscaler, advice: Advice) -> Iterator[str]:
-    policy = state.assessment.policy
+    policy = state.assessment.trackers[0].policy
     slow_start = policy.slow_start if isinstance(policy, Kpa) else None
     if slow_start is None:
         return

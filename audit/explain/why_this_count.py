@@ -69,7 +69,7 @@ def cause(code: str, settings: Settings) -> str:
 
 def is_plug_in(state: Autoscaler) -> bool:
     """Whether the policy's rules are unknown here, so that Knative's arithmetic would not explain its count."""
-    return not isinstance(state.assessment.policy, Kpa)
+    return not isinstance(state.assessment.trackers[0].policy, Kpa)
 
 
 def load_text(load: float, settings: Settings) -> str:

@@ -65,7 +65,7 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
 
 def explain_state(name: str, state: Autoscaler, now: float) -> Explanation:
     explanation = _outline(name, state, now, "samples")
-    outlook = state.assessment.policy.outlook(state, now)
+    outlook = state.assessment.trackers[0].policy.outlook(state, now)
     advice = state.assessment.advice
     dropped_early = state.assessment.drops_last_pod_at_once and not state.replicas
     if state.evidence.hold == "silent_source" or (dropped_early and advice and advice.observed_stable):

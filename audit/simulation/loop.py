@@ -168,13 +168,13 @@ class Simulation:
         if state.evidence.hold or not advice or advice.at != now or advice.desired != state.desired:
             return
         until = min(until, pods.next_arrival, state.review_at or inf, self._changes[0].at if self._changes else inf)
-        until = min(until, assessment.policy.steady_until(state, now), advice.next_at or inf)
+        until = min(until, assessment.trackers[0].policy.steady_until(state, now), advice.next_at or inf)
         last_tick = until - (until - state.created_at) % TICK_S
         if last_tick > (assessment.tick_at or inf):
             sampled_at = last_tick - _SAMPLE_PHASE
             assessment.tick_at = last_tick
             state.evidence.measured_at = sampled_at
-            assessment.policy.rest(state, sampled_at)
+            assessment.trackers[0].policy.rest(state, sampled_at)
             pods.meter.begin_period(sampled_at)
             self._sample_at = sampled_at + 1
 

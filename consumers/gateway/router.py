@@ -85,7 +85,7 @@ class Router:
             for host in queue.workload.hosts:
                 if self.workloads.get(host) == name:
                     del self.workloads[host]
-        if workload is None or workload.target is None:
+        if workload is None or workload.target is None or not workload.settings.serves:
             if queue:
                 del self.queues[name]
                 queue.update(replace(queue.workload, ready=()))
@@ -110,7 +110,7 @@ class Router:
         queue.update(workload)
         # An extra sample is safe only where it replaces the earlier one. Knative's windows would add the two up.
         settings = workload.settings
-        replaces_earlier = CARRY_MISSING in settings.departures and settings.metric == "concurrency"
+        replaces_earlier = CARRY_MISSING in settings.departures and settings.request_metrics == ("concurrency",)
         if queue.waiting < waiting_before and workload.pods_count_proxied and replaces_earlier:
             self._reporter.report(queue.meter.handed_over(workload, self._source), urgent=True)
 

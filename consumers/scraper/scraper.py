@@ -163,7 +163,7 @@ class ScrapeLoop:
             sampled=len(answers),
             partial=partial,
         )
-        if sample.load(workload.settings.metric) is not None:
+        if all(sample.load(metric) is not None for metric in workload.settings.request_metrics):
             self._report(sample)
 
     def _report_health(self, workload: Workload, scrape: Scrape, now: float) -> None:

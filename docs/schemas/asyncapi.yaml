@@ -131,6 +131,11 @@ channels:
                   $ref: '#/components/schemas/RequestsRefused'
             - properties:
                 type:
+                  const: dev.tidebook.SignalChanged.v1
+                data:
+                  $ref: '#/components/schemas/SignalChanged'
+            - properties:
+                type:
                   const: dev.tidebook.LoadAssessed.v1
                 data:
                   $ref: '#/components/schemas/LoadAssessed'
@@ -321,11 +326,14 @@ components:
   schemas:
     Sample:
       title: Sample
-      description: 'Load, as one source measured it. Sources add up, and each (source,
-        at) counts once.
+      description: 'Load, as one source measured it. Sources add up, and each (signal,
+        source, at) counts once.
 
 
-        The proxied part is what another source counts too; it is subtracted.'
+        It is a sample either of requests, or of one named `signal`. Of requests,
+        the proxied part is what another source
+
+        counts too; it is subtracted.'
       type: object
       properties:
         type:
@@ -418,6 +426,36 @@ components:
           - type: integer
             minimum: 0
             maximum: 2147483647
+          - type: 'null'
+          default: null
+        signal:
+          type: string
+          maxLength: 63
+          default: ''
+        value:
+          anyOf:
+          - type: number
+            minimum: 0
+            maximum: 1000000000000000.0
+          - type: 'null'
+          default: null
+        problem:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+          default: ''
+        most_pods:
+          anyOf:
+          - type: integer
+            minimum: 0
+            maximum: 2147483647
+          - type: 'null'
+          default: null
+        arrived:
+          anyOf:
+          - type: number
+            minimum: 0
+            maximum: 1000000000000000.0
           - type: 'null'
           default: null
       required:
@@ -914,6 +952,7 @@ components:
           enum:
           - external
           - gateway
+          - none
           - pods
           default: pods
         executor:
@@ -1056,6 +1095,14 @@ components:
           maximum: 10000000000.0
         trust_idle_gateway:
           type: boolean
+        signals:
+          type: array
+          items:
+            $ref: '#/components/schemas/Signal'
+          maxItems: 9
+        protocol:
+          enum:
+          - none
         reachable:
           type: boolean
           default: true
@@ -1092,6 +1139,126 @@ components:
       - queue_timeout
       - queue_depth
       - drain_timeout
+    Signal:
+      title: Signal
+      description: It goes into the log, so it names its source and holds no address
+        or credential. See `signal_keys.add`.
+      type: object
+      properties:
+        name:
+          type: string
+          pattern: ^[a-z]([-_a-z0-9]{0,61}[a-z0-9])?$
+        kind:
+          enum:
+          - concurrency
+          - cpu
+          - external_metric
+          - lag
+          - memory
+          - object_metric
+          - pod_metric
+          - query
+          - requests
+          - rps
+          - sent
+          - series
+        target:
+          type: number
+          exclusiveMinimum: 0
+        percent:
+          type: boolean
+          default: false
+        unit:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+        period:
+          type: number
+          minimum: 1
+          maximum: 3600
+          default: 1.0
+        fallback:
+          type: integer
+          minimum: 0
+          exclusiveMaximum: 2147483648
+          default: 0
+        from_settings:
+          type: boolean
+          default: false
+        series:
+          type: array
+          items:
+            type: string
+            maxLength: 4000
+            pattern: ^[^\x00]*$
+          maxItems: 16
+          default: []
+        path:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: /metrics
+        port:
+          type: integer
+          minimum: 0
+          maximum: 65535
+          default: 0
+        container:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+        source:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+        query:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+        empty_is_zero:
+          type: boolean
+          default: false
+        group:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+        topics:
+          type: array
+          items:
+            type: string
+            maxLength: 4000
+            pattern: ^[^\x00]*$
+          maxItems: 16
+          default: []
+        offset_reset:
+          enum:
+          - earliest
+          - latest
+          default: earliest
+        metric_name:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+        selector:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+        of:
+          type: string
+          maxLength: 4000
+          pattern: ^[^\x00]*$
+          default: ''
+      required:
+      - name
+      - kind
+      - target
     Removal:
       title: Removal
       description: The workload is no longer Tidebook's to scale.
@@ -1619,6 +1786,7 @@ components:
           type: string
         mode:
           enum:
+          - None
           - Proxy
           - Serve
         activators:
@@ -1812,6 +1980,7 @@ components:
           enum:
           - external
           - gateway
+          - none
           - pods
         executor:
           enum:
@@ -1940,9 +2109,30 @@ components:
       - overflowed
       - ready
       - problems
+    SignalChanged:
+      title: SignalChanged
+      description: A named signal has lost its data or has it again, or its problem
+        is another.
+      type: object
+      properties:
+        signal:
+          type: string
+        health:
+          enum:
+          - fallback
+          - ok
+          - partial
+          - silent
+        problem:
+          type: string
+      required:
+      - signal
+      - health
+      - problem
     LoadAssessed:
       title: LoadAssessed
-      description: The policy's count, its panic or its view of burst capacity changed.
+      description: The policy's count, its panic, its view of burst capacity or the
+        deciding signal changed.
       type: object
       properties:
         desired:
@@ -1961,6 +2151,12 @@ components:
           type: boolean
         excess_burst:
           type: integer
+        signal:
+          type: string
+        signals:
+          type: array
+          items:
+            $ref: '#/components/schemas/SignalCount'
       required:
       - desired
       - reason
@@ -1970,6 +2166,31 @@ components:
       - ready
       - panic
       - excess_burst
+    SignalCount:
+      title: SignalCount
+      description: What one signal asks for. Null where it has no data.
+      type: object
+      properties:
+        name:
+          type: string
+        value:
+          anyOf:
+          - type: number
+          - type: 'null'
+        target:
+          type: number
+        count:
+          anyOf:
+          - type: integer
+          - type: 'null'
+        reason:
+          type: string
+      required:
+      - name
+      - value
+      - target
+      - count
+      - reason
     HoldChanged:
       title: HoldChanged
       description: While there is a hold, load cannot lower the count.
@@ -1983,7 +2204,9 @@ components:
             - new_pods
             - no_data
             - partial_data
+            - silent_signal
             - silent_source
+            - unread_signal
           - type: 'null'
       required:
       - hold
@@ -2060,6 +2283,7 @@ components:
           type: integer
         mode:
           enum:
+          - None
           - Proxy
           - Serve
         activators:
@@ -2080,6 +2304,8 @@ components:
           type: boolean
         previous:
           type: integer
+        signal:
+          type: string
       required:
       - reason
       - replicas
@@ -2102,6 +2328,7 @@ components:
           type: integer
         mode:
           enum:
+          - None
           - Proxy
           - Serve
         activators:
@@ -2142,6 +2369,7 @@ components:
           type: integer
         mode:
           enum:
+          - None
           - Proxy
           - Serve
         activators:

@@ -5,6 +5,7 @@
 
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import events as e
@@ -35,7 +36,7 @@ def decide(state: Autoscaler, observation: Observation | None, now: float) -> li
         return events
     if state.removed:
         return []
-    if event := _ended_override(state, now) or _changed_hold(state, now):
+    if event := _ended_override(state, now) or _changed_signal(state, now) or _changed_hold(state, now):
         return [event]
     if state.target.report and _has_count_to_adopt(state):
         # Nothing is ordered until the live count has been adopted, which waits for the backlog to be read.
@@ -54,6 +55,8 @@ def next_review(state: Autoscaler, now: float) -> float | None:
         return None
     target, overrides = state.target, state.overrides
     times = [ending.until for ending in (overrides.active, overrides.minimum) if ending]
+    if state.settings.names_signals and not state.behind:
+        times += state.assessment.deadlines(state, now)
     if target.held_until > now:
         times.append(target.held_until)
     if target.is_contested(now):
@@ -97,6 +100,11 @@ def _ended_override(state: Autoscaler, now: float) -> Event | None:
     return None
 
 
+def _changed_signal(state: Autoscaler, now: float) -> Event | None:
+    # While the decider is behind, every reading looks old, which says nothing of its source.
+    return None if state.behind else state.assessment.changed_signal(state, now)
+
+
 def _changed_hold(state: Autoscaler, now: float) -> Event | None:
     hold = state.hold_at(now)
     return e.HoldChanged(hold) if hold != state.evidence.hold else None
@@ -118,15 +126,19 @@ def _judged_gauge(state: Autoscaler) -> Event | None:
 
 def _assessed(state: Autoscaler, advice: Advice) -> Event:
     held_by = state.evidence.hold if advice.desired < state.desired else None
+    assessment = state.assessment
+    winner = assessment.deciding
     return e.LoadAssessed(
         desired=state.desired if held_by else advice.desired,
         reason=held_by or advice.reason,
         observed_stable=advice.observed_stable,
         observed_panic=advice.observed_panic,
-        target=state.settings.target,
+        target=winner.signal.target if winner else 0.0,
         ready=advice.ready,
         panic=advice.panic,
         excess_burst=advice.excess_burst,
+        signal=assessment.winner or UNSET,
+        signals=assessment.counts(state) if state.settings.names_signals else UNSET,
     )
 
 
@@ -171,7 +183,8 @@ def _scaler_input(state: Autoscaler, now: float) -> scaler.ScalerInput:
 
 def _desired(state: Autoscaler) -> int:
     activating = state.status.phase == Phase.ACTIVATING
-    if activating and state.evidence.hold and not state.ready and state.desired <= state.replicas:
+    held = state.evidence.hold is not None and not _signal_wants_pods(state)
+    if activating and held and not state.ready and state.desired <= state.replicas:
         # The activation timeout needs no evidence, so a held count must not keep it from running.
         return scaler.UNKNOWN
     bounds_apply_at_once = state.overrides.minimum or APPLY_AT_ONCE in state.settings.departures
@@ -179,6 +192,12 @@ def _desired(state: Autoscaler) -> int:
         # Knative applies no bound until it has seen load. Taking the present count for the load applies them.
         return state.replicas
     return state.desired
+
+
+def _signal_wants_pods(state: Autoscaler) -> bool:
+    """Whether a signal with data asks for pods, while another that has none holds the count."""
+    advice = state.assessment.advice
+    return state.evidence.hold in ("silent_signal", "unread_signal") and advice is not None and advice.desired > 0
 
 
 def _phase_timed_from(state: Autoscaler, now: float) -> float:
@@ -231,7 +250,8 @@ def _order(state: Autoscaler, result: scaler.Review, phase: Phase, phase_reason:
         "shadow": state.config.executor == "shadow",
     }
     if scaling.write is not None:
-        return e.ScaleDecided(reason, **fields, previous=state.replicas)
+        signal = state.assessment.winner if scaling.reason in ("load", "max_scale") else ""
+        return e.ScaleDecided(reason, **fields, previous=state.replicas, signal=signal or UNSET)
     if (result.mode, result.activators) != (last.mode, last.activators):
         return e.RouteDecided("no_pods_wanted" if scaling.want <= 0 else "burst_capacity", **fields)
     if last.resend_at is not None and last.resend_at <= now:

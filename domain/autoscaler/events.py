@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.settings import Settings
@@ -10,8 +10,13 @@ from tidebook.domain.events import CommandFinished, Event, Removed
 from tidebook.domain.observations import Declaration, Executor, LoadSource, RouteState, ScrapeReport
 from tidebook.domain.overrides import Override
 
-Mode = Literal["Proxy", "Serve"]
-Hold = Literal["no_data", "partial_data", "new_pods", "behind", "adopted", "silent_source"]
+# A workload that takes no requests has the mode None.
+Mode = Literal["Proxy", "Serve", "None"]
+Hold = Literal[
+    "no_data", "partial_data", "new_pods", "behind", "adopted", "silent_source", "silent_signal", "unread_signal"
+]
+# `fallback` is a silence that has lasted long enough for the signal to ask for its fallback count.
+SignalHealth = Literal["ok", "partial", "silent", "fallback"]
 AdoptionReason = Literal["first_seen", "recreated", "fence_ahead", "woken_by_gateway", "paused"]
 GaugeVerdict = Literal["sound", "stuck", "ignored"]
 
@@ -74,8 +79,27 @@ class RequestsRefused(Event, frozen=True):
     problems: dict[str, str]
 
 
+class SignalChanged(Event, frozen=True):
+    """A named signal has lost its data or has it again, or its problem is another."""
+
+    signal: str
+    health: SignalHealth
+    problem: str
+
+
+class SignalCount(Struct, frozen=True):
+    """What one signal asks for. Null where it has no data."""
+
+    name: str
+    # The average that the count was worked out from.
+    value: float | None
+    target: float
+    count: int | None
+    reason: str
+
+
 class LoadAssessed(Event, frozen=True):
-    """The policy's count, its panic or its view of burst capacity changed."""
+    """The policy's count, its panic, its view of burst capacity or the deciding signal changed."""
 
     desired: int
     reason: str
@@ -85,6 +109,9 @@ class LoadAssessed(Event, frozen=True):
     ready: int
     panic: bool
     excess_burst: int
+    # If the workload names its signals: the one that the figures above are of, and all of them.
+    signal: str | UnsetType = UNSET
+    signals: tuple[SignalCount, ...] | UnsetType = UNSET
 
 
 class HoldChanged(Event, frozen=True):
@@ -159,6 +186,8 @@ class Order(Event, frozen=True):
 
 class ScaleDecided(Order, frozen=True):
     previous: int
+    # The named signal that asked for this count, if one did.
+    signal: str | UnsetType = UNSET
 
 
 class RouteDecided(Order, frozen=True):
@@ -186,6 +215,7 @@ ALL: tuple[type[Event], ...] = (
     ScrapesChanged,
     GaugeJudged,
     RequestsRefused,
+    SignalChanged,
     LoadAssessed,
     HoldChanged,
     PhaseChanged,

@@ -1,13 +1,12 @@
 """The parts of an autoscaler's state. Each has one subject, and takes the events and reports about it."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.phases import Phase
-from tidebook.domain.autoscaler.policy import Advice
-from tidebook.domain.autoscaler.scaler import MIN_ACTIVATORS, UNKNOWN
+from tidebook.domain.autoscaler.scaler import MIN_ACTIVATORS
 from tidebook.domain.autoscaler.screening import Screening
 from tidebook.domain.events import CommandFinished
 from tidebook.domain.machine import next_resend, typical_start, with_start
@@ -207,30 +206,3 @@ class Evidence(Struct, kw_only=True):
             self.partial_at = max(self.partial_at or 0.0, at)
         elif self.measured_at is None or at > self.measured_at:
             self.measured_at = at
-
-
-class Assessment(Struct, kw_only=True):
-    """The policy, its latest advice, and what of that is on record."""
-
-    # A `Policy`. Only the settings say of which class, so msgspec cannot be told.
-    policy: Any = None
-    advice: Advice | None = None
-    # When the policy is next asked. None while the workload sleeps.
-    tick_at: float | None = None
-    desired: int = UNKNOWN
-    panic: bool = False
-    excess_burst: int = 0
-
-    @property
-    def drops_last_pod_at_once(self) -> bool:
-        return self.advice is not None and self.advice.at_once
-
-    def has_new_advice(self, held: bool, now: float) -> bool:
-        """Whether advice that was given at this moment differs from what is on record."""
-        advice = self.advice
-        if advice is None or advice.at != now:
-            return False
-        desired = max(advice.desired, self.desired) if held else advice.desired
-        if desired != self.desired or advice.panic != self.panic:
-            return True
-        return (advice.excess_burst < 0) != (self.excess_burst < 0)

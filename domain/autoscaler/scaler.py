@@ -89,9 +89,15 @@ def apply_bounds_and_lifecycle(settings: Settings, workload: ScalerInput) -> Rev
         scaling,
         position.enters,
         initialized=workload.initialized or (routed and ready >= needed),
-        mode="Serve" if scaling.want > 0 and workload.excess_burst >= 0 else "Proxy",
-        activators=_activators(settings, ready) if routed else MIN_ACTIVATORS,
+        mode=_mode(settings, scaling, workload),
+        activators=_activators(settings, ready) if routed and settings.serves else MIN_ACTIVATORS,
     )
+
+
+def _mode(settings: Settings, scaling: Scaling, workload: ScalerInput) -> Mode:
+    if not settings.serves:
+        return "None"
+    return "Serve" if scaling.want > 0 and workload.excess_burst >= 0 else "Proxy"
 
 
 def _min_scale(settings: Settings) -> int:

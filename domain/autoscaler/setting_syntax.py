@@ -22,6 +22,11 @@ _NANOSECONDS = {
     "m": 60 * 10**9,
     "h": 3600 * 10**9,
 }
+_QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?)([numkMGTPE]|[KMGTPE]i)?")
+_MULTIPLES = {
+    **{suffix: Fraction(1000) ** power for power, suffix in enumerate(("n", "u", "m", None, *"kMGTPE"), -3)},
+    **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
+}
 _BOOLEANS = {
     **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
     **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
@@ -54,6 +59,15 @@ def seconds(text: str) -> float | None:
     if text.startswith("-"):
         total_ns = -total_ns
     return total_ns / 10**9
+
+
+def quantity(text: str) -> float | None:
+    """Reads a quantity of Kubernetes, such as 500m or 1.5Gi. None if it is not one."""
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        return None
+    exact = Fraction(match[1]) * _MULTIPLES[match[2]]
+    return float(exact) if abs(exact) < 1e300 else None
 
 
 def _float(text: str) -> float | None:

@@ -3,6 +3,9 @@
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
+
+from tidebook.domain.autoscaler.signal import MAX_SIGNALS, Signal
 
 MAX_COUNT = 2**31 - 1
 COLD_START_COST_S = 120.0
@@ -66,15 +69,58 @@ class Settings(Struct, kw_only=True, frozen=True):
     request_timeout: _Seconds | UnsetType = UNSET
     # Unset, it is true.
     trust_idle_gateway: bool | UnsetType = UNSET
+    # Unset, its one signal is `metric`, with `target`. Read them from `all_signals`.
+    signals: Annotated[tuple[Signal, ...], Meta(max_length=MAX_SIGNALS + 1)] | UnsetType = UNSET
+    # Unset, it serves HTTP.
+    protocol: Literal["none"] | UnsetType = UNSET
     # Whether any route leads to the workload. If not, nothing keeps its pods.
     reachable: bool = True
     # The settings as the operator wrote them, so that a what-if can change one and resolve them again.
     given: dict[str, str] = {}
 
     @property
+    def serves(self) -> bool:
+        """Whether it takes requests. If not, it has no port, Service or gateway."""
+        return self.protocol is UNSET
+
+    @property
+    def names_signals(self) -> bool:
+        return self.signals is not UNSET
+
+    @property
+    def all_signals(self) -> tuple[Signal, ...]:
+        return (self.metric_signal,) if self.signals is UNSET else self.signals
+
+    @property
+    def metric_signal(self) -> Signal:
+        """The signal that the settings `metric` and `target` describe."""
+        return Signal(name=self.metric, kind=self.metric, target=self.target, from_settings=True)
+
+    @property
+    def request_metrics(self) -> tuple[str, ...]:
+        """What a sample of its requests must have: concurrency, rps or both."""
+        if self.signals is UNSET:
+            return (self.metric,)
+        return tuple(signal.metric for signal in self.signals if signal.in_requests)
+
+    def for_signal(self, signal: Signal) -> "Settings":
+        """The settings by which a policy turns that one signal into a count."""
+        if self.signals is UNSET:
+            return self
+        # The limit on shrinking is applied to the highest count. Here it would make every signal ask for pods.
+        shared = replace(self, metric=signal.metric, max_scale_down_rate=MAX_COUNT)
+        if signal.from_settings:
+            return shared
+        # In floating point, 2.1 / 0.7 is just over 3, which would be rounded up to a fourth pod.
+        own = replace(shared, total=signal.target, target=signal.target * (1 + 1e-9))
+        if signal.kind in ("concurrency", "rps"):
+            return own
+        return replace(own, target_burst_capacity=-1.0, container_concurrency=0)
+
+    @property
     def needs_evidence(self) -> bool:
         """Whether lowering the count takes fresh samples. The policy `knative` treats silence as Knative does."""
-        return self.policy != "knative"
+        return self.policy != "knative" or self.signals is not UNSET
 
     @property
     def timeouts(self) -> tuple[float, float, float]:

@@ -5,13 +5,12 @@ Neither decides anything: `decide.py` reads the state and returns the events.
 
 import math
 
-from msgspec import Struct, convert, field
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.autoscaler import registry
+from tidebook.domain.autoscaler.assessment import Assessment
 from tidebook.domain.autoscaler.parts import (
-    Assessment,
     Evidence,
     GatewayProbe,
     KnownOverrides,
@@ -62,15 +61,16 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     assessment: Assessment = field(default_factory=Assessment)
 
     def __post_init__(self) -> None:
-        # A checkpoint holds the policy's fields, and only the settings say which class they belong to.
-        if self.assessment.policy is not None:
-            self.assessment.policy = convert(self.assessment.policy, registry.policy_named(self.settings.policy))
+        for tracker in self.assessment.trackers:
+            tracker.restore_policy(self.settings)
 
     @classmethod
     def start(cls, config: e.Configured, now: float) -> "Autoscaler":
         state = cls(config=config, created_at=now, status=PhaseStatus(since=now))
         state.assessment.excess_burst = excess_burst(config.settings, config.settings.initial_scale, 0.0)
-        state.assessment.policy = registry.start(state, now)
+        state.assessment.configure(state, now)
+        if not config.settings.serves:
+            state.order.mode = "None"
         state._start_screening()
         return state
 
@@ -91,6 +91,11 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     @property
     def start_time(self) -> float:
         return self.pods.start_time
+
+    @property
+    def may_sleep(self) -> bool:
+        settings = self.config.settings
+        return settings.enable_scale_to_zero and not (settings.min_scale or self.overrides.minimum)
 
     # A pool has these too.
 
@@ -121,9 +126,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             case _ if self.removed:
                 return False
             case Sample():
-                if observation.load(self.settings.metric) is None:
-                    raise BadInput(f"the sample has no {self.settings.metric}, which its workload scales on")
-                return True
+                return self.assessment.accepts(observation)
             case Removal():
                 return observation.at > self.declared_at
             case PodsReport():
@@ -155,7 +158,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         if tick_at is None or tick_at > now + TICK_S:
             self.assessment.tick_at = self._next_tick(now)
         if type(observation) is Sample:
-            return self._take_sample(observation, now)
+            return self._take_reading(observation, now) if observation.signal else self._take_requests(observation, now)
         match observation:
             case Declaration() | Removal():
                 self.declared_at = observation.at
@@ -168,6 +171,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             case Lag():
                 self.evidence.behind = observation.behind
                 self.evidence.caught_up_at = now if self.config.logic >= 2 else 0.0
+                self.assessment.await_readings(now)
         return True
 
     def skip_to(self, now: float) -> None:
@@ -184,6 +188,16 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return "behind"
         if now < self.target.held_until:
             return "adopted"
+        settings = self.config.settings
+        if not settings.names_signals:
+            return self._hold_for_requests(now)
+        for_signals = self.assessment.hold(self, now)
+        if for_signals == "silent_signal" or not settings.request_metrics:
+            return for_signals
+        return self._hold_for_requests(now) or for_signals
+
+    def _hold_for_requests(self, now: float) -> e.Hold | None:
+        evidence = self.evidence
         if self._waits_for_outside_source and not self._is_fresh(evidence.measured_at or self.created_at, now):
             return "silent_source"
         if not self.settings.needs_evidence:
@@ -200,14 +214,20 @@ class Autoscaler(Struct, kw_only=True, tag=True):
 
     @property
     def _waits_for_outside_source(self) -> bool:
-        """Whether it is at zero until a producer on the topic reports load."""
-        outside = "external" in (self.config.load_from, self.config.executor)
-        return outside and not self.replicas and self.config.logic >= 2
+        """Whether it is at zero until a producer on the topic reports requests."""
+        config = self.config
+        outside = "external" in (config.load_from, config.executor) and config.settings.serves
+        return outside and not self.replicas and config.logic >= 2
 
     def _is_fresh(self, at: float | None, now: float) -> bool:
         return at is not None and now - at <= self.config.settings.stale_after
 
-    def _take_sample(self, sample: Sample, now: float) -> bool:
+    def _take_reading(self, sample: Sample, now: float) -> bool:
+        self.assessment.take_reading(sample, self, now)
+        # A reading moves the time at which its signal would fall silent, which only a decision looks at again.
+        return True
+
+    def _take_requests(self, sample: Sample, now: float) -> bool:
         evidence, settings = self.evidence, self.config.settings
         # A gateway speaks for the whole workload only if no pod has load of its own to report.
         from_pods = not sample.gateway and sample.pods != 0
@@ -215,8 +235,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             evidence.note_measurement(sample, now)
         screening = evidence.screening
         screened = screening.screen(sample, settings, now) if screening else sample
-        if self.assessment.policy.record(screened, self, now):
-            self._ask_policy(now)
+        self.assessment.take_requests(screened, self, now)
         if sample.timed_out or sample.overflowed or self.has_new_advice(now):
             return True
         if screening and (screening.late_at == now or screening.verdict(settings) != evidence.gauge):
@@ -228,12 +247,9 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         tick_at = self.assessment.tick_at
         if tick_at is None or tick_at > now:
             return review_due
-        self._ask_policy(now)
+        self.assessment.ask(self, now)
         self._schedule_tick(now)
         return review_due or self.has_new_advice(now) or self.evidence.hold != self.hold_at(now)
-
-    def _ask_policy(self, now: float) -> None:
-        self.assessment.advice = registry.advise(self.assessment.policy, self, now)
 
     def _schedule_tick(self, now: float) -> None:
         assessment = self.assessment
@@ -266,9 +282,9 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def evolve(self, event: Event, version: int, now: float) -> None:
         match event:
             case e.LoadAssessed():
-                self.assessment.desired = event.desired
-                self.assessment.panic = event.panic
-                self.assessment.excess_burst = event.excess_burst
+                self.assessment.record(event)
+            case e.SignalChanged():
+                self.assessment.change_signal(event, self, now)
             case e.Order():
                 self.pods.time_start(event, self.replicas, now)
                 self.order.give(event, version, now)
@@ -318,6 +334,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             # The zeros from while no pod was ready say nothing of the load that the pods have now.
             self.pods.first_ready_at = now
             self.evidence.measured_at = None
+        if bool(event.ready) != bool(self.ready):
+            self.assessment.await_readings(now, of_pods=True)
         self.pods.change(event, now)
         screening = self.evidence.screening
         if screening and self.config.executor == "cluster":
@@ -332,17 +350,18 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         self.order.resend(now, "adopted")
         if restored and self.config.logic >= 2:
             # What the restored state had asked for is as old as the backup.
-            assessment.desired, assessment.advice, assessment.panic = event.replicas, None, False
-            assessment.policy = registry.start(self, now)
+            assessment.desired = event.replicas
+            assessment.forget_advice()
+            assessment.restart_policies(self, now)
         if event.held:
             assessment.desired = max(assessment.desired, event.replicas)
             target.held_until = round(now + self.settings.stable_window, 3)
             if event.reason == "first_seen":
-                assessment.policy = registry.start(self, now)
+                assessment.restart_policies(self, now)
 
     def _configure(self, config: e.Configured, now: float) -> None:
         self.config = config
         self._start_screening()
-        self.assessment.policy = registry.reconfigure(self.assessment.policy, self, now)
+        self.assessment.configure(self, now)
         if APPLY_AT_ONCE in self.settings.departures:
-            self._ask_policy(now)
+            self.assessment.ask(self, now)

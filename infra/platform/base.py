@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from aiohttp import ClientResponse
 
+from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.commands import Scale
 from tidebook.domain.overrides import Override
 from tidebook.domain.pool.observations import CodeLoad
@@ -15,6 +16,8 @@ from tidebook.domain.target import Verdict
 from tidebook.infra.platform.inventory import Inventory
 from tidebook.infra.platform.pools import PoolPods
 from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.infra.platform.workloads import Workload
+from tidebook.infra.signals.reading import NoData, Reading
 
 # Takes a pod's metrics address and a path, and makes the GET. It is for pods that cannot be connected to directly.
 Tunnel = Callable[[str, str], AbstractAsyncContextManager[ClientResponse]]
@@ -52,6 +55,10 @@ class Platform(ABC):
 
     async def turn(self, urgent: bool) -> None:  # noqa: B027
         """Waits until the platform's rate limit allows a command."""
+
+    async def read_signal(self, workload: Workload, signal: Signal) -> Reading:
+        """Reads the pods' CPU or memory, or a metric of the platform's own. Raises NoData."""
+        raise NoData(f"this platform has no {signal.kind}")
 
     @abstractmethod
     async def apply(self, command: Scale) -> Verdict:

@@ -1,16 +1,19 @@
 """The workloads and pools that a platform has now. The platform updates it, and the roles read and watch it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.workloads import Workload
+from tidebook.infra.signals.sources import Source
 
 
 class Inventory:
     def __init__(self) -> None:
         self.workloads: dict[str, Workload] = {}
         self.pools: dict[str, LivePool] = {}
+        # The operator's sources, by name. It is replaced as a whole, before the workloads that name a new one come.
+        self.sources: Mapping[str, Source] = {}
         # Names that have been removed. A role that restarts is told of them again, so that it cannot miss a removal.
         self.removed: set[str] = set()
         # Names that are known to exist, but that cannot be read yet.

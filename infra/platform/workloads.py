@@ -37,9 +37,10 @@ class MetricSource(Struct, frozen=True, kw_only=True):
     counts_scrape: bool = False
 
     def check(self, settings: Settings) -> None:
-        needed = "requests" if settings.metric == "rps" else "concurrency"
-        if self.format == "prometheus" and not getattr(self, needed):
-            raise BadInput(f"metrics.{needed} must name the series to read, since metric is {settings.metric}.")
+        for metric in settings.request_metrics:
+            needed = "requests" if metric == "rps" else "concurrency"
+            if self.format == "prometheus" and not getattr(self, needed):
+                raise BadInput(f"metrics.{needed} must name the series to read, since metric is {metric}.")
         if self.format == "knative" and (self.concurrency or self.requests):
             raise BadInput("metrics names series, which only `format: prometheus` has.")
         for text in (*self.concurrency, *self.requests):
@@ -59,6 +60,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     # None if another system is its executor.
     target: Target | None = None
     overrides: tuple[Override, ...] = ()
+    # Those of its manifest. They count as the schedules among its overrides do.
+    schedules: tuple[Override, ...] = ()
     # False if its resource is refused after it has carried traffic. It is then routed, but not scaled.
     scaled: bool = True
     # False after a bad edit. The settings in the log then stay in force, and `settings` is only a fallback.

@@ -22,7 +22,8 @@ from tidebook.infra.store.packing import Damaged
 _FORMAT = b"\x02"
 _LOADS = ("concurrency", "proxied_concurrency", "rps", "proxied_rps", "queued")
 _COUNTS = ("timed_out", "overflowed", "pods", "sampled")
-_NUMBERS = ("at", *_LOADS, *_COUNTS)
+# A column that is None is not stored, so one can be added at the end with no change of format.
+_NUMBERS = ("at", *_LOADS, *_COUNTS, "value", "arrived")
 _COLUMNS = ("now", *_NUMBERS)
 # The neighbour of each column that has one: another column whose values tend to be close to its own.
 _NEIGHBOURS = {"now": "at", "proxied_concurrency": "concurrency", "queued": "concurrency", "proxied_rps": "rps"}
@@ -145,9 +146,11 @@ def _unpack_group(group: _Group, count: int) -> Iterator[tuple[float, AnyObserva
             timed_out=timed_out,
             overflowed=overflowed,
             pods=pods,
-            sampled=sampled,
+            sampled=asked,
+            value=value,
+            arrived=added,
         )
-        for at, concurrency, proxied, rps, proxied_rps, queued, timed_out, overflowed, pods, sampled in rows
+        for at, concurrency, proxied, rps, proxied_rps, queued, timed_out, overflowed, pods, asked, value, added in rows
     ]
     return zip(columns["now"], samples, strict=True)
 

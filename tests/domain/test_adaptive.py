@@ -136,7 +136,7 @@ def test_no_pod_goes_while_a_slow_source_last_showed_load(learnt):
         learnt.gateway(1)
 
     assert learnt.of(e.ScaleDecided, since=4000.5) == []
-    assert learnt.state.assessment.policy.history.count == 8
+    assert learnt.state.assessment.trackers[0].policy.history.count == 8
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_lone_request_just_before_the_gateways_sample_is_no_crowd():
     requests = Requests(START + 0.4 + np.array([100.0, 900, 3000, 3500, 8000]), np.full(5, 0.1))
     run = Simulation("shop/cart", requests, setting_keys.parse(ADAPTIVE), START)
     run.run(START + 8100)
-    assert run.stream.state.assessment.policy.history.crowd == 1
+    assert run.stream.state.assessment.trackers[0].policy.history.crowd == 1
 
 
 def test_a_leap_over_idle_time_changes_no_count():

@@ -55,7 +55,7 @@ def test_the_zero_that_ends_an_old_backlog_still_counts(world):
     w.scrape(0, at=w.now - 29)
     w.scrape(0)
 
-    assert w.state.assessment.policy.load.averages(w.state.settings, w.now) == (0, 0)
+    assert w.state.assessment.trackers[0].policy.load.averages(w.state.settings, w.now) == (0, 0)
 
 
 @pytest.mark.parametrize("policy", ["standard", "knative"])

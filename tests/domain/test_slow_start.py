@@ -29,7 +29,7 @@ def test_requests_that_turn_slow_get_their_pods():
 
     assert run.run(START + 600).waiting_s == 0
     assert run.counts[-1].ready >= 16
-    assert run.stream.state.assessment.policy.slow_start.request_s == pytest.approx(8, rel=0.1)
+    assert run.stream.state.assessment.trackers[0].policy.slow_start.request_s == pytest.approx(8, rel=0.1)
 
 
 def test_steady_load_costs_about_the_same():

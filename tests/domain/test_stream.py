@@ -44,9 +44,9 @@ def test_repeats_and_restarts_change_nothing(steps, policy, algorithm):
                 troubled.restart()
 
         assert troubled.events == calm.events
-        assert (troubled.stream.seq, troubled.state.assessment.policy) == (
+        assert (troubled.stream.seq, troubled.state.assessment.trackers[0].policy) == (
             calm.stream.seq,
-            calm.state.assessment.policy,
+            calm.state.assessment.trackers[0].policy,
         )
         assert troubled.of(Faulted) == []
         assert troubled.replay().mismatches == 0
@@ -136,7 +136,7 @@ def plugged(world, monkeypatch):
 def test_a_plug_in_policy_is_saved_explained_and_replayed(plugged):
     plugged.restart()
 
-    assert (plugged.replicas, plugged.state.assessment.policy) == (6, Doubling(3))
+    assert (plugged.replicas, plugged.state.assessment.trackers[0].policy) == (6, Doubling(3))
     assert plugged.explain().reason == "doubled"
     assert plugged.replay().mismatches == 0
 

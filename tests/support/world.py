@@ -8,10 +8,10 @@ from tidebook.consumers.decider.early_messages import Origin
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.domain import target as targets
-from tidebook.domain.autoscaler import setting_keys
+from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.autoscaler.events import Order, ScaleDecided
 from tidebook.domain.commands import Probe, Scale, command_for
-from tidebook.domain.observations import CommandResult, Declaration, Message, PodsReport, ProbeReport, Sample
+from tidebook.domain.observations import POLLER, CommandResult, Declaration, Message, PodsReport, ProbeReport, Sample
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.writer import Writer
@@ -24,7 +24,9 @@ PLAIN = {"target": "10", "target-utilization-percentage": "100"}
 
 
 class World:
-    def __init__(self, settings, url, replicas=1, load_from="pods", most_ready=10**6, executor="local"):
+    def __init__(self, settings, url, replicas=1, load_from="pods", most_ready=10**6, executor="local", signals=None):
+        """`signals` are as a manifest has them. With `load_from="none"` the workload has no port."""
+        self.signals = signals
         self.now, self.most_ready = START, most_ready
         self.executor_works = self.gateway_answers = True
         self.target = targets.Target("" if executor == "external" else "uid-1", replicas)
@@ -82,7 +84,15 @@ class World:
         self.settle()
 
     def configure(self, settings):
-        self.tell(Declaration, settings=setting_keys.parse(PLAIN | settings), **self._declared)
+        resolved = signal_keys.add(
+            setting_keys.parse(PLAIN | settings),
+            self.signals,
+            serves=self._declared["load_from"] != "none",
+            by_metric=bool(signal_keys.METRIC_KEYS & settings.keys()),
+            in_cluster=True,
+            scheduled=not self.signals,
+        )
+        self.tell(Declaration, settings=resolved, **self._declared)
 
     def report_pods(self):
         target, ready = self.target, min(self.target.replicas, self.most_ready)
@@ -126,6 +136,17 @@ class World:
         for _ in range(seconds):
             self.wait(1)
             (send or self.scrape)(load, **fields)
+
+    def read(self, signal, value, **fields):
+        sent = self.signals[signal].get("sent")
+        self.tell(Sample, **{"source": "sender" if sent else POLLER, "signal": signal, "value": value} | fields)
+
+    def poll(self, seconds, every=5, **values):
+        """A sample of each of these signals in each period. None is a poll that fails."""
+        for _ in range(seconds // every):
+            self.wait(every)
+            for signal, value in values.items():
+                self.read(signal, value, problem="" if value is not None else "it cannot be reached")
 
     def of(self, kind, since=0):
         return [event for at, event in self.events if isinstance(event, kind) and at >= since]

@@ -1,0 +1,1 @@
+"""The poller: it reads each named signal, once in its period."""

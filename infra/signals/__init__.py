@@ -1,0 +1,1 @@
+"""The sources that signals are read from: Prometheus, Kafka and the pods' own pages."""
