@@ -13,6 +13,7 @@ from tidebook.infra.kubernetes.cache import Cache, Source
 from tidebook.infra.kubernetes.targets import ScaleTarget, Targets
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.workloads import Pod, Workload
+from tidebook.infra.signals.sources import Source as SignalSource
 
 
 def _trim_service(service: Object) -> Object:
@@ -42,6 +43,8 @@ class ClusterSettings:
     shadow: bool = False
     scrape_through_api: bool = False
     defaults: Mapping[str, str] = field(default_factory=dict)
+    # The operator's sources at start. `KubernetesPlatform.set_sources` replaces them.
+    sources: Mapping[str, SignalSource] = field(default_factory=dict)
 
 
 class Write(NamedTuple):

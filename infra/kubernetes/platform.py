@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Protocol
 
@@ -32,6 +32,7 @@ from tidebook.infra.kubernetes.plan import ClusterSettings, Context, Plan, event
 from tidebook.infra.kubernetes.targets import OVERRIDES, ScaleTarget, Targets, overrides_of
 from tidebook.infra.kubernetes.writer import PlanWriter
 from tidebook.infra.platform.base import Platform
+from tidebook.infra.signals.sources import Source as SignalSource
 
 log = structlog.get_logger()
 # At start, the workloads' targets get this long to be listed.
@@ -84,6 +85,13 @@ class KubernetesPlatform(Platform):
         # The last warning about each resource, by UID, so that none is repeated.
         self._warnings: dict[str, str] = {}
         self.tunnel = self._through_api if settings.scrape_through_api else None
+        self.inventory.sources = settings.sources
+
+    def set_sources(self, sources: Mapping[str, SignalSource]) -> None:
+        """Plans every resource again, as one may name a source that has come or gone."""
+        self.inventory.sources = sources
+        for name in self._plans:
+            self._mark_stale(name)
 
     async def open(self) -> None:
         """Returns once every workload is known. Raises BadInput if a right or a resource definition is missing."""
