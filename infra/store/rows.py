@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
+from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.stream import Input, Stream
 from tidebook.infra.store.packing import Damaged
@@ -36,6 +37,7 @@ class Status(NamedTuple):
     phase_since: float = 0.0
     desired: int = 0
     ready: int = 0
+    # Empty for a pool, and for a workload with no port.
     mode: str = ""
     panic: bool = False
     hold: str = ""
@@ -47,6 +49,11 @@ class Status(NamedTuple):
     stuck_gauge: bool = False
     # Some pod has a problem, whether or not enough are ready.
     troubled: bool = False
+    # The named signal whose count is in force. Empty at zero, and under a bound, an override or a hold.
+    deciding_signal: str = ""
+    # Names, with commas between them: the signals that have no data, and those that have data and a problem too.
+    silent_signals: str = ""
+    troubled_signals: str = ""
 
     @classmethod
     def of(cls, stream: Stream, partition: int, last: StoredEvent) -> "Status":
@@ -69,6 +76,7 @@ class Status(NamedTuple):
             override = state.overrides.active.action
         elif state.overrides.minimum:
             override = "schedule"
+        silent, troubled = _ailing_signals(state)
         return status._replace(
             policy=state.settings.policy,
             phase="Removed" if state.removed else state.status.phase.value,
@@ -76,7 +84,7 @@ class Status(NamedTuple):
             phase_since=state.status.since,
             desired=state.replicas,
             ready=state.ready,
-            mode=state.order.mode,
+            mode="" if state.order.mode == "None" else state.order.mode,
             panic=state.assessment.panic,
             hold=state.evidence.hold or "",
             override=override,
@@ -84,7 +92,31 @@ class Status(NamedTuple):
             capped=0 < state.settings.max_scale < state.desired and not state.overrides.active,
             stuck_gauge=state.evidence.gauge == "stuck",
             troubled=state.config.logic >= 2 and bool(state.pods.latest and state.pods.latest.problems),
+            deciding_signal=_deciding_signal(state),
+            silent_signals=",".join(silent),
+            troubled_signals=",".join(troubled),
         )
+
+
+# The row is written only with an event, so these two read nothing that a sample or the time alone can change.
+
+
+def _deciding_signal(state: Autoscaler) -> str:
+    settings, minimum = state.settings, state.overrides.minimum
+    if state.removed or state.overrides.active or state.evidence.hold or state.desired != state.replicas:
+        return ""
+    least = max(1, settings.min_scale, minimum.replicas if minimum else 0)
+    return state.assessment.signal if state.desired >= least else ""
+
+
+def _ailing_signals(state: Autoscaler) -> tuple[list[str], list[str]]:
+    silent, troubled = [], []
+    for tracker in () if state.removed else state.assessment.trackers:
+        if tracker.readings and tracker.readings.health in ("silent", "fallback"):
+            silent.append(tracker.signal.name)
+        elif tracker.readings and tracker.readings.recorded_problem:
+            troubled.append(tracker.signal.name)
+    return silent, troubled
 
 
 class Snapshot(NamedTuple):

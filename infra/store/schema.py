@@ -129,6 +129,9 @@ workloads = _table(
     capped=Boolean,
     stuck_gauge=Boolean,
     troubled=Boolean,
+    deciding_signal=Text,
+    silent_signals=Text,
+    troubled_signals=Text,
 )
 
 # The periods of which a partition has no record. `misdated` is zero unless a change of the clock has voided it.

@@ -1,4 +1,4 @@
-"""What the log does not know: the periods with no record, and the records that a wrong clock has dated."""
+"""The periods with no record, the records that a wrong clock has dated, and signals in the status row."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,6 +31,8 @@ def upgrade() -> None:
     )
     for name in "stuck_gauge", "troubled":
         op.add_column("workloads", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
+    for name in "deciding_signal", "silent_signals", "troubled_signals":
+        op.add_column("workloads", sa.Column(name, sa.Text, nullable=False, server_default=""))
     op.create_index("gaps_by_cause", "gaps", ["cause"])
     op.create_index("chunks_in_order", "chunks", ["workload", "last_seq", "first_at", "last_at"])
     connection = op.get_bind()
