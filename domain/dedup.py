@@ -13,7 +13,7 @@ REMEMBERED = 64
 FORGET_SOURCE_S = 600
 
 
-def _origin(sample: Sample) -> str:
+def origin(sample: Sample) -> str:
     """One source may sample several signals at the same moment."""
     return f"{sample.source}\n{sample.signal}" if sample.signal else sample.source
 
@@ -26,7 +26,7 @@ class SampleTimes(Struct):
 
     def is_new(self, sample: Sample) -> bool:
         """Raises BadInput for a sample that passes a limit."""
-        times = self.times.get(_origin(sample))
+        times = self.times.get(origin(sample))
         if times is None:
             if len(self.times) - len(self._silent_sources(sample.at)) >= MAX_SOURCES:
                 raise BadInput(f"its workload already has {MAX_SOURCES} sources of samples")
@@ -39,11 +39,11 @@ class SampleTimes(Struct):
         return sample.at not in times and sample.at > (times[0] if full else self.forgotten_at)
 
     def remember(self, sample: Sample) -> None:
-        times = self.times.get(_origin(sample))
+        times = self.times.get(origin(sample))
         if times is None:
             for source in self._silent_sources(sample.at):
                 self.forgotten_at = max(self.forgotten_at, self.times.pop(source)[-1])
-            times = self.times[_origin(sample)] = []
+            times = self.times[origin(sample)] = []
         if times and sample.at < times[-1]:
             insort(times, sample.at)
         else:

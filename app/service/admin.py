@@ -1,4 +1,4 @@
-"""What `tidebook run` serves at its admin address: health, metrics and overrides, beside the API and dashboard."""
+"""What `tidebook run` serves at its admin address: health, metrics, overrides, samples, the API and the dashboard."""
 
 import socket
 from contextlib import AbstractAsyncContextManager
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tidebook.app.service.health import Health
+from tidebook.app.web.samples import SampleIntake
 from tidebook.app.web.server import Server
 from tidebook.app.web.worker_pool import ApiAnswer, refusal
 from tidebook.consumers.role import Clock, log
@@ -17,6 +18,7 @@ from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.observations import MAX_SKEW_S, printable
 from tidebook.domain.overrides import Override, in_force
 from tidebook.domain.report_times import ReportTimes
+from tidebook.infra.bus.base import Bus
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.schedules import zone_named
 from tidebook.infra.platform.workloads import Workload
@@ -35,6 +37,9 @@ class Admin:
 
     def take_overrides(self, platform: Platform) -> None:
         self._server.override = partial(self._override, platform)
+
+    def take_samples(self, platform: Platform, bus: Bus) -> None:
+        self._server.take_samples = SampleIntake(platform.inventory, bus, self._clock).take
 
     async def _override(self, platform: Platform, name: str, body: bytes) -> ApiAnswer:
         workload = platform.inventory.workloads.get(name)

@@ -94,6 +94,7 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     }
     platform, background = await _open_platform(options.platform, options.roles, stack, clock)
     admin.take_overrides(platform)
+    admin.take_samples(platform, bus)
     reporter = Reporter(bus)
     stack.push_async_callback(_flush, reporter)
     roles |= _platform_roles(platform, bus, reporter, clock)

@@ -7,20 +7,22 @@ from msgspec import Struct, json
 
 from tidebook.app.web import answers, queries, routes
 from tidebook.app.web.events import ApiEvent
-from tidebook.app.web.routes import Service
+from tidebook.app.web.routes import Accepted, Service
+from tidebook.domain.observations import Sample
 from tidebook.domain.overrides import Override
 
 _REFUSALS = {
     "400": "Bad input. The message names the cause.",
     "401": "The token is needed, and is missing or wrong.",
     "404": "No such workload, pool, function or pod. The message gives the nearest names.",
-    "409": "This process sees no workloads, so it takes no overrides.",
+    "409": "This process sees no workloads, so it takes no overrides or samples.",
     "413": "The body is too long.",
     "422": "The answer would take too long.",
     "429": "Too many questions are waiting.",
-    "503": "This process has no log, or the database or the platform is away.",
+    "503": "This process has no log, or the database, the platform or Kafka is away.",
 }
 _READ_REFUSALS = "400", "401", "404", "422", "429", "503"
+_WRITE_REFUSALS = "400", "401", "404", "409", "413", "503"
 _OPEN = {
     "/healthz": "200 while no role is stuck.",
     "/readyz": "200 while every role works.",
@@ -35,7 +37,7 @@ class ErrorBody(Struct):
 def document() -> dict[str, Any]:
     functions = {path: getattr(answers, name) for path, name in routes.READS.items()}
     returned = {path: get_type_hints(function)["return"] for path, function in functions.items()}
-    kinds = [*returned.values(), ErrorBody, Override, Service, ApiEvent]
+    kinds = [*returned.values(), ErrorBody, Override, Service, ApiEvent, Sample, Accepted]
     schemas, components = json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     content = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(kinds, schemas, strict=True)}
 
@@ -62,11 +64,13 @@ def document() -> dict[str, Any]:
     paths = {path: read(path, function, content[returned[path]]) for path, function in functions.items()}
     paths[routes.EVENTS] = read(routes.EVENTS, answers.feed, {"text/event-stream": {}})
     text = "Pin, pause, resume or schedule a workload."
-    override = operation(
-        "override", text, routes.OVERRIDES, content[Override], "400", "401", "404", "409", "413", "503"
-    )
+    override = operation("override", text, routes.OVERRIDES, content[Override], *_WRITE_REFUSALS)
     body = {"required": True, "content": content[Override]}
     paths[routes.OVERRIDES] = {"post": override | {"requestBody": body, "security": [{"token": []}]}}
+    text = "Send the value of a signal, or the load of requests.\n\nOf an array, either all are taken or none."
+    samples = operation("samples", text, "", content[Accepted], *_WRITE_REFUSALS)
+    body = {"required": True, "content": _samples(components["Sample"], content[Sample]["application/json"]["schema"])}
+    paths[routes.SAMPLES] = {"post": samples | {"requestBody": body, "security": [{"token": []}]}}
     paths[routes.SERVICE] = {"get": operation("service", "What this process offers.", "", content[Service], "401")}
     paths[routes.OPENAPI] = {"get": operation("openapi", "This document.", "", {"application/json": {}}, "401", "429")}
     unguarded = {
@@ -84,6 +88,17 @@ def document() -> dict[str, Any]:
         "security": [{}, {"token": []}],
         "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     }
+
+
+def _samples(sample: dict[str, Any], reference: dict[str, str]) -> dict[str, Any]:
+    """The body's content. It also changes the topic's schema of a sample, as more may be left out here."""
+    sample["required"] = ["workload"]
+    fields = sample["properties"]
+    fields["workload"]["description"] = "namespace/name, or the name alone in the namespace `default`"
+    fields["at"]["description"] = "Unix time, in seconds. Left out, it is now"
+    fields["source"]["default"] = routes.SENDER
+    array = {"type": "array", "items": reference, "minItems": 1, "maxItems": routes.MAX_SAMPLES}
+    return {"application/json": {"schema": {"anyOf": [reference, array]}}}
 
 
 def _parameters(path: str, query: Any) -> list[dict[str, Any]]:

@@ -26,8 +26,18 @@ HEAVY = ("whatif", "tune")
 
 EVENTS = "/events"
 OVERRIDES = f"{WORKLOAD}/overrides"
+SAMPLES = "/samples"
 OPENAPI = "/openapi.json"
 SERVICE = "/service"
+
+MAX_SAMPLES = 1000
+# The source of a sample that names none.
+SENDER = "api"
+
+
+class Accepted(Struct):
+    # How many samples are on the bus: all that were sent.
+    accepted: int
 
 
 class Service(Struct):

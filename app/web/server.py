@@ -19,6 +19,7 @@ from tidebook.app.web.access import Guard
 from tidebook.app.web.worker_pool import HEAVY_LIMIT_S, QUICK_LIMIT_S, ApiAnswer, Question, WorkerPool, refusal
 from tidebook.consumers.listener import Listener
 from tidebook.domain.errors import BadInput
+from tidebook.infra.bus.wire import MAX_MESSAGE_BYTES
 
 MAX_STREAMS = 16
 # An event stream reads the log this often, and sends something at least this often.
@@ -41,9 +42,11 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _NO_LOG = "This process has no log. Ask one with the decider role, or start this one with --db postgresql://..."
+_NO_WORKLOADS = "This process sees no workloads. Ask one that has the executor role."
 _NO_TOKEN = "The token is missing or wrong. Set TIDEBOOK_TOKEN as the service has it: `tidebook token` there prints it."
 
 Overrider = Callable[[str, bytes], Awaitable[ApiAnswer]]
+SampleTaker = Callable[[bytes], Awaitable[ApiAnswer]]
 
 
 def listen(what: str, host: str, port: int) -> socket.socket:
@@ -63,6 +66,7 @@ class Server:
         self._heavy = WorkerPool(1, most_waiting=4, limit_s=HEAVY_LIMIT_S, kill_if_abandoned=True)
         self._closing = False
         self.override: Overrider | None = None
+        self.take_samples: SampleTaker | None = None
 
     def _application(self, listener: socket.socket) -> web.Application:
         app = web.Application(client_max_size=16 * 1024, middlewares=[_guarding(Guard(listener))])
@@ -73,6 +77,7 @@ class Server:
         app.router.add_get(routes.PREFIX + routes.SERVICE, self._service)
         app.router.add_get(routes.PREFIX + routes.EVENTS, self._events, allow_head=False)
         app.router.add_post(routes.PREFIX + routes.OVERRIDES, self._override)
+        app.router.add_post(routes.PREFIX + routes.SAMPLES, self._samples)
         # The pages hold no data, and must load in order to ask for the token.
         app.router.add_get("/", partial(_static, STATIC / "index.html"))
         app.add_routes(web.get(f"/static/{file.name}", partial(_static, file)) for file in STATIC.iterdir())
@@ -115,10 +120,20 @@ class Server:
 
     async def _override(self, request: web.Request) -> web.Response:
         if self.override is None:
-            return _respond(refusal(409, "This process sees no workloads. Ask one that has the executor role."))
+            return _respond(refusal(409, _NO_WORKLOADS))
         name = _encodable("{namespace}/{name}".format(**request.match_info))
         # A caller that hangs up must not leave the override half written.
         return _respond(await asyncio.shield(self.override(name, await request.read())))
+
+    async def _samples(self, request: web.Request) -> web.Response:
+        if self.take_samples is None:
+            return _respond(refusal(409, _NO_WORKLOADS))
+        try:
+            body = await request.clone(client_max_size=MAX_MESSAGE_BYTES).read()
+        except web.HTTPRequestEntityTooLarge:
+            return _respond(refusal(413, f"The body is over {MAX_MESSAGE_BYTES // 1024} KiB. Send fewer at a time."))
+        # A caller that hangs up must not leave an array half sent.
+        return _respond(await asyncio.shield(self.take_samples(body)))
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
         if self._streams >= MAX_STREAMS:
