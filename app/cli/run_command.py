@@ -40,6 +40,7 @@ def run(
     defaults: Annotated[
         list[str] | None, _option("KEY=VALUE", "A default setting for a cluster's workloads.", "--set")
     ] = None,
+    sources: Annotated[Path | None, _option("FILE", "The `sources` that a cluster's signals can name.")] = None,
     gateway_service: Annotated[
         str, _option("NAMESPACE/NAME", "The Service of the gateways.")
     ] = "tidebook/tidebook-gateway",
@@ -74,7 +75,7 @@ def run(
     import uvloop
 
     from tidebook.app.config.address import Address
-    from tidebook.app.config.file import load
+    from tidebook.app.config.file import load, load_sources
     from tidebook.app.config.kafka_settings import kafka_settings
     from tidebook.app.config.workloads import Config
     from tidebook.app.service import process
@@ -90,6 +91,7 @@ def run(
     ages = parse_ages(keep_samples, keep_events, DEFAULT_AGES)
     in_cluster = kubernetes or shadow or fission or bool(knative)
     _refuse_if(config and in_cluster, "--config is for local processes. A cluster's workloads come from its resources.")
+    _refuse_if(sources and not in_cluster, "--sources is for a cluster. Local sources go in tidebook.yaml.")
     _refuse_if(
         (kubeconfig or namespace or defaults) and not in_cluster,
         "That flag needs --kubernetes, --knative, --fission or --shadow.",
@@ -111,6 +113,8 @@ def run(
         platform = None
     elif not in_cluster:
         platform = load(config or Path("tidebook.yaml"))
+        if not (role or platform.needs_gateway):
+            roles.remove("gateway")
     else:
         # With neither --kubernetes nor --knative, a shadow watches both kinds of resource.
         shadows_both = shadow and not (kubernetes or knative)
@@ -127,6 +131,7 @@ def run(
             shadow=shadow,
             scrape_through_api=scrape_through_api,
             defaults=_settings(defaults or []),
+            sources=load_sources(sources) if sources else {},
         )
     executor = Address.parse("--executor-listen", executor_listen)
     _refuse_if(

@@ -80,7 +80,8 @@ def _check_size(data: bytes) -> None:
             raise BadInput(f"line {event.start_mark.line + 1 if event.start_mark else 1}: {problem}.")
 
 
-def read(path: Path) -> Any:
+def read(path: Path, remedy: str) -> Any:
+    """The remedy is for a file that cannot be opened."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -89,9 +90,7 @@ def read(path: Path) -> Any:
         _check_size(data)
         return yaml.load(data, _Loader)
     except OSError as error:
-        raise BadInput(
-            f"cannot read it: {error.strerror}. Name another file with --config, or write it. {SMALLEST}"
-        ) from None
+        raise BadInput(f"cannot read it: {error.strerror}. {remedy}") from None
     except yaml.MarkedYAMLError as error:
         raise BadInput(_describe_syntax_error(error, data)) from None
     except yaml.YAMLError:

@@ -1,5 +1,6 @@
 """Loads tidebook.yaml into a Config."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from tidebook.app.config import pools, workloads
@@ -8,14 +9,15 @@ from tidebook.app.config.fields import SMALLEST, mapping_of, path_of, read, text
 from tidebook.app.config.workloads import Config
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.errors import BadInput, within
+from tidebook.infra.signals import sources
 
-_KEYS = ("listen", "state-directory", "defaults", "workloads", "pools", "functions")
+_KEYS = ("listen", "state-directory", "sources", "defaults", "workloads", "pools", "functions")
 MAX_ENTRIES = 10_000
 
 
 def load(path: Path) -> Config:
     with within(path):
-        top = mapping_of("the file", read(path), _KEYS)
+        top = mapping_of("the file", read(path, f"Name another file with --config, or write it. {SMALLEST}"), _KEYS)
         listen = Address.parse("listen", text_of("listen", top.get("listen", "8080")))
         defaults = texts_of("defaults", top.get("defaults"))
         with within("defaults"):
@@ -28,9 +30,10 @@ def load(path: Path) -> Config:
             raise BadInput(f"it names {count:,} workloads, pools and functions, but may name at most {MAX_ENTRIES:,}.")
         folder = path.resolve().parent
         # A file's only workload or function answers for every host, so that a first try needs no Host header.
-        alone = len(parts["workloads"]) + len(parts["functions"]) == 1
+        servers = sum(not workloads.is_worker(entry) for entry in parts["workloads"].values())
+        alone = servers + len(parts["functions"]) == 1
         state = path_of("state-directory", top.get("state-directory", f".tidebook/{path.stem}"), folder)
-        config = Config(listen, state)
+        config = Config(listen, state, sources.read(top.get("sources"), folder))
         for key, entry in parts["workloads"].items():
             with within(f"workload {key}"):
                 # The loader refuses a repeated key, but NAME and default/NAME are also the same workload.
@@ -44,3 +47,11 @@ def load(path: Path) -> Config:
             with within(f"function {key}"):
                 pools.add_function(config, key, entry, folder, alone)
         return config
+
+
+def load_sources(path: Path) -> Mapping[str, sources.Source]:
+    """The file of `--sources`."""
+    with within(path):
+        top = mapping_of("the file", read(path, "Name another file with --sources."), ("sources",))
+        # A mounted ConfigMap is a link into a folder that goes with each edit, so the link is not followed.
+        return sources.read(top.get("sources"), path.absolute().parent)

@@ -6,22 +6,35 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from tidebook.app.config.address import Address
 from tidebook.app.config.fields import list_of, mapping_of, path_of, texts_of, value_of
-from tidebook.domain.autoscaler import setting_keys
+from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, one_of
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import NAME_PATTERN
+from tidebook.domain.observations import NAME_PATTERN, LoadSource
 from tidebook.infra.local.pools import Code
 from tidebook.infra.local.process import Program
+from tidebook.infra.platform import schedules
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.workloads import MetricSource, Workload
+from tidebook.infra.signals.sources import Source, check_signals
 
-_WORKLOAD_KEYS = ("command", "directory", "env", "ready-path", "hosts", "metrics", "executor", "settings")
+_WORKLOAD_KEYS = (
+    *("command", "directory", "env", "protocol", "ready-path", "hosts"),
+    *("metrics", "signals", "schedules", "executor", "settings"),
+)
+# The keys and the settings that only concern requests.
+_REQUEST_KEYS = ("ready-path", "hosts", "metrics")
+_REQUEST_SETTINGS = (
+    *("container-concurrency", "container-concurrency-target-default", "container-concurrency-target-percentage"),
+    *("requests-per-second-target-default", "target-burst-capacity", "activator-capacity", "trust-idle-gateway"),
+    *("queue-timeout", "queue-depth", "response-start-timeout", "response-idle-timeout", "request-timeout"),
+    "scale-to-zero-grace-period",
+)
 _METRICS_KEYS = ("format", "path", "concurrency", "requests", "separate-port")
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|<|[12&]?>\S*")
 _PATH = Form(str, lambda path: bool(re.fullmatch(r"/[!-~]*", path)), "a path that begins with /")
@@ -31,6 +44,7 @@ _PATH = Form(str, lambda path: bool(re.fullmatch(r"/[!-~]*", path)), "a path tha
 class Config:
     listen: Address
     state_folder: Path
+    sources: Mapping[str, Source] = field(default_factory=dict)
     workloads: list[Workload] = field(default_factory=list)
     pools: dict[str, LivePool] = field(default_factory=dict)
     # By the name of a workload or pool.
@@ -39,6 +53,10 @@ class Config:
     code: dict[str, Code] = field(default_factory=dict)
     # The workload or function that answers for each host.
     hosts: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def needs_gateway(self) -> bool:
+        return bool(self.pools) or any(workload.settings.serves for workload in self.workloads)
 
 
 def full_name(key: str) -> str:
@@ -61,37 +79,79 @@ def claim_hosts(config: Config, name: str, entry: Mapping[str, Any], alone: bool
     return hosts
 
 
+def is_worker(raw: Any) -> bool:
+    """Whether the entry, which has not been checked yet, is of a workload with no port."""
+    return isinstance(raw, dict) and raw.get("protocol") == "none"
+
+
 def add(config: Config, key: str, raw: Any, defaults: dict[str, str], folder: Path, alone: bool) -> None:
     name = full_name(key)
     entry = mapping_of("it", raw, _WORKLOAD_KEYS)
-    settings = setting_keys.parse(defaults | texts_of("settings", entry.get("settings")))
-    policy_named(settings.policy)
-    hosts: tuple[str, ...] = ()
+    serves = value_of("protocol", entry.get("protocol", "http"), one_of("http", "none")) == "http"
     external = value_of("executor", entry.get("executor", "local"), one_of("local", "external")) == "external"
     pushed = entry.get("metrics") == "external"
+    if not serves:
+        _refuse_keys(entry, _REQUEST_KEYS, "`protocol: none`: it takes no requests")
+    weekly = schedules.read(entry.get("schedules"))
+    settings = _settings(entry, defaults, serves, scheduled=bool(weekly))
+    check_signals(settings, config.sources)
     metrics = {} if pushed else mapping_of("metrics", entry.get("metrics"), _METRICS_KEYS)
     if external:
-        allowed = ("executor", "settings", "metrics") if pushed else ("executor", "settings")
-        if extra := [key for key in entry if key not in allowed]:
-            raise BadInput(f"{extra[0]} has no use with `executor: external`: Tidebook does not see its pods.")
+        _check_external(entry, settings)
     else:
         config.programs[name] = program(entry, metrics, folder)
-        hosts = claim_hosts(config, name, entry, alone)
-    load_from: Literal["external", "pods", "gateway"] = "gateway"
-    if pushed or external:
+    load_from: LoadSource = "gateway"
+    if not serves:
+        load_from = "none"
+    elif pushed or external:
         load_from = "external"
     elif metrics:
         load_from = "pods"
     workload = Workload(
         name=name,
         settings=settings,
-        hosts=hosts,
+        hosts=claim_hosts(config, name, entry, alone) if serves and not external else (),
         executor="external" if external else "local",
         load_from=load_from,
         metrics=_metric_source(metrics, settings) if metrics else None,
-        service_address=str(config.listen.reachable),
+        schedules=weekly,
+        service_address=str(config.listen.reachable) if serves else None,
     )
     config.workloads.append(workload)
+
+
+def _settings(entry: Mapping[str, Any], defaults: dict[str, str], serves: bool, scheduled: bool) -> Settings:
+    own = texts_of("settings", entry.get("settings"))
+    settings = setting_keys.parse(defaults | own)
+    policy_named(settings.policy)
+    if not serves:
+        _refuse_keys(own, _REQUEST_SETTINGS, "`protocol: none`: it takes no requests")
+    # `defaults` may hold a target for the file's other workloads, so only its own keys count.
+    by_metric = bool(entry.get("metrics")) or not signal_keys.METRIC_KEYS.isdisjoint(own)
+    return signal_keys.add(
+        settings, entry.get("signals"), serves=serves, by_metric=by_metric, in_cluster=False, scheduled=scheduled
+    )
+
+
+def _check_external(entry: Mapping[str, Any], settings: Settings) -> None:
+    cause = "`executor: external`: Tidebook does not see its pods"
+    _refuse_keys(entry, ("command", "directory", "env", "ready-path", "hosts"), cause)
+    if entry.get("metrics") != "external":
+        _refuse_keys(entry, ("metrics",), cause)
+    for signal in settings.all_signals:
+        if signal.from_pods:
+            raise BadInput(f"the signal {signal.name} has no use with {cause}. Use `query`, `group` or `sent`.")
+        if signal.kind == "requests":
+            raise BadInput(
+                "with `executor: external`, Tidebook does not see its requests. To scale it on its signals alone, "
+                "add `protocol: none`. If you also send samples of its requests, add `metrics: external`."
+            )
+
+
+def _refuse_keys(given: Mapping[str, Any], useless: tuple[str, ...], cause: str) -> None:
+    for key in given:
+        if key in useless:
+            raise BadInput(f"{key} has no use with {cause}.")
 
 
 def program(entry: Mapping[str, Any], metrics: Mapping[str, Any], folder: Path) -> Program:
@@ -101,7 +161,8 @@ def program(entry: Mapping[str, Any], metrics: Mapping[str, Any], folder: Path) 
     except ValueError as error:
         raise BadInput(f"command cannot be split into words: {error}.") from None
     if not command:
-        raise BadInput("it needs a command: the server to run, which must listen on $PORT.")
+        what = "the program to run" if is_worker(entry) else "the server to run, which must listen on $PORT"
+        raise BadInput(f"it needs a command: {what}.")
     operator = next(filter(_SHELL_OPERATOR.fullmatch, command), None)
     if operator and isinstance(raw, str):
         raise BadInput(f"command has {operator!r}, but no shell runs it. Write sh -c '...', or give a list of words.")

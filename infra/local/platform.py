@@ -35,6 +35,7 @@ from tidebook.infra.platform.traffic import PodTraffic
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.signals.sources import Source
 
 POLL_S, TIDY_S = 0.05, 1.0
 
@@ -49,9 +50,11 @@ class LocalPlatform(Platform):
         supervise: bool,
         pools: Sequence[LivePool] = (),
         code: Mapping[str, Code] = {},
+        sources: Mapping[str, Source] = {},
     ) -> None:
         """A declared workload without a program has another system as its executor."""
         super().__init__()
+        self.inventory.sources = sources
         self._folder, self._declared, self._programs = folder, declared, programs
         self._clock, self._may_supervise = clock, supervise
         self._declared_pools, self._code = pools, code
