@@ -170,7 +170,14 @@ async def _open_platform(
         supervise = "gateway" in roles or "executor" in roles
         pools = list(settings.pools.values())
         local = LocalPlatform(
-            settings.state_folder, settings.workloads, settings.programs, clock, supervise, pools, settings.code
+            settings.state_folder,
+            settings.workloads,
+            settings.programs,
+            clock,
+            supervise,
+            pools,
+            settings.code,
+            settings.sources,
         )
         await local.open()
         stack.push_async_callback(local.close)
