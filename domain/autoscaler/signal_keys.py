@@ -79,7 +79,7 @@ def add(
     in_requests = [signal for signal in signals if signal.in_requests]
     if not serves:
         _check_worker(settings, signals, by_metric or bool(in_requests), scheduled)
-    elif by_metric and not any(signal.kind == settings.metric for signal in in_requests):
+    elif by_metric and (not in_requests or METRIC_KEYS & settings.given.keys()):
         signals.insert(0, settings.metric_signal)
     elif not in_requests:
         signals.insert(0, _ANY_REQUEST)
@@ -91,7 +91,7 @@ def with_signals(settings: Settings, signals: tuple[Signal, ...], serves: bool) 
     signals = tuple(settings.metric_signal if signal.from_settings else signal for signal in signals)
     names = [signal.name for signal in signals]
     if len(set(names)) < len(names):
-        raise BadInput(f"{settings.metric} is both its `metric` and one of its signals. Give it in one place.")
+        raise BadInput(f"{settings.metric} has a target both in its settings and in its signals. Give it in one place.")
     in_requests = next((signal for signal in signals if signal.in_requests), None)
     settings = replace(settings, signals=signals, metric=in_requests.metric if in_requests else settings.metric)
     if serves:

@@ -162,6 +162,8 @@ def python():
     for name in policy.__all__:
         kind = getattr(policy, name)
         members = {*getattr(kind, "__struct_fields__", ()), *(each for each in vars(kind) if not each.startswith("_"))}
+        # A policy is given the settings of one signal, so it has no use for those that tell of the others.
+        members -= {"all_signals", "for_signal", "metric_signal", "names_signals", "request_metrics"}
         yield f"Python {name}", sorted(each + parameters(getattr(kind, each)) for each in members)
 
 

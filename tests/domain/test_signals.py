@@ -101,14 +101,39 @@ def test_while_one_signal_is_silent_another_may_raise_the_count_and_none_lowers_
     assert (w.replicas, w.state.evidence.hold) == (2, None)
 
 
-def test_the_count_does_not_dip_at_the_moment_that_a_silent_signal_returns(worker):
+@pytest.mark.parametrize("away_s", [2, 200])
+def test_the_count_does_not_dip_at_the_tick_at_which_a_signal_has_data_again(worker, away_s):
     w = worker(CPU | QUERY, {"min-scale": "1", "policy": "knative"}, replicas=1)
     w.poll(100, cpu=0.1, signups=400)
-    w.poll(200, cpu=0.1)
-    w.poll(200, cpu=0.1, signups=400)
+    w.signals = CPU | {"signups": QUERY["signups"] | {"query": "sum(signups)"}}
+    w.configure({"min-scale": "1", "policy": "knative"})
+    w.poll(away_s, every=2, cpu=0.1)
+    w.read("signups", 400)
+    w.wait(4)
 
     assert set(w.ordered(since=100)) <= {8}
     assert w.replicas == 8
+
+
+def test_the_limit_on_shrinking_applies_to_the_highest_count(worker):
+    w = worker(CPU | QUERY, {"min-scale": "1", "window": "6s"}, replicas=1)
+    w.poll(30, cpu=0.1, signups=1600)
+    w.poll(60, cpu=0.1, signups=0)
+
+    falls = [(order.previous, order.replicas) for order in w.of(e.ScaleDecided, since=31)]
+    assert all(after >= before // 2 for before, after in falls)
+    assert (falls[0][0], w.replicas, w.of(e.ScaleDecided)[-2].reason) == (32, 1, "scale_down_rate")
+
+
+def test_pods_that_were_too_young_to_measure_do_not_pull_the_average_down(worker):
+    w = worker(CPU, {"min-scale": "1"}, replicas=1)
+    w.poll(100, cpu=2)
+    for _ in range(10):
+        w.wait(5)
+        w.read("cpu", 0.5, partial=True)
+    w.poll(100, cpu=2)
+
+    assert (w.ordered(since=100), w.replicas, w.of(e.SignalChanged)) == ([], 4, [])
 
 
 def test_a_value_from_before_a_long_silence_raises_nothing_afterwards(worker):
@@ -151,6 +176,8 @@ def test_a_signal_is_not_called_silent_for_time_in_which_the_decider_was_away(wo
     w.poll(20, backlog=0)
     w.jump(3600)
     w.wait(100)
+    w.report_pods()
+    w.read("backlog", 0, at=START + 21)
     w.catch_up()
     w.poll(100, backlog=0)
 
