@@ -9,6 +9,16 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 
+class BacklogFigures(Struct):
+    """Amounts are in the signal's own unit."""
+
+    peak: float
+    # How long an item was in the backlog on average, by Little's law.
+    mean_wait_s: float
+    # What is still there at the end.
+    left: float
+
+
 class Outcome(Struct):
     requests: int = 0
     # Requests that arrived while no pod was ready.

@@ -42,16 +42,28 @@ _ON_CLUSTER = (
 
 
 class Figures(Struct):
-    requests: int
+    """A figure that means nothing for the workload is null, as those of requests are for one with no port."""
+
+    requests: int | None
     pod_seconds: float
-    cold_starts: int
-    waiting_s: float
-    overloaded_s: float
-    refused: int
+    cold_starts: int | None
+    waiting_s: float | None
+    overloaded_s: float | None
+    refused: int | None
+    # How long an item was in the backlog on average. Of several backlogs, the longest.
+    backlog_wait_s: float | None = None
 
     @property
-    def costs(self) -> tuple[float, float, float]:
-        return self.pod_seconds, self.cold_starts, self.waiting_s
+    def weighed(self) -> list[str]:
+        """The figures that are traded against each other. Without requests, overload is the price of too few pods."""
+        names = ["pod_seconds", "cold_starts", "waiting_s", "backlog_wait_s"]
+        if self.requests is None:
+            names.append("overloaded_s")
+        return [name for name in names if getattr(self, name) is not None]
+
+    @property
+    def costs(self) -> tuple[float, ...]:
+        return tuple(getattr(self, name) for name in self.weighed)
 
 
 class Trial(Struct):
@@ -59,7 +71,7 @@ class Trial(Struct):
     changes: dict[str, str]
     earlier: Figures
     later: Figures
-    # On the earlier part, no other trial is as good in pod-seconds, cold starts and waiting, and better in one.
+    # On the earlier part, no other trial is as good in all the figures that are weighed, and better in one.
     on_frontier: bool = False
 
 
@@ -79,6 +91,10 @@ class Tuning(Struct):
     summary: str
     # Where the recommended settings go, as a sentence.
     paste_into: str | None = None
+    # The recommended settings as YAML, under `settings` and `signals` as a manifest has them.
+    manifest: str | None = None
+    # The names of the `Figures` that the trials are compared by. The first is `pod_seconds`.
+    weighed: list[str] = []
     # The log has no record of this much of the range, and no figure counts it.
     seconds_missing: float = 0.0
     trust: Trust = "good"
@@ -199,6 +215,7 @@ def _search(
         summary = "Nothing beats the present settings: on the earlier part, all that gain one way lose another."
     trials.sort(key=lambda trial: (trial.earlier.costs, len(trial.changes)))
     tuning = Tuning(name, parts.since, parts.split, parts.until, present, trials, chosen, recommended, summary)
+    tuning.weighed = present.earlier.weighed
     _warn_of_little_history(tuning, parts.later_s)
     return tuning
 

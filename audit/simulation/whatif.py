@@ -9,8 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidebook.audit.gaps import known_parts, missing_seconds
-from tidebook.audit.simulation.changes import with_changes
+from tidebook.audit.simulation.changes import spelled_out, with_changes
 from tidebook.audit.simulation.loop import Count, Simulation
+from tidebook.audit.simulation.outcome import BacklogFigures
 from tidebook.audit.simulation.recording import Doubt, Recording, read
 from tidebook.domain.autoscaler.settings import PARTIAL_SCRAPES, Settings
 from tidebook.domain.errors import BadInput
@@ -31,20 +32,25 @@ Trust = Literal["good", "rough", "worthless"]
 
 
 class Side(Struct):
-    """Of what happened, a figure that nothing counted is null. A simulation has them all."""
+    """Of what happened, a figure that nothing counted is null.
+
+    A figure that means nothing for the workload is null on all three sides, as cold starts are for one with no port.
+    """
 
     # Of the pods that were ordered: the log does not see one drain.
     pod_seconds: float
     cold_starts: int | None
     # Over all requests.
     waiting_s: float | None
-    # With more load than the ready pods can take.
-    overloaded_s: float
+    # With more load than the ready pods can take. Of several signals, the longest. A backlog has no such limit.
+    overloaded_s: float | None
     refused: int | None
     scale_changes: int
     peak_pods: int
     # (at, ordered, ready): at the start of the range, and at each change. Both are null through a gap in the log.
     pods: list[tuple[float, int | None, int | None]]
+    # By the name of each signal that is modelled as a backlog.
+    backlogs: dict[str, BacklogFigures] = {}
 
 
 class WhatIf(Struct):
@@ -54,8 +60,8 @@ class WhatIf(Struct):
     changes: dict[str, str]
     # The log has no record of this much of the range, and no figure counts it.
     seconds_missing: float
-    # An estimate, from the request rates.
-    requests: int
+    # An estimate, from the request rates. Null for a workload with no port.
+    requests: int | None
     recorded: Side
     # The figures of `recorded` that are worked out from the samples, and were not counted.
     estimated: list[str]
@@ -86,6 +92,7 @@ def whatif(
     if not changes:
         raise BadInput("Say what to change, as in --set window=30s or --policy adaptive.")
     past = read(reader, workload, since, until, pod_start_s, policies=[changes.get("policy", "standard")])
+    changes = spelled_out(past.latest_settings, changes)
     candidate = _simulated(past, changes)
     recorded = _recorded(past)
     assumptions = list(past.assumptions)

@@ -87,11 +87,18 @@ OWN: dict[str, tuple[str | None, Form]] = {
 
 _FORMS = {key: form for key, (_, form) in (CONFIG | OWN).items()} | ANNOTATIONS
 KEYS = tuple(_FORMS)
+# How a what-if names one key of a signal: signals.NAME.KEY, or NAME.KEY for short.
+SIGNAL_KEY = re.compile(r"(?:signals\.)?(?P<signal>[^./]+)\.(?P<key>[^./]+)")
 
 
 def check_each(texts: Mapping[str, str]) -> None:
     """Checks each setting by itself. Unlike Knative, it refuses a name that it does not know."""
     for key, text in texts.items():
+        if SIGNAL_KEY.fullmatch(key):
+            raise BadInput(
+                f"{key!r} is not a setting, but a key of a signal. A trace has only requests, and a workload's signals "
+                "go under `signals` in its manifest. `tidebook whatif` can try a change to one that is on record."
+            )
         if key not in _FORMS:
             hint = did_you_mean(key.removeprefix(ANNOTATION_PREFIX).replace("_", "-"), KEYS)
             allowed = "".join(f" It takes {form.allowed}." for name, form in _FORMS.items() if repr(name) in hint)
@@ -100,7 +107,10 @@ def check_each(texts: Mapping[str, str]) -> None:
 
 
 def read_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
-    """Reads settings that are written as KEY=VALUE. Errors call their source `option`."""
+    """Reads settings that are written as KEY=VALUE. Errors call their source `option`.
+
+    The keys of signals are left for the caller to check, and so is `target`, which may be in a signal's unit.
+    """
     texts: dict[str, str] = {}
     for pair in pairs:
         key, equals, text = map(str.strip, pair.partition("="))
@@ -110,7 +120,7 @@ def read_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
         if key in texts and texts[key] != text:
             raise BadInput(f"{key} is given twice, as {texts[key]!r} and as {text!r}.")
         texts[key] = text
-    check_each(texts)
+    check_each({key: text for key, text in texts.items() if key != "target" and not SIGNAL_KEY.fullmatch(key)})
     return texts
 
 
