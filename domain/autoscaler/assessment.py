@@ -204,6 +204,15 @@ class Assessment(Struct, kw_only=True):
 
     # Silence
 
+    @property
+    def silent(self) -> tuple[tuple[str, str], ...]:
+        """The name and the problem of each signal that is on record as lacking data."""
+        return tuple(
+            (tracker.signal.name, tracker.readings.recorded_problem)
+            for tracker in self.trackers
+            if tracker.readings and tracker.readings.health != "ok"
+        )
+
     def hold(self, workload: Workload, now: float) -> e.Hold | None:
         """While one signal lacks data, the others may raise the count, and none may lower it."""
         unread = False

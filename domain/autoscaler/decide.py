@@ -237,6 +237,7 @@ def _order(state: Autoscaler, result: scaler.Review, phase: Phase, phase_reason:
             desired=result.shown_scale(before.desired if before else None),
             scale_reason=before.scale_reason if before and scaling.write is None else reason,
             contested=state.target.is_contested(now),
+            silent=state.assessment.silent or UNSET,
         )
     fields: dict[str, Any] = {
         "replicas": state.replicas if scaling.write is None else scaling.write,

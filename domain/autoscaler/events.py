@@ -166,6 +166,8 @@ class ShownStatus(Struct, frozen=True):
     scale_reason: str
     # Something else keeps changing the count.
     contested: bool
+    # The name and the problem of each signal that lacks data.
+    silent: tuple[tuple[str, str], ...] | UnsetType = UNSET
 
 
 class Order(Event, frozen=True):
