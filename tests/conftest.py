@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, settings
 
+from tests.services.prometheus import Prometheus
 from tests.services.servers import Kafka, Postgres
 from tests.support.live import Cluster
 from tests.support.world import World
@@ -40,6 +41,11 @@ def postgres(_servers):
 @pytest.fixture
 def kafka(_servers):
     return (_servers.get("kafka") or _servers.setdefault("kafka", Kafka())).ensure_running()
+
+
+@pytest.fixture
+def prometheus(_servers):
+    return (_servers.get("prometheus") or _servers.setdefault("prometheus", Prometheus())).ensure_running()
 
 
 @pytest.fixture

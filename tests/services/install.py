@@ -53,6 +53,10 @@ def postgres():
     return _from_conda_forge("postgres", "postgresql>=16")
 
 
+def prometheus():
+    return _from_conda_forge("prometheus", "prometheus>=2.34")
+
+
 def kubernetes():
     specs = "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm", "openssl"
     return _from_conda_forge("kubernetes", *specs)
@@ -112,4 +116,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         asyncio.run(_solve_and_install(sys.argv[1], sys.argv[2:]))
         os._exit(0)
-    postgres(), java(), kafka(), kubernetes(), chromium()
+    postgres(), java(), kafka(), prometheus(), kubernetes(), chromium()

@@ -1,4 +1,4 @@
-"""`make stack` and `make stack-down`: the tests' Postgres, Kafka and Kubernetes, left running to try things on."""
+"""`make stack` and `make stack-down`: the tests' Postgres, Kafka, Prometheus and Kubernetes, left running."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import psutil
 
 from tests.services import install
 from tests.services.kubernetes import ControlPlane
+from tests.services.prometheus import Prometheus
 from tests.services.servers import Kafka, Postgres
 from tidebook.infra.local.process import Process
 from tidebook.infra.store.database import Database
@@ -29,9 +30,9 @@ def up():
     if not ((HOME / "env").exists() and all(process and not process.ended() for _, process in servers)):
         down()
         HOME.mkdir()
-        postgres, kafka, cluster = Postgres(), Kafka(), ControlPlane("127.1")
+        postgres, kafka, prometheus, cluster = Postgres(), Kafka(), Prometheus(), ControlPlane("127.1")
         record = []
-        for server in (postgres, kafka, *cluster.start().parts):
+        for server in (postgres, kafka, prometheus, *cluster.start().parts):
             server.ensure_running()
             pid = server.process.pid
             record.append(
@@ -45,7 +46,10 @@ def up():
             RECORD.write_text(json.dumps(record))
         url = postgres.create_database("tidebook")
         Database(url).upgrade()
-        (HOME / "env").write_text(f"TIDEBOOK_DB={url}\nTIDEBOOK_KAFKA={kafka.hosts}\nKUBECONFIG={cluster.kubeconfig}\n")
+        (HOME / "env").write_text(
+            f"TIDEBOOK_DB={url}\nTIDEBOOK_KAFKA={kafka.hosts}\n"
+            f"PROMETHEUS_URL={prometheus.url}\nKUBECONFIG={cluster.kubeconfig}\n"
+        )
     print((HOME / "env").read_text())
     print("To use them: set -a; . .stack/env; set +a")
     print(f"kubectl and helm are in {install.kubernetes()}")
