@@ -1,7 +1,7 @@
 """Reads chosen series out of Prometheus text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -71,12 +71,27 @@ def total(body: bytes, series: Sequence[str], scraped_path: str = "") -> float:
     return result
 
 
-def _is_unused(body: bytes, name: str) -> bool:
-    """Whether a `# TYPE` line promises a series of this name, which has no sample."""
+def is_counter(body: bytes, series: str) -> bool:
+    """Whether the series only ever rises. Its `# TYPE` line says so, or with none, a name that ends in `_total`."""
+    name = selector(series).name
+    for kind in _declared_kinds(body, name):
+        if kind not in (b"untyped", b"unknown"):
+            return kind != b"gauge"
+    return name.endswith("_total")
+
+
+def _declared_kinds(body: bytes, name: str) -> Iterator[bytes]:
+    """The type in each `# TYPE` line that promises a series of this name."""
     for family, kind in re.findall(rb"#[ \t]*TYPE[ \t]+([\w:]+)[ \t]+(\w+)", body):
         if any(family.decode() + suffix == name for suffix in _SUFFIXES.get(kind, ())):
-            # If `requests_total` has the samples, `requests` is a mistake that would read zero under any load.
-            return kind != b"counter" or not selector(f"{name}_total").lines.search(body)
+            yield kind
+
+
+def _is_unused(body: bytes, name: str) -> bool:
+    """Whether a `# TYPE` line promises a series of this name, which has no sample."""
+    for kind in _declared_kinds(body, name):
+        # If `requests_total` has the samples, `requests` is a mistake that would read zero under any load.
+        return kind != b"counter" or not selector(f"{name}_total").lines.search(body)
     return False
 
 

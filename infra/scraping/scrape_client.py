@@ -1,9 +1,11 @@
-"""One request for one pod's load."""
+"""One request for one pod's load, or for its page of metrics."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from yarl import URL
 
@@ -27,6 +29,14 @@ MAX_TEXT_BYTES = 4 * 2**20
 # A mesh's 503 must be recognised as one, although its page is longer than the limit on a Knative stat.
 _ERROR_PAGE_BYTES = 16 * 1024
 SILENT = "no answer in time"
+
+_T = TypeVar("_T")
+
+
+class Page(NamedTuple):
+    body: bytes
+    # When it came, on the client's clock.
+    at: float
 
 
 @dataclass
@@ -58,7 +68,7 @@ class ScrapeClient:
         self._clock = clock
         self._tunnel = tunnel
         self._http = http or Poller()
-        self._shared_requests: dict[tuple[str, MetricSource], asyncio.Task[Stat | PodFailure]] = {}
+        self._shared_requests: dict[Hashable, asyncio.Task[Any]] = {}
 
     async def aclose(self) -> None:
         for task in self._shared_requests.values():
@@ -75,19 +85,23 @@ class ScrapeClient:
         a connection of its own, and scrapes that overlap share one request.
         """
         remembered = memory.get(address) or memory.setdefault(address, ScrapeMemory())
+        ask = partial(self._ask, source, address, remembered, keep)
+        if not keep:
+            return await self._share((address, source), ask)
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                if keep:
-                    return await self._ask(source, address, remembered, keep)
-                key = address, source
-                if key not in self._shared_requests:
-                    self._shared_requests[key] = asyncio.create_task(self._ask_patiently(source, address, remembered))
-                outcome = await asyncio.shield(self._shared_requests[key])
+                return await ask()
         except TimeoutError:
             raise PodFailure(SILENT) from None
-        if isinstance(outcome, PodFailure):
-            raise outcome
-        return outcome
+
+    async def ask_page(self, address: str, path: str, remembered: ScrapeMemory, keep: bool) -> Page:
+        """A pod's Prometheus text. All who ask for it at the same time share one request."""
+
+        async def ask() -> Page:
+            body = await self._get(MetricSource(format="prometheus", path=path), address, {}, remembered, keep)
+            return Page(body, self._clock())
+
+        return await self._share((address, path), ask)
 
     async def ask_service(self, source: MetricSource, address: str) -> Stat:
         try:
@@ -98,17 +112,29 @@ class ScrapeClient:
         except TimeoutError:
             raise PodFailure(SILENT) from None
 
-    async def _ask_patiently(self, source: MetricSource, address: str, remembered: ScrapeMemory) -> Stat | PodFailure:
+    async def _share(self, key: Hashable, ask: Callable[[], Awaitable[_T]]) -> _T:
+        if key not in self._shared_requests:
+            self._shared_requests[key] = asyncio.create_task(self._ask_patiently(key, ask))
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                outcome: _T | PodFailure = await asyncio.shield(self._shared_requests[key])
+        except TimeoutError:
+            raise PodFailure(SILENT) from None
+        if isinstance(outcome, PodFailure):
+            raise outcome
+        return outcome
+
+    async def _ask_patiently(self, key: Hashable, ask: Callable[[], Awaitable[_T]]) -> _T | PodFailure:
         try:
             for factor in _PATIENCE:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(factor * TIMEOUT_S):
-                        return await self._ask(source, address, remembered, keep=False)
+                        return await ask()
             return PodFailure(SILENT)
         except PodFailure as failure:
             return failure
         finally:
-            del self._shared_requests[address, source]
+            del self._shared_requests[key]
 
     async def _ask(self, source: MetricSource, address: str, remembered: ScrapeMemory, keep: bool) -> Stat:
         headers = {"Host": source.service_host, "Knative-Direct-Lb": "true"} if source.passthrough else {}

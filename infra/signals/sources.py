@@ -10,7 +10,10 @@ from yarl import URL
 
 from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, one_of
 from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.errors import BadInput, did_you_mean, within
+from tidebook.infra.scraping import prometheus
+from tidebook.infra.signals import promql
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class PrometheusSource:
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     # Headers whose values are secret, and the file that holds each.
     header_files: tuple[tuple[str, Path], ...] = ()
+    # False for a server whose language goes beyond PromQL.
+    check_queries: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ _NEEDED: dict[str, tuple[type[Source], str]] = {
     "lag": (KafkaSource, "kafka"),
 }
 _KEYS = {
-    "prometheus": ("token-file", "username", "password-file", "ca-file", "headers", "header-files"),
+    "prometheus": ("token-file", "username", "password-file", "ca-file", "headers", "header-files", "check-queries"),
     "kafka": ("tls", "ca-file", "cert-file", "key-file", "sasl", "username", "password-file"),
 }
 _SASL = one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -105,6 +110,7 @@ def _prometheus(entry: dict[str, Any], fields: dict[str, Any], folder: Path) -> 
             raise BadInput(f"it gives the header {name} twice.{hint} Keep one.")
     headers = tuple((name, _text(f"the header {name}", value)) for name, value in texts.items())
     header_files = tuple((name, _path(f"the file of {name}", value, folder)) for name, value in files.items())
+    fields["check_queries"] = BOOLEAN.read("check-queries", _text("check-queries", entry.get("check-queries", True)))
     return PrometheusSource(url, headers=headers, header_files=header_files, **fields)
 
 
@@ -161,13 +167,29 @@ def _path(name: str, value: Any, folder: Path) -> Path:
         raise BadInput(f"{name} begins with a home folder that is not known.") from None
 
 
+def fits(source: Source, signal: Signal) -> bool:
+    return isinstance(source, _NEEDED[signal.kind][0])
+
+
 def check_signals(settings: Settings, sources: Mapping[str, Source]) -> None:
     """Refuses what can be known to be wrong before anything is polled."""
     for signal in settings.all_signals:
         with within(f"signal {signal.name}"):
             if signal.kind in _NEEDED:
-                kind, key = _NEEDED[signal.kind]
-                fitting = [name for name, source in sources.items() if isinstance(source, kind)]
-                if signal.source not in fitting:
-                    hint = did_you_mean(signal.source, fitting) or " The operator lists them under `sources`."
-                    raise BadInput(f"source is {signal.source!r}, but no {key} source has that name.{hint}")
+                _check_source(signal, sources)
+            for series in signal.series:
+                try:
+                    prometheus.selector(series)
+                except ValueError as error:
+                    raise BadInput(f"{error}.") from None
+
+
+def _check_source(signal: Signal, sources: Mapping[str, Source]) -> None:
+    fitting = [name for name, source in sources.items() if fits(source, signal)]
+    if signal.source not in fitting:
+        hint = did_you_mean(signal.source, fitting) or " The operator lists them under `sources`."
+        raise BadInput(f"source is {signal.source!r}, but no {_NEEDED[signal.kind][1]} source has that name.{hint}")
+    source = sources[signal.source]
+    mistake = promql.mistake(signal.query) if isinstance(source, PrometheusSource) and source.check_queries else ""
+    if mistake:
+        raise BadInput(f"query is {signal.query[:200]!r}, but {mistake}.")
