@@ -81,6 +81,7 @@ def run(
     from tidebook.app.service import process
     from tidebook.app.service.diagnostics import configure_logging
     from tidebook.app.service.options import LOG_ROLES, Options, roles_for
+    from tidebook.app.service.reload import ConfigFile, SourcesFile
     from tidebook.consumers.compactor import DEFAULT_AGES
     from tidebook.infra.fission import settings as fission_settings
     from tidebook.infra.kubernetes.plan import ClusterSettings
@@ -109,13 +110,18 @@ def run(
     roles = _choose_roles(role, possible, has_kafka=bool(kafka))
 
     platform: Config | ClusterSettings | None
+    file: ConfigFile | SourcesFile | None = None
     if set(roles) <= set(LOG_ROLES):
         platform = None
     elif not in_cluster:
-        platform = load(config or Path("tidebook.yaml"))
-        if not (role or platform.needs_gateway):
+        path = config or Path("tidebook.yaml")
+        platform = load(path)
+        has_gateway = bool(role) or platform.needs_gateway
+        if not has_gateway:
             roles.remove("gateway")
+        file = ConfigFile(path, platform, has_gateway)
     else:
+        file = SourcesFile(sources) if sources else None
         # With neither --kubernetes nor --knative, a shadow watches both kinds of resource.
         shadows_both = shadow and not (kubernetes or knative)
         platform = ClusterSettings(
@@ -155,7 +161,7 @@ def run(
     if json_logs is None:
         json_logs = not sys.stderr.isatty()
     configure_logging(json_logs)
-    uvloop.run(process.run(options))
+    uvloop.run(process.run(options, file))
 
 
 def _choose_roles(flags: list[str] | None, possible: tuple[str, ...], has_kafka: bool) -> list[str]:

@@ -53,5 +53,7 @@ def load_sources(path: Path) -> Mapping[str, sources.Source]:
     """The file of `--sources`."""
     with within(path):
         top = mapping_of("the file", read(path, "Name another file with --sources."), ("sources",))
+        if "sources" not in top:
+            raise BadInput("it has no `sources`. For none, write `sources: {}`.")
         # A mounted ConfigMap is a link into a folder that goes with each edit, so the link is not followed.
         return sources.read(top.get("sources"), path.absolute().parent)

@@ -16,6 +16,7 @@ from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, one_of
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import NAME_PATTERN, LoadSource
+from tidebook.infra.local.declared import Declared
 from tidebook.infra.local.pools import Code
 from tidebook.infra.local.process import Program
 from tidebook.infra.platform import schedules
@@ -53,6 +54,10 @@ class Config:
     code: dict[str, Code] = field(default_factory=dict)
     # The workload or function that answers for each host.
     hosts: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def declared(self) -> Declared:
+        return Declared(self.workloads, self.programs, list(self.pools.values()), self.code, self.sources)
 
     @property
     def needs_gateway(self) -> bool:

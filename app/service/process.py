@@ -6,15 +6,19 @@ import resource
 import signal
 import socket
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from tidebook.app.config.address import Address
 from tidebook.app.service.admin import Admin
+from tidebook.app.service.hangup import Hangups
 from tidebook.app.service.health import Health
 from tidebook.app.service.options import LOG_ROLES, Options
+from tidebook.app.service.reload import ConfigFile, SourcesFile, keep_reloading
 from tidebook.app.service.wiring import Drain, wire
 from tidebook.app.web.server import listen
 from tidebook.consumers.role import cancel, log
 from tidebook.domain.errors import BadInput
+from tidebook.infra.local.platform import LocalPlatform
 from tidebook.infra.runtime.clock import SteadyClock
 
 DEFAULT_ADMIN = Address("127.0.0.1", 9091)
@@ -22,15 +26,18 @@ DEFAULT_ADMIN = Address("127.0.0.1", 9091)
 STOPPING_PATIENCE_S = 3
 
 
-async def run(options: Options) -> None:
-    """Runs until a signal. A second signal cuts the draining short."""
+async def run(options: Options, file: ConfigFile | SourcesFile | None) -> None:
+    """Runs until a signal. A second signal cuts the draining short. `kill -HUP` has it read the file again."""
     if options.kafka and options.database.embedded and set(options.roles) & set(LOG_ROLES):
         raise BadInput(
             "With --kafka, the decider, the relay and the compactor need Postgres: give --db postgresql://..."
         )
     _raise_file_limit()
     signals = _catch_stop_signals()
+    reload_asked = asyncio.Event()
+    hangups = Hangups(stop=partial(signals.put_nowait, signal.SIGHUP), reload=reload_asked.set)
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(cancel, asyncio.create_task(hangups.watch_terminal()))
         clock = SteadyClock()
         health = Health()
         # Health checks are answered from the start, since opening a platform can take a while.
@@ -52,14 +59,21 @@ async def run(options: Options) -> None:
         urls = {role: f"http://{address}" for role, address in options.traffic_addresses.items()}
         log.info("Running", roles=",".join(options.roles), admin=f"http://{Address.of(admin_listener)}", **urls)
         tasks = [asyncio.create_task(health.keep_running(name, role)) for name, role in service.roles.items()]
+        tasks.append(asyncio.create_task(keep_reloading(reload_asked, file, service.platform)))
+        if isinstance(file, SourcesFile):
+            tasks.append(asyncio.create_task(file.watch(reload_asked)))
         stack.push_async_callback(cancel, *tasks)
         stack.callback(options.database.limit_waits, STOPPING_PATIENCE_S)
         await _wait_for_first(signalled, *tasks)
 
         log.info("Stopping")
         health.stopping = True
+        signalled_again = asyncio.create_task(signals.get())
+        platform = service.platform
+        if isinstance(platform, LocalPlatform):
+            signalled_again.add_done_callback(lambda _: platform.hurry())
         # All roles keep running during the drain, because a waiting request may still need its pod started.
-        await _wait_for_first(asyncio.create_task(signals.get()), asyncio.create_task(_drain(service.drains)))
+        await _wait_for_first(signalled_again, asyncio.create_task(_drain(service.drains)))
     log.info("Stopped")
 
 
@@ -71,12 +85,8 @@ def _raise_file_limit() -> None:
 
 
 def _catch_stop_signals() -> asyncio.Queue[int]:
-    numbers = [signal.SIGTERM, signal.SIGINT]
-    # Closing the terminal must not leave pods behind. Under nohup, which ignores SIGHUP, the process keeps running.
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
     signals: asyncio.Queue[int] = asyncio.Queue()
-    for number in numbers:
+    for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     return signals
 

@@ -38,7 +38,7 @@ from tidebook.consumers.pools.server import PoolServer
 from tidebook.consumers.prober import Prober
 from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Clock, Role
+from tidebook.consumers.role import Beat, Clock, Role
 from tidebook.consumers.scraper.scraper import Scraper
 from tidebook.consumers.stats import StatsServer
 from tidebook.consumers.watcher import Watcher
@@ -73,6 +73,7 @@ class Wired:
     roles: dict[str, Role]
     # To be awaited in this order when the process stops.
     drains: list[Drain]
+    platform: Platform | None = None
 
 
 async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clock) -> Wired:
@@ -102,14 +103,17 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     drains: list[Drain] = []
     leader = None
     # On one machine every gateway also runs a pool leader, which the others call as Fission's router would.
-    if "gateway" in options.roles and isinstance(options.platform, Config) and platform.inventory.pools:
+    if "gateway" in options.roles and isinstance(options.platform, Config):
         listeners["pools"] = stack.enter_context(listen("pools", "127.0.0.1", 0))
     if "pools" in listeners:
         pool_server = _pool_server(options, platform, reporter, clock, listeners["pools"])
         leader = pool_server.leader
-        roles["pools"] = background["pools"] = pool_server.run
+        roles["pools"] = pool_server.run
         # Health checks and metrics know the pool leader by this name.
         background["keeper"] = partial(leader.take_share, bus)
+        if isinstance(options.platform, Config):
+            background["pools"] = partial(_once_there_are_pools, platform, pool_server.run)
+            background["keeper"] = partial(_once_there_are_pools, platform, background["keeper"])
         drains.append(pool_server.drain)
     if "gateway" in listeners:
         gateway = Gateway(platform, reporter, clock, instance, listeners["gateway"], leader)
@@ -121,7 +125,7 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
         roles["stats"] = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to).run
 
     background["reports"] = reporter.run
-    return Wired(background | {name: roles[name] for name in options.roles}, drains)
+    return Wired(background | {name: roles[name] for name in options.roles}, drains, platform)
 
 
 def _log_roles(options: Options, bus: Bus, clock: Clock, instance: str) -> dict[str, Role]:
@@ -157,6 +161,14 @@ def _pool_server(
     return PoolServer(platform, reporter, clock, str(address), signer, listener)
 
 
+async def _once_there_are_pools(platform: Platform, role: Role, beat: Beat) -> None:
+    """A reload may bring the first pool."""
+    while not platform.inventory.pools:
+        beat()
+        await asyncio.sleep(0.5)
+    await role(beat)
+
+
 def _export_traffic_metrics(gateway: Gateway, platform: Platform) -> None:
     REGISTRY.register(telemetry.InFlight(gateway.in_flight))
     REGISTRY.register(telemetry.Traffic(lambda: platform.hooks.traffic() if platform.hooks.traffic else {}))
@@ -168,17 +180,7 @@ async def _open_platform(
     """Returns the platform, and the background work that keeps it up to date."""
     if isinstance(settings, Config):
         supervise = "gateway" in roles or "executor" in roles
-        pools = list(settings.pools.values())
-        local = LocalPlatform(
-            settings.state_folder,
-            settings.workloads,
-            settings.programs,
-            clock,
-            supervise,
-            pools,
-            settings.code,
-            settings.sources,
-        )
+        local = LocalPlatform(settings.state_folder, settings.declared, clock, supervise)
         await local.open()
         stack.push_async_callback(local.close)
         return local, {"pods": local.run, "disk": local.check_disk}

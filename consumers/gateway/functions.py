@@ -3,6 +3,9 @@
 import asyncio
 import posixpath
 import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 from tidebook.consumers.pools.leader import PoolLeader
@@ -10,6 +13,7 @@ from tidebook.domain.pool.observations import Function
 from tidebook.infra.fission.executor_api import ApiError, SlotRequest
 from tidebook.infra.http.pods import PodUnreachable
 from tidebook.infra.http.proxy import Exchange, PodBroke, PodTimedOut, Timeouts
+from tidebook.infra.platform.inventory import Inventory
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.traffic import PodTraffic
 
@@ -19,8 +23,9 @@ MAX_TRIES = 50
 
 
 class Functions:
-    def __init__(self, leader: PoolLeader) -> None:
-        self._leader = leader
+    def __init__(self, leader: PoolLeader, inventory: Inventory, calls: Counter[tuple[str, str]]) -> None:
+        """It keeps `calls` up to date: how many are in each pod, by its pool and its name."""
+        self._leader, self._inventory, self._calls = leader, inventory, calls
         self._releases: set[asyncio.Task[None]] = set()
 
     async def call(self, pool: LivePool, name: str, exchange: Exchange) -> None:
@@ -33,7 +38,8 @@ class Functions:
             address = await self._leader.acquire(SlotRequest(pool.name, function.name, patient=True))
             renewing = asyncio.create_task(self._renew(function, address))
             try:
-                await exchange.send(address, Timeouts(start=function.timeout), PodTraffic())
+                with self._counted(pool.name, address):
+                    await exchange.send(address, Timeouts(start=function.timeout), PodTraffic())
                 return
             except PodUnreachable:
                 pass
@@ -51,6 +57,19 @@ class Functions:
                 release.add_done_callback(self._releases.discard)
             await asyncio.sleep(RETRY_S)
         raise ApiError(502, f"The pods of {function.name} refuse connections.")
+
+    @contextmanager
+    def _counted(self, pool: str, address: str) -> Iterator[None]:
+        live = self._inventory.pools.get(pool)
+        pods = live.pods if live else {}
+        key = pool, next((name for name, pod in pods.items() if pod.address == address), "")
+        self._calls[key] += 1
+        try:
+            yield
+        finally:
+            self._calls[key] -= 1
+            if not self._calls[key]:
+                del self._calls[key]
 
     async def _renew(self, function: Function, address: str) -> None:
         while True:

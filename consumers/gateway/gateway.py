@@ -36,8 +36,8 @@ class Gateway:
     ) -> None:
         self._platform = platform
         self._port = Port(listener, FILES_SHARE)
-        self._functions = None if leader is None else Functions(leader)
         self.router = Router(platform, reporter, clock, source)
+        self._functions = None if leader is None else Functions(leader, platform.inventory, self.router.calls)
 
     async def run(self, beat: Beat) -> None:
         self._pods = PodConnections(share_of_files(FILES_SHARE))

@@ -13,6 +13,7 @@ from tidebook.consumers.gateway.request_queue import RequestQueue, Ticket
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock
 from tidebook.domain.autoscaler.settings import CARRY_MISSING
+from tidebook.domain.pool.observations import PREFIX
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.traffic import PodTraffic
 from tidebook.infra.platform.workloads import Workload
@@ -30,6 +31,9 @@ class Router:
         # The workload that a host leads to, or else the pool and the function.
         self.workloads: dict[str, str] = {}
         self.functions: dict[str, tuple[str, str]] = {}
+        self._pool_hosts: dict[str, dict[str, str]] = {}
+        # The calls to functions that are in each pod, by its pool and its name.
+        self.calls: Counter[tuple[str, str]] = Counter()
         # The queues that are reported on, as an ordered set. A workload that is asleep costs nothing.
         self._awake: dict[RequestQueue, None] = {}
         self._fallback = FallbackActivator(platform, clock, source)
@@ -62,11 +66,15 @@ class Router:
         return dict(counts)
 
     def traffic(self) -> dict[str, PodTraffic]:
-        """Copies, for the same pods as `in_flight`."""
+        """Copies, for the same pods as `in_flight`, and for those of a removed pool that still have calls."""
         traffic = {name: PodTraffic() for name in self.in_flight()}
         for queue in self._awake:
             traffic |= {name: replace(pod_traffic) for name, pod_traffic in queue.traffic.items()}
-        return traffic
+        # While a pool exists, it is the pool that waits for a pod's calls before the pod is stopped.
+        pools = self._platform.inventory.pools
+        return traffic | {
+            pod: PodTraffic(callers=count) for (pool, pod), count in self.calls.items() if pool not in pools
+        }
 
     def drain_timeout(self) -> float:
         """The longest that any request which is here now may be waited for."""
@@ -77,8 +85,9 @@ class Router:
 
     def _follow(self, name: str) -> None:
         """Brings the routes and the queue of one workload or pool in line with the platform."""
-        if pool := self._platform.inventory.pools.get(name):
-            self.functions |= {host: (name, function) for host, function in pool.hosts.items()}
+        if name.startswith(PREFIX):
+            self._follow_pool(name)
+            return
         workload = self._platform.inventory.workloads.get(name)
         queue = self.queues.get(name)
         if queue:
@@ -96,6 +105,17 @@ class Router:
         self.workloads |= dict.fromkeys(workload.hosts, name)
         if not workload.asleep:
             self._start_reporting(queue)
+
+    def _follow_pool(self, name: str) -> None:
+        pool = self._platform.inventory.pools.get(name)
+        hosts = pool.hosts if pool else {}
+        for host in self._pool_hosts.pop(name, {}).keys() - hosts.keys():
+            # Another pool may have taken the host over already.
+            if self.functions.get(host, ("", ""))[0] == name:
+                del self.functions[host]
+        if hosts:
+            self._pool_hosts[name] = hosts
+            self.functions |= {host: (name, function) for host, function in hosts.items()}
 
     def _queue_for(self, workload: Workload) -> RequestQueue:
         # Requests that were waiting when the workload went, as when a Deployment is replaced, are still served.

@@ -42,6 +42,10 @@ class PodRecord(Struct, kw_only=True):
     state: PodState
     # Whether its gauges read 1 before it had any caller, which shows that they count the scrape itself.
     counts_scrape: bool = False
+    # False for a worker, which need not listen on its port.
+    serves: bool = True
+    # When it first became ready, on the monotonic clock, which the processes of one machine share.
+    ready_since: float = 0.0
 
 
 class PodSet(Struct):
@@ -134,6 +138,13 @@ class Files:
 
     def write_pod_sets(self, pod_sets: Mapping[str, PodSet]) -> None:
         self._write("pods", pod_sets)
+
+    def newest_digests(self) -> dict[str, str]:
+        """`Declared.digests` of the process that read tidebook.yaml last."""
+        return dict(self._read("declared", dict[str, str]))
+
+    def write_newest_digests(self, digests: Mapping[str, str]) -> None:
+        self._write("declared", digests)
 
     def write_traffic(self, traffic: Mapping[str, PodTraffic]) -> None:
         self._gateway_lock = self._gateway_lock or try_lock(self.folder / f"{self._gateway_name}.lock")

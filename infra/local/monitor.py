@@ -5,9 +5,11 @@ Time is counted in ticks of the monitor's own, so a pause of Tidebook or of the 
 
 import asyncio
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from tidebook.infra.local.files import PodRecord
 from tidebook.infra.local.process import HOST, Process, is_bound
 from tidebook.infra.platform.traffic import PodTraffic
 from tidebook.infra.scraping.polling import Poller, TooLong, Unreachable
@@ -31,39 +33,90 @@ STOPPED = "its process is stopped, as by SIGSTOP"
 _NOT_LISTENING = "nothing listens on its $PORT"
 
 
-class Monitor:
-    def __init__(
-        self,
-        process: Process,
-        port: int,
-        ready_path: str | None,
-        drain_timeout: float,
-        ready: bool,
-        on_first_pass: Callable[[], Awaitable[None]],
-        changed: Callable[[], None],
-    ) -> None:
-        """`ready` is for an adopted pod that was ready. For any other, `on_first_pass` runs before it becomes ready."""
+class Monitor(ABC):
+    def __init__(self, process: Process, ready: bool, changed: Callable[[], None]) -> None:
+        """`ready` is for an adopted pod that was ready."""
         self.traffic = PodTraffic()
-        self._process, self._port, self._path, self._drain_timeout = process, port, ready_path, drain_timeout
-        self._started, self._on_first_pass, self._changed = ready, on_first_pass, changed
-        self._http = Poller()
-        # Why the last failed check failed, and how many have failed in a row.
-        self._failure, self._failures = SILENT, 0
-        self._checking = False
-        self._answers = 0
-        # For how many ticks it has been stopped, has left a check unanswered, and has left all requests unanswered.
-        self._stopped_ticks = self._silent_ticks = self._stalled_ticks = 0
-        self._longest_stall = 0
-        self._ask_at_stall = ASK_AFTER_TICKS
-        self._tasks = asyncio.create_task(self._keep_checking()), asyncio.create_task(self._count_ticks())
+        self._process, self._started, self._changed = process, ready, changed
+        self._stopped_ticks = 0
+        self._tasks: list[asyncio.Task[None]] = []
 
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
 
     @property
+    @abstractmethod
     def problem(self) -> str:
-        """Why it should get no requests; empty if it should."""
+        """Why it is not ready; empty if it is."""
+
+    @abstractmethod
+    def is_doubtful(self) -> bool:
+        """Whether there is any sign of trouble, even one too young to act on."""
+
+    @property
+    def stays_stopped(self) -> bool:
+        return self._stopped_ticks >= KILL_STOPPED_TICKS
+
+    @property
+    def may_be_busy(self) -> bool:
+        return False
+
+
+class WorkerMonitor(Monitor):
+    """A pod with no port is ready once it has run for `settle_s`, and for as long as it is not stopped."""
+
+    def __init__(self, process: Process, ready: bool, changed: Callable[[], None], settle_s: float) -> None:
+        super().__init__(process, ready, changed)
+        self._tasks.append(asyncio.create_task(self._watch(settle_s)))
+
+    @property
+    def problem(self) -> str:
+        if self._stopped_ticks >= STOPPED_TICKS:
+            return STOPPED
+        return "" if self._started else "it has yet to show that it keeps running"
+
+    def is_doubtful(self) -> bool:
+        return bool(self.problem) or self._process.is_main_stopped()
+
+    async def _watch(self, settle_s: float) -> None:
+        await asyncio.sleep(settle_s)
+        self._started = True
+        self._changed()
+        for tick in itertools.count():
+            # Finding its children means reading every process of the machine, so it is done only as it starts up.
+            if tick in (0, KILL_STOPPED_TICKS):
+                self._process.find_children()
+            self._stopped_ticks = self._stopped_ticks + 1 if self._process.is_main_stopped() else 0
+            await asyncio.sleep(TICK_S)
+
+
+class ServerMonitor(Monitor):
+    def __init__(
+        self,
+        process: Process,
+        record: PodRecord,
+        ready_path: str | None,
+        on_first_pass: Callable[[], Awaitable[None]],
+        changed: Callable[[], None],
+    ) -> None:
+        """Unless the pod is ready already, `on_first_pass` runs before it becomes so."""
+        super().__init__(process, record.state == "ready", changed)
+        self._record, self._port, self._path = record, record.port, ready_path
+        self._on_first_pass = on_first_pass
+        self._http = Poller()
+        # Why the last failed check failed, and how many have failed in a row.
+        self._failure, self._failures = SILENT, 0
+        self._checking = False
+        self._answers = 0
+        # For how many ticks it has left a check unanswered, and has left all requests unanswered.
+        self._silent_ticks = self._stalled_ticks = 0
+        self._longest_stall = 0
+        self._ask_at_stall = ASK_AFTER_TICKS
+        self._tasks += asyncio.create_task(self._keep_checking()), asyncio.create_task(self._count_ticks())
+
+    @property
+    def problem(self) -> str:
         if self._stopped_ticks >= STOPPED_TICKS:
             return STOPPED
         if self._silent_ticks >= SILENT_TICKS:
@@ -75,15 +128,10 @@ class Monitor:
         return ""
 
     @property
-    def stays_stopped(self) -> bool:
-        return self._stopped_ticks >= KILL_STOPPED_TICKS
-
-    @property
     def may_be_busy(self) -> bool:
         return self.traffic.callers > 0 and not (self._stopped_ticks or self._failures)
 
     def is_doubtful(self) -> bool:
-        """Whether there is any sign of trouble, even one too young to act on."""
         return bool(self.problem or self._failures or self._silent_ticks > 1) or self._process.is_stopped(self._port)
 
     def _is_stalled(self) -> bool:
@@ -92,7 +140,7 @@ class Monitor:
         if self.traffic.given_up >= GIVEN_UP:
             return self._stalled_ticks >= patience
         # One caller that left proves little, but its request may hold the pod's only slot.
-        return self.traffic.given_up > 0 and self._stalled_ticks >= max(patience, self._drain_timeout / TICK_S)
+        return self.traffic.given_up > 0 and self._stalled_ticks >= max(patience, self._record.drain_timeout / TICK_S)
 
     async def _count_ticks(self) -> None:
         known_ready = False

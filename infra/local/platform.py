@@ -7,7 +7,7 @@ or scale them, one at a time supervises them, and the last to stop cleanly stops
 import asyncio
 import math
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
 from operator import add
 from pathlib import Path
@@ -15,49 +15,51 @@ from time import monotonic
 from typing import BinaryIO
 
 import aiohttp
+import structlog
 from msgspec import json
 from msgspec.structs import astuple, replace
 
 from tidebook.domain import overrides
 from tidebook.domain import target as target_rules
+from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.commands import Scale
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import printable
 from tidebook.domain.overrides import Override
 from tidebook.domain.target import Target, Verdict
+from tidebook.infra.local.declared import Declared
 from tidebook.infra.local.files import Files, PodSet
-from tidebook.infra.local.pools import Code, LocalPools
-from tidebook.infra.local.process import HOST, Program
-from tidebook.infra.local.replica_set import MAX_PROBLEM_LENGTH, ReplicaSet, Template
+from tidebook.infra.local.pools import LocalPools
+from tidebook.infra.local.process import HOST
+from tidebook.infra.local.replica_set import MAX_PROBLEM_LENGTH, ReplicaSet
+from tidebook.infra.local.usage import Usage
 from tidebook.infra.platform.base import Platform
-from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.traffic import PodTraffic
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
-from tidebook.infra.signals.sources import Source
+from tidebook.infra.signals.reading import Reading
 
 POLL_S, TIDY_S = 0.05, 1.0
+# Processes that are signalled together reload within this time of each other.
+BEHIND_S = 10.0
+
+log = structlog.get_logger()
 
 
 class LocalPlatform(Platform):
-    def __init__(
-        self,
-        folder: Path,
-        declared: Sequence[Workload],
-        programs: Mapping[str, Program],
-        clock: Callable[[], float],
-        supervise: bool,
-        pools: Sequence[LivePool] = (),
-        code: Mapping[str, Code] = {},
-        sources: Mapping[str, Source] = {},
-    ) -> None:
-        """A declared workload without a program has another system as its executor."""
+    def __init__(self, folder: Path, declared: Declared, clock: Callable[[], float], supervise: bool) -> None:
         super().__init__()
-        self.inventory.sources = sources
-        self._folder, self._declared, self._programs = folder, declared, programs
-        self._clock, self._may_supervise = clock, supervise
-        self._declared_pools, self._code = pools, code
+        self._folder, self._clock, self._may_supervise = folder, clock, supervise
+        self._declared = declared
+        # It comes into force as the next turn begins, so that no turn sees two of them.
+        self._next_declared: Declared | None = declared
+        # `Declared.digests` of whichever process read the file last, and since when they have differed from ours.
+        self._newest: Mapping[str, str] = {}
+        self._behind_since: float | None = None
+        self._pod_sets: Mapping[str, PodSet] = {}
+        self._usage = Usage()
+        self._hurried = False
         self._changed = asyncio.Event()
         # None unless this process is the supervisor.
         self._replica_sets: dict[str, ReplicaSet] | None = None
@@ -83,7 +85,7 @@ class LocalPlatform(Platform):
         self._files = Files(self._folder)
         self._cleanup.callback(self._files.close)
         self.pool_pods = self._pools = LocalPools(
-            self._declared_pools, self._code, self._files, self._session, self._clock, self._changed.set
+            self._declared.pools, self._declared.code, self._files, self._session, self._clock, self._changed.set
         )
         # It waits here while the previous last user is still stopping the pods.
         while self._may_supervise and not self._user_lock:
@@ -138,22 +140,50 @@ class LocalPlatform(Platform):
             stored[name] = replace(stored[name], overrides=overrides.add(stored[name].overrides, override))
         self._changed.set()
 
+    async def read_signal(self, workload: Workload, signal: Signal) -> Reading:
+        if signal.kind not in ("cpu", "memory"):
+            return await super().read_signal(workload, signal)
+        pods = self._pod_sets.get(workload.name, PodSet()).pods
+        return await self._usage.read([pod for pod in pods if pod.state == "ready"], signal)
+
+    def take_up(self, declared: Declared) -> None:
+        """Puts an edited tidebook.yaml in force."""
+        self._next_declared = declared
+        self._changed.set()
+
+    def hurry(self) -> None:
+        """Closing will not wait for the workers' jobs."""
+        self._hurried = True
+
     async def _sync(self) -> None:
+        if self._next_declared:
+            self._put_in_force(self._next_declared)
+            self._next_declared = None
         if monotonic() - self._tidied_at >= TIDY_S:
             await self._tidy()
         stored = await self._read_or_create_targets()
+        # A process writes its digests before its targets, so reading them in the other order misses no name.
+        self._newest = self._files.newest_digests() or self._newest
         if self._may_supervise and self._try_to_supervise():
             self._supervise(stored, self.hooks.traffic() if self.hooks.traffic else {})
-        self._update_inventory(stored, self._files.pod_sets())
+        self._pod_sets = self._files.pod_sets()
+        self._update_inventory(stored, self._pod_sets)
         self._publish_traffic()
+
+    def _put_in_force(self, declared: Declared) -> None:
+        self._files.write_newest_digests(declared.digests)
+        self._declared, self._newest = declared, declared.digests
+        self.inventory.sources = declared.sources
+        self._pools.take_up(declared.pools, declared.code)
+        if self._replica_sets is not None:
+            for name, replica_set in self._replica_sets.items():
+                replica_set.set_template(declared.templates.get(name))
+            for name in declared.templates.keys() - self._replica_sets.keys():
+                self._replica_sets[name] = self._replica_set(name, PodSet())
 
     async def _read_or_create_targets(self) -> dict[str, Target]:
         stored = self._files.targets()
-        initial_counts = {
-            workload.name: max(workload.settings.initial_scale, workload.settings.min_scale)
-            for workload in self._declared
-        }
-        initial_counts |= {pool.name: pool.settings.min_size for pool in self._declared_pools}
+        initial_counts = self._declared.initial_counts
         if initial_counts.keys() - stored.keys():
             async with self._files.editing_targets() as stored:
                 for name, count in initial_counts.items():
@@ -182,32 +212,39 @@ class LocalPlatform(Platform):
                 await self._files.move_back()
         if not self._files.is_in_place("pods"):
             self._saved = b""
+        if not self._files.is_in_place("declared"):
+            with suppress(OSError):
+                self._files.write_newest_digests(self._files.newest_digests() or self._newest)
+        self._warn_if_behind()
 
-    def _templates(self) -> dict[str, Template]:
-        templates = {}
-        for workload in self._declared:
-            if program := self._programs.get(workload.name):
-                settings = workload.settings
-                start_timeout = min(settings.queue_timeout, settings.progress_deadline)
-                templates[workload.name] = Template(program, settings.drain_timeout, start_timeout, workload.metrics)
-        for pool in self._declared_pools:
-            start_timeout = min((function.start_timeout for function in pool.functions.values()), default=math.inf)
-            templates[pool.name] = Template(self._programs[pool.name], start_timeout=start_timeout)
-        return templates
+    def _warn_if_behind(self) -> None:
+        if self._newest == self._declared.digests:
+            self._behind_since = None
+        elif self._behind_since is None:
+            self._behind_since = monotonic()
+        elif monotonic() - self._behind_since >= BEHIND_S:
+            self._behind_since = math.inf
+            log.warning("Another process has read an edited tidebook.yaml. Send SIGHUP to this one too")
 
     def _try_to_supervise(self) -> bool:
         """Whether this process is the supervisor. It becomes that, and adopts the pods, if the lock is free."""
         lock = try_lock(self._folder / "supervisor.lock") if self._replica_sets is None else None
         if lock:
             self._cleanup.enter_context(lock)
-            templates = self._templates()
-            logs = self._folder / "logs"
-            records = {name: PodSet() for name in templates} | self._files.pod_sets()
-            self._replica_sets = {
-                name: ReplicaSet(name, templates.get(name), record, logs / name, self._save, self._changed.set)
-                for name, record in records.items()
-            }
+            records = {name: PodSet() for name in self._declared.templates} | self._files.pod_sets()
+            self._replica_sets = {name: self._replica_set(name, record) for name, record in records.items()}
         return self._replica_sets is not None
+
+    def _replica_set(self, name: str, record: PodSet) -> ReplicaSet:
+        template = self._declared.templates.get(name)
+        return ReplicaSet(name, template, record, self._folder / "logs" / name, self._save, self._changed.set)
+
+    def _has_newer_pods(self, replica_set: ReplicaSet) -> bool:
+        """Whether some of its pods are from an edit that this process has not read, and which it must not undo."""
+        newest = self._newest.get(replica_set.name)
+        if newest == self._declared.digests.get(replica_set.name):
+            return False
+        return any(pod.spec_digest == newest for pod in replica_set.record.pods)
 
     def _supervise(self, stored: Mapping[str, Target], own_traffic: Mapping[str, PodTraffic]) -> None:
         traffic = dict(own_traffic)
@@ -216,8 +253,14 @@ class LocalPlatform(Platform):
                 traffic[pod] = PodTraffic(*map(add, astuple(counts), astuple(traffic.get(pod, PodTraffic()))))
         # There are no targets during shutdown, when a pool's taken pods must stop too.
         taken = self._pools.taken() if stored else {}
-        for name, replica_set in (self._replica_sets or {}).items():
-            replica_set.reconcile(stored[name].replicas if name in stored else 0, traffic, taken.get(name, {}))
+        replica_sets = self._replica_sets or {}
+        for name, replica_set in list(replica_sets.items()):
+            if stored and self._has_newer_pods(replica_set):
+                replica_set.leave_as_is()
+            else:
+                replica_set.reconcile(stored[name].replicas if name in stored else 0, traffic, taken.get(name, {}))
+            if name not in self._declared.templates and not replica_set.record.pods:
+                del replica_sets[name]
         # `check_disk` names the cause, and the next turn tries again.
         with suppress(OSError):
             self._save()
@@ -231,14 +274,20 @@ class LocalPlatform(Platform):
             self._changed.set()
 
     def _update_inventory(self, stored: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> None:
-        for workload in self._declared:
-            if workload.name in self._programs:
+        for workload in self._declared.workloads:
+            if workload.name in self._declared.programs:
                 workload = self._with_pods(workload, stored[workload.name], pod_sets.get(workload.name, PodSet()))
             self.inventory.update(workload.name, replace(workload, overrides=stored[workload.name].overrides))
         for pool in self._pools.live_pools(stored, pod_sets):
             self.inventory.update(pool.name, pool)
-        for name in stored.keys() - self.inventory.workloads.keys() - self.inventory.pools.keys():
-            self.inventory.update(name, None)
+        known = stored.keys() | self.inventory.workloads.keys() | self.inventory.pools.keys()
+        undeclared = known - self._declared.digests.keys()
+        # What another process has added is not reported as removed, only because this one has yet to reload.
+        self.inventory.pending = undeclared & self._newest.keys()
+        self.inventory.removed -= self.inventory.pending
+        for name in undeclared:
+            if name not in self.inventory.pending or self.inventory.find(name):
+                self.inventory.update(name, None)
 
     def _with_pods(self, workload: Workload, target: Target, pod_set: PodSet) -> Workload:
         records = [pod for pod in pod_set.pods if pod.state == "ready"]
@@ -260,6 +309,12 @@ class LocalPlatform(Platform):
         while not self._try_to_supervise():
             await asyncio.sleep(POLL_S)
         await self._pools.note_shutdown()
-        while any(replica_set.record.pods for replica_set in (self._replica_sets or {}).values()):
+        replica_sets = list((self._replica_sets or {}).values())
+        if workers := sum(not pod.serves for replica_set in replica_sets for pod in replica_set.record.pods):
+            log.info("Waiting for workers to finish their jobs. A second signal kills them", workers=workers)
+        while any(replica_set.record.pods for replica_set in replica_sets):
             self._supervise({}, {})
+            if self._hurried:
+                for replica_set in replica_sets:
+                    replica_set.kill_workers()
             await asyncio.sleep(POLL_S)

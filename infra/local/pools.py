@@ -1,5 +1,6 @@
 """Warm pools of local processes. There is no fetcher: the code is on this machine, and the runtime is told its path."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -62,7 +63,11 @@ class LocalPools:
         self._declared, self._code, self._files = declared, code, files
         self._session, self._clock, self._changed = session, clock, changed
         self._functions: dict[str, dict[str, Function]] = {}
-        self._scanned_at = 0.0
+        self._scanned_at = -math.inf
+
+    def take_up(self, declared: Sequence[LivePool], code: Mapping[str, Code]) -> None:
+        self._declared, self._code = declared, code
+        self._scanned_at = -math.inf
 
     def live_pools(self, targets: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> list[LivePool]:
         if not 0 <= self._clock() - self._scanned_at < RESCAN_S:
@@ -140,7 +145,9 @@ class LocalPools:
         record = self._records(pool).get(pod)
         if record is None:
             raise LoadFailed("the pod has gone")
-        code = self._code[function]
+        code = self._code.get(function)
+        if code is None:
+            raise LoadFailed("the function is not in tidebook.yaml as this process last read it")
         namespace, _, name = function.partition("/")
         body = json.encode(fetcher.load_request(str(code.path), code.entry, {"name": name, "namespace": namespace}))
         status, answer_text = await fetcher.post(self._session, f"http://{HOST}:{record.port}/v2/specialize", body, {})

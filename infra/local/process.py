@@ -80,6 +80,7 @@ class Process:
         self.pid, self.started_at = process.pid, process.create_time()
         self.identity = _identity(self.pid)
         self._process_tree = [process]
+        self._survivors: list[psutil.Process] = []
 
     @classmethod
     def prepare(cls, program: Program, name: str, port: int, metrics_port: int, output: BinaryIO) -> "Process":
@@ -126,10 +127,7 @@ class Process:
             if status is None:
                 return None
             return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
-        with suppress(psutil.Error):
-            if self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE:
-                return None
-        return "exited"
+        return None if _runs(self._process) else "exited"
 
     def find_children(self) -> None:
         with suppress(psutil.Error):
@@ -143,10 +141,49 @@ class Process:
         serving = [process for process in self._process_tree if _has_port(process, port)]
         return all(map(_is_stopped, serving or self._process_tree))
 
+    def is_main_stopped(self) -> bool:
+        """Whether its main process is stopped. Under a wrapper such as `sh -c`, that is the wrapper's only child."""
+        if not any(map(_is_stopped, self._process_tree)):
+            return False
+        with suppress(psutil.Error):
+            line = [self._process]
+            while len(line) == 1:
+                if _is_stopped(line[0]):
+                    return True
+                line = line[0].children()
+        return False
+
+    def has_survivors(self) -> bool:
+        """Whether any process of its group still runs, once the first has ended."""
+        # The group still exists while it has zombies, which a container's first process may never wait for.
+        self._survivors = list(filter(_runs, self._survivors)) or list(filter(_runs, _group(self.pid)))
+        return bool(self._survivors)
+
+    def terminate_first(self) -> None:
+        """Sends SIGTERM to its first process alone, as Kubernetes does. A child that runs a job would die of it."""
+        with suppress(psutil.Error):
+            self._process.terminate()
+
     def signal(self, number: signal.Signals) -> None:
         """Reaches its children too."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
+
+
+def _group(leader: int) -> list[psutil.Process]:
+    members = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if os.getpgid(pid) == leader:
+                members.append(psutil.Process(pid))
+    return members
+
+
+def _runs(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def _is_stopped(process: psutil.Process) -> bool:

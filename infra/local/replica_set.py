@@ -3,6 +3,7 @@
 A pod goes from starting to ready, and at the end through draining to stopping. One that fails its monitor is unready,
 and gets no requests. If that lasts it is suspect: another is started beside it. A hung pod looks just like a busy one
 with one worker, so a suspect is ended only once no caller is on it, or its processes are seen to be stopped.
+A worker has no callers, so it goes on to stopping at once, and finishes its job there.
 """
 
 import asyncio
@@ -14,7 +15,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
 
 import structlog
 
@@ -22,8 +22,9 @@ from tidebook.domain.observations import printable
 from tidebook.infra.local.crashes import Crashes
 from tidebook.infra.local.files import PodRecord, PodSet, PodState
 from tidebook.infra.local.logs import Logs
-from tidebook.infra.local.monitor import Monitor
-from tidebook.infra.local.process import HOST, Process, Program, free_port
+from tidebook.infra.local.monitor import Monitor, ServerMonitor, WorkerMonitor
+from tidebook.infra.local.process import HOST, Process, free_port
+from tidebook.infra.local.template import Template
 from tidebook.infra.platform.traffic import PodTraffic
 from tidebook.infra.platform.workloads import MetricSource
 from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
@@ -44,16 +45,6 @@ _LIVE = ("starting", "ready", "unready")
 log = structlog.get_logger()
 
 
-class Template(NamedTuple):
-    """What a workload's or a pool's pods are started from."""
-
-    program: Program
-    drain_timeout: float = 0
-    # The shortest timeout that a start must beat.
-    start_timeout: float = float("inf")
-    metrics: MetricSource | None = None
-
-
 @dataclass(eq=False)
 class _Pod:
     record: PodRecord
@@ -63,6 +54,7 @@ class _Pod:
     state_since: float
     monitor: Monitor
     slow_start_logged: bool = False
+    children_told: bool = False
 
     @property
     def name(self) -> str:
@@ -83,6 +75,8 @@ class _Pod:
     def set_state(self, state: PodState) -> None:
         self.record.state = state
         self.state_since = monotonic()
+        if state == "ready" and not self.record.ready_since:
+            self.record.ready_since = self.state_since
 
 
 class ReplicaSet:
@@ -98,7 +92,7 @@ class ReplicaSet:
         """Adopts the record's pods. A workload that has been removed from tidebook.yaml has no template."""
         self.name, self.record, self._template = name, record, template
         self._logs, self._save, self._changed = Logs(logs), save, changed
-        self._digest = template.program.digest if template else ""
+        self._digest = template.digest if template else ""
         self._crashes = Crashes()
         self._pods: list[_Pod] = []
         recorded = record.pods
@@ -107,6 +101,22 @@ class ReplicaSet:
         for pod in recorded:
             if process := Process.find(pod.pid, pod.started_at, pod.identity):
                 self._add(pod, process)
+
+    def set_template(self, template: Template | None) -> None:
+        self._template = template
+        digest = template.digest if template else ""
+        if digest != self._digest:
+            # The new command may be the cure, so it does not wait out the old one's crashes.
+            self._digest = digest
+            self._crashes = Crashes()
+        if template:
+            for pod in self.record.pods:
+                pod.drain_timeout = template.drain_timeout
+
+    def leave_as_is(self) -> None:
+        """Starts and stops no pod, and only notes those that have ended."""
+        for pod in list(self._pods):
+            self._reap(pod, {})
 
     def reconcile(self, count: int, traffic: Mapping[str, PodTraffic], taken: Mapping[str, bool]) -> None:
         """`traffic` has every pod that a gateway may still use.
@@ -140,6 +150,11 @@ class ReplicaSet:
                 problems[pod.name] = problem
         self.record.problems = {name: printable(text, MAX_PROBLEM_LENGTH) for name, text in list(problems.items())[:16]}
 
+    def kill_workers(self) -> None:
+        for pod in self._pods:
+            if not pod.record.serves:
+                pod.process.signal(signal.SIGKILL)
+
     def trim_logs(self) -> None:
         for pod in self._pods:
             self._logs.trim(pod.name)
@@ -154,6 +169,12 @@ class ReplicaSet:
             if pod.monitor.stays_stopped and not taken.get(pod.name):
                 # Its callers can get no answer from it. The gateway repeats the requests that are safe to repeat.
                 pod.process.signal(signal.SIGKILL)
+            return
+        if pod.state == "stopping" and not pod.record.serves and pod.process.has_survivors():
+            # A wrapper such as `sh -c` dies of SIGTERM and does not pass it on. The worker under it gets its time too.
+            if not pod.children_told:
+                pod.children_told = True
+                pod.process.signal(signal.SIGTERM)
             return
         if pod.monitor.stays_stopped:
             how = "was stopped, as by SIGSTOP, and has been killed"
@@ -234,6 +255,7 @@ class ReplicaSet:
                 spec_digest=self._digest,
                 drain_timeout=template.drain_timeout,
                 state="starting",
+                serves=template.serves,
             )
             pod = self._add(record, process)
             self._save()
@@ -247,21 +269,23 @@ class ReplicaSet:
         return [pod]
 
     def _add(self, record: PodRecord, process: Process) -> _Pod:
-        # A pod of an earlier command need not have today's ready-path.
-        template = self._template if record.spec_digest == self._digest else None
-        monitor = Monitor(
-            process,
-            record.port,
-            template.program.ready_path if template else None,
-            record.drain_timeout,
-            ready=record.state == "ready",
-            on_first_pass=partial(_note_idle_gauge, record, template.metrics if template else None),
-            changed=self._changed,
-        )
-        pod = _Pod(record, process, monotonic(), monotonic(), monitor)
+        pod = _Pod(record, process, monotonic(), monotonic(), self._monitor(record, process))
         self._pods.append(pod)
         self.record.pods.append(record)
         return pod
+
+    def _monitor(self, record: PodRecord, process: Process) -> Monitor:
+        if not record.serves:
+            return WorkerMonitor(process, record.state == "ready", self._changed, self._crashes.settle_s(monotonic()))
+        # A pod of an earlier command need not have today's ready-path.
+        template = self._template if record.spec_digest == self._digest else None
+        return ServerMonitor(
+            process,
+            record,
+            template.program.ready_path if template else None,
+            on_first_pass=partial(_note_idle_gauge, record, template.metrics if template else None),
+            changed=self._changed,
+        )
 
     def _remove(self, pod: _Pod) -> None:
         # Its own children would be left as orphans.
@@ -282,7 +306,8 @@ class ReplicaSet:
             if not in_use or pod.time_in_state_s >= pod.record.drain_timeout:
                 self._stop(pod)
         elif pod.state == "stopping":
-            if pod.time_in_state_s >= STOP_GRACE_S:
+            # A server has had its drain-timeout by now. Only a worker itself knows when its job is done.
+            if pod.time_in_state_s >= (STOP_GRACE_S if pod.record.serves else pod.record.drain_timeout):
                 pod.process.signal(signal.SIGKILL)
         else:
             # This state is saved first, so that the gateways stop choosing the pod before it is checked for use.
@@ -291,7 +316,10 @@ class ReplicaSet:
     def _stop(self, pod: _Pod) -> None:
         pod.set_state("stopping")
         pod.monitor.close()
-        pod.process.signal(signal.SIGTERM)
+        if pod.record.serves:
+            pod.process.signal(signal.SIGTERM)
+        else:
+            pod.process.terminate_first()
         # A stopped process handles no signal until it is continued.
         pod.process.signal(signal.SIGCONT)
 

@@ -13,6 +13,7 @@ from tests.support.live import POD, eventually, processes_in
 from tests.support.roles import NAME
 from tidebook.consumers.role import cancel
 from tidebook.domain.autoscaler.setting_keys import parse
+from tidebook.infra.local.declared import Declared
 from tidebook.infra.local.platform import LocalPlatform
 from tidebook.infra.local.process import Program
 from tidebook.infra.platform.workloads import Workload
@@ -27,7 +28,7 @@ async def local_fixture(tmp_path):
         async def start(settings=(), command=POD, name=NAME, metrics=None, **program):
             workload = Workload(name=name, settings=parse(AT_ZERO | dict(settings)), metrics=metrics, hosts=("*",))
             programs = {name: Program(tuple(command), str(tmp_path), **program)}
-            platform = LocalPlatform(tmp_path / "state", [workload], programs, time.time, supervise=True)
+            platform = LocalPlatform(tmp_path / "state", Declared([workload], programs), time.time, supervise=True)
             await platform.open()
             task = asyncio.create_task(platform.run(lambda: None))
 

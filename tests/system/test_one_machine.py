@@ -163,7 +163,7 @@ def test_overrides_go_through_the_service_need_its_token_and_outlast_a_restart(c
     cluster.env["TIDEBOOK_TOKEN"] = "another"
     assert "token is missing or wrong" in cluster.cli("resume", NAME, *url).stderr
 
-    process.send_signal(signal.SIGHUP)
+    process.send_signal(signal.SIGINT)
     assert (process.wait(30), cluster.pods()) == (0, [])
     assert "Nothing is writing to this log" in cluster.cli("status").stdout
     url = ("--url", f"127.0.0.1:{cluster.start().admin}")
