@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from tidebook.infra.kubernetes import routes
 from tidebook.infra.kubernetes.api import Kind, Object, full_name
 from tidebook.infra.kubernetes.cache import Cache, Source
+from tidebook.infra.kubernetes.scaling_spec import has_port
 from tidebook.infra.kubernetes.targets import ScaleTarget
 
 # It is on every resource that is being served.
@@ -27,8 +28,9 @@ def _target_key(namespace: str, target: Object) -> Hashable:
 
 def _index(resource: Object) -> Iterator[Hashable]:
     yield _target_key(resource["metadata"]["namespace"], resource["spec"]["target"])
-    for host in service_host(resource), *resource["spec"].get("hosts", ()):
-        yield "host", host, ""
+    if has_port(resource):
+        for host in service_host(resource), *resource["spec"].get("hosts", ()):
+            yield "host", host, ""
 
 
 def _index_hpa(hpa: Object) -> Iterator[Hashable]:

@@ -53,7 +53,8 @@ class Kind(NamedTuple):
 
     def path(self, namespace: str | None = None, name: str = "") -> str:
         prefix = "apis" if "/" in self.api_version else "api"
-        root = f"/{prefix}/{self.api_version}"
+        # With nothing after its slash, `api_version` stands for the whole group.
+        root = f"/{prefix}/{self.api_version}".removesuffix("/")
         return "/".join(filter(None, (root, namespace and f"namespaces/{namespace}", self.plural, name)))
 
 

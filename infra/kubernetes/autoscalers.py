@@ -5,20 +5,20 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.autoscaler.events import ShownStatus
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.reasons import reason
-from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override, in_force
-from tidebook.infra.kubernetes import admission, pods, routes
+from tidebook.infra.kubernetes import admission, pods, routes, scaling_spec
 from tidebook.infra.kubernetes.admission import AUTOSCALERS, FINALIZER, HPAS, NotAccepted
 from tidebook.infra.kubernetes.api import ROUTES, Object, Refused, full_name
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, condition, event, problems, timestamp
 from tidebook.infra.kubernetes.routes import ServiceSpec
+from tidebook.infra.kubernetes.scaling_spec import LAST_ACCEPTED, Scaling, ScalingSpec, has_port
 from tidebook.infra.kubernetes.targets import ScaleTarget
-from tidebook.infra.platform.workloads import MetricSource, Workload
+from tidebook.infra.platform.workloads import Workload
+from tidebook.infra.signals.sources import check_signals
 
 # The deletion of a resource waits at most this long for a pod to become ready.
 HAND_BACK_S = 120
@@ -39,15 +39,18 @@ class TidebookAutoscalers:
         plan = Plan(resource)
         metadata = resource["metadata"]
         service = None
-        if not self._shadow:
+        if has_port(resource) and not self._shadow:
             service = self._cache.get(SERVICES, metadata["namespace"], admission.service_name(resource))
-        wanted_service = _wanted_service(resource, service)
         finalizers = metadata.get("finalizers", [])
         served = FINALIZER in finalizers and not self._shadow
+        scaling, refusal = self._scaling(resource)
         try:
             scale_target = plan.scale_target = self._find_target(plan)
-            workload = self._workload(plan, scale_target, wanted_service, service)
-            workload, refusal = self._admit(workload, resource, scale_target, service)
+            workload = self._workload(plan, scale_target, scaling)
+            if has_port(resource):
+                workload = self._with_service(workload, resource, service)
+            workload, conflict = self._admit(workload, resource, scale_target, service)
+            refusal = conflict or refusal
             # Once its Service carries traffic, no refusal may stop that.
             plan.workload = workload if served or not refusal else None
         except NotAccepted as error:
@@ -62,12 +65,12 @@ class TidebookAutoscalers:
             plan.patch(AUTOSCALERS.kind, resource, {"metadata": {"finalizers": [*finalizers, FINALIZER]}}, ROUTES)
             return plan
         mode = None
-        if plan.workload and not admission.check_service(resource, service):
+        if plan.workload and has_port(resource) and not admission.check_service(resource, service):
             # With no other source of load, the gateway has to see every request.
-            proxy = workload.scaled and (scale_target.target.mode == "Proxy" or workload.load_from == "gateway")
-            mode = routes.route(self._context, plan, wanted_service, service, proxy)
+            proxy = workload.scaled and (scale_target.target.mode != "Serve" or workload.load_from == "gateway")
+            mode = routes.route(self._context, plan, _wanted_service(resource, service), service, proxy)
             plan.workload = replace(workload, proxying=mode == "Proxy")
-        self._plan_status(plan, refusal, mode, now)
+        self._plan_status(plan, scaling, refusal, mode, now)
         return plan
 
     def _find_target(self, plan: Plan) -> ScaleTarget:
@@ -84,30 +87,47 @@ class TidebookAutoscalers:
         plan.pods = pods.selected(self._cache, plan.owner["metadata"]["namespace"], selector)
         return scale_target
 
-    def _workload(
-        self, plan: Plan, scale_target: ScaleTarget, wanted_service: ServiceSpec, service: Object | None
-    ) -> Workload:
-        name = full_name(plan.owner)
-        metrics = plan.owner["spec"].get("metrics")
-        metrics_port = (metrics or {}).get("port", wanted_service.pod_port)
-        host = admission.service_host(plan.owner)
+    def _scaling(self, resource: Object) -> tuple[Scaling, NotAccepted | None]:
+        name, defaults = full_name(resource), self._context.settings.defaults
+        try:
+            scaling = scaling_spec.read(ScalingSpec.of(resource), resource, defaults, self._shadow)
+            check_signals(scaling.settings, self._context.inventory.sources)
+        except BadInput as error:
+            seen = self._context.last_good_specs.get(name)
+            return scaling_spec.last_good(resource, seen, defaults, self._shadow), NotAccepted("BadSettings", error)
+        self._context.last_good_specs[name] = scaling.spec
+        return scaling, None
+
+    def _workload(self, plan: Plan, scale_target: ScaleTarget, scaling: Scaling) -> Workload:
+        port = plan.owner["spec"].get("port", 0)
+        metrics = scaling.spec.metrics
+        return Workload(
+            name=full_name(plan.owner),
+            settings=scaling.settings,
+            settings_valid=scaling.valid,
+            load_from=("pods" if metrics else "gateway") if scaling.settings.serves else "none",
+            metrics=scaling.spec.metric_source,
+            executor="shadow" if self._shadow else "cluster",
+            target=scale_target.target,
+            overrides=scale_target.overrides,
+            schedules=scaling.schedules,
+            established=True,
+            ready=self._context.ready_pods(plan.pods, port, (metrics and metrics.port) or port),
+            problems=problems(scale_target, plan.pods),
+            proxying=scaling.settings.serves,
+        )
+
+    def _with_service(self, workload: Workload, resource: Object, service: Object | None) -> Workload:
+        host = admission.service_host(resource)
         full_host = f"{host}.svc.{self._context.settings.cluster_domain}"
         hosts = [host, f"{host}.svc", full_host]
         ip = service["spec"].get("clusterIP") if service else None
         if ip:
             hosts.append(pods.url_host(ip))
-        return Workload(
-            name=name,
-            settings=self._context.last_good.get(name) or setting_keys.parse({}),
-            hosts=(*hosts, *plan.owner["spec"].get("hosts", ())),
-            load_from="pods" if metrics else "gateway",
-            executor="shadow" if self._shadow else "cluster",
-            target=scale_target.target,
-            overrides=scale_target.overrides,
-            established=True,
-            ready=self._context.ready_pods(plan.pods, wanted_service.pod_port, metrics_port),
-            problems=problems(scale_target, plan.pods),
-            service_address=ip and pods.address(ip, wanted_service.port["port"]),
+        return replace(
+            workload,
+            hosts=(*hosts, *resource["spec"].get("hosts", ())),
+            service_address=ip and pods.address(ip, _wanted_service(resource, service).port["port"]),
             service_host=full_host,
         )
 
@@ -115,43 +135,27 @@ class TidebookAutoscalers:
         self, workload: Workload, resource: Object, scale_target: ScaleTarget, service: Object | None
     ) -> tuple[Workload, NotAccepted | None]:
         """The workload without whatever it may not have, and the most serious of the reasons."""
-        workload, refusal = self._configure(workload, resource["spec"])
+        refusal = None
         if taken := admission.taken_hosts(self._cache, resource):
             workload = replace(workload, hosts=tuple(host for host in workload.hosts if host not in taken))
             host = min(taken)
             refusal = NotAccepted("HostTaken", f"The PodAutoscaler {taken[host]} already has the host {host}.")
         if self._shadow:
             return workload, refusal
-        unscalable = (
-            admission.check_target(self._cache, resource)
-            or admission.check_protocol(resource, scale_target)
-            or admission.check_service(resource, service)
-            or admission.check_reachable(service)
-        )
+        unscalable = admission.check_target(self._cache, resource)
+        if has_port(resource):
+            unscalable = (
+                unscalable
+                or admission.check_protocol(resource, scale_target)
+                or admission.check_service(resource, service)
+                or admission.check_reachable(service)
+            )
         if unscalable:
             return replace(workload, scaled=False), unscalable
         return workload, refusal
 
-    def _configure(self, workload: Workload, spec: Object) -> tuple[Workload, NotAccepted | None]:
-        own_settings = {key: str(value) for key, value in spec.get("settings", {}).items()}
-        metrics = spec.get("metrics")
-        source = _metric_source(metrics)
-        try:
-            if not metrics:
-                burst_capacity = own_settings.setdefault("target-burst-capacity", "-1")
-                if self._shadow or burst_capacity != "-1":
-                    raise BadInput("spec.metrics is needed for a shadow, and for any target-burst-capacity but -1.")
-            settings = setting_keys.parse({**self._context.settings.defaults, **own_settings})
-            policy_named(settings.policy)
-            if source:
-                source.check(settings)
-        except BadInput as error:
-            return replace(workload, settings_valid=False, metrics=source), NotAccepted("BadSettings", error)
-        self._context.last_good[workload.name] = settings
-        return replace(workload, settings=settings, metrics=source), None
-
     def _hand_back(self, plan: Plan, service: Object | None, now: float) -> Plan:
-        """Before the resource is deleted, leaves its workload with a pod, behind an ordinary Service."""
+        """Before the resource is deleted, leaves its workload with a pod, and any Service an ordinary one."""
         scale_target = plan.scale_target
         metadata = plan.owner["metadata"]
         labels = None
@@ -161,7 +165,7 @@ class TidebookAutoscalers:
             labels = scale_target.object["selector"].get("matchLabels") or scale_target.object["pod_labels"]
             # The gateway stays in the path until that pod is ready, but not for ever: it may never be.
             give_up_at = datetime.fromisoformat(metadata["deletionTimestamp"]).timestamp() + HAND_BACK_S
-            if plan.hand_back or (not plan.workload.ready and now < give_up_at):
+            if plan.hand_back or (has_port(plan.owner) and not plan.workload.ready and now < give_up_at):
                 plan.requeue_at = give_up_at
                 return plan
         is_done = True
@@ -172,21 +176,29 @@ class TidebookAutoscalers:
             plan.patch(AUTOSCALERS.kind, plan.owner, {"metadata": {"finalizers": others}}, ROUTES)
         return plan
 
-    def _plan_status(self, plan: Plan, refusal: NotAccepted | None, mode: str | None, now: float) -> None:
+    def _plan_status(
+        self, plan: Plan, scaling: Scaling, refusal: NotAccepted | None, mode: str | None, now: float
+    ) -> None:
         conditions = [condition("Accepted", not refusal, refusal.code if refusal else "Accepted", str(refusal or ""))]
         # In a merge patch, None removes a field that no longer applies.
         fields: Object = dict.fromkeys(("phase", "desiredReplicas", "readyReplicas", "mode", "reason"))
+        if scaling.valid:
+            fields[LAST_ACCEPTED] = scaling.spec.for_status
         workload = plan.workload
         if workload and workload.target:
             target = workload.target
             fields |= {"desiredReplicas": target.replicas, "readyReplicas": len(workload.ready), "mode": mode}
             override = in_force(target.overrides, now)
-            conditions += [self._routed(mode), _overridden(override)]
+            conditions.append(_overridden(override))
+            if has_port(plan.owner):
+                conditions.append(self._routed(mode))
             plan.requeue_at = override.until if override else None
             shown = target.shown_status
             if workload.scaled and shown:
                 fields |= {"phase": shown.phase.value, "reason": reason(shown.scale_reason)}
                 conditions += [_active(shown, workload), _contested(shown)]
+                if shown.silent or workload.settings.names_signals:
+                    conditions.append(_silent(shown))
         earlier_writes = len(plan.writes)
         plan.set_status(AUTOSCALERS.kind, fields, conditions, now)
         status_changes = len(plan.writes) > earlier_writes
@@ -222,6 +234,13 @@ def _contested(shown: ShownStatus) -> Object:
     return condition("Contested", False, "None")
 
 
+def _silent(shown: ShownStatus) -> Object:
+    if not shown.silent:
+        return condition("Silent", False, "None")
+    causes = "; ".join(f"{name}: {problem or 'no value has come'}" for name, problem in shown.silent)
+    return condition("Silent", True, "NoData", f"The count is not lowered while a signal lacks data. {causes}")
+
+
 def _wanted_service(resource: Object, service: Object | None) -> ServiceSpec:
     """A Service that is taken over keeps its port, with its name and node port, unless another is asked for."""
     spec = resource["spec"]
@@ -229,14 +248,3 @@ def _wanted_service(resource: Object, service: Object | None) -> ServiceSpec:
     port = ports[0] if ports else {"name": "http", "port": 80}
     numbers = {"port": spec.get("service", {}).get("port", port["port"]), "targetPort": spec["port"]}
     return ServiceSpec(admission.service_name(resource), port | numbers)
-
-
-def _metric_source(metrics: Object | None) -> MetricSource | None:
-    if not metrics or metrics["format"] == "external":
-        return None
-    return MetricSource(
-        format=metrics["format"],
-        path=metrics["path"],
-        concurrency=tuple(metrics.get("concurrency", ())),
-        requests=tuple(metrics.get("requests", ())),
-    )

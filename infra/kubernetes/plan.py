@@ -10,7 +10,9 @@ from tidebook.infra.fission.settings import FissionSettings
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import STATUSES, Kind, Object, full_name
 from tidebook.infra.kubernetes.cache import Cache, Source
+from tidebook.infra.kubernetes.scaling_spec import ScalingSpec
 from tidebook.infra.kubernetes.targets import ScaleTarget, Targets
+from tidebook.infra.platform.inventory import Inventory
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.signals.sources import Source as SignalSource
@@ -104,8 +106,10 @@ class Context:
     settings: ClusterSettings
     cache: Cache
     targets: Targets
-    # The last valid settings of each workload.
+    inventory: Inventory
+    # The last valid settings of each Knative revision, and the last valid spec of each of Tidebook's own resources.
     last_good: dict[str, Settings] = field(default_factory=dict)
+    last_good_specs: dict[str, ScalingSpec] = field(default_factory=dict)
     # Why a plan's last writes failed, where this process made them.
     failures: dict[str, str] = field(default_factory=dict)
 

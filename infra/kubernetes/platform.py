@@ -14,6 +14,7 @@ from msgspec import json
 from tidebook.domain import overrides
 from tidebook.domain import target as target_rules
 from tidebook.domain.autoscaler.reasons import reason
+from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.commands import Scale
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override
@@ -28,10 +29,13 @@ from tidebook.infra.kubernetes.api import ORDERS, URGENT, Api, Kind, Object, Ref
 from tidebook.infra.kubernetes.autoscalers import TidebookAutoscalers
 from tidebook.infra.kubernetes.cache import Cache, Informer, NotSynced, Source
 from tidebook.infra.kubernetes.deletion_cost import DeletionCosts
+from tidebook.infra.kubernetes.metrics_apis import MetricsApis
 from tidebook.infra.kubernetes.plan import ClusterSettings, Context, Plan, event
 from tidebook.infra.kubernetes.targets import OVERRIDES, ScaleTarget, Targets, overrides_of
 from tidebook.infra.kubernetes.writer import PlanWriter
 from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.workloads import Workload
+from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.sources import Source as SignalSource
 
 log = structlog.get_logger()
@@ -71,7 +75,8 @@ class KubernetesPlatform(Platform):
         self._api = Api(settings.api_rate, time.monotonic, read_only=settings.shadow)
         self._cache = Cache(self._api, settings.namespace, self._mark_stale)
         self._targets = Targets(self._api, self._cache)
-        self._context = Context(settings, self._cache, self._targets)
+        self._context = Context(settings, self._cache, self._targets, self.inventory)
+        self._metrics = MetricsApis(self._api, clock, all_namespaces=settings.namespace is None)
         self._deletion_costs = DeletionCosts(self._api, clock)
         self._writer = PlanWriter(self._api, self._targets, writes_up_to, self._note_failure)
         self._environments: Environments | None = None
@@ -176,6 +181,7 @@ class KubernetesPlatform(Platform):
         await asyncio.gather(*self._cache.tasks, return_exceptions=True)
         await self._writer.aclose()
         await self._deletion_costs.aclose()
+        await self._metrics.aclose()
         await self._cleanup.aclose()
         await self._api.aclose()
 
@@ -224,6 +230,7 @@ class KubernetesPlatform(Platform):
         if plan is None:
             self._plans.pop(name, None)
             self._context.last_good.pop(name, None)
+            self._context.last_good_specs.pop(name, None)
         else:
             self._plans[name] = plan
             delay_s = plan.requeue_at - self._clock() if plan.requeue_at else 0
@@ -265,11 +272,18 @@ class KubernetesPlatform(Platform):
     async def turn(self, urgent: bool) -> None:
         await self._api.limit.turn(URGENT if urgent else ORDERS)
 
+    async def read_signal(self, workload: Workload, signal: Signal) -> Reading:
+        plan = self._plans.get(workload.name)
+        if plan is None or plan.scale_target is None:
+            raise NoData("the cluster no longer has its target")
+        namespace = plan.owner["metadata"]["namespace"]
+        return await self._metrics.read(signal, namespace, plan.scale_target.object["selector"], plan.pods)
+
     async def apply(self, command: Scale) -> Verdict:
         current = self._scale_target(command.workload).target
         plan = self._plans[command.workload]
         verdict = target_rules.apply(command, current, self._clock())
-        if 0 < verdict.target.replicas < current.replicas and plan.workload:
+        if 0 < verdict.target.replicas < current.replicas and plan.workload and plan.workload.settings.serves:
             gateways = routes.gateways(self._context, "admin") if plan.workload.hosts else []
             await self._deletion_costs.mark(plan.workload, plan.pods, verdict.target.replicas, gateways)
 

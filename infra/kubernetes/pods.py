@@ -19,16 +19,32 @@ def _trim(pod: Object) -> Object:
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     ending = "deletionTimestamp" in metadata or status.get("phase") in ("Succeeded", "Failed")
     ready = status.get("phase") == "Running" and conditions.get("Ready", {}).get("status") == "True"
+    started = status.get("startTime") or metadata["creationTimestamp"]
+    readiness_changed = conditions.get("Ready", {}).get("lastTransitionTime") or started
     return {
         "metadata": {key: metadata.get(key, {}) for key in ("namespace", "name", "uid", "labels")},
         "ip": status.get("podIP"),
         "node": pod["spec"].get("nodeName"),
         "ending": ending,
         "ready": ready and not ending and "podIP" in status,
-        "started_at": datetime.fromisoformat(status.get("startTime") or metadata["creationTimestamp"]).timestamp(),
+        "started_at": datetime.fromisoformat(started).timestamp(),
+        "readiness_at": datetime.fromisoformat(readiness_changed).timestamp(),
+        "requests": {container["name"]: _requests(container) for container in _lasting_containers(pod["spec"])},
+        "pod_requests": _requests(pod["spec"]),
         "problem": None if ready or ending else next(_problems(status, conditions), None),
         "cost": metadata.get("annotations", {}).get(DELETION_COST),
     }
+
+
+def _lasting_containers(spec: Object) -> list[Object]:
+    """A native sidecar is an init container that is restarted."""
+    sidecars = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"]
+    return [*spec.get("containers", ()), *sidecars]
+
+
+def _requests(pod_or_container: Object) -> dict[str, str]:
+    requests = pod_or_container.get("resources", {}).get("requests", {})
+    return {name: requests[name] for name in ("cpu", "memory") if name in requests}
 
 
 def _problems(status: Object, conditions: Object) -> Iterator[str]:
@@ -76,7 +92,17 @@ def parse_selector(text: str) -> Object:
     return selector
 
 
-def _matches(labels: dict[str, str], selector: Object) -> bool:
+def selector_text(selector: Object) -> str:
+    terms = [f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items()]
+    for term in selector.get("matchExpressions") or ():
+        if term["operator"].endswith("In"):
+            terms.append(f"{term['key']} {term['operator'].lower()} ({','.join(term['values'])})")
+        else:
+            terms.append(term["key"] if term["operator"] == "Exists" else f"!{term['key']}")
+    return ",".join(terms)
+
+
+def matches(labels: dict[str, str], selector: Object) -> bool:
     for term in selector.get("matchExpressions") or ():
         if term["operator"].endswith("In"):
             present = labels.get(term["key"]) in term["values"]
@@ -90,7 +116,7 @@ def _matches(labels: dict[str, str], selector: Object) -> bool:
 def selected(cache: Cache, namespace: str, selector: Object) -> list[Object]:
     keys = [("label", namespace, *label) for label in (selector.get("matchLabels") or {}).items()]
     narrowest = min(keys, key=lambda key: cache.count(PODS, key)) if keys else ("in", namespace, "")
-    return [pod for pod in cache.find(PODS, narrowest) if _matches(pod["metadata"]["labels"], selector)]
+    return [pod for pod in cache.find(PODS, narrowest) if matches(pod["metadata"]["labels"], selector)]
 
 
 def namespace_at(cache: Cache, ip: str) -> str | None:

@@ -269,4 +269,4 @@ async def test_past_the_rate_limit_wakes_go_first():
     ],
 )
 def test_selectors_as_text(selector, matches):
-    assert pods._matches({"app": "a", "tier": "web"}, pods.parse_selector(selector)) == matches
+    assert pods.matches({"app": "a", "tier": "web"}, pods.parse_selector(selector)) == matches

@@ -2,7 +2,7 @@ import pytest
 
 from tests.kubernetes.fission_rig import FissionRig
 from tests.kubernetes.rig import Rig
-from tests.services.kubernetes import ControlPlane
+from tests.services.kubernetes import ControlPlane, MetricsApis
 from tests.services.namespace import Namespace
 from tidebook.infra.store.database import Database
 
@@ -34,6 +34,18 @@ def rig(_servers, tmp_path, prefix):
     """Tidebook in one process, on SQLite."""
     with Rig(_servers["kubernetes"], prefix, tmp_path, str(tmp_path / "tidebook.db")) as made:
         yield made
+
+
+@pytest.fixture
+def metrics(_servers):
+    """The metrics APIs, which the cluster has only during a test that asks for them."""
+    if "metrics" not in _servers:
+        _servers["metrics"] = MetricsApis(_servers["kubernetes"])
+    _servers["kubernetes"].start_if_stopped()
+    stand_in = _servers["metrics"].ensure_running().register()
+    yield stand_in
+    stand_in.feed()
+    stand_in.unregister()
 
 
 @pytest.fixture

@@ -50,6 +50,12 @@ def autoscaler(name, settings=(), **spec):
     return {"apiVersion": "tidebook.dev/v1alpha1", "kind": "PodAutoscaler", "metadata": {"name": name}, "spec": spec}
 
 
+def worker(name, signals=None, settings=(), **spec):
+    """A resource with no port."""
+    spec = {"target": {"name": name}, "settings": {"window": "6s", "max-scale": 10} | dict(settings)} | spec
+    return autoscaler(name) | {"spec": spec | ({"signals": signals} if signals else {})}
+
+
 def revision(name, settings=(), replicas=1, **container):
     """What Knative's revision controller makes."""
     annotations = {KNATIVE + key: str(value) for key, value in (SETTINGS | dict(settings)).items()}
@@ -115,6 +121,12 @@ class Rig(Cluster):
         rendered = [word.replace("0.0.0.0", IP) for word in pods["spec"]["template"]["spec"]["containers"][0]["args"]]
         self.arguments = [word for word in rendered[1:] if not word.startswith(("--admin", "--pass-stats-to"))]
         self.arguments.append(f"--namespace={self.namespace}")
+        self.arguments = [word.replace("/etc/tidebook", str(self.folder)) for word in self.arguments]
+        # As the kubelet mounts it, or renews it.
+        for each in manifests:
+            if each["kind"] == "ConfigMap":
+                (new := self.folder / "new.yaml").write_text(each["data"]["sources.yaml"])
+                new.replace(self.folder / "sources.yaml")
         if values.get("plain", True) and not values.get("shadow"):
             self.set_gateways(IP)
         return self
@@ -131,7 +143,9 @@ class Rig(Cluster):
         """The chart's edge pod; with Kafka, beside a process for the decider."""
         if self.prefix:
             self.book = self.launch(BOOK)
-            roles = "executor,watcher,scraper,prober," + ("gateway" if "--kubernetes" in self.arguments else "stats")
+            roles = "executor,watcher,scraper,prober," + (
+                "poller,gateway" if "--kubernetes" in self.arguments else "stats"
+            )
         self.edge = self.launch(roles, *self.arguments, f"--admin={IP}:9091", *options)
         self.edge.ip, self.edge.admin, self.env["TIDEBOOK_URL"] = IP, 9091, f"{IP}:9091"
         for process in self.started[-2 if self.prefix else -1 :]:

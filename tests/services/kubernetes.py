@@ -1,5 +1,6 @@
 """A real control plane: etcd, kube-apiserver with RBAC, and kube-controller-manager. The nodes are stand-ins."""
 
+import base64
 import http.client
 import json
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.services import install
+from tests.services import install, metrics_apis
 from tests.services.servers import Server
 from tests.support.live import until
 from tests.support.ports import free_port
@@ -33,6 +34,8 @@ CONTROLLER_FLAGS = """
     --controllers=deployment,replicaset,statefulset,garbagecollector,serviceaccount,resourcequota
     --controllers=endpoint,endpointslice,endpointslicemirroring
 """
+_API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
+_SYSTEM_SERVICES = "/api/v1/namespaces/kube-system/services"
 # Everything that a service account asks for, so that a test can see what Tidebook did and tried.
 AUDIT = {
     "apiVersion": "audit.k8s.io/v1",
@@ -49,6 +52,49 @@ class Part(Server):
 
     def start(self):
         self._launch([str(word).format(port=self.port) for word in self.command], self.is_up)
+
+
+class MetricsApis(Part):
+    """The stand-in for metrics-server and an adapter, which the API server reaches as it would those."""
+
+    def __init__(self, cluster):
+        arguments = [metrics_apis.__file__, cluster.kubeconfig, "{port}", cluster.node.process.pid]
+        super().__init__(Path(sys.executable), arguments, lambda: (self.folder / "listening").exists())
+        self._cluster = cluster
+        certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 365 -subj /CN=metrics"
+        certificate += " -addext subjectAltName=DNS:metrics.kube-system.svc -keyout key.pem -out certificate.pem"
+        command = [cluster.bin / "openssl", *certificate.split(), "-config", os.devnull]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+        self.feed()
+
+    def feed(self, **sections):
+        """Replaces all that it has been fed. `metrics_apis.py` describes the sections."""
+        (new := self.folder / "new.json").write_text(json.dumps(sections))
+        new.replace(self.folder / "feed.json")
+
+    def asked(self):
+        """The path and query of each request for metrics."""
+        return [line for line in (self.folder / "log").read_text().splitlines() if line.startswith("/apis/")]
+
+    def register(self, apis=metrics_apis.APIS):
+        """Returns once the API server passes each on. An ExternalName needs no endpoints, which refuse 127.x."""
+        address = {"type": "ExternalName", "externalName": "127.0.0.1"}
+        self._cluster.request(_SYSTEM_SERVICES, "POST", {"metadata": {"name": "metrics"}, "spec": address})
+        for group, version in apis:
+            spec = {"group": group, "version": version, "groupPriorityMinimum": 100, "versionPriority": 100}
+            spec["service"] = {"namespace": "kube-system", "name": "metrics", "port": self.port}
+            spec["caBundle"] = base64.b64encode((self.folder / "certificate.pem").read_bytes()).decode()
+            self._cluster.request(_API_SERVICES, "POST", {"metadata": {"name": f"{version}.{group}"}, "spec": spec})
+        until(lambda: all(self._status(*api) == 200 for api in apis))
+        return self
+
+    def unregister(self, apis=metrics_apis.APIS):
+        for group, version in apis:
+            self._cluster.request(f"{_API_SERVICES}/{version}.{group}", "DELETE")
+        until(lambda: all(self._status(*api) == 404 for api in apis))
+
+    def _status(self, group, version):
+        return self._cluster.request(f"/apis/{group}/{version}")[0]
 
 
 class ControlPlane:
@@ -125,6 +171,11 @@ class ControlPlane:
                 # It fails at once on a definition that has no conditions yet.
                 until(lambda: self.kubectl("wait", "--for=condition=Established", "crd", "--all"))
         return self
+
+    def start_metrics(self):
+        """Starts the metrics APIs beside it, as one more of its parts."""
+        self.parts.append(metrics := MetricsApis(self))
+        return metrics.ensure_running().register()
 
     def start_if_stopped(self):
         for part in self.api, self.controllers:

@@ -71,7 +71,7 @@ class Node:
             statuses = [
                 {"name": container["name"], "image": "", "imageID": "", "restartCount": 0, "ready": ready} | state
             ]
-            conditions = [{"type": "Ready", "status": str(ready)}]
+            conditions = [{"type": "Ready", "status": str(ready), "lastTransitionTime": timestamp(time.time())}]
             status = {"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "startTime": started}
             body = {"status": status | {"conditions": conditions, "containerStatuses": statuses}}
             await self.write("patch", PODS, namespace, f"{name}/status", body)
@@ -95,6 +95,7 @@ class Node:
             env = {each["name"]: each.get("value", ip) for each in container.get("env", ())} | {
                 "POD_IP": ip,
                 "POD_NAME": name,
+                "POD_UID": pod["metadata"]["uid"],
             }
             command = [word.replace("$(POD_IP)", ip) for word in container["command"] + container.get("args", [])]
             self.processes.add(process := await asyncio.create_subprocess_exec(*command, env=os.environ | env))
@@ -105,7 +106,9 @@ class Node:
                 process = None
             elif process and not ready:
                 with suppress(OSError):
-                    (await asyncio.open_connection(ip, container["ports"][0]["containerPort"]))[1].close()
+                    # One with no port is ready once it runs.
+                    for port in container.get("ports", ())[:1]:
+                        (await asyncio.open_connection(ip, port["containerPort"]))[1].close()
                     await tell(ready := True, state={"running": {}})
             await asyncio.sleep(0.2 if ready else 0.03)
         if process and process.returncode is None:

@@ -23,6 +23,14 @@ fission:
 # Record and decide beside the live scaler, with read rights only. It covers Knative too if knative.mode is set.
 shadow: false
 
+# The Prometheus and Kafka servers that a workload's signals may name. They go into a ConfigMap, and a change needs no
+# restart. For example:
+#   metrics: {prometheus: "http://prometheus.monitoring:9090", token-file: /etc/secrets/prometheus/token}
+#   orders: {kafka: "kafka.kafka:9092"}
+sources: {}
+# Secrets in Tidebook's namespace that hold those sources' credentials. Each key is the file /etc/secrets/NAME/KEY.
+sourceSecrets: []
+
 # Default settings for every workload, such as {policy: knative}.
 settings: {}
 # Writes a second to the Kubernetes API, for each pod.

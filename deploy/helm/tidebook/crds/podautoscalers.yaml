@@ -18,12 +18,13 @@ spec:
         - {name: Desired, type: integer, jsonPath: .status.desiredReplicas}
         - {name: Ready, type: integer, jsonPath: .status.readyReplicas}
         - {name: Mode, type: string, jsonPath: .status.mode}
+        - {name: Silent, type: string, jsonPath: '.status.conditions[?(@.type=="Silent")].status', priority: 1}
         - {name: Because, type: string, jsonPath: .status.reason, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
           type: object
-          description: Scales an HTTP workload to and from zero.
+          description: Scales a workload on its requests or on other signals, to and from zero.
           required: [spec]
           x-kubernetes-validations:
             - rule: "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')"
@@ -32,7 +33,14 @@ spec:
             metadata: {type: object}
             spec:
               type: object
-              required: [target, port]
+              required: [target]
+              x-kubernetes-validations:
+                - rule: has(self.port) == has(oldSelf.port)
+                  message: port cannot be added or removed; delete this PodAutoscaler, which hands its workload back, and make another
+                - rule: "!has(self.protocol) || (self.protocol == 'none') != has(self.port)"
+                  message: protocol none takes no port, and any other protocol needs one
+                - rule: "has(self.port) || !(has(self.hosts) || has(self.metrics) || has(self.service.name) || has(self.service.port))"
+                  message: hosts, metrics and service need a port
               properties:
                 target:
                   type: object
@@ -44,11 +52,11 @@ spec:
                     apiVersion: {type: string, default: apps/v1, maxLength: 300, pattern: '^([a-z0-9][-a-z0-9.]*/)?v[a-z0-9]+$'}
                     kind: {type: string, default: Deployment, minLength: 1, maxLength: 63}
                     name: {type: string, minLength: 1, maxLength: 253}
-                port: {type: integer, minimum: 1, maximum: 65535, description: Where its pods serve HTTP.}
+                port: {type: integer, minimum: 1, maximum: 65535, description: "Where its pods serve HTTP. Without it, Tidebook writes only the count."}
                 protocol:
                   type: string
-                  description: Only http can be served. If left out, it is told from the container port's name.
-                  enum: [http, h2c, grpc, https, tls, tcp]
+                  description: Only http can be served. If left out, it is told from the container port's name, or is none with no port.
+                  enum: [none, http, h2c, grpc, https, tls, tcp]
                 service:
                   type: object
                   description: The Service that Tidebook keeps in front of the workload.
@@ -76,6 +84,48 @@ spec:
                     path: {type: string, default: /metrics, maxLength: 1000, pattern: '^/[!-~]*$'}
                     concurrency: {type: array, maxItems: 16, items: {type: string, maxLength: 1000}}
                     requests: {type: array, maxItems: 16, items: {type: string, maxLength: 1000}}
+                # Unknown keys of a signal or a schedule are kept, so that Tidebook can refuse them by name. Otherwise
+                # any client that does not ask for strict validation would have them dropped without a word.
+                signals:
+                  type: object
+                  description: Signals by their names. Each asks for a count, and the highest wins.
+                  maxProperties: 8
+                  additionalProperties:
+                    type: object
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      target: {x-kubernetes-preserve-unknown-fields: true, description: "What one pod should carry, such as 0.8, 500m or 70%."}
+                      period: {type: string, maxLength: 64, description: "How often it is read, such as 15s."}
+                      fallback: {type: integer, description: The count that it asks for once it has long been silent.}
+                      unit: {type: string, maxLength: 40, description: Your word for what is counted.}
+                      series: {x-kubernetes-preserve-unknown-fields: true, description: "One or more series on the pods' Prometheus page."}
+                      path: {type: string, maxLength: 4000, description: The path of that page.}
+                      port: {type: integer, description: The port of that page.}
+                      resource: {type: string, maxLength: 64, description: cpu or memory.}
+                      container: {type: string, maxLength: 63, description: The one container whose use counts.}
+                      source: {type: string, maxLength: 63, description: "One of the operator's sources."}
+                      query: {type: string, maxLength: 4000, description: A Prometheus query that gives one value.}
+                      empty-is-zero: {type: boolean, description: Whether an empty result of the query means 0.}
+                      group: {type: string, maxLength: 4000, description: The Kafka consumer group whose lag is read.}
+                      topics: {x-kubernetes-preserve-unknown-fields: true, description: One or more topics of that group.}
+                      offset-reset: {type: string, maxLength: 64, description: "earliest or latest, as its consumers have it."}
+                      metric: {type: string, maxLength: 4000, description: A metric of the external or the custom metrics API.}
+                      of: {type: string, maxLength: 600, description: "external, pods or RESOURCE/NAME."}
+                      selector: {type: string, maxLength: 4000, description: "Selects by the metric's labels, such as queue=mail."}
+                      sent: {type: boolean, description: Whether others send its samples.}
+                schedules:
+                  type: array
+                  description: Weekly minimums.
+                  maxItems: 16
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      replicas: {type: integer}
+                      days: {x-kubernetes-preserve-unknown-fields: true, description: "Such as Mon-Fri. Every day if left out."}
+                      hours: {type: string, maxLength: 64, description: "Such as 08:00-18:00."}
+                      zone: {type: string, maxLength: 64, description: Such as Europe/Berlin.}
                 settings:
                   type: object
                   description: Settings by their names, such as target or window.
@@ -90,6 +140,7 @@ spec:
                 readyReplicas: {type: integer}
                 mode: {type: string}
                 reason: {type: string}
+                lastAccepted: {type: string, description: "The signals, schedules and settings that stay in force after a bad edit, as JSON."}
                 conditions:
                   type: array
                   items:

@@ -75,7 +75,7 @@ spec:
             - --role=decider,relay,compactor
             {{- else }}
             {{- if $kafka }}
-            - --role=executor,watcher{{ if or .Values.plain $knative }},scraper,prober{{ end }}{{ if $fission }},pools{{ end }}{{ if .Values.plain }},gateway{{ end }}{{ if $knative }},stats{{ end }}
+            - --role=executor,watcher{{ if or .Values.plain $knative }},scraper,prober{{ end }}{{ if $fission }},pools{{ end }}{{ if .Values.plain }},poller,gateway{{ end }}{{ if $knative }},stats{{ end }}
             {{- end }}
             - --api-rate={{ .Values.apiRate }}
             - --cluster-domain={{ .Values.clusterDomain }}
@@ -84,6 +84,7 @@ spec:
             {{- end }}
             {{- if .Values.plain }}
             - --kubernetes
+            - --sources=/etc/tidebook/sources.yaml
             - --gateway-listen={{ $anywhere }}:8000
             - --gateway-service={{ .Release.Namespace }}/{{ .Release.Name }}-gateway
             {{- end }}
@@ -142,6 +143,12 @@ spec:
             {{- if .Values.kafka.secret }}
             - {name: kafka, mountPath: /etc/kafka, readOnly: true}
             {{- end }}
+            {{- if and $edge .Values.plain }}
+            - {name: sources, mountPath: /etc/tidebook, readOnly: true}
+            {{- range $number, $secret := .Values.sourceSecrets }}
+            - {name: secret-{{ $number }}, mountPath: {{ print "/etc/secrets/" $secret | quote }}, readOnly: true}
+            {{- end }}
+            {{- end }}
             {{- if and $edge $fission }}
             - {name: fission, mountPath: /etc/fission, readOnly: true}
             {{- end }}
@@ -149,6 +156,13 @@ spec:
         - {name: tmp, emptyDir: {}}
         {{- with .Values.kafka.secret }}
         - {name: kafka, secret: {secretName: {{ . | quote }}}}
+        {{- end }}
+        {{- if and $edge .Values.plain }}
+        - {name: sources, configMap: {name: {{ .Release.Name }}-sources}}
+        {{- range $number, $secret := .Values.sourceSecrets }}
+        # A missing Secret silences its source's signals. It must not keep a gateway from starting.
+        - {name: secret-{{ $number }}, secret: {secretName: {{ $secret | quote }}, optional: true}}
+        {{- end }}
         {{- end }}
         {{- if and $edge $fission }}
         - {name: fission, configMap: {name: runtime-podspec-patch, optional: true}}

@@ -24,6 +24,9 @@ rules:
   {{- end }}
   {{- if .Values.plain }}
   - {apiGroups: [tidebook.dev], resources: [podautoscalers], verbs: [list, watch{{ $patch }}]}
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  # In these two, each metric is a resource of its own.
+  - {apiGroups: [custom.metrics.k8s.io, external.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
   {{- if $writes }}
   - {apiGroups: [tidebook.dev], resources: [podautoscalers/status], verbs: [patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
