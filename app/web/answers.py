@@ -86,7 +86,7 @@ def pool_explain(context: Context, query: queries.PoolMomentQuery) -> PoolExplan
 
 
 def workload_timeline(context: Context, query: queries.ChartQuery) -> WorkloadChart:
-    """Load, pods, phase and panic over a range. Without one, the latest period in which something happened."""
+    """Load, signals, pods and phase over a range. Without one, the latest period in which something happened."""
     series = timeline(context.reader, _status(context), *query.times(context.now), query.points, context.now)
     return gaps.workload_chart(context.reader, series)
 

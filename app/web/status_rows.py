@@ -32,11 +32,15 @@ class StatusRow(Struct, kw_only=True):
     phase_since: float
     desired: int
     ready: int
+    # Empty for a pool, and for a workload with no port.
     mode: str
     panic: bool
     hold: str
     override: str
     executor: str
+    # The named signal whose count is in force, if one's is, and those that have no data.
+    deciding_signal: str
+    silent_signals: list[str]
     version: int
     updated_at: float
     concerns: list[Concern]
@@ -176,6 +180,7 @@ def _status_row(
         # The last change before the hour gives the count at its start.
         changes = reader.latest_entries(status.workload, 1, until=since - 0.001, kind=kinds) + changes
     shown = {name: value for name, value in status._asdict().items() if name in StatusRow.__struct_fields__}
+    shown["silent_signals"] = status.silent_signals.split(",") if status.silent_signals else []
     return StatusRow(
         **shown,
         concerns=concerns,

@@ -1,11 +1,16 @@
 """The latest load on a workload or pool beside what it can take, and how many callers wait for it."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import DecodeError, Struct
+from msgspec.structs import replace
 
 from tidebook.audit.replay.rewind import inputs_after
+from tidebook.audit.timeline.signal_timeline import SignalLabel
 from tidebook.domain.autoscaler.events import Configured
+from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.autoscaler.signal import MAX_VALUE, Signal
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Sample, rounded
 from tidebook.domain.pool.observations import PREFIX
@@ -22,13 +27,17 @@ _IN_USE = Stage.CLAIMED, Stage.SPECIALIZING, Stage.SERVING
 
 class Utilization(Struct, kw_only=True):
     # A pool's load is the pods that functions use, and its capacity is those and the warm ones.
-    unit: Literal["concurrency", "rps", "pods"]
+    # With `signal`, the figures are in that signal's unit. A workload that has only schedules has `none`.
+    unit: Literal["concurrency", "rps", "pods", "signal", "none"]
+    # If it names its signals, the one that is shown: that which sets the count, or else that which needs most pods.
+    signal: SignalLabel | None = None
     # Null if no source has reported lately, as for a workload that sleeps.
     load: float | None
     # Some pods were not measured, so the true load may be higher.
     partial: bool = False
-    # What the ready pods can take, and the share of that which scaling aims for.
-    capacity: float
+    # What the ready pods can take, and the share of that which scaling aims for. A signal's target is all that is known
+    # of its capacity. Null where there is no target.
+    capacity: float | None
     target: float | None = None
     # Requests that are held in a gateway. For a pool, the starts of functions that have not ended.
     waiting: int
@@ -62,17 +71,50 @@ class UtilizationCache:
         if not isinstance(config, Configured):
             return None
         settings = config.settings
-        samples = self._latest_samples(status, settings.metric, self._now - min(settings.stale_after, _LOOK_BACK_S))
+        by_signal = [self._of_requests(status, settings, each) for each in settings.all_signals if each.in_requests]
+        if not settings.names_signals:
+            return by_signal[0][1]
+        waiting = max((shown.waiting for _, shown in by_signal), default=0)
+        by_signal += self._of_readings(status)
+        if not by_signal:
+            return Utilization(unit="none", load=None, capacity=None, waiting=0)
+
+        def rank(pair: tuple[Signal, Utilization]) -> tuple[bool, bool, float]:
+            signal, shown = pair
+            return shown.load is not None, signal.name == status.deciding_signal, (shown.load or 0.0) / signal.target
+
+        signal, shown = max(by_signal, key=rank)
+        return replace(shown, signal=SignalLabel.of(signal), waiting=waiting)
+
+    def _of_requests(self, status: Status, settings: Settings, signal: Signal) -> tuple[Signal, Utilization]:
+        samples = self._latest_samples(status, signal.metric, self._now - min(settings.stale_after, _LOOK_BACK_S))
         pods_unmeasured = status.hold in ("no_data", "partial_data", "new_pods")
-        load = sum(max(0.0, sample.load(settings.metric) or 0.0) for sample in samples)
-        return Utilization(
-            unit=settings.metric,
+        load = sum(max(0.0, sample.load(signal.metric) or 0.0) for sample in samples)
+        has_target = signal.kind != "requests"
+        return signal, Utilization(
+            unit=signal.metric,
             load=rounded(load) if samples else None,
             partial=pods_unmeasured or any(sample.partial for sample in samples),
-            capacity=rounded(status.ready * settings.total),
-            target=rounded(status.ready * settings.target),
+            capacity=rounded(status.ready * settings.for_signal(signal).total) if has_target else None,
+            target=rounded(status.ready * signal.target) if has_target else None,
             waiting=round(sum(sample.queued or 0.0 for sample in samples)),
         )
+
+    def _of_readings(self, status: Status) -> Iterator[tuple[Signal, Utilization]]:
+        """From the decider's state, as a signal's last sample may be an hour back, or one of many senders'."""
+        state = self._latest_state(status).autoscaler
+        if state is None:
+            raise BadInput("its state cannot be rebuilt")
+        for tracker in state.assessment.trackers:
+            if tracker.readings is None:
+                continue
+            capacity = rounded(status.ready * tracker.signal.target, MAX_VALUE)
+            load = rounded(tracker.readings.value, MAX_VALUE) if tracker.has_data(state, self._now) else None
+            partial = tracker.readings.partial
+            shown = Utilization(
+                unit="signal", load=load, partial=partial, capacity=capacity, target=capacity, waiting=0
+            )
+            yield tracker.signal, shown
 
     def _latest_samples(self, status: Status, metric: str, since: float) -> list[Sample]:
         """One for each source. A sample that came late counts at the time it was taken."""

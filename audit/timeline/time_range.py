@@ -50,11 +50,16 @@ class TimeRange(NamedTuple):
     entries: list[StoredEvent]
 
     def earlier(
-        self, reader: Reader, kind: str | Collection[str], limit: int | None, since: float = 0
+        self,
+        reader: Reader,
+        kind: str | Collection[str],
+        limit: int | None,
+        since: float = 0,
+        about: tuple[str, str] | None = None,
     ) -> list[StoredEvent]:
         """The last events before the range, which tell how things stood as it began."""
         first = self.entries[0].version if self.entries else None
-        return reader.latest_entries(self.frame.workload, limit, since, self.frame.events_from, kind, before=first)
+        return reader.latest_entries(self.frame.workload, limit, since, self.frame.events_from, kind, about, first)
 
     def thinned(self, steps: Steps[Any], points: int) -> Steps[Any]:
         """Keeps the lowest, the highest and the last value at each point of the chart, so that no peak is lost."""

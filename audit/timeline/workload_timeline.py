@@ -1,4 +1,4 @@
-"""A workload's load, pods, phase and panic over a time range."""
+"""A workload's load, signals, pods, phase and panic over a time range."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,13 @@ from msgspec import structs
 
 from tidebook.audit import units
 from tidebook.audit.replay.rewind import dropped_samples, events_in_force
-from tidebook.audit.timeline.recorded_load import LoadSeries, recorded_load
+from tidebook.audit.timeline.recorded_load import LoadSeries, RecordedLoad
+from tidebook.audit.timeline.signal_timeline import SignalHistory, SignalTimeline, deciding
 from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, read_range
+from tidebook.audit.timeline.written_settings import written
 from tidebook.domain.autoscaler import events as e
+from tidebook.domain.autoscaler.carried_load import CARRY_S
+from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.events import CommandFinished, Event, Faulted, Removed
 from tidebook.domain.stream import CLOCK_WAS_WRONG
@@ -24,20 +28,25 @@ _DRAWN: tuple[type[Event], ...] = (
     *(e.HoldChanged, e.Overridden, e.OverrideEnded, e.MinimumChanged, e.RequestsRefused, e.Drifted, CommandFinished),
 )
 _DECISIONS = "ScaleDecided", "Adopted", "Overridden", "OverrideEnded"
-_SERIES = "desired", "ready", "phase", "panic", "hold", "override", "minimum"
+_SERIES = "desired", "ready", "phase", "panic", "hold", "override", "minimum", "deciding_signal"
 
 
 class Timeline(Frame, kw_only=True):
-    metric: str
-    # The settings that were written, as of the range's end.
+    # What `load` counts. Null for a workload with no port, which has no requests.
+    metric: str | None
+    # The settings that were written and each signal's target, as of the range's end, as a what-if takes them.
     settings: dict[str, str]
     load: LoadSeries | None
     # Later than `events_from` if the earlier samples have been dropped, or are too many to read.
     load_from: float
     # When pods were ready, and no complete sample of their load came.
     gaps: list[tuple[float, float]]
-    # The load that each pod is meant to have.
+    # The load that each pod is meant to have. Null while requests have no target.
     target: Steps[float]
+    # Empty unless the workload names its signals. Those in requests are then listed too.
+    signals: list[SignalTimeline]
+    # The named signal that asked for the count in force. Null at zero, and where a bound or an override set it.
+    deciding_signal: Steps[str]
     desired: Steps[int]
     ready: Steps[int]
     phase: Steps[str]
@@ -53,48 +62,70 @@ class Timeline(Frame, kw_only=True):
 def timeline(
     reader: Reader, status: Status, since: float | None, until: float | None, points: int, now: float
 ) -> Timeline:
-    time_range = read_range(reader, status, [kind.__name__ for kind in _DRAWN], since, until, now)
+    time_range = read_range(reader, status, [kind.__name__ for kind in (*_DRAWN, e.SignalChanged)], since, until, now)
     frame = time_range.frame
     steps, marked = _read_history(reader, time_range)
-    configs = [(at, config.settings) for at, config in steps["config"] if config]
-    settings = configs[-1][1] if configs else None
-    metric = settings.metric if settings else "concurrency"
-    # A target in another metric cannot be drawn on the same axis.
-    target: Steps[float] = [(at, then.target if then.metric == metric else None) for at, then in configs]
+    configs: Steps[e.Configured] = steps["config"]
+    config = configs[-1][1] if configs else None
+    settings = config.settings if config else None
+    metric = next(iter(settings.request_metrics), None) if settings else "concurrency"
+    target: Steps[float] = [(at, _request_target(then.settings, metric)) for at, then in configs if then]
+    history = SignalHistory(reader, time_range, configs, steps["ready"])
+    steps["deciding_signal"] = deciding(steps["asked"], steps["desired"], steps["override"], history.ailments)
     gaps = reader.gaps(status.workload, frame.events_from, frame.end)
-    for name in _SERIES:
-        steps[name] = broken(steps[name], gaps, frame.end)
+
+    def drawn(series: Steps[Any]) -> Steps[Any]:
+        return time_range.thinned(broken(series, gaps, frame.end), points)
 
     kept = reader.kept(status.workload)
     if dropped := dropped_samples(kept, frame.events_from):
         frame.notes.append(dropped)
-    load = None
+    load = recorded = None
     unmeasured = []
     load_from = min(frame.end, max(frame.events_from, kept.samples_from))
     first = max(load_from, frame.begins)
     last = min(frame.end, frame.known_until)
-    if settings and first < last:
-        config: Any = steps["config"][-1][1]
-        of_pods = config.load_from != "gateway" and settings.scraped
-        load_points = max(1, round(points * (last - first) / (frame.end - frame.start)))
-        load, read_from, measured = recorded_load(reader, status, settings, of_pods, first, last, load_points)
-        unmeasured = _joined(_unmeasured(steps["ready"], measured, read_from, last, settings.stale_after), load.step)
-        if read_from > first:
-            load_from = read_from
+    if config and first < last:
+        recorded = RecordedLoad(first, last, max(1, round(points * (last - first) / (frame.end - frame.start))))
+        _read_samples(recorded, reader, status, config, history)
+        if metric:
+            stale_after = config.settings.stale_after
+            load = recorded.of_requests(metric, stale_after)
+            ready = broken(steps["ready"], gaps, frame.end)
+            periods = _unmeasured(ready, np.sort(recorded.measured), recorded.read_from, last, stale_after)
+            unmeasured = _joined(periods, load.step)
+        if recorded.read_from > first:
+            load_from = recorded.read_from
             frame.notes.append(f"There are too many samples to draw load before {units.moment(load_from)}. Zoom in.")
-    series: dict[str, Any] = {name: time_range.thinned(steps[name], points) for name in _SERIES}
+    series: dict[str, Any] = {name: drawn(steps[name]) for name in _SERIES}
     return Timeline(
         **structs.asdict(frame),
         metric=metric,
-        settings=settings.given if settings else {},
+        settings=written(settings) if settings else {},
         load=load,
         load_from=load_from,
         gaps=unmeasured,
-        target=time_range.thinned(broken(target, gaps, frame.end), points),
+        target=drawn(target),
+        signals=history.timelines(recorded, drawn),
         **series,
         marks=time_range.marks(marked, points),
         decisions=sorted({entry.at for entry in time_range.entries if entry.type in _DECISIONS}),
     )
+
+
+def _request_target(settings: Settings, metric: str | None) -> float | None:
+    """A target in another metric cannot be drawn on the same axis."""
+    return next((signal.target for signal in settings.all_signals if signal.kind == metric), None)
+
+
+def _read_samples(
+    recorded: RecordedLoad, reader: Reader, status: Status, config: e.Configured, history: SignalHistory
+) -> None:
+    settings, signals = config.settings, history.signals.values()
+    metrics = {*settings.request_metrics, *(signal.metric for signal in signals if signal.in_requests)}
+    lifetimes = [max(signal.stale_after, CARRY_S if signal.kind == "sent" else 0) for signal in signals]
+    of_pods = config.load_from != "gateway" and settings.scraped
+    recorded.read(reader, status, metrics, of_pods, back_s=max([settings.stale_after, *lifetimes]))
 
 
 def _read_history(
@@ -132,15 +163,16 @@ def broken(steps: Steps[Any], gaps: Sequence[Gap], end: float) -> Steps[Any]:
 def _changes(event: Event) -> dict[str, Any]:
     match event:
         case e.Configured():
-            return {"config": event}
+            return {"config": event} if event.settings.names_signals else {"config": event, "asked": None}
         case Removed() | Faulted():
-            return dict.fromkeys(_SERIES)
+            return dict.fromkeys((*_SERIES, "asked"))
         case e.Adopted() | e.ScaleDecided():
             return {"desired": event.replicas}
         case e.PodsChanged():
             return {"ready": event.ready}
         case e.LoadAssessed():
-            return {"panic": event.panic}
+            winner = next((each for each in event.signals or () if each.name == event.signal), None)
+            return {"panic": event.panic, "asked": winner}
         case e.PhaseChanged():
             return {"phase": event.phase.value}
         case e.HoldChanged():

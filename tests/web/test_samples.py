@@ -15,6 +15,7 @@ from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.observations import Sample
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import SCRAPES, partition_of
+from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.platform.workloads import Workload
 from tidebook.infra.runtime.outage import Unavailable
@@ -164,3 +165,15 @@ async def test_nothing_is_called_accepted_while_the_bus_is_away(service, monkeyp
 
     assert status == 503
     assert answer["error"].startswith("Kafka gave no answer" if frozen else "Kafka is unavailable: nothing answers")
+
+
+async def test_with_no_broker_the_sender_is_told_so(service, stack):
+    # Nothing listens on a port that is only bound.
+    closed = stack.enter_context(socket.socket())
+    closed.bind(("127.0.0.1", 0))
+    hosts = f"127.0.0.1:{closed.getsockname()[1]}"
+    service.admin.take_samples(service.platform, KafkaBus(KafkaSettings(hosts), "test", lambda: START))
+
+    status, answer = await service.post(JOBS)
+
+    assert (status, f"nothing answers at {hosts}" in answer["error"]) == (503, True)

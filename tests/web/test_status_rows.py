@@ -68,3 +68,41 @@ def test_a_pools_load_is_the_pods_that_functions_use(tmp_path):
 
 def test_a_range_may_end_later_today():
     assert queries.RangeQuery(since="07:00", until="23:00").times(now=START) == (START - 3600, START + 15 * 3600)
+
+
+JOBS = {"jobs": {"sent": True, "target": 10, "unit": "jobs", "period": "10m"}}
+CPU = {"cpu": {"resource": "cpu", "target": "500m", "period": "5s"}}
+
+
+def test_a_workers_load_is_that_of_the_signal_that_sets_the_count_however_long_its_period(world):
+    made = world(load_from="none", signals=JOBS | CPU)
+    made.read("jobs", 20)
+    made.read("jobs", 15, source="another")
+    made.poll(300, cpu=0.6)
+
+    [row] = listed(made)[0]
+
+    shown = row.utilization
+    assert (shown.signal.name, shown.signal.unit, shown.load, shown.capacity) == ("jobs", "jobs", 35, 40)
+    assert (row.deciding_signal, row.silent_signals) == ("jobs", [])
+
+
+def test_a_silent_signal_is_named_and_its_last_value_is_not_shown(world):
+    made = world(load_from="none", signals=JOBS | CPU)
+    made.poll(20, jobs=35, cpu=0.6)
+    made.poll(5, jobs=None, cpu=0.6)
+    [one] = listed(made, show="attention")[0]
+    made.wait(20)
+    [both] = listed(made)[0]
+
+    assert (one.silent_signals, one.utilization.signal.name, one.utilization.load) == (["jobs"], "cpu", 0.6)
+    assert (both.silent_signals, both.utilization.load) == (["cpu", "jobs"], None)
+
+
+def test_requests_that_have_no_target_have_no_capacity_and_still_count_as_waiting(world):
+    made = world(replicas=0, most_ready=0, load_from="gateway", signals=CPU)
+    made.run(3, 8, made.gateway, queued=8)
+
+    shown = listed(made)[0][0].utilization
+
+    assert (shown.unit, shown.load, shown.capacity, shown.target, shown.waiting) == ("concurrency", 8, None, None, 8)

@@ -3,7 +3,7 @@
 // One whose height depends on the room has fit(width, margin), which gives that height and an `overlay` to draw.
 
 import { fill, h, s } from "./dom.js";
-import { clock, day, number, stamp } from "./format.js";
+import { clock, compact, day, stamp } from "./format.js";
 import { gapBand, scale, textWidth } from "./rows.js";
 
 const RIGHT = 14;
@@ -70,7 +70,7 @@ export class Chart {
       const label = row.label && s("text.label", { x: -8, y: height / 2 + 4 }, shortened(row.label, left), s("title", row.label));
       return s("g", { transform: `translate(${left},${row.top})`, "data-row": name, "data-key": name },
         row.href ? s("a", { href: row.href, class: row.chosen && "chosen" }, label) : label,
-        axis?.marks.map((mark) => [s("path.grid", { d: `M0,${y(mark)}H${width}` }), s("text.label", { x: -8, y: y(mark) + 4 }, number(mark))]),
+        axis?.marks.map((mark) => [s("path.grid", { d: `M0,${y(mark)}H${width}` }), s("text.label", { x: -8, y: y(mark) + 4 }, compact(mark))]),
         !row.plain && s("path.grid", { d: ticks.map((tick) => `M${x(tick)},0v${height}`).join("") }),
         // An inner <svg> cuts off what lies outside the range.
         row.draw && s("svg", { width, height }, s("g", blanks(height, Boolean(axis))), s("g", row.draw(x, y))),

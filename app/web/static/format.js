@@ -19,6 +19,9 @@ export function number(value) {
   return value.toLocaleString("en-US", { ...digits, signDisplay: "negative" });
 }
 
+/** For an axis, which has room for about seven characters. */
+export const compact = (value) => (value < 1e6 ? number(value) : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
+
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 export function change(from, to) {

@@ -8,12 +8,12 @@ import { link } from "./view.js";
 const PAGE = 30;
 const MAIN = [
   "Configured", "Removed", "Faulted", "Adopted", "ScaleDecided", "PhaseChanged", "HoldChanged", "ScrapesChanged",
-  "RequestsRefused", "Overridden", "OverrideEnded", "MinimumChanged", "Drifted", "GaugeJudged",
+  "RequestsRefused", "Overridden", "OverrideEnded", "MinimumChanged", "Drifted", "GaugeJudged", "SignalChanged",
   "PoolConfigured", "PoolResized", "FunctionConfigured", "FunctionRemoved", "ClaimEnded", "PodTroubled", "StartedDirectly",
 ];
 const isTrouble = ({ type, data }) =>
   ["Faulted", "RequestsRefused", "Drifted"].includes(type) || ["failed", "timed_out"].includes(data.outcome) ||
-  data.reason === "TimedOut" || Boolean(data.problem || data.error);
+  data.reason === "TimedOut" || ["silent", "fallback"].includes(data.health) || Boolean(data.problem || data.error);
 
 /** The events of the range, from the chosen moment backwards. */
 export function historyPanel(page) {

@@ -8,7 +8,6 @@ import { isCurrent, refreshNow } from "./freshness.js";
 const ACTIONS = { pin: "Pin it at a count", pause: "Pause scaling", resume: "End a pin or pause" };
 const LENGTHS = { "1 minute": 60, "5 minutes": 300, "15 minutes": 900, "1 hour": 3600, "4 hours": 14400, "1 day": 86400 };
 const USUAL_LENGTH = "15 minutes";
-const STRANDED = "Requests will wait without waking it, and fail at their queue-timeout.";
 
 /** The button appears only while this process takes overrides. `receipt` shows the last one that was made here. */
 export function overrideControls(path) {
@@ -35,10 +34,12 @@ function describe({ action, who, why, at, until, replicas }) {
 }
 
 function warning({ action, replicas }, status) {
-  if (action === "pin" && replicas !== "" && Number(replicas) === 0) return `A pin at 0 takes it out of service. ${STRANDED}`;
+  // A workload with no port has no mode.
+  const stranded = status.mode ? "Requests will wait without waking it, and fail at their queue-timeout." : "No signal or schedule will wake it.";
+  if (action === "pin" && replicas !== "" && Number(replicas) === 0) return `A pin at 0 takes it out of service. ${stranded}`;
   if (action !== "pause") return null;
-  if (!isCurrent()) return `This page is not current, so it may be at zero. If so, a pause keeps it there. ${STRANDED}`;
-  return status.desired ? null : `It is at zero, and a pause keeps it there. ${STRANDED} To keep it serving, pin it at 1 or more.`;
+  if (!isCurrent()) return `This page is not current, so it may be at zero. If so, a pause keeps it there. ${stranded}`;
+  return status.desired ? null : `It is at zero, and a pause keeps it there. ${stranded} To keep it ${status.mode ? "serving" : "running"}, pin it at 1 or more.`;
 }
 
 /** Returns a function that brings the dialog's warning up to date, as the workload may fall asleep while it is open. */

@@ -3,7 +3,7 @@
 import { s } from "./dom.js";
 import { clock } from "./format.js";
 
-const LEGEND_LINE = 17;
+const LEGEND_LINE = 17, TITLE_FONT = "600 12px";
 const GAP_LABELS = { stopped: "Stopped", down: "Not recorded", restored: "Lost in a restore", clock: "Wrong clock" };
 const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 
@@ -27,7 +27,7 @@ export function spans(steps, { end, unrecorded }) {
     if (value == null) return;
     for (const gap of unrecorded.filter((gap) => gap.started_at < until && gap.ended_at > start)) {
       if (gap.started_at > since) result.push([since, gap.started_at, value]);
-      since = gap.ended_at;
+      since = Math.max(since, gap.ended_at);
     }
     if (until >= since) result.push([since, until, value]);
   });
@@ -91,11 +91,11 @@ export function marksRow(marks) {
 }
 
 /** A row's title, and what its colours mean. Keys that do not fit beside the title go on lines below it. */
-export function heading(title, legend) {
+export function heading(title, legend, tooltip) {
   const keys = legend.filter(Boolean).map(([kind, text]) => ({ kind, text, length: textWidth(text) + 28 }));
   const fit = (width, margin) => {
     const spare = width - keys.reduce((sum, key) => sum + key.length, 0);
-    const beside = spare > textWidth(title, "600 12px");
+    const beside = spare > textWidth(title, TITLE_FONT);
     let [left, line] = beside ? [spare + 14, 0] : [-margin, 1];
     const drawn = keys.map(({ kind, text, length }) => {
       if (!beside && left + length - 14 > width) [left, line] = [-margin, line + 1];
@@ -103,7 +103,10 @@ export function heading(title, legend) {
       left += length;
       return [s("rect.key", { class: kind, x, y: y - 9, width: 10, height: 10, rx: 2 }), s("text", { x: x + 14, y }, text)];
     });
-    return { height: 30 + line * LEGEND_LINE, overlay: [s("text.title", { x: beside ? 0 : -margin, y: 22 }, title), drawn] };
+    let shown = title;
+    while (shown.length > 1 && textWidth(shown, TITLE_FONT) > width + margin) shown = `${shown.slice(0, -2)}…`;
+    const text = s("text.title", { x: beside ? 0 : -margin, y: 22 }, shown, tooltip && s("title", tooltip));
+    return { height: 30 + line * LEGEND_LINE, overlay: [text, drawn] };
   };
   return { plain: true, fit };
 }

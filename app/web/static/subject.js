@@ -17,7 +17,7 @@ const momentOf = (params) => Date.parse(params.get("at")) / 1000 || null;
 
 /**
  * `kind` has: noun, pods, margin, rows(timeline, params), decisions(timeline), about(params) and explanation(answer).
- * It may have tabs(page) and controls.
+ * It may have tabs(page), troubles(timeline) and controls.
  */
 export function subjectPage(root, path, life, kind) {
   const name = path.split("/").slice(1).join("/");
@@ -81,7 +81,7 @@ export function subjectPage(root, path, life, kind) {
     // A step to another moment need not wait for the same timeline to be read again.
     if (!(first && range.to && frame?.key === key)) frame = { key, ...(await get(`${path}/timeline`, { ...range, points }, signal)) };
     fill(notes, callouts("watch", frame.notes));
-    fill(gaps, callouts("unrecorded", gapsInWords(frame.unrecorded)));
+    fill(gaps, callouts("unrecorded", gapsInWords(frame.unrecorded)), callouts("watch", kind.troubles?.(frame) ?? []));
     label();
     drawChart();
     // A long range takes seconds to read, so it is read only twice in the time that one point spans. A past one hardly changes.

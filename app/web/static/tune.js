@@ -6,8 +6,13 @@ import { iso, number, pairs, stamp } from "./format.js";
 import { highest, scale } from "./rows.js";
 import { go } from "./view.js";
 
-const AGAINST = { cold_starts: "Cold starts", waiting_s: "Seconds of waiting" };
-const COLUMNS = { pod_seconds: "Pod-seconds", ...AGAINST, overloaded_s: "Seconds overloaded" };
+const FIGURES = {
+  pod_seconds: "Pod-seconds",
+  cold_starts: "Cold starts",
+  waiting_s: "Seconds of waiting",
+  backlog_wait_s: "Seconds in the backlog",
+  overloaded_s: "Seconds overloaded",
+};
 
 export function tunePanel(page) {
   const output = h("div");
@@ -27,6 +32,8 @@ function report(result) {
     return trial.on_frontier ? "frontier" : "beaten";
   };
   const draw = (trial) => kind(trial) !== "present" && go({ tab: "whatif", whatif: `${iso(result.split)}~${iso(result.until)}`, set: pairs(trial.changes) });
+  // A figure that is null means nothing for this workload.
+  const columns = Object.keys(FIGURES).filter((key) => result.trials[0]?.later[key] != null);
   const listedFigures = new Set();
   // Of the frontier's trials with equal figures, only the first is listed.
   const isListed = (trial) => {
@@ -40,16 +47,16 @@ function report(result) {
     h("tr",
       h("td", kind(trial) === "present" ? name(trial) : h("button.idea", { title: "Draw it over the timeline", onclick: () => draw(trial) }, name(trial)),
         kind(trial) === "chosen" && badge("good", result.recommended ? "recommended" : "best on the earlier part")),
-      Object.keys(COLUMNS).map((key) => h("td", number(trial.later[key]), h("span.earlier", number(trial.earlier[key]))))));
-  const paste = Object.entries(result.recommended ?? {}).map(([key, value]) => `${key}: ${JSON.stringify(value)}\n`).join("");
+      columns.map((key) => h("td", number(trial.later[key]), h("span.earlier", number(trial.earlier[key]))))));
+  const paste = result.manifest;
   const legend = { present: "present", chosen: "chosen", frontier: "on the earlier part's frontier", beaten: "beaten there" };
   return [
     verdict(result, `. The plots show the later part, from ${stamp(result.split)}`),
     h("p.summary", result.summary),
     paste ? h("div.callout.good.paste", h("p", result.paste_into), h("div.bar.start", h("pre", paste), copyButton("Copy", () => paste))) : null,
-    h("div.plots", Object.keys(AGAINST).map((key) => plot(result.trials, key, kind, name, draw))),
+    h("div.plots", result.weighed.slice(1).map((key) => plot(result.trials, key, kind, name, draw))),
     h("div.bar.start.quiet", Object.entries(legend).map(([id, text]) => h("span", h("span.dot", { class: id }), text))),
-    h("div.numbers", table(["Settings: later part (and earlier)", ...Object.values(COLUMNS)], listed)),
+    h("div.numbers", table(["Settings: later part (and earlier)", ...columns.map((key) => FIGURES[key])], listed)),
     assumptions(result),
   ];
 }
@@ -68,9 +75,9 @@ function plot(trials, key, kind, name, draw) {
   const layers = ["beaten", "frontier", "chosen", "present"];
   const dots = layers.flatMap((layer) => trials.filter((trial) => kind(trial) === layer)).map((trial) =>
     s("circle", { class: kind(trial), cx: x(trial.later.pod_seconds), cy: y(trial.later[key]), r: kind(trial) === "chosen" ? 7.5 : 4.5, onclick: () => draw(trial) },
-      s("title", `${name(trial)}: ${number(trial.later.pod_seconds)} pod-seconds, ${number(trial.later[key])} ${AGAINST[key].toLowerCase()}`)));
-  return s("svg.plot", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${AGAINST[key]} against pod-seconds` },
-    s("text.title", { x: left, y: 16 }, AGAINST[key]),
+      s("title", `${name(trial)}: ${number(trial.later.pod_seconds)} pod-seconds, ${number(trial.later[key])} ${FIGURES[key].toLowerCase()}`)));
+  return s("svg.plot", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${FIGURES[key]} against pod-seconds` },
+    s("text.title", { x: left, y: 16 }, FIGURES[key]),
     up.marks.map((mark) => [s("path.grid", { d: `M${left},${y(mark)}H${x(across.top)}` }), s("text.label", { x: left - 10, y: y(mark) + 4 }, number(mark))]),
     across.marks.map((mark) => s("text.tick", { x: x(mark), y: height - bottom + 19 }, number(mark))),
     s("text.tick", { x: x(across.top / 2), y: height - 3 }, "pod-seconds"),

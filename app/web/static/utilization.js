@@ -2,21 +2,32 @@
 
 import { h, s } from "./dom.js";
 import { count, number } from "./format.js";
+import { unitFor } from "./signals.js";
 
 const UNITS = { concurrency: "requests at once", rps: "requests a second", pods: "pods in use" };
 
 export function utilization(status) {
   if (!status.utilization) return h("span.quiet", "load not known");
-  const { unit, load, partial, capacity, target, waiting } = status.utilization;
-  if (load == null) return h("span.quiet", status.desired || status.ready ? "no recent samples" : "no load reported");
+  const { unit, signal, load, partial, capacity, target, waiting } = status.utilization;
+  if (unit === "none") return h("span.quiet", "only schedules");
+  if (load == null) return h("span.quiet", withoutLoad(status));
   let level = "load";
-  if (load > capacity || waiting) level = "trouble";
+  // A signal's target is an aim. What its pods could take beyond that is not known.
+  if (waiting || (capacity != null && load > capacity && !(signal && capacity === target))) level = "trouble";
   else if (target != null && load > target) level = "watch";
   const waits = unit === "pods" ? `${count(waiting, "start")} waiting` : `${count(waiting, "caller")} waiting`;
+  const [words, size] = unit === "signal" ? unitFor(signal, Math.max(load, capacity)) : [UNITS[unit], 1];
+  const after = [words, !capacity && !status.ready && (load > 0 || !signal) && "no pod ready"].filter(Boolean).join(", ");
   return h("span.utilization", { class: level },
-    h("span", partial && "at least ", h("b", number(load), capacity > 0 && ` of ${number(capacity)}`), " ", h("span.quiet", UNITS[unit], !capacity && ", no pod ready")),
-    meter(load, capacity, target),
+    h("span", unit === "signal" && `${signal.name}: `, partial && "at least ",
+      h("b", number(load / size), capacity > 0 && ` of ${number(capacity / size)}`), " ", h("span.quiet", after)),
+    capacity != null && meter(load, capacity, target),
     waiting > 0 && h("b.waiting", waits));
+}
+
+function withoutLoad({ silent_signals: silent, desired, ready }) {
+  if (silent.length) return `no value from ${silent.join(", ")}`;
+  return desired || ready ? "no recent samples" : "no load reported";
 }
 
 function meter(load, capacity, target) {

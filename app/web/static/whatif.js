@@ -14,6 +14,8 @@ const FIGURES = {
   scale_changes: "Scale changes",
   peak_pods: "Most pods",
 };
+const BACKLOG_FIGURES = { peak: "highest", mean_wait_s: "mean wait, in seconds", left: "left at the end" };
+const ALWAYS_SHOWN = ["pod_seconds", "cold_starts", "waiting_s"];
 const IDEAS = ["window=20s", "scale-down-delay=5m", "min-scale=1", "policy=knative", "policy=adaptive"];
 
 export function whatIfPanel(page) {
@@ -25,7 +27,7 @@ export function whatIfPanel(page) {
     event.preventDefault();
     tryOut(input.value);
   };
-  const ideas = () => IDEAS.map((idea) => h("button.idea", { type: "button", onclick: () => tryOut(idea) }, idea));
+  const ideas = (settings) => [...targetIdeas(settings), ...IDEAS].map((idea) => h("button.idea", { type: "button", onclick: () => tryOut(idea) }, idea));
   const form = h("form.bar", { onsubmit }, input, h("button.primary", "Try on this range"), clear);
   const run = runner(page, "whatif", output, (answer) => {
     result = answer;
@@ -34,31 +36,43 @@ export function whatIfPanel(page) {
   });
 
   function show(params, timeline) {
-    const set = params.getAll("set");
+    const set = params.getAll("set"), hasLoad = Boolean(timeline.metric) || timeline.signals.length > 0;
     // The input is overwritten only when the link changes, so that a refresh keeps what is being typed.
     if (linked !== set.join(" ")) {
       linked = set.join(" ");
       input.value = linked;
     }
     Object.assign(clear, { hidden: !set.length, href: link({ whatif: null, set: null }) });
-    fill(present, "Its settings: ", h("code", pairs(timeline.settings).join(" ") || "all defaults"), !set.length && [". Try ", ideas()]);
+    fill(present, "Its settings: ", h("code", pairs(timeline.settings).join(" ") || "all defaults"), !set.length && hasLoad && [". Try ", ideas(timeline.settings)]);
     run.show(set.length ? (params.get("whatif") ?? `${params.get("from") ?? ""}~${params.get("to") ?? ""}`) : null, { set });
   }
 
   return { title: "What if", element: h("div", form, present, output), show, result: () => result };
 }
 
+/** Half and twice each signal's target, in the unit in which it is written. */
+function targetIdeas(settings) {
+  const targets = Object.entries(settings).filter(([key]) => key.startsWith("signals."));
+  const times = (text, factor) => text.replace(/^[\d.]+/, (digits) => digits * factor);
+  return targets.flatMap(([key, text]) => (targets.length > 2 ? [2] : [0.5, 2]).map((factor) => `${key}=${times(text, factor)}`));
+}
+
 function compared(answer) {
-  const { recorded, model, candidate } = answer;
-  const asRecorded = (key) => (recorded[key] == null ? h("span.quiet", "unknown") : `${answer.estimated.includes(key) ? "about " : ""}${number(recorded[key])}`);
+  const sides = [answer.recorded, answer.model, answer.candidate];
+  const row = (title, [recorded, model, candidate], estimated) =>
+    h("tr", h("td", title), h("td", recorded == null ? h("span.quiet", "unknown") : `${estimated ? "about " : ""}${number(recorded)}`),
+      h("td", number(model)), h("td", h("b", number(candidate))),
+      h("td", { class: candidate < model ? "better" : candidate > model && "worse" }, change(model, candidate)));
+  // A figure that the model does not give means nothing for this workload.
   const rows = Object.entries(FIGURES)
-    .filter(([key], index) => index < 3 || recorded[key] || model[key] || candidate[key])
-    .map(([key, title]) =>
-      h("tr", h("td", title), h("td", asRecorded(key)), h("td", number(model[key])), h("td", h("b", number(candidate[key]))),
-        h("td", { class: candidate[key] < model[key] ? "better" : candidate[key] > model[key] && "worse" }, change(model[key], candidate[key]))));
+    .filter(([key]) => answer.model[key] != null && (ALWAYS_SHOWN.includes(key) || sides.some((side) => side[key])))
+    .map(([key, title]) => row(title, sides.map((side) => side[key]), answer.estimated.includes(key)));
+  const backlogs = Object.keys(answer.model.backlogs).flatMap((name) =>
+    Object.entries(BACKLOG_FIGURES).map(([key, title]) => row(`${name}: ${title}`, sides.map((side) => side.backlogs[name]?.[key]), key === "mean_wait_s")));
+  const requests = answer.requests == null ? "" : `, about ${count(answer.requests, "request")}`;
   return [
-    verdict(answer, `, about ${count(answer.requests, "request")}. Its error in pod-seconds: ${number(100 * answer.model_error)} %`),
-    h("div.numbers", { class: answer.trust }, table(["", "Recorded", "Model, same settings", "What if", "Against the model"], rows)),
+    verdict(answer, `${requests}. Its error in pod-seconds: ${number(100 * answer.model_error)} %`),
+    h("div.numbers", { class: answer.trust }, table(["", "Recorded", "Model, same settings", "What if", "Against the model"], [rows, backlogs])),
     assumptions(answer),
   ];
 }
