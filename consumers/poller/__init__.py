@@ -1,1 +1,1 @@
-"""The poller: it reads each named signal, once in its period."""
+"""The poller: it reads the named signals, each at its own period."""

@@ -20,6 +20,11 @@ APPLY_TIME = Histogram("tidebook_apply_seconds", "From a decision to its write t
 COMMANDS = Counter("tidebook_commands", "Scale commands, by what came of them", ["outcome"])
 SCRAPE_TIME = Histogram("tidebook_scrape_seconds", "Time to scrape one workload", buckets=_SECONDS)
 SCRAPE_ERRORS = Counter("tidebook_scrape_errors", "Scrapes without a full sample", ["kind"])
+POLL_TIME = Histogram("tidebook_poll_seconds", "Time to read one signal", ["kind"], buckets=_SECONDS)
+POLL_LATENESS = Histogram(
+    "tidebook_poll_lateness_seconds", "From when a poll was due to when it began", ["kind"], buckets=_SECONDS
+)
+POLL_ERRORS = Counter("tidebook_poll_errors", "Polls that failed, wholly or in part", ["kind", "source"])
 REPLICAS = Gauge("tidebook_replicas", "Pods that are ordered, and that are ready", ["workload", "state"])
 INPUTS = Counter("tidebook_inputs", "Inputs that were recorded, or passed over as no news", ["outcome"])
 DEAD_LETTERS = Counter("tidebook_dead_letters", "Messages that were refused and kept")

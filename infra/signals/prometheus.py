@@ -20,8 +20,8 @@ MAX_ANSWER_BYTES = 2**20
 _MAX_SECRET_BYTES = 64 * 1024
 # A proxy that grants only reading may refuse a POST, so that is kept for a query that is too long for a URL.
 _MAX_URL_QUERY = 4000
-# The server gives up a second before the poller would, so that it does no work for nobody.
-_SERVER_TIMEOUT = "9s"
+# The server gives up before the poller would, so that it does no work for nobody.
+_SERVER_TIMEOUT = "10s"
 _SERIES_SHOWN = 3
 _USE_SUM = "Use sum() or max() to make one of them"
 
