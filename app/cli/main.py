@@ -55,6 +55,7 @@ def _options(
 def demo(
     trace: Annotated[Path | None, Option(metavar="FILE", help="Take the load from a per-request trace.")] = None,
     pool: Annotated[bool, Option("--pool", help="Show starts from a warm pool beside starts from nothing.")] = False,
+    worker: Annotated[bool, Option("--worker", help="Show a worker with no port, scaled on a backlog.")] = False,
     db: Db = DEFAULT_DB,
     kafka: Annotated[str | None, Option(metavar="HOSTS", help="Run each role as a process, on these brokers.")] = None,
     as_json: Json = False,
@@ -62,10 +63,19 @@ def demo(
     """Watch a sample server go from zero to several pods and back."""
     from tidebook.app.demo import demo as scaling
     from tidebook.app.demo import pool as pooling
+    from tidebook.app.demo import worker as working
 
     if pool and trace:
         raise BadInput("--pool makes its own requests, and takes no --trace.")
-    result = pooling.run_demo(db, kafka, as_json) if pool else scaling.run_demo(trace, db, kafka, as_json)
+    if worker and (pool or trace):
+        raise BadInput("--worker makes its own jobs, and goes with neither --pool nor --trace.")
+    result: scaling.DemoResult | pooling.PoolDemoResult | working.WorkerDemoResult
+    if worker:
+        result = working.run_demo(db, kafka, as_json)
+    elif pool:
+        result = pooling.run_demo(db, kafka, as_json)
+    else:
+        result = scaling.run_demo(trace, db, kafka, as_json)
     if as_json:
         print_json(result)
     raise typer.Exit(0 if result.passed else 1)

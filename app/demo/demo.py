@@ -17,12 +17,13 @@ from rich.text import Text
 
 from tidebook.app.cli import terminal
 from tidebook.app.demo import load, service
+from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain
 from tidebook.audit.replay.verify import replay
 from tidebook.domain.autoscaler.events import PhaseChanged, PodsChanged, ScaleDecided
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.database import Database
-from tidebook.infra.store.reader import reading
+from tidebook.infra.store.reader import Reader, reading
 from tidebook.infra.store.rows import Status
 
 SETTINGS = {
@@ -97,42 +98,51 @@ def suggest(database: Database, db: str, questions: list[str], example: str) -> 
     terminal.section("Try next", lines)
 
 
-async def _watch(plan: load.LoadPlan, running: service.Running, database: Database, name: str) -> load.LoadTally:
-    def look() -> Status | None:
-        running.check()
-        with reading(database) as reader:
-            return next((status for status in reader.statuses() if status.workload == name), None)
+def status_of(running: service.Running, database: Database, name: str) -> Status | None:
+    running.check()
+    with reading(database) as reader:
+        return next((status for status in reader.statuses() if status.workload == name), None)
 
+
+async def wait_until_ready(running: service.Running, database: Database, name: str) -> Status:
     deadline = time.monotonic() + PATIENCE_S
     while True:
-        status = await asyncio.to_thread(look)
-        if status and not status.hold and await running.is_ready():
-            break
+        status = await asyncio.to_thread(status_of, running, database, name)
+        # A signal that the demo sends cannot be read before the demo begins.
+        if status and status.hold in ("", "unread_signal", "silent_signal") and await running.is_ready():
+            return status
         if time.monotonic() > deadline:
             raise BadInput(f"Tidebook did not get ready within {PATIENCE_S} s. It said:\n{running.output()}")
         await asyncio.sleep(0.1)
 
-    terminal.say()
-    terminal.say(f"{'TIME':>4}  {'REQUESTS IN FLIGHT':<{_BAR + 4}}  {'PODS':<12}  PHASE", "bold")
+
+async def _watch(plan: load.LoadPlan, running: service.Running, database: Database, name: str) -> load.LoadTally:
+    status = await wait_until_ready(running, database, name)
+    show_heading("REQUESTS IN FLIGHT")
     tally = load.LoadTally()
     start = time.monotonic()
-    _show(0, 0, status)
+    show_second(0, 0, status)
     sending = asyncio.create_task(load.send(plan, running.url, tally))
     for second in range(1, math.ceil(plan.times[-1]) + PATIENCE_S):
         await asyncio.sleep(start + second - time.monotonic())
-        status = await asyncio.to_thread(look) or status
-        _show(second, tally.sent - tally.done, status)
+        status = await asyncio.to_thread(status_of, running, database, name) or status
+        show_second(second, tally.sent - tally.done, status)
         if sending.done() and not (status.desired or status.ready):
             break
     await sending
     return tally
 
 
-def _show(second: int, in_flight: int, status: Status) -> None:
+def show_heading(load_title: str) -> None:
+    terminal.say()
+    terminal.say(f"{'TIME':>4}  {load_title:<{_BAR + 4}}  {'PODS':<12}  PHASE", "bold")
+
+
+def show_second(second: int, amount: int, status: Status, per_cell: int = 1) -> None:
     pods = "●" * min(status.ready, status.desired) + "○" * (status.desired - status.ready)
     line = Text.assemble(
-        f"{second:>3}s  {in_flight:>3} ",
-        (f"{'█' * min(in_flight, _BAR):<{_BAR}}", "cyan"),
+        f"{second:>3}s  {amount:>3} ",
+        (f"{'█' * min(math.ceil(amount / per_cell), _BAR):<{_BAR}}", "cyan"),
         f"  {status.desired:>2} ",
         (f"{pods:<9}", "green"),
         (f"  {status.phase}", {"Activating": "yellow", "Active": "green"}.get(status.phase, "dim")),
@@ -141,30 +151,53 @@ def _show(second: int, in_flight: int, status: Status) -> None:
     terminal.console.print(line)
 
 
+class Journey(Struct):
+    """What the log says of a workload's way from zero and back."""
+
+    peak_replicas: int
+    final_replicas: int
+    phases: list[str]
+    at_peak: Explanation | None
+
+    def __str__(self) -> str:
+        return f"0 → {self.peak_replicas} → {self.final_replicas} pods"
+
+    def explain_peak(self) -> None:
+        if self.at_peak:
+            terminal.say()
+            terminal.say("What `tidebook explain` says of the moment of the peak:")
+            terminal.say()
+            terminal.explanation(replace(self.at_peak, departures={}))
+
+
+def journey(reader: Reader, name: str) -> Journey:
+    events = [(entry.at, entry.event()) for entry in reader.entries(name)]
+    status = reader.status(name)
+    orders = [(event.replicas, at) for at, event in events if isinstance(event, ScaleDecided)]
+    return Journey(
+        peak_replicas=max((event.ready for _, event in events if isinstance(event, PodsChanged)), default=0),
+        final_replicas=max(status.desired, status.ready),
+        phases=[event.phase.value for _, event in events if isinstance(event, PhaseChanged)],
+        at_peak=explain(reader, name, max(orders, key=lambda order: order[0])[1]) if orders else None,
+    )
+
+
 def _conclude(database: Database, name: str, tally: load.LoadTally) -> DemoResult:
     with reading(database) as reader:
-        events = [(entry.at, entry.event()) for entry in reader.entries(name)]
-        status = reader.status(name)
+        way = journey(reader, name)
         report = replay(reader, name)
-        orders = [(event.replicas, at) for at, event in events if isinstance(event, ScaleDecided)]
-        peak = explain(reader, name, max(orders, key=lambda order: order[0])[1]) if orders else None
     result = DemoResult(
         workload=name,
         requests=tally.sent,
         failed=tally.failures.total(),
-        peak_replicas=max((event.ready for _, event in events if isinstance(event, PodsChanged)), default=0),
-        final_replicas=max(status.desired, status.ready),
-        phases=[event.phase.value for _, event in events if isinstance(event, PhaseChanged)],
+        peak_replicas=way.peak_replicas,
+        final_replicas=way.final_replicas,
+        phases=way.phases,
         mismatches=report.mismatches,
     )
-    if peak:
-        terminal.say()
-        terminal.say("What `tidebook explain` says of the moment of the peak:")
-        terminal.say()
-        terminal.explanation(replace(peak, departures={}))
+    way.explain_peak()
     terminal.section("Failures", [f"{count} × {failure}" for failure, count in tally.failures.items()])
     terminal.say()
-    journey = f"0 → {result.peak_replicas} → {result.final_replicas} pods"
-    terminal.say(f"{result.requests:,} requests, {result.failed} failed; {journey}.", "bold")
+    terminal.say(f"{result.requests:,} requests, {result.failed} failed; {way}.", "bold")
     terminal.replay(report)
     return result

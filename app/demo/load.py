@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -26,10 +27,18 @@ class LoadPlan(NamedTuple):
     duration_s: float
 
 
-def ramp() -> LoadPlan:
+def steps(rates: Iterable[tuple[int, int]]) -> list[float]:
+    """Even arrivals. Each step gives its length in seconds, and its arrivals a second."""
     times: list[float] = []
-    for start_s, length_s, rate in (0, 4, 6), (4, 10, 44), (14, 8, 16):
+    start_s = 0
+    for length_s, rate in rates:
         times += [start_s + index / rate for index in range(length_s * rate)]
+        start_s += length_s
+    return times
+
+
+def ramp() -> LoadPlan:
+    times = steps([(4, 6), (10, 44), (8, 16)])
     return LoadPlan("6, then 44, then 16 requests a second, of 500 ms each, for 22 s", times, 0.5)
 
 

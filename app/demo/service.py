@@ -29,6 +29,8 @@ class Running:
     log: Path
     # By the port of their health checks.
     processes: dict[int, "subprocess.Popen[bytes]"] = field(default_factory=dict)
+    # Of a process that knows the workloads, and so takes samples.
+    api_url: str = ""
 
     @property
     def url(self) -> str:
@@ -52,7 +54,7 @@ class Running:
 
 
 @contextmanager
-def running(parts: Mapping[str, object], db: str, kafka: str | None) -> Iterator[Running]:
+def running(parts: Mapping[str, object], db: str, kafka: str | None, gateway: bool = True) -> Iterator[Running]:
     """Runs Tidebook until the block ends, with `parts` as the sections of its tidebook.yaml."""
     if kafka:
         configure_logging(as_json=False)
@@ -63,14 +65,16 @@ def running(parts: Mapping[str, object], db: str, kafka: str | None) -> Iterator
         config = Path(folder, "tidebook.yaml")
         config.write_text(yaml.safe_dump({"listen": service.port, **parts}))
         run = [sys.executable, "-m", "tidebook.app", "run", "--config", str(config), "--text-logs"]
-        roles_by_process = roles_for() if kafka else [",".join(roles_for())]
+        flags_by_process = [["--role", role] for role in roles_for() if gateway or role != "gateway"] if kafka else [[]]
         try:
-            for roles in roles_by_process:
+            for flags in flags_by_process:
                 admin = free_port([service.port, *service.processes])
+                if "executor" in flags or not flags:
+                    service.api_url = f"http://{HOST}:{admin}/api/v1"
                 with service.log.open("ab") as log:
                     # In a session of its own, so that Ctrl-C reaches it once, from us, and it stops cleanly.
                     service.processes[admin] = subprocess.Popen(
-                        [*run, "--role", roles, "--admin", str(admin)], env=env, stderr=log, start_new_session=True
+                        [*run, *flags, "--admin", str(admin)], env=env, stderr=log, start_new_session=True
                     )
             yield service
         finally:

@@ -1,4 +1,4 @@
-"""Acts like a model server: it is slow to start, streams tokens, runs four requests at once and queues the rest.
+"""Acts like a model server: it is slow to start, streams tokens, and queues what its KV cache has no room for.
 
 Its metrics have vLLM's names.
 """
@@ -15,7 +15,9 @@ parser.add_argument("--load-seconds", type=float, default=4)
 options = parser.parse_args()
 
 loaded_at = time.monotonic() + options.load_seconds
-slots = threading.Semaphore(4)
+# Each running request takes an equal share of the cache.
+CACHE_SLOTS = 12
+slots = threading.Semaphore(CACHE_SLOTS)
 requests = {}
 
 
@@ -23,9 +25,14 @@ class Model(BaseHTTPRequestHandler):
     def do_GET(self):
         self.begin(200 if time.monotonic() >= loaded_at else 503, "text/plain")
         if self.path == "/metrics":
-            for state in "running", "waiting":
-                count = list(requests.values()).count(state)
-                self.wfile.write(f'vllm:num_requests_{state}{{model_name="example"}} {count:.1f}\n'.encode())
+            states = list(requests.values())
+            gauges = {
+                "vllm:num_requests_running": states.count("running"),
+                "vllm:num_requests_waiting": states.count("waiting"),
+                "vllm:kv_cache_usage_perc": states.count("running") / CACHE_SLOTS,
+            }
+            for name, value in gauges.items():
+                self.wfile.write(f'# TYPE {name} gauge\n{name}{{model_name="example"}} {value:.3f}\n'.encode())
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")

@@ -8,12 +8,15 @@ workloads:
     command: python3 server.py --port $PORT --load-seconds 4
     # It listens at once, but answers this only when its model is loaded.
     ready-path: /health
-    metrics:
-      concurrency: [vllm:num_requests_running, vllm:num_requests_waiting]
+    # Each target is for one pod, and the higher count wins. Requests that wait for the first pod ask only for that one.
+    signals:
+      # It rises first: a pod whose cache is full begins to queue.
+      cache: {series: ["vllm:kv_cache_usage_perc"], target: 0.8}
+      # The cache cannot be more than full, so it is the queue that says how many pods are missing.
+      queue: {series: ["vllm:num_requests_waiting"], target: 5, unit: requests}
     settings:
-      target: 4
-      target-utilization-percentage: 100
       max-scale: 3
+      # Make this some minutes for a real model, which is slow to get back.
       window: 10s
       # A real model loads for minutes, and a long answer should not be cut off.
       queue-timeout: 10m
