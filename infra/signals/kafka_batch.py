@@ -9,8 +9,8 @@ from tidebook.infra.signals.kafka_brokers import Tasks
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-# At 200 reads a second, ten share each request.
-_GATHER_S = 0.05
+# The poller begins reads together, ten times a second. This lets them all get their group's offsets first.
+_GATHER_S = 0.03
 
 
 class Batcher(Generic[K, V]):

@@ -23,7 +23,7 @@ T = TypeVar("T")
 Address = tuple[str, int]
 
 TIMEOUT_S = 4.0
-# A broker that has failed is waited for only this long, so that it does not hold up what the others can tell.
+# After a failure, reads wait only for this first part of a new attempt, so that one broker holds up no other.
 _RECONNECT_WAIT_S = 0.5
 # A broker answers one connection's requests in turn. With few under way, a late answer means that it hangs.
 _MOST_IN_FLIGHT = 16
@@ -72,7 +72,7 @@ class Broker:
         # Why it last failed. Empty once it has answered again.
         self.failure = ""
         self._backoff = Backoff(0.5, 5.0)
-        self._retry_at = 0.0
+        self._retry_at = self._wait_until = 0.0
 
     @property
     def connected(self) -> bool:
@@ -111,8 +111,10 @@ class Broker:
             return
         if self._connecting is None and time.monotonic() >= self._retry_at:
             self._connecting = self._tasks.start(self._connect())
+            self._wait_until = time.monotonic() + _RECONNECT_WAIT_S
         if self._connecting:
-            await asyncio.wait([self._connecting], timeout=_RECONNECT_WAIT_S if self.failure else None)
+            patience_s = max(0.0, self._wait_until - time.monotonic()) if self.failure else None
+            await asyncio.wait([self._connecting], timeout=patience_s)
         if not self.connected:
             raise Unreachable(self.failure or _HANGS_UP)
 

@@ -152,7 +152,7 @@ class Cluster:
 
     async def _list_spans(self, leader: Address, partitions: set[Partition]) -> dict[Partition, Span]:
         try:
-            # Each only grows, so asked in this order they cannot cross, but for a start that passes an open transaction.
+            # Each only grows, so in this order they do not cross, unless retention cuts into an open transaction.
             starts = await self._list(leader, partitions, OffsetResetStrategy.EARLIEST, _READ_UNCOMMITTED)
             stables = await self._list(leader, partitions, OffsetResetStrategy.LATEST, _READ_COMMITTED)
             ends = await self._list(leader, partitions, OffsetResetStrategy.LATEST, _READ_UNCOMMITTED)

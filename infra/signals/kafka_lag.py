@@ -17,7 +17,7 @@ from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.sources import KafkaSource
 
 # Long enough to find that one broker hangs, and then to ask another.
-DEADLINE_S = 2.5 * TIMEOUT_S
+DEADLINE_S = 2 * TIMEOUT_S + 1
 # The fetches of one read in each partition. The next read goes on where they end.
 _MOST_LOOKS = 4
 _FORGET_AFTER_S = 600.0

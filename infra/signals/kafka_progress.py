@@ -15,8 +15,8 @@ from tidebook.infra.signals.kafka_records import Counted
 STUCK_AFTER_S = 300.0
 # A group that has been seen to commit more seldom gets this many of its own intervals, up to the limit.
 _INTERVALS, _MOST_PATIENCE_S = 3, 3600.0
-# With a longer gap between reads, it is not known that the consumers could have committed all that time.
-_LEAST_GAP_S = 30.0
+# More than this, or than three periods, counts as a gap between two reads, and as a long wait for a message.
+_A_WHILE_S = 30.0
 
 # A look costs a fetch. While consumers are at work, it is taken only at a lag this small or an offset this old.
 _FEW_OFFSETS, _STILL_S = 3, 10.0
@@ -25,6 +25,7 @@ _ENOUGH_MESSAGES = 10
 # A topic that was deleted and made anew may have other messages at the same offsets.
 _LOOK_AGE_S = 600.0
 _MOST_NAMED = 5
+_NOTHING_COUNTED = Counted(0, -1)
 
 
 @dataclass
@@ -36,8 +37,11 @@ class _Cursor:
     # The offset at which its consumers would go on.
     position: int = -1
     moved_at: float = -math.inf
+    # An end that the group has yet to reach, and when that was the end.
+    goal: int = 0
+    goal_at: float = math.inf
     # What lies after the position, as far as it has been looked at.
-    counted: Counted = Counted(0, -1)
+    counted: Counted = _NOTHING_COUNTED
     counted_at: float = 0.0
     # Since when it has had lag, ready pods and no reason to wait, and how long that lasted before its last move.
     waiting_since: float | None = None
@@ -65,8 +69,22 @@ class _Cursor:
         # An open transaction is no work yet, unless the group has shown that it reads past one.
         return self.span.stable if self.position <= self.span.stable else self.span.end
 
-    def forget_count(self, now: float) -> None:
-        self.counted, self.counted_at = Counted(0, self.position), now
+    def note_commit(self, now: float) -> None:
+        self.last_wait_s = 0.0 if self.waiting_since is None else now - self.waiting_since
+        self.moved_at, self.waiting_since, self.stuck = now, None, False
+
+    def place(self, span: Span, position: int, now: float) -> None:
+        if span.stable == span.end or span.stable != self.span.stable:
+            self.blocked_since = None
+        elif self.blocked_since is None:
+            self.blocked_since = now
+        if position >= self.goal or self.goal > span.end or not self.lag:
+            self.goal, self.goal_at = span.stable, now
+        # A long run of aborted records takes many reads to get through, and would count as lag again meanwhile.
+        is_old = now - self.counted_at > _LOOK_AGE_S and self.counted.up_to - position <= _ENOUGH_MESSAGES
+        if position != self.position or self.counted.up_to > span.end or is_old:
+            self.counted, self.counted_at = Counted(0, position), now
+        self.span, self.position, self.seen_at = span, position, now
 
 
 class Progress:
@@ -74,7 +92,7 @@ class Progress:
 
     def __init__(self) -> None:
         self._cursors: dict[Partition, _Cursor] = {}
-        # Whether, in this read, the group has worked on a backlog that it has not yet finished.
+        # Whether this read shows that the group is working through messages that have waited a while.
         self._busy = False
 
     def move(
@@ -87,9 +105,11 @@ class Progress:
         now: float,
     ) -> None:
         self._busy = False
+        a_while_s = max(signal.stale_after, _A_WHILE_S)
         for partition, span in spans.items():
             cursor = self._cursors.setdefault(partition, _Cursor(span, now))
-            if now - cursor.seen_at > max(signal.stale_after, _LEAST_GAP_S):
+            if now - cursor.seen_at > a_while_s:
+                # If we could not read the partition, its consumers may not have been able to either.
                 cursor.waiting_since = cursor.skip_at = None
             offset = committed.get(partition)
             # Consumers reset an offset that is out of range just as they do one that is missing.
@@ -100,22 +120,11 @@ class Progress:
                 position = span.start
             else:
                 position = _assume(cursor, span, offset, ready, window_s, now)
-            self._place(cursor, span, position, position == offset, now)
-
-    def _place(self, cursor: _Cursor, span: Span, position: int, is_committed: bool, now: float) -> None:
-        moved = position != cursor.position
-        # Retention also moves the position, and that is no sign of life.
-        if moved and is_committed and cursor.position >= 0:
-            self._busy |= position < cursor.span.stable
-            cursor.last_wait_s = 0.0 if cursor.waiting_since is None else now - cursor.waiting_since
-            cursor.moved_at, cursor.waiting_since, cursor.stuck = now, None, False
-        if span.stable == span.end or span.stable != cursor.span.stable:
-            cursor.blocked_since = None
-        elif cursor.blocked_since is None:
-            cursor.blocked_since = now
-        cursor.span, cursor.position, cursor.seen_at = span, position, now
-        if moved or cursor.counted.up_to > span.end or now - cursor.counted_at > _look_age_s(cursor):
-            cursor.forget_count(now)
+            # Retention also moves the position, and that is no sign of life.
+            if position == offset and cursor.position not in (-1, position):
+                self._busy |= now - cursor.goal_at > a_while_s
+                cursor.note_commit(now)
+            cursor.place(span, position, now)
 
     def to_look_at(self, partitions: Iterable[Partition], ready: int, now: float) -> dict[Partition, int]:
         """The offsets from which it is worth finding out whether there are messages, or only markers."""
@@ -137,8 +146,7 @@ class Progress:
     def judge(self, signal: Signal, partitions: Iterable[Partition], ready: int, now: float) -> tuple[float, list[str]]:
         """The lag that pods can help with, and what is wrong."""
         cursors = {partition: self._cursors[partition] for partition in partitions}
-        longest_wait_s = max(cursor.last_wait_s for cursor in cursors.values())
-        patience_s = max(STUCK_AFTER_S, min(_INTERVALS * longest_wait_s, _MOST_PATIENCE_S))
+        patience_s = _patience_s(list(cursors.values()))
         # A pod that has several partitions may finish the backlog of one before it turns to the next.
         may_wait_its_turn = self._busy and ready < len(cursors)
         total = 0.0
@@ -147,7 +155,7 @@ class Progress:
                 cursor.waiting_since = None
             elif cursor.waiting_since is None:
                 cursor.waiting_since = now
-            # It stays stuck until it moves, or the lower count would itself give it an excuse, and the count would swing.
+            # It stays stuck until it moves. Otherwise the lower count would excuse it, and the count would swing.
             is_overdue = cursor.waiting_since is not None and now - cursor.waiting_since >= patience_s
             cursor.stuck = cursor.lag > 0 and (cursor.stuck or is_overdue)
             total += min(cursor.lag, signal.target) if cursor.stuck else cursor.lag
@@ -177,9 +185,14 @@ def _assume(cursor: _Cursor, span: Span, offset: int | None, ready: int, window_
     return min(max(position, span.start), span.stable)
 
 
-def _look_age_s(cursor: _Cursor) -> float:
-    # A long run of aborted records takes many reads to get through, during which it would count as lag again.
-    return _LOOK_AGE_S if cursor.counted.up_to - cursor.position <= _ENOUGH_MESSAGES else math.inf
+def _patience_s(cursors: list[_Cursor]) -> float:
+    """How long a partition may wait before it is called stuck."""
+    has_committed = any(cursor.moved_at > -math.inf for cursor in cursors)
+    if not has_committed and sum(cursor.lag > 0 for cursor in cursors) > 1:
+        # Several that stand still together are more likely slow than stuck, and the group's pace is not yet known.
+        return _MOST_PATIENCE_S
+    longest_wait_s = max(cursor.last_wait_s for cursor in cursors)
+    return max(STUCK_AFTER_S, min(_INTERVALS * longest_wait_s, _MOST_PATIENCE_S))
 
 
 def _problems(cursors: Mapping[Partition, _Cursor], now: float) -> list[str]:
@@ -203,7 +216,6 @@ def _problems(cursors: Mapping[Partition, _Cursor], now: float) -> list[str]:
 
 def named(partitions: Iterable[Partition]) -> str:
     ordered = sorted(partitions)
-    # A topic's name may have 249 characters, and a problem is a short text.
-    names = [f"{topic[:60]}/{number}" for topic, number in ordered[:_MOST_NAMED]]
+    names = [str(partition) for partition in ordered[:_MOST_NAMED]]
     more = " and more" if len(ordered) > _MOST_NAMED else ""
     return f"partition{'s' if len(ordered) > 1 else ''} {', '.join(names)}{more}"

@@ -1,12 +1,24 @@
 """What other systems do to Kafka, through another client than ours."""
 
 import json
+import re
+import subprocess
 import time
 import uuid
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    NewPartitions,
+    NewTopic,
+    ResourcePatternType,
+    ResourceType,
+)
 
+from tests.services.servers import Kafka, Server
 from tests.support.live import until
 
 
@@ -80,3 +92,90 @@ def lag(kafka, group, topic):
 
 def delete_topic(kafka, topic):
     _administer(kafka, "delete_topics", [topic])
+
+
+def commit(kafka, group, topic, offsets):
+    """By partition. The group must have no members."""
+    places = [TopicPartition(topic, number, offset) for number, offset in offsets.items()]
+
+    def is_accepted():
+        (done,) = _administer(kafka, "alter_consumer_group_offsets", [ConsumerGroupTopicPartitions(group, places)])
+        return not any(place.error for place in done.topic_partitions)
+
+    # The first commit on a cluster has to wait for its offsets topic.
+    until(is_accepted)
+
+
+def groups(kafka):
+    admin = AdminClient(settings(kafka))
+    return {group.group_id for group in admin.list_consumer_groups().result(30).valid}
+
+
+def topics(kafka):
+    return set(AdminClient(settings(kafka)).list_topics(timeout=30).topics)
+
+
+def leaders(kafka, topic):
+    partitions = AdminClient(settings(kafka)).list_topics(topic, 30).topics[topic].partitions
+    return [partitions[number].leader for number in sorted(partitions)]
+
+
+def allow_to_describe(kafka, user, kind, name):
+    resource = ResourceType[kind], name, ResourcePatternType.LITERAL
+    binding = AclBinding(*resource, f"User:{user}", "*", AclOperation.DESCRIBE, AclPermissionType.ALLOW)
+    _administer(kafka, "create_acls", [binding])
+
+
+def place_topic(kafka, topic, nodes):
+    """A topic with one partition on each of these brokers."""
+    _administer(kafka, "create_topics", [NewTopic(topic, len(nodes), replica_assignment=[[node] for node in nodes])])
+
+
+class Transactions:
+    def __init__(self, kafka, topic):
+        self._topic = topic
+        self._producer = Producer(settings(kafka) | {"transactional.id": uuid.uuid4().hex})
+        self._producer.init_transactions(30)
+
+    def begin(self, count, partition=0, size=10):
+        self._producer.begin_transaction()
+        for _ in range(count):
+            self._producer.produce(self._topic, b"x" * size, partition=partition)
+        assert self._producer.flush(30) == 0
+        return self
+
+    def commit(self):
+        self._producer.commit_transaction(30)
+
+    def abort(self):
+        self._producer.abort_transaction(30)
+
+
+class GuardedKafka(Kafka):
+    """Those who log in need ACLs. As by Kafka's default, asking for a topic may create it."""
+
+    def __init__(self):
+        super().__init__(secured=True)
+        with (self.folder / "server.properties").open("a") as properties:
+            properties.write(
+                "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n"
+                "super.users=User:ANONYMOUS\n"
+                "auto.create.topics.enable=true\n"
+            )
+
+
+class SecondBroker(Kafka):
+    """Node 2 of that Kafka's cluster. It has only the plain listener."""
+
+    def __init__(self, first):
+        Server.__init__(self, "kafka")
+        self._java, self.hosts = first._java, f"127.0.0.1:{self.port}"
+        listener = f"PLAINTEXT://{self.hosts}"
+        (self.folder / "server.properties").write_text(
+            (first.folder / "server.properties").read_text()
+            + f"process.roles=broker\nnode.id=2\nlog.dirs={self.folder / 'data'}\n"
+            + f"listeners={listener}\nadvertised.listeners={listener}\n"
+        )
+        cluster = re.search(r"cluster\.id=(.+)", (first.folder / "data/meta.properties").read_text())[1]
+        tool = ["kafka.tools.StorageTool", "format", "-t", cluster, "-c", "server.properties"]
+        subprocess.run([*self._java, *tool], cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
