@@ -3,6 +3,7 @@
 Roles talk to each other through the bus, so they can share one process or, with Kafka, each have their own:
 
     watcher, scraper, prober   observe the platform, and report what they see
+    poller                     reads the named signals, in each process that has a watcher
     gateway, stats, pools      take traffic, and report its load
     decider                    turns those observations into events in the log
     relay                      publishes the events, and the commands that follow from them
@@ -34,6 +35,7 @@ from tidebook.consumers.compactor import Compactor
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
 from tidebook.consumers.gateway.gateway import Gateway
+from tidebook.consumers.poller.poller import Poller
 from tidebook.consumers.pools.server import PoolServer
 from tidebook.consumers.prober import Prober
 from tidebook.consumers.relay import Relay
@@ -55,6 +57,7 @@ from tidebook.infra.platform.base import Platform
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.signals.clients import connect
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import Outbox
 from tidebook.infra.store.reader import reading
@@ -124,6 +127,9 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     if "stats" in listeners:
         roles["stats"] = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to).run
 
+    # No service can do without a watcher. So a list of roles that was written before it had signals gets them polled.
+    if "watcher" in options.roles:
+        background["poller"] = Poller(platform, bus, reporter, clock, Random(), connect).run
     background["reports"] = reporter.run
     return Wired(background | {name: roles[name] for name in options.roles}, drains, platform)
 
