@@ -14,10 +14,18 @@ TOPIC = os.environ.get("KAFKA_TOPIC", "jobs")
 PARTITIONS = 4
 
 
-async def main(count, seconds):
-    async with AIOKafkaAdminClient(bootstrap_servers=HOSTS) as admin:
+async def create_topic():
+    admin = AIOKafkaAdminClient(bootstrap_servers=HOSTS)
+    try:
+        await admin.start()
         if TOPIC not in await admin.list_topics():
             await admin.create_topics([NewTopic(TOPIC, PARTITIONS, replication_factor=1)])
+    finally:
+        await admin.close()
+
+
+async def main(count, seconds):
+    await create_topic()
     async with AIOKafkaProducer(bootstrap_servers=HOSTS, enable_idempotence=True) as producer:
         partitions = sorted(await producer.partitions_for(TOPIC))
         sent = []
