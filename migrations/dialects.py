@@ -100,6 +100,14 @@ class Dialect(ABC):
         """Joins to the event `e` the first matching event of its workload, which the clauses call `candidate`."""
 
     @abstractmethod
+    def each(self, column: str, alias: str) -> str:
+        """A table with a row for each object in a column's JSON list, which may be empty text. See `field`."""
+
+    @abstractmethod
+    def field(self, alias: str, name: str) -> str:
+        """A field of the object in a row of `each`."""
+
+    @abstractmethod
     def time(self, seconds: str) -> str:
         """Unix seconds as a timestamp."""
 
@@ -127,6 +135,12 @@ class Postgres(Dialect):
         first = _first_candidate("*", f"{where} ORDER BY {order_by}")
         return f"LEFT JOIN LATERAL ({first}) {alias} ON TRUE"
 
+    def each(self, column: str, alias: str) -> str:
+        return f"json_array_elements(CAST(nullif({column}, '') AS json)) {alias}"
+
+    def field(self, alias: str, name: str) -> str:
+        return f"({alias}.value ->> '{name}')"
+
     def time(self, seconds: str) -> str:
         return f"to_timestamp({seconds})"
 
@@ -147,6 +161,12 @@ class Sqlite(Dialect):
     def join_first(self, alias: str, where: str, order_by: str) -> str:
         first = _first_candidate("rowid", f"{where} ORDER BY {order_by}")
         return f"LEFT JOIN events {alias} ON {alias}.rowid = ({first})"
+
+    def each(self, column: str, alias: str) -> str:
+        return f"json_each(nullif({column}, '')) {alias}"
+
+    def field(self, alias: str, name: str) -> str:
+        return f"json_extract({alias}.value, '$.{name}')"
 
     def time(self, seconds: str) -> str:
         # This is the format of datetime(), so that a query can compare the two.

@@ -20,14 +20,18 @@ class _Problem(NamedTuple):
     grace_s: int = 0
     # Its age is measured by the partition's clock, so that it does not grow while no decider runs.
     now: str = "p.clock"
+    # For a problem of a signal: its name, and the table that has a row for each.
+    signal: str = NO_TEXT
+    join: str = ""
 
 
 def stuck(sql: Dialect) -> str:
     problems = [*_pod_problems(sql), *_evidence_problems(sql), *_decider_problems(sql), *_pool_problems(sql)]
+    problems.append(_signal_problem(sql))
+    # With no decider, a gateway still wakes a workload that is at zero. Nothing wakes one that has no port.
+    needs_decider = "w.policy NOT IN ('pool', '') AND (w.desired > 0 OR w.mode = '')"
     # The one problem that only the database's own clock can show. A decider commits about every 10 s, even when idle.
-    log_silent = _Problem(
-        "'log_silent'", where="w.policy <> 'pool' AND w.desired > 0", since="p.clock", grace_s=60, now=sql.now
-    )
+    log_silent = _Problem("'log_silent'", where=needs_decider, since="p.clock", grace_s=60, now=sql.now)
     return " UNION ALL ".join(_select(sql, problem) for problem in [*problems, log_silent])
 
 
@@ -35,8 +39,8 @@ def _select(sql: Dialect, problem: _Problem) -> str:
     age_s = f"{problem.now} - {problem.since}"
     return f"""
         SELECT w.workload, {problem.name} AS problem, {sql.time(problem.since)} AS since,
-            {sql.duration(age_s)} AS seconds, {problem.detail} AS detail
-        FROM workloads w JOIN partitions p ON p.partition = w.partition
+            {sql.duration(age_s)} AS seconds, {problem.detail} AS detail, {problem.signal} AS signal
+        FROM workloads w JOIN partitions p ON p.partition = w.partition {problem.join}
         WHERE w.phase <> 'Removed' AND {problem.where} AND {age_s} >= {problem.grace_s}"""
 
 
@@ -82,14 +86,30 @@ def _evidence_problems(sql: Dialect) -> list[_Problem]:
     return [
         _Problem(
             "w.hold",
-            where="w.hold NOT IN ('', 'adopted', 'silent_source')",
+            where="w.hold NOT IN ('', 'adopted', 'silent_source', 'silent_signal', 'unread_signal')",
             since=held_at,
             detail=f"nullif({scrape_error}, '')",
             grace_s=60,
         ),
+        _Problem("w.hold", where="w.hold = 'unread_signal'", since=held_at, grace_s=60),
         _Problem("w.hold", where="w.hold = 'silent_source'", since=held_at),
         _Problem("'stuck_gauge'", where="w.stuck_gauge", since=_time_of_latest("GaugeJudged")),
     ]
+
+
+def _signal_problem(sql: Dialect) -> _Problem:
+    """A row for each of the status row's `signal_problems`."""
+    signal, health, problem = (sql.field("s", name) for name in ("signal", "health", "problem"))
+    is_about_it = f"{sql.payload('candidate').code('signal')} = {signal}"
+    changed_at = latest_or_baseline("candidate.at", "SignalChanged", of="w", where=is_about_it)
+    return _Problem(
+        f"CASE {health} WHEN 'ok' THEN 'signal_problem' WHEN 'partial' THEN 'partial_signal' ELSE 'silent_signal' END",
+        where="w.signal_problems <> ''",
+        since=f"coalesce(CAST({sql.field('s', 'silent_since')} AS double precision), {changed_at}, w.updated_at)",
+        detail=f"{signal} || ': ' || coalesce(nullif({problem}, ''), 'no value comes')",
+        signal=signal,
+        join=f"CROSS JOIN {sql.each('w.signal_problems', 's')}",
+    )
 
 
 def _decider_problems(sql: Dialect) -> list[_Problem]:

@@ -15,8 +15,8 @@ def is_before(alias: str) -> str:
     return f"(candidate.at, candidate.version) < ({alias}.at, {alias}.version)"
 
 
-def latest(value: str, event_type: str, of: str, before: str = "", table: str = "events") -> str:
-    """A value from a workload's latest event of a type. The value calls that event `candidate`.
+def latest(value: str, event_type: str, of: str, before: str = "", table: str = "events", where: str = "TRUE") -> str:
+    """A value from a workload's latest event of a type. The value and `where` call that event `candidate`.
 
     `of` is the alias of a row that names the workload. `before` is the alias of an event at which the search stops.
     """
@@ -24,14 +24,14 @@ def latest(value: str, event_type: str, of: str, before: str = "", table: str = 
     return f"""(
         SELECT {value} FROM {table} candidate
         WHERE candidate.workload = {of}.workload AND candidate.type = '{event_type}' {earlier}
-            AND {not_misdated("candidate")}
+            AND {where} AND {not_misdated("candidate")}
         ORDER BY {NEWEST_FIRST} LIMIT 1)"""
 
 
-def latest_or_baseline(value: str, event_type: str, of: str, before: str = "") -> str:
+def latest_or_baseline(value: str, event_type: str, of: str, before: str = "", where: str = "TRUE") -> str:
     """Like `latest`, but also finds an event that is older than the retention cut."""
-    in_events = latest(value, event_type, of, before)
-    in_baseline = latest(value, event_type, of, before, _BASELINE)
+    in_events = latest(value, event_type, of, before, where=where)
+    in_baseline = latest(value, event_type, of, before, _BASELINE, where)
     return f"coalesce({in_events}, {in_baseline})"
 
 

@@ -24,6 +24,8 @@ _RESIZES = "'ScaleDecided', 'PoolResized'"
 _COMMANDS = f"{ORDERS}, 'PoolResized', 'PodClaimed', 'PodDismissed'"
 # A change of count is a reversal if it goes against one that was made within this time before it.
 _REVERSAL_S = 300
+# The signal `requests` has no target, and is recorded with one that no load can reach.
+_NO_TARGET = "1000000000000000.0"
 
 
 def put_views(connection: Connection) -> None:
@@ -57,7 +59,9 @@ def _workloads(sql: Dialect) -> str:
             {sql.time("w.updated_at")} AS last_event_at,
             {sql.time("p.clock")} AS as_of,
             {sql.time("nullif(c.samples_from, 0)")} AS samples_from,
-            {sql.time("nullif(c.events_from, 0)")} AS events_from
+            {sql.time("nullif(c.events_from, 0)")} AS events_from,
+            nullif(w.deciding_signal, '') AS deciding_signal,
+            nullif(w.silent_signals, '') AS silent_signals
         FROM workloads w
         JOIN partitions p ON p.partition = w.partition
         LEFT JOIN cuts c ON c.workload = w.workload"""
@@ -66,6 +70,14 @@ def _workloads(sql: Dialect) -> str:
 def _decisions(sql: Dialect) -> str:
     event, assessment = sql.payload("e"), sql.payload("assessment")
     is_assessment = f"candidate.type = 'LoadAssessed' AND {is_before('e')}"
+    # An assessment has zeros where nothing was measured: under a fallback, and when no signal has a say.
+    winner = f"CASE WHEN {assessment.code('reason')} <> 'no_signal' THEN {assessment.code('signal')} END"
+    no_value = f"""'"name":"' || {winner} || '","value":null'"""
+    is_measured = f"""({assessment.code("reason")} <> 'no_signal'
+        AND coalesce(replace(assessment.payload, {no_value}, '') = assessment.payload, TRUE))"""
+    has_target = f"{assessment.code('reason')} <> 'no_signal' AND coalesce({winner}, '') <> 'requests'"
+    signals = f"""CASE WHEN replace(assessment.payload, '"signals":[', '') <> assessment.payload
+        THEN replace({assessment.text("signals")}, '"target":{_NO_TARGET}', '"target":null') END"""
     return f"""
         SELECT e.workload, e.version, {sql.time("e.at")} AS at,
             {event.integer("previous")} AS previous,
@@ -73,10 +85,13 @@ def _decisions(sql: Dialect) -> str:
             {event.code("reason")} AS reason,
             coalesce({event.flag("shadow")}, FALSE) AS shadow,
             {sql.time("assessment.at")} AS assessed_at,
-            {assessment.real("observed_stable")} AS observed_stable,
-            {assessment.real("observed_panic")} AS observed_panic,
-            {assessment.real("target")} AS target,
-            {assessment.flag("panic")} AS panic
+            CASE WHEN {is_measured} THEN {assessment.real("observed_stable")} END AS observed_stable,
+            CASE WHEN {is_measured} THEN {assessment.real("observed_panic")} END AS observed_panic,
+            CASE WHEN {has_target} THEN {assessment.real("target")} END AS target,
+            {assessment.flag("panic")} AS panic,
+            {event.code("signal")} AS signal,
+            {winner} AS observed_signal,
+            {signals} AS signals
         FROM events e
         {sql.join_first("assessment", is_assessment, order_by=NEWEST_FIRST)}
         WHERE e.type IN ({_RESIZES}) AND {not_misdated("e")}"""
@@ -231,7 +246,7 @@ def _commands(sql: Dialect) -> str:
                 WHEN 'PodDismissed' THEN {event.code("action")}
                 ELSE 'scale' END AS command,
             {event.integer("replicas")} AS replicas,
-            {event.code("mode")} AS mode,
+            nullif({event.code("mode")}, 'None') AS mode,
             {event.code("pod")} AS pod,
             {event.code("reason")} AS reason,
             CASE WHEN result.at IS NOT NULL THEN {result.code("outcome")}

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from msgspec import DecodeError
 from typer import Argument, Option
 
 from tidebook.app.cli.options import DEFAULT_DB, TIME, Db, From, Json, Kafka, Name, To, open_log, print_json, show
@@ -37,7 +38,7 @@ def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
         concerns = {row.workload: finder.concerns(row) for row in statuses}
     if as_json:
         workloads = [
-            row._asdict() | {"as_of": heads[row.partition].clock, "concerns": concerns[row.workload]}
+            _status_fields(row) | {"as_of": heads[row.partition].clock, "concerns": concerns[row.workload]}
             for row in statuses
         ]
         notice_dicts = [notice._asdict() for notice in notices]
@@ -45,6 +46,17 @@ def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     from tidebook.app.cli import terminal
 
     return terminal.status(statuses, concerns, pools, notices, letters, fresh.stale)
+
+
+def _status_fields(row: "Status") -> dict[str, Any]:
+    fields = row._asdict()
+    fields["silent_signals"] = row.silent_signals.split(",") if row.silent_signals else []
+    try:
+        fields["signal_problems"] = row.problems_of_signals()
+    except DecodeError:
+        # Its concerns say that it is damaged.
+        fields["signal_problems"] = None
+    return fields
 
 
 def _pools_now(reader: "Reader", statuses: list["Status"]) -> Iterator["PoolExplanation"]:

@@ -13,9 +13,13 @@ from tidebook.domain.events import Checkpointed, Event, Faulted, Removed
 from tidebook.domain.observations import Skip
 from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import Input, Stream, digest
+from tidebook.infra.store.baseline import baseline_of
 from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import RetentionCut, Status
+
+# The start of a signal's silence is looked for among so many of its last events.
+_MOST_CHANGES = 1000
 
 
 class Dropped(BadInput):
@@ -70,7 +74,8 @@ def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
     since, after = (ended[0].at, ended[0].version) if ended else (0.0, 0)
     latest: list[StoredEvent] = []
     for kind in e.ALL:
-        latest += reader.latest_entries(name, events_in_force(kind), since, at, kind.__name__)
+        if kind is not e.SignalChanged:
+            latest += reader.latest_entries(name, events_in_force(kind), since, at, kind.__name__)
     events = [(entry, entry.event()) for entry in sorted(latest) if entry.version > after]
     config = next((event for _, event in events if isinstance(event, e.Configured)), None)
     if config is None:
@@ -81,9 +86,31 @@ def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
     for entry, event in events:
         if not isinstance(event, e.Configured):
             after_event(state, entry)
+    for entry in _signal_changes(reader, name, config, after, at):
+        after_event(state, entry)
     # Only the last command was applied to this state, so the count of resends means nothing.
     state.order.resends = 0
     return state
+
+
+def _signal_changes(reader: Reader, name: str, config: e.Configured, after: int, at: float) -> list[StoredEvent]:
+    """The events past version `after` that give each signal its health at that moment, and the start of its silence."""
+    changes: list[StoredEvent] = []
+    for signal in config.settings.all_signals:
+        if not signal.in_requests:
+            about = ("signal", signal.name)
+            changes += reader.latest_entries(name, _MOST_CHANGES, until=at, kind="SignalChanged", about=about)
+    changes = sorted(entry for entry in changes if entry.version > after)
+    if not changes:
+        return []
+    settings = configured_over(reader, name, changes[0], at)
+    return [entry for entry in baseline_of(sorted({*changes, *settings})) if entry.type == "SignalChanged"]
+
+
+def configured_over(reader: Reader, name: str, first: StoredEvent, until: float) -> list[StoredEvent]:
+    """The `Configured` event that was in force at the event `first`, and those that followed up to `until`."""
+    in_force = reader.latest_entries(name, 1, until=first.at, kind="Configured", before=first.version)
+    return sorted({*in_force, *reader.latest_entries(name, None, first.at, until, "Configured")})
 
 
 def events_in_force(kind: type[Event]) -> int:
@@ -100,7 +127,8 @@ def after_event(state: Autoscaler | None, entry: StoredEvent) -> Autoscaler | No
         return None
     advice = _as_advice(event, entry.at) if isinstance(event, e.LoadAssessed) else state.assessment.advice
     state.evolve(event, entry.version, entry.at)
-    state.assessment.advice = advice
+    # Some events make the policies advise again, which means nothing without their samples.
+    state.assessment.advice, state.assessment.winner = advice, state.assessment.signal
     return state
 
 

@@ -14,7 +14,7 @@ from tidebook.domain.chain import StoredEvent
 from tidebook.domain.events import Event
 from tidebook.domain.pool.events import PodTroubled, PoolChanged
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import PartitionHead, Status
+from tidebook.infra.store.rows import PartitionHead, SignalProblem, Status
 
 Level = Literal["trouble", "watch", "note"]
 LEVELS: tuple[Level, ...] = ("trouble", "watch", "note")
@@ -52,6 +52,7 @@ class ConcernFinder:
         if status.phase != "Removed":
             concerns += self._recent(status)
             concerns += self._of_pool(status) if status.policy == "pool" else self._of_pods(status)
+            concerns += self._of_signals(status)
             concerns += _from_status_row(status)
         if status.workload in self._damaged:
             concerns.append(Concern("trouble", "damaged", "An event of it cannot be read; `tidebook replay` names it"))
@@ -118,6 +119,15 @@ class ConcernFinder:
             text = f"{status.ready} of {pods(status.desired)} ready, after {span(self._now - since)}"
             yield Concern(level, "short", _because(text, problems))
 
+    def _of_signals(self, status: Status) -> Iterator[Concern]:
+        try:
+            problems = status.problems_of_signals()
+        except DecodeError:
+            self._damaged.add(status.workload)
+            return
+        for each in problems:
+            yield _of_signal(each, status, self._now)
+
     def _shortage(self, status: Status) -> tuple[float, dict[str, str]]:
         """Since when it has had too few ready pods, and what is wrong with them."""
         since = ordered = None
@@ -139,11 +149,27 @@ def _because(text: str, problems: dict[str, str]) -> str:
     return f"{text}: {cause}" if cause else text
 
 
+def _of_signal(each: SignalProblem, status: Status, now: float) -> Concern:
+    subject = f"The signal {each.signal}"
+    # In a row of notes, each ends with no full stop.
+    cause = each.problem.removesuffix(".")
+    if each.silent_since is not None:
+        silent = f"{subject} has been silent for {span(max(0.0, now - each.silent_since))}"
+        cause = cause or "no value comes"
+        if not status.desired:
+            return Concern("trouble", "silent_signal", f"{silent}, so it cannot wake the workload: {cause}")
+        effect = "and asks for its fallback" if each.health == "fallback" else "so no signal may lower the count"
+        return Concern("watch", "silent_signal", f"{silent}, {effect}: {cause}")
+    if each.health == "partial":
+        return Concern("watch", "partial_signal", f"{subject} is incomplete, so no signal may lower the count: {cause}")
+    return Concern("watch", "signal_problem", f"{subject} has a problem: {cause}")
+
+
 def _from_status_row(status: Status) -> Iterator[Concern]:
     if status.phase == "Faulted":
         yield Concern("trouble", "faulted", "Its state was dropped, and it is not being scaled")
     if status.hold == "silent_source":
-        yield Concern("trouble", status.hold, "Its source of load is silent, so no load can wake it")
+        yield Concern("trouble", status.hold, "Its source of load is silent, so no request can wake it")
     if status.stuck_gauge:
         yield Concern("watch", "stuck_gauge", "Its pods' gauge has long stood still above zero, and may be stuck")
     if status.capped:

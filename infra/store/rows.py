@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
+from msgspec import Struct, json
+
+from tidebook.domain.autoscaler.events import SignalHealth
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.stream import Input, Stream
@@ -21,6 +24,16 @@ class PartitionHead(NamedTuple):
     clock: float
     snapshot_commit: int
     progress: bytes
+
+
+class SignalProblem(Struct, frozen=True):
+    """A signal that lacks data, or has data and a problem too."""
+
+    signal: str
+    health: SignalHealth
+    problem: str
+    # None while it has data.
+    silent_since: float | None
 
 
 class Status(NamedTuple):
@@ -51,9 +64,10 @@ class Status(NamedTuple):
     troubled: bool = False
     # The named signal whose count is in force. Empty at zero, and under a bound, an override or a hold.
     deciding_signal: str = ""
-    # Names, with commas between them: the signals that have no data, and those that have data and a problem too.
+    # The names of the signals that have no data, with commas between them.
     silent_signals: str = ""
-    troubled_signals: str = ""
+    # A JSON list of `SignalProblem`, or empty. With it, one dead source costs no query for each of its workloads.
+    signal_problems: str = ""
 
     @classmethod
     def of(cls, stream: Stream, partition: int, last: StoredEvent) -> "Status":
@@ -76,7 +90,7 @@ class Status(NamedTuple):
             override = state.overrides.active.action
         elif state.overrides.minimum:
             override = "schedule"
-        silent, troubled = _ailing_signals(state)
+        problems = _signal_problems(state)
         return status._replace(
             policy=state.settings.policy,
             phase="Removed" if state.removed else state.status.phase.value,
@@ -93,9 +107,13 @@ class Status(NamedTuple):
             stuck_gauge=state.evidence.gauge == "stuck",
             troubled=state.config.logic >= 2 and bool(state.pods.latest and state.pods.latest.problems),
             deciding_signal=_deciding_signal(state),
-            silent_signals=",".join(silent),
-            troubled_signals=",".join(troubled),
+            silent_signals=",".join(each.signal for each in problems if each.silent_since is not None),
+            signal_problems=json.encode(problems).decode() if problems else "",
         )
+
+    def problems_of_signals(self) -> list[SignalProblem]:
+        """Raises DecodeError."""
+        return json.decode(self.signal_problems or "[]", type=list[SignalProblem])
 
 
 # The row is written only with an event, so these two read nothing that a sample or the time alone can change.
@@ -109,14 +127,14 @@ def _deciding_signal(state: Autoscaler) -> str:
     return state.assessment.signal if state.desired >= least else ""
 
 
-def _ailing_signals(state: Autoscaler) -> tuple[list[str], list[str]]:
-    silent, troubled = [], []
+def _signal_problems(state: Autoscaler) -> list[SignalProblem]:
+    problems = []
     for tracker in () if state.removed else state.assessment.trackers:
-        if tracker.readings and tracker.readings.health in ("silent", "fallback"):
-            silent.append(tracker.signal.name)
-        elif tracker.readings and tracker.readings.recorded_problem:
-            troubled.append(tracker.signal.name)
-    return silent, troubled
+        readings = tracker.readings
+        if readings and (readings.health != "ok" or readings.recorded_problem):
+            since = readings.silent_since if readings.health in ("silent", "fallback") else None
+            problems.append(SignalProblem(tracker.signal.name, readings.health, readings.recorded_problem, since))
+    return problems
 
 
 class Snapshot(NamedTuple):

@@ -131,7 +131,7 @@ workloads = _table(
     troubled=Boolean,
     deciding_signal=Text,
     silent_signals=Text,
-    troubled_signals=Text,
+    signal_problems=Text,
 )
 
 # The periods of which a partition has no record. `misdated` is zero unless a change of the clock has voided it.

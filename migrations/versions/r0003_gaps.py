@@ -31,7 +31,7 @@ def upgrade() -> None:
     )
     for name in "stuck_gauge", "troubled":
         op.add_column("workloads", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
-    for name in "deciding_signal", "silent_signals", "troubled_signals":
+    for name in "deciding_signal", "silent_signals", "signal_problems":
         op.add_column("workloads", sa.Column(name, sa.Text, nullable=False, server_default=""))
     op.create_index("gaps_by_cause", "gaps", ["cause"])
     op.create_index("chunks_in_order", "chunks", ["workload", "last_seq", "first_at", "last_at"])
