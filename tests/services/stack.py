@@ -32,7 +32,8 @@ def up():
         HOME.mkdir()
         postgres, kafka, prometheus, cluster = Postgres(), Kafka(), Prometheus(), ControlPlane("127.1")
         record = []
-        for server in (postgres, kafka, prometheus, *cluster.start().parts):
+        cluster.start().start_metrics()
+        for server in (postgres, kafka, prometheus, *cluster.parts):
             server.ensure_running()
             pid = server.process.pid
             record.append(
