@@ -21,8 +21,8 @@ from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.signals.reading import NoData, Reading
 
 MAX_IN_FLIGHT = 16
-# It includes the wait for room among those.
-TIMEOUT_S = 10
+# It includes the wait for room among those. It is below the poller's own, whose message could give no remedy.
+TIMEOUT_S = 8
 # A list of 100,000 pods' usage is about 50 MB.
 MAX_ANSWER_BYTES = 2**27
 # An answer is shared for a third of the signal's period, and for no longer than this.

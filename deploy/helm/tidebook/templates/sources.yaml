@@ -1,7 +1,7 @@
 {{- if .Values.plain }}
 {{- /* Tidebook refuses most of these too, but by then a credential would be in the ConfigMap. */}}
 {{- $remedy := "Put it in a Secret, list that in sourceSecrets, and name its file with token-file, password-file or header-files" }}
-{{- $keys := list "prometheus" "kafka" "username" "tls" "sasl" "headers" "header-files" "token-file" "password-file" "ca-file" "cert-file" "key-file" }}
+{{- $keys := list "prometheus" "kafka" "username" "tls" "sasl" "check-queries" "headers" "header-files" "token-file" "password-file" "ca-file" "cert-file" "key-file" }}
 {{- range $name, $source := .Values.sources }}
 {{- if not (kindIs "map" $source) }}{{ fail (printf "sources.%s must be like {prometheus: URL} or {kafka: HOST:PORT}" $name) }}{{ end }}
 {{- range $key, $value := $source }}
