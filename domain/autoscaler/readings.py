@@ -79,7 +79,7 @@ class Readings(Struct, kw_only=True):
             return "partial" if self.partial and self.problem else "ok", self.problem
         problem = "" if self.has_value else self.problem
         if self.health in ("silent", "fallback"):
-            falls_back = signal.fallback and (self.health == "fallback" or now >= self._fallback_at(window_s))
+            falls_back = signal.fallback and (self.health == "fallback" or now >= self.fallback_at(window_s))
             return "fallback" if falls_back else "silent", problem
         if problem or now >= self._silent_at(signal):
             return "silent", problem
@@ -91,7 +91,7 @@ class Readings(Struct, kw_only=True):
         if self.has_value:
             times.append(round(self.valued_at + signal.stale_after + 0.001, 3))
         if signal.fallback and self.health == "silent":
-            times.append(self._fallback_at(window_s))
+            times.append(self.fallback_at(window_s))
         return times
 
     def record(self, event: SignalChanged, now: float) -> None:
@@ -102,5 +102,5 @@ class Readings(Struct, kw_only=True):
     def _silent_at(self, signal: Signal) -> float:
         return round(max(self.valued_at, self.awaited_since) + signal.stale_after + 0.001, 3)
 
-    def _fallback_at(self, window_s: float) -> float:
+    def fallback_at(self, window_s: float) -> float:
         return round(max(self.silent_since, self.awaited_since) + window_s, 3)

@@ -40,7 +40,7 @@ _REASONS = {
     "most_pods": "there being no work for more pods, as with one for each partition",
     "never_zero": "a use of CPU or memory that idle pods have too",
     "no_pods": "there being no ready pod to read it from",
-    "no_signal": "its having no signal, only schedules",
+    "no_signal": "no signal asking for a pod",
     "drift": "something else changing the count",
     "unconfirmed": "no word that the last command was applied",
     "caught_up": "the decider having caught up",

@@ -190,13 +190,13 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return "adopted"
         settings = self.config.settings
         if not settings.names_signals:
-            return self._hold_for_requests(now)
+            return self.hold_for_requests(now)
         for_signals = self.assessment.hold(self, now)
         if for_signals == "silent_signal" or not settings.request_metrics:
             return for_signals
-        return self._hold_for_requests(now) or for_signals
+        return self.hold_for_requests(now) or for_signals
 
-    def _hold_for_requests(self, now: float) -> e.Hold | None:
+    def hold_for_requests(self, now: float) -> e.Hold | None:
         evidence = self.evidence
         if self._waits_for_outside_source and not self._is_fresh(evidence.measured_at or self.created_at, now):
             return "silent_source"
