@@ -37,7 +37,8 @@ class Prometheus(Server):
         command = [install.kubernetes() / "openssl", "req", "-x509", *key, *subject, "-out", self.ca_file]
         subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
         self._tls = ssl.create_default_context(cafile=self.ca_file)
-        self._headers = {"Authorization": f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}"}
+        self.credentials = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+        self._headers = {"Authorization": f"Basic {self.credentials}"}
         return {
             "tls_server_config": {"cert_file": "certificate.pem", "key_file": "key.pem"},
             "basic_auth_users": {USER: _PASSWORD_HASH},
