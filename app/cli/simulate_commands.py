@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. May be repeated.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting, or for whatif signals.NAME.target. May be repeated."),
+]
 Policy = Annotated[str | None, Option(metavar="NAME", help="Short for --set policy=NAME.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="Places the requests of a trace that has only counts.")]
 Durations = Annotated[Path | None, Option(metavar="FILE", help="The durations file of Azure Functions 2019.")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from tidebook.audit.simulation.whatif import Trust, WhatIf
 
 _COLDEST = 10
+_COLUMNS = {
+    "pod_seconds": "POD-SECONDS",
+    "cold_starts": "COLD STARTS",
+    "waiting_s": "WAITING, S",
+    "backlog_wait_s": "BACKLOG WAIT, S",
+    "overloaded_s": "OVERLOADED, S",
+}
 
 
 @contextmanager
@@ -77,7 +84,8 @@ def simulation(report: "fleet.SimulationReport") -> None:
 
 def whatif(report: "WhatIf") -> None:
     say(f"{report.workload} with {_settings(report.changes)}", "bold")
-    say(f"{_range(report.since, report.until)}, about {counted(report.requests, 'request')}")
+    requests = "" if report.requests is None else f", about {counted(report.requests, 'request')}"
+    say(_range(report.since, report.until) + requests)
     say()
     labels = {
         "pod_seconds": "Pod-seconds",
@@ -88,16 +96,15 @@ def whatif(report: "WhatIf") -> None:
         "scale_changes": "Scale changes",
         "peak_pods": "Most pods",
     }
+    sides = report.recorded, report.model, report.candidate
     rows = []
     for name, label in labels.items():
-        recorded, model, candidate = (getattr(side, name) for side in (report.recorded, report.model, report.candidate))
-        if recorded is None:
-            known = "unknown"
-        elif name in report.estimated:
-            known = f"{recorded:,.0f} (estimate)"
-        else:
-            known = f"{recorded:,.0f}"
-        rows.append((label, known, f"{model:,.0f}", f"{candidate:,.0f}", _change(candidate, model)))
+        if getattr(report.model, name) is not None:
+            rows.append(_compared(label, [getattr(side, name) for side in sides], name in report.estimated))
+    for signal in report.model.backlogs:
+        backlogs = [side.backlogs[signal] for side in sides]
+        rows.append(_compared(f"Peak of {signal}", [backlog.peak for backlog in backlogs], True))
+        rows.append(_compared(f"Mean wait in {signal}, s", [backlog.mean_wait_s for backlog in backlogs], True, 1))
     table(("", "RECORDED", "MODEL", "WHAT IF", "AGAINST MODEL"), rows)
     say()
     say("RECORDED is what was counted at the time, unless it says otherwise. The other columns are estimates.")
@@ -106,16 +113,29 @@ def whatif(report: "WhatIf") -> None:
     section("Assumptions", report.assumptions)
 
 
+def _compared(label: str, figures: Sequence[Any], is_estimate: bool, decimals: int = 0) -> tuple[str, ...]:
+    recorded, model, candidate = ("unknown" if figure is None else f"{figure:,.{decimals}f}" for figure in figures)
+    if is_estimate and figures[0] is not None:
+        recorded += " (estimate)"
+    return label, recorded, model, candidate, _change(figures[2], figures[1])
+
+
 def tuning(report: "Tuning") -> None:
+    from tidebook.audit.simulation.tune import shown
+
+    columns = [name for name in _COLUMNS if getattr(report.present.later, name) is not None]
+
+    def cell(trial: "Trial", name: str) -> str:
+        ours, theirs = getattr(trial.later, name), getattr(report.present.later, name)
+        return f"{shown(name, ours)} {_change(ours, theirs)}" if name in report.weighed else shown(name, ours)
+
     def row(trial: "Trial") -> tuple[str, ...]:
         mark = ""
         if trial is report.chosen:
             mark = "chosen"
         elif trial is report.present:
             mark = "present"
-        pairs = zip(trial.later.costs, report.present.later.costs, strict=True)
-        cells = (f"{ours:,.0f} {_change(ours, theirs)}" for ours, theirs in pairs)
-        return mark, *cells, f"{trial.later.overloaded_s:,.0f}", _settings(trial.changes)
+        return mark, *(cell(trial, name) for name in columns), _settings(trial.changes)
 
     say(f"{report.subject}: {len(report.trials)} settings tried", "bold")
     say(f"Chosen on   {_range(report.since, report.split)}")
@@ -127,17 +147,16 @@ def tuning(report: "Tuning") -> None:
         return
     # Of trials with equal costs only the first is shown, since it has the fewest changes.
     distinct = {(trial.earlier.costs, trial.later.costs): trial for trial in report.trials[::-1] if trial.on_frontier}
-    shown = [*distinct.values(), report.present, report.chosen]
-    frontier = (trial for trial in report.trials if any(trial is other for other in shown))
+    listed = [*distinct.values(), report.present, report.chosen]
+    frontier = (trial for trial in report.trials if any(trial is other for other in listed))
     say("The frontier of the earlier part, with its figures on the later part:")
-    table(("", "POD-SECONDS", "COLD STARTS", "WAITING, S", "OVERLOADED, S", "CHANGES"), map(row, frontier))
+    table(("", *(_COLUMNS[name] for name in columns), "CHANGES"), map(row, frontier))
     say()
     say(report.summary, "bold")
-    if report.recommended:
+    if report.manifest:
         say(report.paste_into or "")
         say()
-        say("settings:")
-        for key, value in report.recommended.items():
-            say(f'  {key}: "{value}"')
+        for line in report.manifest.splitlines():
+            say(line)
     _doubts(report.trust, report.warnings)
     section("Assumptions", report.assumptions)

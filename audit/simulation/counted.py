@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tidebook.audit.simulation.loop import Count
+from tidebook.audit.simulation.outcome import Count
 from tidebook.domain.observations import Sample
 from tidebook.infra.traces.trace import Requests
 

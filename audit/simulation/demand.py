@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tidebook.audit.simulation.loop import Count
+from tidebook.audit.simulation.outcome import Count
+from tidebook.audit.simulation.pods import capacities
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Sample
@@ -21,7 +22,7 @@ _INSTANT_S = 0.001
 WaitingBasis = Literal["measured", "estimated", "unknown"]
 
 
-class TooManyRequests(BadInput):
+class TooMuchLoad(BadInput):
     pass
 
 
@@ -130,13 +131,16 @@ def rebuild(readings: Readings, counts: Sequence[Count], settings: Settings) -> 
     arrivals, durations = np.concatenate([np.zeros((2, 0)), *map(np.array, pieces)], axis=1)
     measured = durations > 0
     durations[~measured] = np.median(durations[measured]) if measured.any() else DURATION_S
-    load = arrived / np.maximum(lengths, 1) if settings.metric == "rps" else concurrency
+    loads = {"rps": arrived / np.maximum(lengths, 1), "concurrency": concurrency}
+    overloaded = np.zeros_like(loaded)
+    for metric, total in capacities(settings):
+        overloaded |= (ready > 0) & (loads[metric] > ready * total)
     return RebuiltDemand(
         requests=Requests(np.maximum(arrivals, counts[0].at), durations),
         edges=edges,
         waiting=waiting,
         loaded=loaded,
-        overloaded=(ready > 0) & (load > ready * settings.total),
+        overloaded=overloaded,
         has_arrivals=all_counted,
         has_durations=not sources or any(source.has_concurrency for source in sources),
         waiting_is=waiting_is,
@@ -160,7 +164,7 @@ def _add_up(sources: Sequence[_Source], edges: Floats) -> tuple[Floats, Floats, 
         busy += source.spread(source.busy - source.proxied, edges)
         queued += source.spread(source.queued, edges)
     if arrived.sum() > MAX_REQUESTS:
-        raise TooManyRequests(
+        raise TooMuchLoad(
             f"That time has {arrived.sum():,.0f} requests, and at most {MAX_REQUESTS:,} can be simulated. "
             "Choose a shorter one with --from and --to."
         )

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Sequence
 from math import floor, inf
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tidebook.audit.simulation.outcome import Outcome
+from tidebook.audit.simulation.outcome import Count, Outcome
 from tidebook.audit.simulation.pods import PodModel
+from tidebook.audit.simulation.polls import Polls
+from tidebook.audit.simulation.tracks import Track
 from tidebook.domain import target as targets
 from tidebook.domain.autoscaler.policy import TICK_S
 from tidebook.domain.autoscaler.settings import Settings
@@ -19,6 +20,7 @@ from tidebook.domain.observations import (
     CommandResult,
     Declaration,
     Lag,
+    LoadSource,
     Message,
     OverridesReport,
     PodsReport,
@@ -40,20 +42,16 @@ _TAIL_S = 3 * 3600
 Change = Declaration | OverridesReport | Lag
 
 
-class Count(NamedTuple):
-    """The pods from this moment on."""
-
-    at: float
-    ordered: int
-    ready: int
-
-
 def declare(name: str, at: float, settings: Settings) -> Declaration:
-    return Declaration(workload=name, at=at, settings=settings, load_from="gateway", logic=LOGIC_VERSION)
+    load_from: LoadSource = "gateway" if settings.serves else "none"
+    return Declaration(workload=name, at=at, settings=settings, load_from=load_from, logic=LOGIC_VERSION)
 
 
 class Simulation:
-    """With `inputs`, every input of the decider is added to that list, and no idle time is skipped."""
+    """With `inputs`, every input of the decider is added to that list, and no idle time is skipped.
+
+    `tracks` are the workload's named signals. With `idle_after`, they go on with no load once their record has ended.
+    """
 
     def __init__(
         self,
@@ -65,6 +63,8 @@ class Simulation:
         *,
         ready: int = 0,
         changes: Sequence[Change] = (),
+        tracks: Sequence[Track] = (),
+        idle_after: bool = False,
         inputs: list[tuple[float, Message]] | None = None,
     ) -> None:
         start = float(floor(start))
@@ -74,6 +74,7 @@ class Simulation:
         self.counts: list[Count] = []
         self.over = False
         self._pods = pods = PodModel(name, requests, settings, pod_start_s, start)
+        self.polls = Polls(name, tracks, start, ready, idle_after)
         self._target = targets.Target(UID, max(ready, settings.min_scale))
         self._changes = deque(changes)
         self._events: deque[NewEvent] = deque()
@@ -110,7 +111,8 @@ class Simulation:
         while self.now < until and not self.over:
             settings = pods.settings
             fewest = max(settings.min_scale, 0 if settings.enable_scale_to_zero else 1)
-            self.over = pods.finished and (self._target.replicas <= fewest or self.now > end + _TAIL_S)
+            at_rest = self._target.replicas <= fewest and self.polls.drained
+            self.over = pods.finished and (at_rest or self.now > end + _TAIL_S)
             if not self.over:
                 self._advance(min(until, self.due))
         pods.count()
@@ -122,7 +124,8 @@ class Simulation:
 
     def _next_step(self, timer: float) -> float:
         starting, changes = self._pods.starting, self._changes
-        return min(timer, self._sample_at, starting[0] if starting else inf, changes[0].at if changes else inf)
+        sample_at = min(self._sample_at, self.polls.due)
+        return min(timer, sample_at, starting[0] if starting else inf, changes[0].at if changes else inf)
 
     def _advance(self, until: float) -> None:
         pods, stream = self._pods, self.stream
@@ -141,7 +144,7 @@ class Simulation:
                     self._events += events
                 elif self._at_rest and self.inputs is None:
                     self._skip_idle_time(until)
-            elif at == self._sample_at and not pods.on_record:
+            elif at == self._sample_at and not (pods.on_record and pods.settings.serves):
                 self._sample_at = inf
             elif at == self._sample_at:
                 self._at_rest = pods.idle
@@ -151,8 +154,10 @@ class Simulation:
             elif pods.starting and at == pods.starting[0]:
                 pods.finish_starting(at)
                 self._report_pods()
-            else:
+            elif self._changes and at == self._changes[0].at:
                 self._change(self._changes.popleft())
+            elif sample := self.polls.sample(pods.settings, at):
+                self._send(sample)
             if self._events:
                 self._run_commands()
 
@@ -163,29 +168,35 @@ class Simulation:
         state = self.stream.autoscaler
         if pods.next_arrival < now + 2 * TICK_S or not (pods.idle and pods.ready) or pods.starting or not state:
             return
+        # The leap follows one policy, and would pass over the samples of named signals.
+        if state.settings.names_signals:
+            return
         assessment = state.assessment
+        (tracker,) = assessment.trackers
         advice = assessment.advice
         if state.evidence.hold or not advice or advice.at != now or advice.desired != state.desired:
             return
         until = min(until, pods.next_arrival, state.review_at or inf, self._changes[0].at if self._changes else inf)
-        until = min(until, assessment.trackers[0].policy.steady_until(state, now), advice.next_at or inf)
+        until = min(until, tracker.policy.steady_until(state, now), advice.next_at or inf)
         last_tick = until - (until - state.created_at) % TICK_S
         if last_tick > (assessment.tick_at or inf):
             sampled_at = last_tick - _SAMPLE_PHASE
             assessment.tick_at = last_tick
             state.evidence.measured_at = sampled_at
-            assessment.trackers[0].policy.rest(state, sampled_at)
+            tracker.policy.rest(state, sampled_at)
             pods.meter.begin_period(sampled_at)
             self._sample_at = sampled_at + 1
 
     def _resume_sampling(self) -> None:
-        if self._sample_at == inf:
+        if self._sample_at == inf and self._pods.settings.serves:
             self._pods.meter.begin_period(self.now)
             self._sample_at = floor(self.now + _SAMPLE_PHASE) + _SAMPLE_PHASE
 
     def _change(self, change: Change) -> None:
         if isinstance(change, Declaration):
-            self._pods.settings = change.settings
+            self._pods.configure(change.settings)
+            if self._target.replicas:
+                self._resume_sampling()
         elif isinstance(change, Lag):
             self._pass_gap(change)
             return
@@ -197,6 +208,7 @@ class Simulation:
         """A gap gives no samples, not even of no load, and the count is held as it is in an outage."""
         self._pods.count()
         self._pods.on_record = not edge.behind
+        self.polls.set_on_record(not edge.behind, self.now)
         self._at_rest = False
         self._events += self.stream.step(edge, round(self.now, 3))
         if not edge.behind and self._target.replicas:
@@ -234,6 +246,7 @@ class Simulation:
         ready = len(self._pods.ready)
         if not self.counts or self.counts[-1][1:] != (target.replicas, ready):
             self.counts.append(Count(self.now, target.replicas, ready))
+            self.polls.set_ready(ready, self.now)
         if target.replicas:
             self._resume_sampling()
         report = PodsReport(

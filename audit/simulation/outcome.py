@@ -1,12 +1,29 @@
-"""What a simulation counts."""
+"""What a simulation counts, and why that may be doubted."""
 
 import math
 from array import array
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import asdict
+
+
+class Count(NamedTuple):
+    """The pods from this moment on."""
+
+    at: float
+    ordered: int
+    ready: int
+
+
+class Doubt(NamedTuple):
+    """A reason to distrust an estimate."""
+
+    text: str
+    # It makes the estimate worthless, not just rough.
+    fatal: bool
 
 
 class BacklogFigures(Struct):
@@ -17,6 +34,11 @@ class BacklogFigures(Struct):
     mean_wait_s: float
     # What is still there at the end.
     left: float
+
+    @classmethod
+    def of(cls, peak: float, item_seconds: float, items: float, left: float) -> "BacklogFigures":
+        mean_wait_s = item_seconds / items if items else 0.0
+        return cls(round(float(peak), 1), round(float(mean_wait_s), 2), round(float(left), 1))
 
 
 class Outcome(Struct):

@@ -26,12 +26,20 @@ class _Pod(Struct, gc=False):
     free_at: float = 0.0
 
 
+def capacities(settings: Settings) -> list[tuple[str, float]]:
+    """What one pod can take, by each metric of requests that it has a limit for."""
+    signals = [signal for signal in settings.all_signals if signal.kind in ("concurrency", "rps")]
+    if not signals and settings.container_concurrency:
+        return [("concurrency", settings.container_concurrency)]
+    return [(signal.metric, settings.for_signal(signal).total) for signal in signals]
+
+
 class PodModel:
     """A request goes to the least busy ready pod. If no slot is free, it waits, first come first served."""
 
     def __init__(self, name: str, requests: Requests, settings: Settings, start_s: float, now: float) -> None:
         self.name = name
-        self.settings = settings
+        self.configure(settings)
         self.now = now
         self.outcome = Outcome()
         self.ready: list[_Pod] = []
@@ -50,6 +58,10 @@ class PodModel:
         self._waiting: deque[int] = deque()
         # A heap of the requests in pods, as (when it ends, its index, its pod).
         self._ends: list[tuple[float, int, _Pod]] = []
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self._capacities = capacities(settings)
 
     @property
     def next_arrival(self) -> float:
@@ -147,9 +159,10 @@ class PodModel:
         period_s = meter.period_s
         sample = meter.end_period(self.now, self.name, SOURCE)
         meter.move_refusals_to(sample)
-        capacity = len(self.ready) * self.settings.total
-        if 0 < capacity < (sample.load(self.settings.metric) or 0.0):
-            self.outcome.overloaded_s += period_s
+        for metric, total in self._capacities:
+            if 0 < len(self.ready) * total < (sample.load(metric) or 0.0):
+                self.outcome.overloaded_s += period_s
+                break
         return sample
 
     def _serve(self, index: int) -> bool:

@@ -13,9 +13,12 @@ from msgspec.structs import replace
 from tidebook.audit import units
 from tidebook.audit.gaps import describe, gaps_in, is_missing, known_parts, left_out, missing_seconds, within
 from tidebook.audit.replay.rewind import dropped_samples, rewind
+from tidebook.audit.simulation import signal_doubts
 from tidebook.audit.simulation.counted import Counted
-from tidebook.audit.simulation.demand import Readings, RebuiltDemand, TooManyRequests, rebuild
-from tidebook.audit.simulation.loop import POD_START_S, Change, Count, declare
+from tidebook.audit.simulation.demand import Readings, RebuiltDemand, TooMuchLoad, rebuild
+from tidebook.audit.simulation.loop import POD_START_S, Change, declare
+from tidebook.audit.simulation.outcome import Count, Doubt
+from tidebook.audit.simulation.tracks import Recorder, Track
 from tidebook.domain.autoscaler.events import GaugeJudged, PodsChanged
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.state import Autoscaler
@@ -38,14 +41,6 @@ _REFUSED_WORTHLESS = 0.25
 _MISSING_ROUGH = 0.25
 
 
-class Doubt(NamedTuple):
-    """A reason to distrust an estimate."""
-
-    text: str
-    # It makes the estimate worthless, not just rough.
-    fatal: bool
-
-
 class Recording(NamedTuple):
     workload: str
     # The lead-in begins at `start`.
@@ -58,6 +53,8 @@ class Recording(NamedTuple):
     counts: list[Count]
     demand: RebuiltDemand
     counted: Counted
+    # Its named signals, other than those in requests.
+    tracks: list[Track]
     # The periods from the start on that the log has no record of. No figure counts them.
     gaps: list[Gap]
     executor: str
@@ -77,6 +74,12 @@ class Recording(NamedTuple):
         """How much of each of the demand's periods lies in the range, and is on record."""
         parts = known_parts(self.gaps, self.since, self.until)
         return sum((self.demand.seconds(*part) for part in parts), np.zeros_like(self.demand.waiting))
+
+    @property
+    def serves(self) -> bool:
+        """Whether it took requests at any time. If not, their figures mean nothing."""
+        declared = (change.settings for change in self.changes if isinstance(change, Declaration))
+        return any(settings.serves for settings in (self.settings, *declared))
 
     @property
     def latest_settings(self) -> Settings:
@@ -120,9 +123,12 @@ def read(
     lead_in = LEAD_IN_S if {status.policy, *policies} <= {"knative", "standard"} else LEARNING_S
     try:
         past = _read(reader, status, max(first, begin - lead_in), begin, end, pod_start_s)
-    except TooManyRequests:
+    except TooMuchLoad:
         past = _read(reader, status, max(first, begin - _BUSY_LEAD_IN_S), begin, end, pod_start_s)
     asleep = end == last and status.phase == "Inactive" and not past.counts[-1].ordered
+    # Nothing says what would follow a signal that ends in silence, or with load.
+    idle = {track.signal.name for track in past.tracks if track.is_idle_at(end)}
+    asleep &= all(signal.in_requests or signal.name in idle for signal in past.latest_settings.all_signals)
     notices = [f"{dropped} The range begins there."] if dropped else []
     return past._replace(ends_asleep=asleep, notices=notices + left_out(missing))
 
@@ -140,17 +146,23 @@ def _read(
     gaps = gaps_in(reader, name, start, until)
     readings = Readings()
     counted = Counted()
+    recorder = Recorder(state.settings)
     changes: list[Change] = [replace(state.overrides.report, at=start)] if state.overrides.report else []
     reports_pods = state.target.report is not None
     for item in reader.inputs_between(status, start, until):
         observation = item.observation
         if isinstance(observation, Sample):
             # A few samples of a gap may have come late. They do not make it known.
-            if not (gaps and is_missing(gaps, observation.at)):
+            if gaps and is_missing(gaps, observation.at):
+                continue
+            if observation.signal:
+                recorder.add(observation)
+            else:
                 readings.add(observation)
                 counted.add(observation)
         elif isinstance(observation, Declaration) and item.now > start:
             changes.append(declare(name, item.now, observation.settings))
+            recorder.declare(observation.settings)
         elif isinstance(observation, OverridesReport):
             changes.append(replace(observation, at=item.now))
         elif isinstance(observation, PodsReport):
@@ -173,16 +185,19 @@ def _read(
         counts=counts,
         demand=demand,
         counted=counted,
+        tracks=recorder.tracks(counts, gaps, until),
         gaps=gaps,
         executor=state.config.executor,
         pod_start_s=pod_start_s,
-        assumptions=list(_assumptions(state, demand, f"A pod starts in {pod_start_s:g} s, {why}.", reports_pods)),
+        assumptions=[],
         doubts=[],
     )
-    doubts = list(_doubts(past, _silence(past, _measured_times(state, readings))))
+    assumptions = list(_assumptions(past, f"A pod starts in {pod_start_s:g} s, {why}.", reports_pods))
+    silent_s = _silence(past, _measured_times(state, readings)) if past.serves else 0.0
+    doubts = [*_doubts(past, silent_s), *signal_doubts.of_the_record(past.tracks)]
     if _gauge_was_stuck(reader, name, state, start, until):
         doubts.append(Doubt("For a time the pods' gauge seemed stuck. The model takes its reading for load.", False))
-    return past._replace(doubts=doubts)
+    return past._replace(assumptions=assumptions, doubts=doubts)
 
 
 def _counts(reader: Reader, name: str, state: Autoscaler, start: float, until: float) -> list[Count]:
@@ -206,12 +221,14 @@ def _pod_start(chosen_s: float | None, recorded_s: Sequence[float]) -> tuple[flo
     return chosen_s, f"as given, and not in the {usual_s:g} s on record"
 
 
-def _assumptions(state: Autoscaler, demand: RebuiltDemand, pod_start: str, reports_pods: bool) -> Iterator[str]:
-    yield "The requests are rebuilt from the samples. Each would have come, and taken as long, with any pods."
+def _assumptions(past: Recording, pod_start: str, reports_pods: bool) -> Iterator[str]:
+    if past.serves:
+        yield "The requests are rebuilt from the samples. Each would have come, and taken as long, with any pods."
+    yield from signal_doubts.assumptions(past.tracks)
     yield pod_start
-    if not demand.has_durations:
+    if not past.demand.has_durations:
         yield "No concurrency is on record, so requests take 100 ms."
-    if state.config.executor == "shadow":
+    if past.executor == "shadow":
         yield "This is a shadow's log: the recorded pods are those of the live scaler."
     if not reports_pods:
         yield "Nothing reports its pods, so the recorded ones are the counts that were applied."

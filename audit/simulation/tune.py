@@ -1,25 +1,24 @@
 """Searches for better settings. It chooses on the earlier part of a history, and reports on the later part."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
 from random import Random
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from tidebook.audit import units
 from tidebook.audit.gaps import missing_seconds
-from tidebook.audit.simulation.changes import with_changes
+from tidebook.audit.simulation import candidates, signal_doubts
+from tidebook.audit.simulation.changes import as_manifest, with_changes
 from tidebook.audit.simulation.fleet import Progress
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
-from tidebook.audit.simulation.recording import read
-from tidebook.audit.simulation.whatif import Trust, check_model, trust
+from tidebook.audit.simulation.recording import Recording, read
+from tidebook.audit.simulation.tracks import Track
+from tidebook.audit.simulation.whatif import Trust, check_model, overloaded_s, simulated, trust
 from tidebook.audit.workers import in_parallel
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Lag
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap
@@ -34,11 +33,20 @@ BETTER_BY, WORSE_BY = 0.05, 0.02
 # With less than this in either part, a difference says little.
 _SHORTEST_S = 600
 _FEWEST_REQUESTS = 20
-_IN_FILE = "Put these in tidebook.yaml, in the settings of {} under workloads, and start Tidebook again."
+_IN_FILE = "Put these in tidebook.yaml, in the settings of {} under workloads, and send Tidebook a SIGHUP."
+_SIGNALS_IN_FILE = "Merge these into {} under workloads in tidebook.yaml, and send Tidebook a SIGHUP."
+_SIGNALS_ON_CLUSTER = "Merge these into the spec of its PodAutoscaler."
 _ON_CLUSTER = (
     "Put these in spec.settings of its PodAutoscaler. For a Knative Service they are annotations of the revision "
     "template, with the prefix autoscaling.knative.dev/ for Knative's own settings and tidebook.dev/ for the others."
 )
+_WORDS = {
+    "pod_seconds": "pod-seconds",
+    "cold_starts": "cold starts",
+    "waiting_s": "seconds of waiting",
+    "backlog_wait_s": "seconds of mean wait in the backlog",
+    "overloaded_s": "seconds overloaded",
+}
 
 
 class Figures(Struct):
@@ -112,6 +120,15 @@ class _Subject(NamedTuple):
     ready: int = 0
     # Where the gaps in its log begin and end.
     gaps: Sequence[Lag] = ()
+    tracks: Sequence[Track] = ()
+
+
+class _Run(NamedTuple):
+    """One workload over one part."""
+
+    outcome: Outcome
+    overloaded_s: float | None
+    backlog_wait_s: float | None
 
 
 class _Parts(NamedTuple):
@@ -133,11 +150,15 @@ def tune(
 ) -> Tuning:
     past = read(reader, workload, since, until, pod_start_s, DEFAULT_SPAN_S, ["adaptive"])
     gaps = [change for change in past.changes if isinstance(change, Lag)]
-    subject = _Subject(past.workload, past.demand.requests, past.start, past.pod_start_s, past.counts[0].ready, gaps)
+    ready = past.counts[0].ready
+    subject = _Subject(past.workload, past.demand.requests, past.start, past.pod_start_s, ready, gaps, past.tracks)
     parts = _parts(past.since, past.until, past.missing)
     tuning = _search(past.workload, [subject], past.latest_settings, parts, jobs, progress)
     tuning.seconds_missing = missing_seconds(past.missing)
     _, error, doubts = check_model(past)
+    # Every trial that gains anything has other pods than the record.
+    unchecked = list(signal_doubts.of_other_pods(past.tracks))
+    doubts += unchecked
     tuning.warnings += [*past.notices, *(doubt.text for doubt in doubts)]
     tuning.assumptions = [
         *past.assumptions,
@@ -149,10 +170,31 @@ def tune(
         if tuning.trust == "worthless":
             tuning.recommended = None
             tuning.summary = "This history cannot tell which settings are better."
+    if tuning.recommended and unchecked:
+        tuning.recommended = None
+        tuning.summary = (
+            "Nothing is recommended: the best of these has other pods, whose effect the record cannot show."
+        )
     if tuning.recommended:
-        on_cluster = past.executor in ("cluster", "shadow")
-        tuning.paste_into = _ON_CLUSTER if on_cluster else _IN_FILE.format(past.workload.removeprefix("default/"))
+        tuning.manifest = as_manifest(tuning.recommended)
+        tuning.paste_into = _where(past, tuning.recommended)
+        tuning.warnings += _blind_spots(past, tuning.recommended)
     return tuning
+
+
+def _where(past: Recording, changes: dict[str, str]) -> str:
+    has_signals = any(key.startswith("signals.") for key in changes)
+    if past.executor in ("cluster", "shadow"):
+        return _SIGNALS_ON_CLUSTER if has_signals else _ON_CLUSTER
+    return (_SIGNALS_IN_FILE if has_signals else _IN_FILE).format(past.workload.removeprefix("default/"))
+
+
+def _blind_spots(past: Recording, changes: dict[str, str]) -> list[str]:
+    if not past.tracks:
+        return []
+    side, _ = simulated(past, changes)
+    after = with_changes(past.latest_settings, changes)
+    return list(signal_doubts.blind_spots(past.tracks, after, past.counts, side.peak_pods))
 
 
 def tune_trace(
@@ -171,6 +213,7 @@ def tune_trace(
     # All stop at one moment: if each ran until its pods went, those that never let them go would look cheap.
     tuning = _search(name, subjects, settings, _parts(trace.start, trace.end + settings.stable_window), jobs, progress)
     if tuning.recommended:
+        tuning.manifest = as_manifest(tuning.recommended)
         tuning.paste_into = "Put these under each workload in tidebook.yaml, or in the spec of its PodAutoscaler."
     tuning.assumptions = [*trace.assumptions, f"A pod starts in {pod_start_s:g} s."]
     if len(loads) < len(trace.loads):
@@ -193,13 +236,12 @@ def _parts(since: float, until: float, gaps: Sequence[Gap] = ()) -> _Parts:
 def _search(
     name: str, subjects: Sequence[_Subject], settings: Settings, parts: _Parts, jobs: int | None, progress: Progress
 ) -> Tuning:
-    candidates = _distinct(settings)
-    work = partial(_try, subjects, parts.since, parts.split, parts.until)
-    results = in_parallel(work, [candidate for _, candidate in candidates], jobs)
+    tried = candidates.distinct(settings)
+    results = in_parallel(partial(_try, subjects, parts), [candidate for _, candidate in tried], jobs)
     trials = []
-    for (changes, _), (earlier, later) in zip(candidates, results, strict=True):
+    for (changes, _), (earlier, later) in zip(tried, results, strict=True):
         trials.append(Trial(changes, earlier, later))
-        progress(1 / len(candidates))
+        progress(1 / len(tried))
     present = trials[0]
     for trial in trials:
         trial.on_frontier = not any(_dominates(other.earlier, trial.earlier) for other in trials)
@@ -216,99 +258,66 @@ def _search(
     trials.sort(key=lambda trial: (trial.earlier.costs, len(trial.changes)))
     tuning = Tuning(name, parts.since, parts.split, parts.until, present, trials, chosen, recommended, summary)
     tuning.weighed = present.earlier.weighed
-    _warn_of_little_history(tuning, parts.later_s)
+    _warn_of_little_history(tuning, parts.later_s, [track for subject in subjects for track in subject.tracks])
     return tuning
 
 
-def _warn_of_little_history(tuning: Tuning, later_s: float) -> None:
-    present = tuning.present
-    fewest = min(present.earlier.requests, present.later.requests)
-    if not fewest:
-        # Without requests, whatever lets its pods go first would win.
-        empty = "later part, which checks" if present.earlier.requests else "earlier part, which makes"
+def _warn_of_little_history(tuning: Tuning, later_s: float, tracks: Sequence[Track]) -> None:
+    def load(figures: Figures, since: float, until: float) -> int:
+        return (figures.requests or 0) + sum(track.loaded(since, until) for track in tracks)
+
+    earlier = load(tuning.present.earlier, tuning.since, tuning.split)
+    later = load(tuning.present.later, tuning.split, tuning.until)
+    what = "requests"
+    if tuning.present.earlier.requests is None:
+        what = "samples with load"
+    elif tracks:
+        what = "requests or samples with load"
+    if not (earlier and later):
+        # Without load, whatever lets its pods go first would win.
+        empty = "later part, which checks" if earlier else "earlier part, which makes"
         tuning.chosen = tuning.recommended = None
         tuning.trust = "worthless"
-        tuning.summary = f"It cannot tell which settings are better: there are no requests in the {empty} the choice."
-        tuning.warnings.append("Give it a time range with requests both in its first two thirds and in its last.")
-    elif later_s < _SHORTEST_S or fewest < _FEWEST_REQUESTS:
+        tuning.summary = f"It cannot tell which settings are better: there are no {what} in the {empty} the choice."
+        tuning.warnings.append(f"Give it a time range with {what} both in its first two thirds and in its last.")
+    elif later_s < _SHORTEST_S or min(earlier, later) < _FEWEST_REQUESTS:
         tuning.trust = "rough"
         tuning.warnings.append(
-            f"This is little to go by: the earlier part has {present.earlier.requests:,} requests, "
-            f"and the later part {present.later.requests:,} in {units.span(later_s)}."
+            f"This is little to go by: the earlier part has {earlier:,} {what}, "
+            f"and the later part {later:,} in {units.span(later_s)}."
         )
 
 
-def _candidates(present: Settings) -> Iterator[dict[str, str]]:
-    """What a pod can take is a fact about the workload, so `target` and `container-concurrency` are left alone."""
-    plain = {
-        "policy": "standard",
-        "window": "60s",
-        "scale-down-delay": "0s",
-        "scale-to-zero-pod-retention-period": "0s",
-    }
-    # A floor of several pods is taken to be there for a reason that the load does not show.
-    if present.min_scale <= 1:
-        plain["min-scale"] = "0"
-        yield plain | {"min-scale": "1"}
-    yield plain | {"policy": "knative"}
-    for window in "6s", "15s", "30s", "60s", "2m", "5m":
-        yield plain | {"window": window}
-    for period in "2m", "5m", "15m", "1h":
-        yield plain | {"scale-to-zero-pod-retention-period": period}
-    for delay in "1m", "5m":
-        yield plain | {"scale-down-delay": delay}
-    for cost in "15s", "30s", "1m", "2m", "5m", "15m", "1h":
-        yield plain | {"policy": "adaptive", "cold-start-cost": cost}
-    yield {"allow-for-start-time": "true"}
-    yield {"allow-for-start-time": "false"}
-    for threshold in "120", "200", "400":
-        yield {"panic-threshold-percentage": threshold}
-    # Without a limit on slots, the model would show no price for fuller pods.
-    for share in ("50", "70", "85", "100") if present.container_concurrency else ():
-        yield {"target-utilization-percentage": share}
+def _try(subjects: Sequence[_Subject], parts: _Parts, settings: Settings) -> tuple[Figures, Figures]:
+    ranges = (parts.since, parts.split), (parts.split, parts.until)
+    runs: list[list[_Run]] = [[], []]
+    for name, requests, start, pod_start_s, ready, gaps, tracks in subjects:
+        simulation = Simulation(name, requests, settings, start, pod_start_s, ready=ready, changes=gaps, tracks=tracks)
+        if start < parts.since:
+            simulation.run(parts.since)
+            simulation.polls.figures(parts.since)
+        for of_part, (since, until) in zip(runs, ranges, strict=True):
+            outcome = simulation.run(until)
+            by_requests = outcome.overloaded_s if settings.serves else None
+            overloaded = overloaded_s(by_requests, tracks, simulation.counts, since, until)
+            waits = [backlog.mean_wait_s for backlog in simulation.polls.figures(until).values()]
+            of_part.append(_Run(outcome, overloaded, max(waits, default=None)))
+    earlier, later = (_figures(of_part, settings.serves) for of_part in runs)
+    return earlier, later
 
 
-def _distinct(present: Settings) -> list[tuple[dict[str, str], Settings]]:
-    """The present settings first. Each candidate keeps only the changes that make a difference."""
-
-    def resolved(changes: Mapping[str, str]) -> Settings:
-        return replace(with_changes(present, changes), given={})
-
-    distinct: list[tuple[dict[str, str], Settings]] = [({}, resolved({}))]
-    for changes in _candidates(present):
-        # A candidate that conflicts with the other settings is skipped.
-        with suppress(BadInput):
-            settings = resolved(changes)
-            for key in list(changes):
-                fewer = {name: changes[name] for name in changes if name != key}
-                if resolved(fewer) == settings:
-                    changes = fewer
-            if all(settings != other for _, other in distinct):
-                distinct.append((changes, settings))
-    return distinct
-
-
-def _try(
-    subjects: Sequence[_Subject], since: float, split: float, until: float, settings: Settings
-) -> tuple[Figures, Figures]:
-    earlier, later = [], []
-    for name, requests, start, pod_start_s, ready, gaps in subjects:
-        simulation = Simulation(name, requests, settings, start, pod_start_s, ready=ready, changes=gaps)
-        if start < since:
-            simulation.run(since)
-        earlier.append(simulation.run(split))
-        later.append(simulation.run(until))
-    return _figures(total(earlier)), _figures(total(later))
-
-
-def _figures(outcome: Outcome) -> Figures:
+def _figures(runs: Sequence[_Run], serves: bool) -> Figures:
+    outcome = total(run.outcome for run in runs)
+    overloaded = [run.overloaded_s for run in runs if run.overloaded_s is not None]
     return Figures(
-        requests=outcome.requests,
+        requests=outcome.requests if serves else None,
         pod_seconds=round(outcome.pod_seconds, 1),
-        cold_starts=outcome.cold_starts,
-        waiting_s=round(outcome.waiting_s, 1),
-        overloaded_s=round(outcome.overloaded_s, 1),
-        refused=outcome.refused,
+        cold_starts=outcome.cold_starts if serves else None,
+        waiting_s=round(outcome.waiting_s, 1) if serves else None,
+        overloaded_s=round(sum(overloaded), 1) if overloaded else None,
+        refused=outcome.refused if serves else None,
+        # Only a recorded workload has a backlog, and it is tuned alone.
+        backlog_wait_s=runs[0].backlog_wait_s,
     )
 
 
@@ -319,18 +328,22 @@ def _dominates(one: Figures, other: Figures) -> bool:
 def _beats(one: Figures, present: Figures) -> bool:
     pairs = list(zip(one.costs, present.costs, strict=True))
     # Overload slows real pods but not the model's, so a saving must not come from overload or refusals.
-    guards = (one.overloaded_s, present.overloaded_s), (one.refused, present.refused)
+    guards = (one.overloaded_s or 0, present.overloaded_s or 0), (one.refused or 0, present.refused or 0)
     no_worse = all(ours <= theirs * (1 + WORSE_BY) for ours, theirs in (*pairs, *guards))
     return no_worse and any(ours < theirs * (1 - BETTER_BY) for ours, theirs in pairs)
 
 
 def _score(one: Figures, present: Figures) -> float:
-    """Cost weighs as much as cold starts and waiting together."""
-    pods, cold, waiting = (ours / (theirs or 1) for ours, theirs in zip(one.costs, present.costs, strict=True))
-    return 2 * pods + cold + waiting
+    """Pod-seconds weigh as much as the other figures together."""
+    pods, *others = (ours / (theirs or 1) for ours, theirs in zip(one.costs, present.costs, strict=True))
+    return sum(others, max(1, len(others)) * pods)
 
 
 def _compare(one: Figures, present: Figures) -> str:
-    names = "pod-seconds", "cold starts", "seconds of waiting"
-    rows = zip(names, one.costs, present.costs, strict=True)
-    return ", ".join(f"{ours:,.0f} {name} against {theirs:,.0f}" for name, ours, theirs in rows)
+    rows = zip(one.weighed, one.costs, present.costs, strict=True)
+    return ", ".join(f"{shown(name, ours)} {_WORDS[name]} against {shown(name, theirs)}" for name, ours, theirs in rows)
+
+
+def shown(figure: str, value: float) -> str:
+    """A mean wait may be under a second. The other figures are sums."""
+    return f"{value:,.1f}" if figure == "backlog_wait_s" else f"{value:,.0f}"

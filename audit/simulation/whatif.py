@@ -9,10 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidebook.audit.gaps import known_parts, missing_seconds
+from tidebook.audit.simulation import signal_doubts
 from tidebook.audit.simulation.changes import spelled_out, with_changes
-from tidebook.audit.simulation.loop import Count, Simulation
-from tidebook.audit.simulation.outcome import BacklogFigures
-from tidebook.audit.simulation.recording import Doubt, Recording, read
+from tidebook.audit.simulation.loop import Simulation
+from tidebook.audit.simulation.outcome import BacklogFigures, Count, Doubt
+from tidebook.audit.simulation.pods import capacities
+from tidebook.audit.simulation.recording import Recording, read
+from tidebook.audit.simulation.tracks import Track
 from tidebook.domain.autoscaler.settings import PARTIAL_SCRAPES, Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Declaration, OverridesReport
@@ -93,17 +96,20 @@ def whatif(
         raise BadInput("Say what to change, as in --set window=30s or --policy adaptive.")
     past = read(reader, workload, since, until, pod_start_s, policies=[changes.get("policy", "standard")])
     changes = spelled_out(past.latest_settings, changes)
-    candidate = _simulated(past, changes)
+    candidate, counts = simulated(past, changes)
     recorded = _recorded(past)
     assumptions = list(past.assumptions)
     if any(isinstance(change, OverridesReport) and change.overrides for change in past.changes):
         assumptions.append("Pins, pauses and schedules apply as they did.")
     if candidate.pods[-1][0] > past.until:
-        assumptions.append("No request comes after the log's end, and the pods that are left count until they go.")
+        load = "load" if past.tracks else "request"
+        assumptions.append(f"No {load} comes after the log's end, and the pods that are left count until they go.")
     if past.ends_asleep and candidate.pods[-1][1]:
         assumptions.append("The log ends with the workload asleep. Pods that would never go count only up to there.")
     model, error, doubts = check_model(past)
     doubts += _timing_doubts(past, changes, candidate)
+    if signal_doubts.pods_differ(counts, past.counts, past.since, past.until):
+        doubts += signal_doubts.of_other_pods(past.tracks)
     warnings = [*past.notices, *(doubt.text for doubt in doubts), *_blind_spots(past, changes, model, candidate)]
     return WhatIf(
         workload=past.workload,
@@ -111,9 +117,9 @@ def whatif(
         until=max(past.until, model.pods[-1][0], candidate.pods[-1][0]),
         changes=dict(changes),
         seconds_missing=missing_seconds(past.missing),
-        requests=int((past.demand.requests.arrivals >= past.since).sum()),
+        requests=int((past.demand.requests.arrivals >= past.since).sum()) if past.serves else None,
         recorded=recorded,
-        estimated=["waiting_s", "overloaded_s"] if past.demand.waiting_is == "estimated" else ["overloaded_s"],
+        estimated=list(_estimated(past, recorded)),
         model=model,
         candidate=candidate,
         model_error=error,
@@ -125,7 +131,7 @@ def whatif(
 
 def check_model(past: Recording) -> tuple[Side, float, list[Doubt]]:
     """The simulation with the recorded settings, its error, and every reason to doubt an estimate."""
-    model = _simulated(past, {})
+    model, _ = simulated(past, {})
     recorded = _recorded(past)
     error = round((model.pod_seconds - recorded.pod_seconds) / max(recorded.pod_seconds, 1), 4)
     doubts = list(past.doubts)
@@ -146,7 +152,27 @@ def check_model(past: Recording) -> tuple[Side, float, list[Doubt]]:
         if ours is not None and theirs is not None and abs(ours - theirs) > _FEW + _ERROR_WORTHLESS * theirs:
             text = f"With the recorded settings the model has {ours:,.0f} {name}, and {source} {theirs:,.0f}."
             doubts.append(Doubt(text, False))
+    doubts += signal_doubts.of_the_model(past.tracks, model.backlogs, recorded.backlogs)
     return model, error, doubts
+
+
+def overloaded_s(
+    by_requests: float | None, tracks: Sequence[Track], counts: Sequence[Count], since: float, until: float
+) -> float | None:
+    """Of the requests and the signals that are replayed, the longest time. None if there are neither."""
+    times = [track.overloaded_s(counts, since, until) for track in tracks if not track.drain]
+    if by_requests is not None:
+        times.append(by_requests)
+    return round(max(times), 1) if times else None
+
+
+def _estimated(past: Recording, recorded: Side) -> Iterator[str]:
+    if past.demand.waiting_is == "estimated":
+        yield "waiting_s"
+    if recorded.overloaded_s is not None:
+        yield "overloaded_s"
+    if recorded.backlogs:
+        yield "backlogs"
 
 
 def _blind_spots(past: Recording, changes: Mapping[str, str], model: Side, candidate: Side) -> Iterator[str]:
@@ -158,12 +184,15 @@ def _blind_spots(past: Recording, changes: Mapping[str, str], model: Side, candi
     for key in _NOT_MODELLED:
         if key in changes:
             yield f"{key} plays no part in the model, so these figures say nothing of it."
-    if after.total > before.total or after.metric != before.metric:
+    limits = dict(capacities(before))
+    is_longer = (candidate.overloaded_s or 0) > _FEW + (1 + _ERROR_WORTHLESS) * (model.overloaded_s or 0)
+    if any(total > limits.get(metric, 0) for metric, total in capacities(after)):
         yield "Overload is judged by the new target. The model cannot tell whether a pod can really take that much."
-    elif (
-        candidate.overloaded_s > _FEW + (1 + _ERROR_WORTHLESS) * model.overloaded_s and not after.container_concurrency
-    ):
-        yield "The pods would be overloaded for longer. That slows no request in the model, but would in life."
+    elif is_longer and not after.container_concurrency:
+        slowed = "no request" if past.serves else "nothing"
+        yield f"The pods would be overloaded for longer. That slows {slowed} in the model, but would in life."
+    yield from signal_doubts.blind_spots(past.tracks, after, past.counts, candidate.peak_pods)
+    yield from signal_doubts.left_undone(past.tracks, model.backlogs, candidate.backlogs)
 
 
 def _timing_doubts(past: Recording, changes: Mapping[str, str], candidate: Side) -> list[Doubt]:
@@ -174,11 +203,14 @@ def _timing_doubts(past: Recording, changes: Mapping[str, str], candidate: Side)
     pod_seconds = [candidate.pod_seconds]
     for delay_s in 0.5, 1.0, 1.5:
         delayed = past.demand._replace(requests=Requests(arrivals + delay_s, durations))
-        pod_seconds.append(_simulated(past._replace(demand=delayed), changes).pod_seconds)
+        tracks = [track.delayed(delay_s) for track in past.tracks]
+        side, _ = simulated(past._replace(demand=delayed, tracks=tracks), changes)
+        pod_seconds.append(side.pod_seconds)
     least, most = min(pod_seconds), max(pod_seconds)
     if most - least <= _FEW + _ERROR_ROUGH * candidate.pod_seconds:
         return []
-    text = f"Had the same requests come a moment later, the what-if would have {least:,.0f} to {most:,.0f}"
+    load = "load" if past.tracks else "requests"
+    text = f"Had the same {load} come a moment later, the what-if would have {least:,.0f} to {most:,.0f}"
     return [Doubt(f"{text} pod-seconds. A longer history evens that out.", False)]
 
 
@@ -190,12 +222,15 @@ def _recorded(past: Recording) -> Side:
         past.counts,
         cold_starts=past.counted.cold_starts(past.since, past.until),
         waiting_s=None if demand.waiting_is == "unknown" else float(seconds @ demand.waiting),
-        overloaded_s=float(seconds[demand.overloaded].sum()),
+        by_requests_s=float(seconds[demand.overloaded].sum()),
         refused=past.counted.refused(past.since, past.until),
+        backlogs={
+            each.signal.name: each.recorded_backlog(past.since, past.until) for each in past.tracks if each.drain
+        },
     )
 
 
-def _simulated(past: Recording, changes: Mapping[str, str]) -> Side:
+def simulated(past: Recording, changes: Mapping[str, str]) -> tuple[Side, list[Count]]:
     def changed(settings: Settings) -> Settings:
         return with_changes(settings, changes) if changes else settings
 
@@ -211,11 +246,17 @@ def _simulated(past: Recording, changes: Mapping[str, str]) -> Side:
         past.pod_start_s,
         ready=past.counts[0].ready,
         changes=later,
+        tracks=past.tracks,
+        idle_after=past.ends_asleep,
     )
     if past.start < past.since:
         simulation.run(past.since)
+        simulation.polls.figures(past.since)
     outcome = simulation.finish(past.until) if past.ends_asleep else simulation.run(past.until)
-    return _side(past, simulation.counts, outcome.cold_starts, outcome.waiting_s, outcome.overloaded_s, outcome.refused)
+    backlogs = simulation.polls.figures(simulation.now)
+    counts = simulation.counts
+    side = _side(past, counts, outcome.cold_starts, outcome.waiting_s, outcome.overloaded_s, outcome.refused, backlogs)
+    return side, counts
 
 
 def _side(
@@ -223,8 +264,9 @@ def _side(
     counts: Sequence[Count],
     cold_starts: int | None,
     waiting_s: float | None,
-    overloaded_s: float,
+    by_requests_s: float,
     refused: int | None,
+    backlogs: dict[str, BacklogFigures],
 ) -> Side:
     pods: list[tuple[float, int | None, int | None]] = []
     pod_seconds = 0.0
@@ -242,11 +284,12 @@ def _side(
     pods += [(gap.started_at, None, None) for gap in past.missing]
     return Side(
         pod_seconds=round(pod_seconds, 1),
-        cold_starts=cold_starts,
-        waiting_s=None if waiting_s is None else round(waiting_s, 1),
-        overloaded_s=round(overloaded_s, 1),
-        refused=refused,
+        cold_starts=cold_starts if past.serves else None,
+        waiting_s=round(waiting_s, 1) if past.serves and waiting_s is not None else None,
+        overloaded_s=overloaded_s(by_requests_s if past.serves else None, past.tracks, counts, past.since, past.until),
+        refused=refused if past.serves else None,
         scale_changes=scale_changes,
         peak_pods=peak_pods,
         pods=sorted(pods, key=lambda row: row[0]),
+        backlogs=backlogs,
     )

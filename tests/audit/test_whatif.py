@@ -17,7 +17,7 @@ from tidebook.app.demo import load
 from tidebook.app.demo.demo import SETTINGS
 from tidebook.audit.simulation import demand
 from tidebook.audit.simulation.changes import with_changes
-from tidebook.audit.simulation.loop import Count
+from tidebook.audit.simulation.outcome import Count
 from tidebook.audit.simulation.recording import read
 from tidebook.audit.simulation.whatif import whatif
 from tidebook.consumers.compactor import Ages, compact
