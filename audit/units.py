@@ -1,6 +1,6 @@
 """Counts, times and numbers in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 
@@ -10,6 +10,15 @@ def plural(count: int, noun: str, format_spec: str = "") -> str:
 
 def pods(count: int) -> str:
     return plural(count, "pod")
+
+
+def listed(items: Sequence[str], last_word: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {last_word} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the other letters alone."""
+    return text[:1].upper() + text[1:]
 
 
 def number(value: float) -> str:

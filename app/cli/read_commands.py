@@ -83,7 +83,7 @@ def history(
     from tidebook.app.cli import terminal
     from tidebook.app.times import parse_range
     from tidebook.audit.gaps import gaps_in
-    from tidebook.audit.history.words import describe_entry
+    from tidebook.audit.history.words import describe_entries
     from tidebook.audit.pools import subjects
     from tidebook.audit.replay.rewind import dropped_events
 
@@ -95,13 +95,14 @@ def history(
         cut_short = len(entries) == last
         dropped = None if cut_short else dropped_events(reader.kept(subject.status.workload), start)
         gaps = gaps_in(reader, subject.status.workload, entries[0].at if cut_short else start, end)
+        texts = describe_entries(reader, entries)
         if not as_json:
             if dropped:
                 terminal.say(dropped)
-            return terminal.history(entries, gaps)
+            return terminal.history(entries, texts, gaps)
         events: list[dict[str, Any]] = [
-            {"version": e.version, "at": e.at, "type": e.type, "data": e.event(), "text": describe_entry(e)}
-            for e in entries
+            {"version": e.version, "at": e.at, "type": e.type, "data": e.event(), "text": text}
+            for e, text in zip(entries, texts, strict=True)
         ]
     return print_json(
         {

@@ -9,7 +9,6 @@ from rich.table import Table
 
 from tidebook.audit import units
 from tidebook.audit.gaps import describe
-from tidebook.audit.history import words
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.observations import printable
 from tidebook.infra.store.rows import DeadLetter, Gap, Notice, Status
@@ -94,11 +93,11 @@ def _status_row(status: Status, concerns: Sequence["Concern"]) -> tuple[str, ...
     return status.workload, status.phase, since, ready, status.mode, status.policy, notes
 
 
-def history(entries: Sequence[StoredEvent], gaps: Sequence[Gap]) -> None:
+def history(entries: Sequence[StoredEvent], texts: Sequence[str], gaps: Sequence[Gap]) -> None:
     if not (entries or gaps):
         say("No events in that time. `tidebook explain` with --from and --to says what kept a workload from zero.")
         return
-    rows = [(entry.at, str(entry.version), words.describe_entry(entry)) for entry in entries]
+    rows = [(entry.at, str(entry.version), text) for entry, text in zip(entries, texts, strict=True)]
     rows += [(gap.started_at, "", describe(gap)) for gap in gaps]
     rows.sort(key=lambda row: row[0])
     table(("#", "TIME", "EVENT"), ((version, units.moment(at), text) for at, version, text in rows))
@@ -107,6 +106,7 @@ def history(entries: Sequence[StoredEvent], gaps: Sequence[Gap]) -> None:
 def explanation(answer: "Explanation") -> None:
     say(f"{answer.workload} at {units.moment(answer.at)}", "bold")
     say(f"{answer.phase}: {answer.summary}")
+    _signals(answer)
     section("Why this count", answer.why_this_count)
     section("Take note", answer.notes)
     section("Why no change", answer.why_no_change)
@@ -118,11 +118,24 @@ def explanation(answer: "Explanation") -> None:
         blocker.text + (f" Until {when(blocker.until)}." if blocker.until else "") for blocker in answer.keeps_from_zero
     ]
     if answer.zero_at:
-        blockers.append(f"If no more load comes, it reaches zero at {when(answer.zero_at)} at the earliest.")
+        subject = "If no more load comes, it" if answer.signals else "It"
+        blockers.append(f"{subject} reaches zero at {when(answer.zero_at)} at the earliest.")
     section("What keeps it from zero", blockers)
     section("Last change", [answer.last_change] if answer.last_change else [])
     departures = [f"{switch}: {text}" for switch, text in answer.departures.items()]
     section(f"Where the policy {answer.policy} departs from Knative", departures)
+
+
+def _signals(answer: "Explanation") -> None:
+    # One signal in requests needs no table: the sentences say all of it.
+    if [signal.kind for signal in answer.signals] in ([], ["concurrency"], ["rps"]):
+        return
+    rows = []
+    for each in answer.signals:
+        count = "-" if each.count is None else each.count
+        rows.append((each.name, each.value_text, each.latest_text, each.target_text, count, each.remark))
+    say()
+    table(("SIGNAL", "AVERAGE", "LATEST", "TARGET", "PODS", "NOTE"), rows)
 
 
 def period_explanation(answer: "PeriodExplanation") -> None:
@@ -138,7 +151,8 @@ def period_explanation(answer: "PeriodExplanation") -> None:
         if cause.seconds < min(60, answer.causes[0].seconds / 20):
             continue
         lines = [cause.text]
-        if cause.code == "load_in_window" and answer.sources:
+        of_requests = cause.signal in (None, "concurrency", "rps", "requests")
+        if cause.code == "load_in_window" and of_requests and answer.sources:
             interval_s = answer.load_every_seconds
             often = f", typically every {units.span(interval_s)}" if interval_s else ""
             lines.append(f"Load was reported by {', '.join(answer.sources)}{often}.")

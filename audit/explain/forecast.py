@@ -1,10 +1,11 @@
 """In plain words: what `adaptive` expects and why, and what `allow-for-start-time` allows for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import median_high
 
-from tidebook.audit.units import moment, number, pods, span
+from tidebook.audit.explain.signals import SignalView
+from tidebook.audit.units import capitalized, moment, number, pods, span
 from tidebook.domain.autoscaler.adaptive import Adaptive, lead_time
 from tidebook.domain.autoscaler.history import MIN_SILENCES, History
 from tidebook.domain.autoscaler.idle_plan import odds
@@ -14,72 +15,89 @@ from tidebook.domain.autoscaler.slow_start import QUEUE_CLEAR_SHARE
 from tidebook.domain.autoscaler.state import Autoscaler
 
 
-def wakes_at(state: Autoscaler, now: float) -> float | None:
-    """When a pod will next be started ahead of a request, if no load comes first."""
+def wakes_at(state: Autoscaler, views: Sequence[SignalView], now: float) -> float | None:
+    """When a pod will next be started ahead of its load, if none comes first."""
     settings = state.settings
-    policy = state.assessment.trackers[0].policy
-    sleeps = settings.reachable and settings.enable_scale_to_zero and not settings.min_scale
-    if not isinstance(policy, Adaptive) or not sleeps:
+    if not settings.reachable or not settings.enable_scale_to_zero or settings.min_scale:
         return None
     # A pin or a pause keeps the count as it is.
     override = state.overrides.active
     after = max(now, override.until) if override else now
-    return next((max(start, after) for start, end in policy.periods if start > now and end > after), None)
+    starts = [
+        max(start, after)
+        for view in views
+        if isinstance(view.tracker.policy, Adaptive) and can_plan(view)
+        for start, end in view.tracker.policy.periods
+        if start > now and end > after
+    ]
+    return min(starts, default=None)
 
 
-def expectations(state: Autoscaler, now: float) -> Iterator[str]:
-    policy = state.assessment.trackers[0].policy
-    if not isinstance(policy, Adaptive) or not state.settings.reachable:
+def can_plan(view: SignalView) -> bool:
+    """Whether its policy would be asked while there is no pod."""
+    return view.signal.in_requests or not (view.signal.from_pods or view.is_silent)
+
+
+def expectations(view: SignalView, now: float) -> Iterator[str]:
+    policy, settings = view.tracker.policy, view.settings
+    if not isinstance(policy, Adaptive) or not settings.reachable:
         return
+    it = capitalized(view.subject) if settings.names_signals else "It"
+    # Of a named signal, "silence" would be taken to mean that it has no data.
+    lulls = "lulls" if settings.names_signals else "silences"
+    request, requests = ("a request", "requests") if view.signal.in_requests else ("load", "spells of load")
     history = policy.history
     if not history.is_enough:
         yield (
-            f"It has seen {max(0, history.count - 1)} of the {MIN_SILENCES} silences between requests that it needs "
-            "to expect anything, so it lets no pod go early and starts none ahead of time."
+            f"{it} has seen {max(0, history.count - 1)} of the {MIN_SILENCES} {lulls} between {requests} that it "
+            "needs to expect anything, so it lets no pod go early and starts none ahead of time."
         )
         return
     if not policy.periods:
-        yield "It has load now. What to expect next is worked out when that ends."
+        yield f"{it} has load now. What to expect next is worked out when that ends."
         return
-    cost = state.settings.cold_start_cost
+    cost = settings.cold_start_cost
     quiet_since = history.spells[-1].end
     chances = list(history.chances())
     crowd = round(history.crowd, 1)
+    of_signal = f" of {view.subject}" if settings.names_signals else ""
     together = f"and {crowd:g} requests tend to come while a pod starts, " if crowd > 1 else ""
     yield (
-        f"The last load was at {moment(quiet_since)}. A cold start is worth {number(cost)} idle pod-seconds, "
-        f"{together}so a pod is wanted while a request has more than 1 chance in {cost * history.crowd:.0f} "
+        f"The last load{of_signal} was at {moment(quiet_since)}. "
+        f"A cold start is worth {number(cost)} idle pod-seconds, "
+        f"{together}so a pod is wanted while {request} has more than 1 chance in {cost * history.crowd:.0f} "
         "of coming each second."
     )
 
     def likely(start: float, end: float) -> str:
         estimate = odds(chances, start - quiet_since, end - quiet_since)
-        return f"{_percent(estimate.chance)}, going mostly by {_basis(estimate.guess, history)}"
+        return f"{_percent(estimate.chance)}, going mostly by {_basis(estimate.guess, history, requests, lulls)}"
 
     for start, end in policy.periods:
         if start <= now < end:
-            since = "" if start == quiet_since else f"ahead of a request, from {moment(start)} "
-            chance = f"the chance of a request by then is {likely(now, end)}"
+            since = "" if start == quiet_since else f"ahead of {request}, from {moment(start)} "
+            chance = f"the chance of {request} by then is {likely(now, end)}"
             yield f"A pod is wanted {since}until {moment(end)}: {chance}."
             return
     later = [period for period in policy.periods if period[0] > now]
     passed = [period for period in policy.periods if period[1] <= now]
     if passed and passed[-1][0] > quiet_since:
-        yield f"It expected a request from {moment(passed[-1][0])} to {moment(passed[-1][1])}, and none came."
-    elif passed and state.assessment.drops_last_pod_at_once:
-        early_s = quiet_since + state.settings.stable_window - passed[-1][1]
+        yield f"It expected {request} from {moment(passed[-1][0])} to {moment(passed[-1][1])}, and none came."
+    elif passed and view.tracker.advice and view.tracker.advice.at_once:
+        early_s = quiet_since + settings.stable_window - passed[-1][1]
         if early_s > 0:
             yield f"By that rule it stopped wanting its last pod {span(early_s)} before the stable window would have."
     since = f" since {moment(passed[-1][1])}" if passed else ""
+    unwanted = f"No pod has been wanted{since}"
     if not later:
-        yield f"No pod has been wanted{since}, and at no time ahead is a request likely enough."
+        yield f"{unwanted}, and at no time ahead is {request} likely enough."
         return
     start, end = later[0]
     before = _percent(odds(chances, now - quiet_since, start - quiet_since).chance)
-    yield f"No pod has been wanted{since}: the chance of a request in the next {span(start - now)} is {before}."
+    yield f"{unwanted}: the chance of {request} in the next {span(start - now)} is {before}."
     yield (
-        f"A pod is wanted from {moment(start)} to {moment(end)}, which gives it {lead_time(state)} s to start. "
-        f"The chance of a request in that time is {likely(start, end)}."
+        f"A pod is wanted from {moment(start)} to {moment(end)}, which gives it {lead_time(view.situation)} s to start. "
+        f"The chance of {request} in that time is {likely(start, end)}."
     )
 
 
@@ -91,14 +109,14 @@ def _percent(chance: float) -> str:
     return f"{100 * chance:.0f} %"
 
 
-def _basis(guess: str, history: History) -> str:
+def _basis(guess: str, history: History, requests: str, lulls: str) -> str:
     spells = history.spells
     match guess:
         case "silences":
-            return "the lengths of recent silences"
+            return f"the lengths of recent {lulls}"
         case "interval":
             recent = [after.start - before.start for before, after in pairwise(spells[-9:])]
-            return f"the recent intervals between requests, whose median is {span(median_high(recent))}"
+            return f"the recent intervals between {requests}, whose median is {span(median_high(recent))}"
         case "minutes":
             return f"the minutes of the clock in which its last {len(spells)} spells of load began"
         case "hour":
@@ -106,8 +124,8 @@ def _basis(guess: str, history: History) -> str:
     return "a broad guess, as its history says little of this time"
 
 
-def allowance(state: Autoscaler, advice: Advice) -> Iterator[str]:
-    policy = state.assessment.trackers[0].policy
+def allowance(view: SignalView, advice: Advice) -> Iterator[str]:
+    policy = view.tracker.policy
     slow_start = policy.slow_start if isinstance(policy, Kpa) else None
     if slow_start is None:
         return
@@ -117,12 +135,12 @@ def allowance(state: Autoscaler, advice: Advice) -> Iterator[str]:
         yield (
             f"Part of that load is a queue. Requests take {number(request_s)} s each, so allow-for-start-time counts "
             "what serves the arrivals and clears the queue in "
-            f"{span(QUEUE_CLEAR_SHARE * state.settings.stable_window)}: "
+            f"{span(QUEUE_CLEAR_SHARE * view.settings.stable_window)}: "
             f"{stable} over the stable window, {panic} over the panic window and {latest} in the last two samples."
         )
     if advice.reason == "ramp":
         yield (
-            f"The load has been rising steadily and a pod takes {span(state.start_time)} to start, so "
-            f"allow-for-start-time sizes for the {number(slow_start.ahead)} that it is heading for: "
+            f"{capitalized(view.subject)} has been rising steadily and a pod takes {span(view.situation.start_time)} "
+            f"to start, so allow-for-start-time sizes for the {view.figure(slow_start.ahead)} that it is heading for: "
             f"{pods(advice.desired)}."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise, takewhile
 from statistics import median
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -38,6 +39,8 @@ class Cause(Struct):
     # A moment at which it held, and what `explain` says of it then.
     at: float
     text: str
+    # The named signal that it is about.
+    signal: str | None = None
 
 
 class PeriodExplanation(Struct):
@@ -49,16 +52,26 @@ class PeriodExplanation(Struct):
     seconds_at_zero: float = 0.0
     # The log has no record of this much of the range. It is no part of `seconds`.
     seconds_missing: float = 0.0
+    # By signal: the part of `seconds_at_zero` in which it was silent, and so could not have woken the workload.
+    seconds_silent_at_zero: dict[str, float] = {}
     # The longest first. Several can hold at once.
     causes: list[Cause] = []
-    # The sources that reported load, and the median time from one such report to the next.
+    # The sources that reported requests, and the median time from one such report to the next.
     sources: list[str] = []
     load_every_seconds: float | None = None
     notes: list[str] = []
 
 
-# The text of each cause that holds from a moment on. It is empty at zero, and None while nothing is being scaled.
-_Causes = dict[str, str] | None
+class _Check(NamedTuple):
+    """What holds from a moment on."""
+
+    # The text of each cause, by its code and signal. Empty at zero.
+    causes: dict[tuple[str, str | None], str]
+    silent_at_zero: Sequence[str] = ()
+
+
+# None while nothing is being scaled.
+_Causes = _Check | None
 
 
 def explain_period(reader: Reader, status: Status, since: float, until: float) -> PeriodExplanation:
@@ -81,28 +94,34 @@ def explain_period(reader: Reader, status: Status, since: float, until: float) -
     if sampled_from < period.end:
         checks.append(_causes_from_samples(reader, status, sampled_from, period))
     _add_up(period, chain(*checks, [(period.end, None)]), gaps)
+    for signal, seconds in period.seconds_silent_at_zero.items():
+        blind = f"For {span(seconds)} of the time at zero, the signal {signal} was silent and could not have woken it."
+        period.notes.append(blind)
     if unscaled := round(period.end - period.start - period.seconds - period.seconds_missing):
         period.notes.append(f"It was not being scaled for {span(unscaled)} of this time, which is left out.")
     return period
 
 
 def _add_up(period: PeriodExplanation, checks: Iterable[tuple[float, _Causes]], gaps: Sequence[Gap]) -> None:
-    causes: dict[str, Cause] = {}
-    longest: dict[str, float] = {}
+    causes: dict[tuple[str, str | None], Cause] = {}
+    longest: dict[tuple[str, str | None], float] = {}
     for (checked_at, in_force), (next_check_at, _) in pairwise(checks):
         if in_force is None:
             continue
         for start, end in known_parts(gaps, checked_at, next_check_at):
             seconds = end - start
             period.seconds += seconds
-            if not in_force:
+            if not in_force.causes:
                 period.seconds_at_zero += seconds
-            for code, text in in_force.items():
-                cause = causes.setdefault(code, Cause(code, 0, start, text))
+            for name in in_force.silent_at_zero:
+                period.seconds_silent_at_zero[name] = period.seconds_silent_at_zero.get(name, 0.0) + seconds
+            for key, text in in_force.causes.items():
+                code, signal = key
+                cause = causes.setdefault(key, Cause(code, 0, start, text, signal))
                 cause.seconds += seconds
                 # The example comes from the longest part, as a cause's first and last moments are the least typical.
-                if seconds >= longest.get(code, 0):
-                    longest[code] = seconds
+                if seconds >= longest.get(key, 0):
+                    longest[key] = seconds
                     cause.at = start
                     cause.text = text
     period.causes = sorted(causes.values(), key=lambda cause: -cause.seconds)
@@ -129,7 +148,7 @@ def _causes_from_samples(
     yield since, _causes_at(stream.name, stream.autoscaler, since, explain_state)
     for now, observation in _steps(reader, status, stream, period.end):
         state = stream.autoscaler
-        if state and type(observation) is Sample and (observation.load(state.settings.metric) or 0) > 0:
+        if state and type(observation) is Sample and _has_requests(observation, state):
             loaded_at.append(now)
             sources.add(observation.source)
         if stream.version != version or now >= checked_at + (period.end - since) / _EVEN_CHECKS:
@@ -139,6 +158,10 @@ def _causes_from_samples(
     period.sources = sorted(sources)
     if len(loaded_at) > 1:
         period.load_every_seconds = median(later - earlier for earlier, later in pairwise(loaded_at))
+
+
+def _has_requests(sample: Sample, state: Autoscaler) -> bool:
+    return any((sample.load(metric) or 0) > 0 for metric in state.settings.request_metrics)
 
 
 def _steps(reader: Reader, status: Status, stream: Stream, until: float) -> Iterator[tuple[float, object]]:
@@ -163,20 +186,32 @@ def _causes_at(
     if state is None or state.removed or not state.target.epoch:
         return None
     if not (state.replicas or _left_over(state)):
-        return {}
+        return _Check({}, _silent_wakers(state))
     if state.behind:
-        return {"behind": "Nothing was being decided: Tidebook was down, or behind its inputs."}
+        return _Check({("behind", None): "Nothing was being decided: Tidebook was down, or behind its inputs."})
     explanation = explain(name, state, now)
     if not state.replicas:
         text = f"Zero was ordered, and it still had {pods(_left_over(state))}."
-        return {"not_applied": " ".join([text, *explanation.notes])}
+        return _Check({("not_applied", None): " ".join([text, *explanation.notes])})
     earlier_steps = [blocker for blocker in explanation.keeps_from_zero if blocker.code not in _LAST_STEPS]
     blockers = earlier_steps or explanation.keeps_from_zero
-    in_force = {blocker.code: blocker.text for blocker in blockers} or {explanation.reason: explanation.summary}
-    # The notes name the pods or scrapes that are in trouble.
-    for code in in_force.keys() & ("no_data", "partial_data", "activating"):
-        in_force[code] = " ".join([in_force[code], *explanation.notes])
-    return in_force
+    in_force = {(blocker.code, blocker.signal): blocker.text for blocker in blockers}
+    if not in_force:
+        signal = explanation.deciding_signal if state.settings.names_signals else None
+        in_force = {(explanation.reason, signal): explanation.summary}
+    # The notes name the pods, scrapes or signals that are in trouble.
+    for key in in_force:
+        if key[0] in ("no_data", "partial_data", "activating", "silent_signal"):
+            in_force[key] = " ".join([in_force[key], *explanation.notes])
+    return _Check(in_force)
+
+
+def _silent_wakers(state: Autoscaler) -> list[str]:
+    return [
+        tracker.signal.name
+        for tracker in state.assessment.trackers
+        if tracker.readings and tracker.readings.health in ("silent", "fallback") and not tracker.signal.from_pods
+    ]
 
 
 def _left_over(state: Autoscaler) -> int:

@@ -1,48 +1,87 @@
 """What it would take for a workload's count to change, and what keeps it from zero."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from tidebook.audit.explain.cause import cause
 from tidebook.audit.explain.explanation import Blocker
 from tidebook.audit.explain.forecast import wakes_at
-from tidebook.audit.explain.why_this_count import cause, is_plug_in, load_text
+from tidebook.audit.explain.signals import SignalView, names
+from tidebook.audit.explain.why_this_count import is_plug_in
 from tidebook.audit.history import words
-from tidebook.audit.units import moment, number, pods, span
+from tidebook.audit.units import capitalized, listed, moment, number, pods, span
 from tidebook.domain.autoscaler.phases import Phase
-from tidebook.domain.autoscaler.policy import Outlook
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.autoscaler.scaler import ACTIVATION_BUFFER_S
 from tidebook.domain.autoscaler.state import Autoscaler
 
 
-def why_no_change(state: Autoscaler, code: str, outlook: Outlook, now: float) -> Iterator[str]:
+def why_no_change(state: Autoscaler, code: str, views: Sequence[SignalView], now: float) -> Iterator[str]:
     if state.overrides.active:
         yield words.override(state.overrides.active) + "."
     elif state.replicas:
-        yield from _going_up(state)
-        yield _going_down(state, code, outlook, now)
+        yield from _going_up(state, views)
+        yield _going_down(state, code, views, now)
     elif state.target.epoch:
-        waker = "request" if state.config.executor in ("local", "cluster") else "sample with load"
-        wake_at = wakes_at(state, now)
+        wake_at = wakes_at(state, views, now)
         ahead = f" Failing that, a pod is started at {moment(wake_at)}." if wake_at else ""
-        yield f"It is asleep. The next {waker} wakes it.{ahead}"
+        yield f"It is asleep. {_waking(state, views)}{ahead}"
 
 
-def _going_up(state: Autoscaler) -> Iterator[str]:
+def _waking(state: Autoscaler, views: Sequence[SignalView]) -> str:
+    request = "request" if state.config.executor in ("local", "cluster") else "sample with load"
+    if not state.settings.names_signals:
+        return f"The next {request} wakes it."
+    wakers = [view for view in views if not view.signal.from_pods]
+    if not wakers:
+        return "Only a schedule wakes it."
+    if is_plug_in(state):
+        return f"It wakes when the policy {state.settings.policy} asks for a pod, going by {names(wakers)}."
+    ways = dict.fromkeys(
+        f"at the next {request}" if view.signal.in_requests else f"when the signal {view.name} is above zero"
+        for view in wakers
+        if not view.is_silent
+    )
+    text = f"It wakes {listed(list(ways), 'or')}." if ways else ""
+    if silent := [view for view in wakers if view.is_silent]:
+        text += f" No load that {names(silent)} would show can wake it, until there is data again."
+    return text.strip()
+
+
+def _going_up(state: Autoscaler, views: Sequence[SignalView]) -> Iterator[str]:
     settings = state.settings
-    count = state.replicas
-    if 0 < settings.max_scale <= count:
+    if 0 < settings.max_scale <= state.replicas:
         yield f"It cannot go up: max-scale is {settings.max_scale}."
+    elif not views:
+        yield "Only a schedule raises it."
     elif not is_plug_in(state):
-        below_panic = max(count, math.ceil(settings.panic_threshold * max(1, state.ready)) - 1)
-        burst = number((count if state.assessment.panic else below_panic) * settings.target)
-        yield (
-            f"It goes up when the load averages more than {load_text(count * settings.target, settings)} over "
-            f"{settings.stable_window} s, or more than {burst} over {settings.panic_window} s."
-        )
+        yield from (_raised_by(state, view) for view in views)
 
 
-def _going_down(state: Autoscaler, code: str, outlook: Outlook, now: float) -> str:
+def _raised_by(state: Autoscaler, view: SignalView) -> str:
+    settings, signal = state.settings, view.signal
+    count = state.replicas
+    cannot = f"{capitalized(view.subject)} cannot raise it"
+    if signal.kind == "requests":
+        return "Requests cannot raise it: any number of them asks for one pod."
+    if view.is_silent and not signal.in_requests:
+        return f"{cannot} while it is silent{', except to its fallback' if signal.fallback > count else ''}."
+    if view.asks.reason == "no_pods":
+        return f"{cannot} until a pod is ready."
+    if view.most_pods is not None and view.most_pods <= count:
+        return f"{cannot}: it asks for at most {pods(view.most_pods)}, {view.why_most_pods}."
+    if signal.kind == "memory" and view.asks.reason == "never_zero":
+        return f"{cannot} while no other signal asks for a pod."
+    in_panic = view.advice.panic if view.advice and settings.names_signals else state.assessment.panic
+    below_panic = max(count, math.ceil(settings.panic_threshold * max(1, state.ready)) - 1)
+    burst = view.figure((count if in_panic else below_panic) * signal.target)
+    return (
+        f"It goes up when {view.subject} averages more than {view.amount(count * signal.target)} over "
+        f"{settings.stable_window} s, or more than {burst} over {settings.panic_window} s."
+    )
+
+
+def _going_down(state: Autoscaler, code: str, views: Sequence[SignalView], now: float) -> str:
     settings = state.settings
     count = state.replicas
     if count <= settings.min_scale and settings.reachable:
@@ -51,22 +90,37 @@ def _going_down(state: Autoscaler, code: str, outlook: Outlook, now: float) -> s
     if minimum and count <= minimum.replicas:
         return f"It cannot go down: a schedule keeps {pods(count)} until {moment(minimum.until)}."
     if state.evidence.hold:
-        return _hold(state, now).text
-    if state.assessment.panic and "panic" in outlook.ends:
-        return f"It cannot go down so soon after a burst: not before {moment(outlook.ends['panic'])}."
+        return _hold(state, views, now).text
+    if panic_ends := _panic_ends(state, views):
+        panic = "while a signal is in panic" if settings.names_signals else "so soon after a burst"
+        return f"It cannot go down {panic}: not before {moment(panic_ends)}."
     if code in ("ramp", "scale_down_delay", "scale_down_rate", "activation_scale", "initial_scale"):
-        return f"The load alone would lower it; it stays because of {cause(code, settings)}."
+        return f"The load alone would lower it; it stays because of {cause(code, state, views)}."
     if is_plug_in(state):
         return f"The policy {settings.policy} has rules of its own for when the count changes."
-    if count > max(1, settings.activation_scale):
-        limit = load_text((count - 1) * settings.target, settings)
-        return f"It goes down when the load averages {limit} or less over {settings.stable_window} s."
-    return "The only step down is to zero."
+    if count <= max(1, settings.activation_scale):
+        return "The only step down is to zero."
+    limits = [
+        f"{view.subject} averages {view.amount((count - 1) * view.signal.target)} or less"
+        for view in views
+        if view.signal.kind != "requests" and (view.most_pods is None or view.most_pods >= count)
+    ]
+    if not limits:
+        return "No signal asks for this many pods, so it is on its way down."
+    return f"It goes down when {listed(limits)}{',' if len(limits) > 1 else ''} over {settings.stable_window} s."
 
 
-def _hold(state: Autoscaler, now: float) -> Blocker:
+def _panic_ends(state: Autoscaler, views: Sequence[SignalView]) -> float | None:
+    """When the last signal whose panic keeps this count may leave it."""
+    if not state.settings.names_signals:
+        return views[0].outlook.ends.get("panic") if state.assessment.panic else None
+    keeping = [view for view in views if view.advice and view.advice.panic and (view.asks.count or 0) >= state.replicas]
+    return max((view.outlook.ends.get("panic", 0.0) for view in keeping), default=None)
+
+
+def _hold(state: Autoscaler, views: Sequence[SignalView], now: float) -> Blocker:
     code = state.evidence.hold or ""
-    text = f"It cannot go down because of {cause(code, state.settings)}."
+    text = f"It cannot go down because of {cause(code, state, views)}."
     if code.endswith("data"):
         measured_at = state.evidence.measured_at
         age = "there has been none" if measured_at is None else f"the last was {span(now - measured_at)} ago"
@@ -74,7 +128,7 @@ def _hold(state: Autoscaler, now: float) -> Blocker:
     return Blocker(code, text, state.target.held_until if code == "adopted" else None)
 
 
-def keeps_from_zero(state: Autoscaler, outlook: Outlook, now: float) -> Iterator[Blocker]:
+def keeps_from_zero(state: Autoscaler, views: Sequence[SignalView], now: float) -> Iterator[Blocker]:
     settings = state.settings
     if settings.min_scale and settings.reachable:
         yield Blocker("min_scale", f"min-scale is {settings.min_scale}.")
@@ -82,7 +136,7 @@ def keeps_from_zero(state: Autoscaler, outlook: Outlook, now: float) -> Iterator
     if not settings.enable_scale_to_zero:
         yield Blocker("scale_to_zero_disabled", "enable-scale-to-zero is off.")
         return
-    blockers = [*_overrides(state), *_load_blockers(state, outlook, now), *_phase_blockers(state, outlook, now)]
+    blockers = [*_overrides(state), *_load_blockers(state, views, now), *_phase_blockers(state, views, now)]
     yield from blockers
     if state.status.phase == Phase.INACTIVE:
         yield from _last_steps(state, state.status.since, now)
@@ -99,29 +153,68 @@ def _overrides(state: Autoscaler) -> Iterator[Blocker]:
         yield Blocker("schedule", f"A scheduled minimum of {pods(minimum.replicas)}.", minimum.until)
 
 
-def _load_blockers(state: Autoscaler, outlook: Outlook, now: float) -> Iterator[Blocker]:
-    settings = state.settings
+def _load_blockers(state: Autoscaler, views: Sequence[SignalView], now: float) -> Iterator[Blocker]:
     if state.evidence.hold:
-        yield _hold(state, now)
+        yield _hold(state, views, now)
+    for view in views:
+        if view.signal.in_requests:
+            yield from _in_windows(view, now)
+        elif view.advice and not view.is_silent:
+            yield from _signal_blockers(state, view, now)
+    if state.assessment.advice is None and not state.evidence.hold and state.status.phase != Phase.INACTIVE:
+        if state.settings.names_signals:
+            yield Blocker("no_advice", "No count has been worked out from its signals, so the one in force stands.")
+        else:
+            yield Blocker("no_data", "No samples are coming, so the count stands.")
+
+
+def _signal_blockers(state: Autoscaler, view: SignalView, now: float) -> Iterator[Blocker]:
+    subject, count = capitalized(view.subject), view.advice.desired if view.advice else 0
+    if view.signal.kind == "cpu" and count > 1:
+        text = f"{subject} asks for {pods(count)}. CPU leaves zero to the others only once it asks for one."
+        yield Blocker("signal_busy", text, signal=view.name)
+    elif view.signal.kind in ("cpu", "memory"):
+        return
+    elif is_plug_in(state):
+        if count:
+            text = f"The policy {state.settings.policy} asks for {pods(count)} for {view.subject}."
+            yield Blocker("signal_busy", text, signal=view.name)
+    elif view.latest:
+        # Unlike a request, a backlog does not end when no more comes, so no time can be put on it.
+        yield Blocker("signal_busy", f"{subject} is not zero: it reads {view.amount(view.latest)}.", signal=view.name)
+    else:
+        yield from _in_windows(view, now)
+
+
+def _in_windows(view: SignalView, now: float) -> Iterator[Blocker]:
+    settings = view.settings
+    window = f"within the last {settings.stable_window} s (the stable window)"
     texts = {
-        "load_in_window": f"It has had load within the last {settings.stable_window} s (the stable window).",
+        "load_in_window": f"It has had load {window}.",
         "request_expected": "A request is likely enough for the pod to be kept.",
         "little_history": "cold-start-cost keeps the pod for longer while there is little history.",
         "panic": f"No pod is removed for {settings.stable_window} s after a burst (panic).",
         "scale_down_delay": f"scale-down-delay keeps each count for {number(settings.scale_down_delay)} s.",
     }
-    for code, end in outlook.ends.items():
+    if settings.names_signals:
+        subject = capitalized(view.subject)
+        texts |= {
+            "load_in_window": f"{subject} has been above zero {window}.",
+            "request_expected": f"{subject} is likely enough to have load again for the pod to be kept.",
+            "panic": f"{subject} is in panic, in which it removes no pod.",
+            "scale_down_delay": f"{subject} keeps each count for {span(settings.scale_down_delay)} (scale-down-delay).",
+        }
+    for code, end in view.outlook.ends.items():
         if end > now:
-            yield Blocker(code, texts.get(code, reason(code)), end)
-    if state.assessment.advice is None and not state.evidence.hold and state.status.phase != Phase.INACTIVE:
-        yield Blocker("no_data", "No samples are coming, so the count stands.")
+            yield Blocker(code, texts.get(code, reason(code)), end, view.name if settings.names_signals else None)
 
 
-def _phase_blockers(state: Autoscaler, outlook: Outlook, now: float) -> Iterator[Blocker]:
+def _phase_blockers(state: Autoscaler, views: Sequence[SignalView], now: float) -> Iterator[Blocker]:
     status = state.status
     window_s = state.settings.stable_window
+    expects = any("request_expected" in view.outlook.ends for view in views if not view.signal.from_pods)
     # A policy that has learnt when requests come does not wait out the stable window.
-    learnt = state.assessment.drops_last_pod_at_once or "request_expected" in outlook.ends
+    learnt = state.assessment.drops_last_pod_at_once or expects
     if status.phase == Phase.ACTIVATING:
         timeout_s = state.settings.progress_deadline + ACTIVATION_BUFFER_S
         text = f"Its pods are not ready yet. They are given {span(timeout_s)}"

@@ -1,25 +1,23 @@
 """Why this count, why no change, and what keeps a workload from zero."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from tidebook.audit import gaps, units
+from tidebook.audit.explain import signals
+from tidebook.audit.explain.cause import cause, deciding_code, deciding_signal, winner_of
 from tidebook.audit.explain.explanation import Basis, Explanation
 from tidebook.audit.explain.forecast import wakes_at
+from tidebook.audit.explain.signals import SignalView
 from tidebook.audit.explain.why_no_change import keeps_from_zero, why_no_change
-from tidebook.audit.explain.why_this_count import (
-    cause,
-    deciding_code,
-    is_plug_in,
-    load_text,
-    overruling,
-    why_this_count,
-)
-from tidebook.audit.history import words
-from tidebook.audit.replay.rewind import from_events, rewind
+from tidebook.audit.explain.why_this_count import is_plug_in, overruling, why_this_count
+from tidebook.audit.history import signal_words, words
+from tidebook.audit.replay.rewind import from_events, last_assessment, rewind
 from tidebook.audit.status.freshness import ends_before
-from tidebook.audit.units import moment, number, pods
+from tidebook.audit.units import moment, pods
 from tidebook.domain.autoscaler import settings as switches
 from tidebook.domain.autoscaler.decide import review
+from tidebook.domain.autoscaler.events import LoadAssessed
+from tidebook.domain.autoscaler.policy import Advice
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.reader import Reader
@@ -52,11 +50,13 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
     state = rewind(reader, status, now).autoscaler if has_samples else from_events(reader, name, now)
     if state is None or state.removed:
         raise _not_scaled(reader, name, at)
-    explanation = explain_state(name, state, now) if has_samples else explain_events(name, state, now)
-    if not has_samples:
+    if has_samples:
+        explanation = explain_state(name, state, now)
+    else:
+        explanation = explain_events(name, state, now, *last_assessment(reader, name, now))
         explanation.notes.insert(0, _NO_SAMPLES.format(moment(samples_from)))
     for entry in reader.latest_entries(name, 1, until=now, kind="ScaleDecided"):
-        explanation.last_change = f"{moment(entry.at)}: {words.describe_entry(entry)}"
+        explanation.last_change = f"{moment(entry.at)}: {words.describe_entry(entry, state.settings)}"
     for entry in reader.latest_entries(name, 1, now - state.settings.stable_window, now, "RequestsRefused"):
         explanation.notes.append(f"{moment(entry.at)}: {words.describe_entry(entry)}.")
     explanation.notes[:0] = ends_before(head, at)
@@ -64,40 +64,57 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
 
 
 def explain_state(name: str, state: Autoscaler, now: float) -> Explanation:
-    explanation = _outline(name, state, now, "samples")
-    outlook = state.assessment.trackers[0].policy.outlook(state, now)
-    advice = state.assessment.advice
-    dropped_early = state.assessment.drops_last_pod_at_once and not state.replicas
-    if state.evidence.hold == "silent_source" or (dropped_early and advice and advice.observed_stable):
-        # No samples come while it sleeps, so the windows still hold what they did when the pod went.
-        advice = None
-    if advice:
-        explanation.observed_stable, explanation.observed_panic = advice.observed_stable, advice.observed_panic
-    explanation.why_this_count = why_this_count(state, explanation.reason, advice, outlook, now)
-    explanation.why_no_change = list(why_no_change(state, explanation.reason, outlook, now))
-    explanation.keeps_from_zero = list(keeps_from_zero(state, outlook, now)) if state.replicas else []
+    views = signals.views_of(state, now)
+    code = deciding_code(state, review(state, now).scaling, views)
+    explanation = _outline(name, state, now, "samples", code, views)
+    winner = winner_of(state, views)
+    if winner and winner.advice and winner.health != "fallback":
+        explanation.observed_stable = winner.advice.observed_stable
+        explanation.observed_panic = winner.advice.observed_panic
+    explanation.why_this_count = why_this_count(state, code, views, now)
+    explanation.why_no_change = list(why_no_change(state, code, views, now))
+    explanation.keeps_from_zero = list(keeps_from_zero(state, views, now)) if state.replicas else []
     ends = [blocker.until for blocker in explanation.keeps_from_zero]
     explanation.zero_at = max(filter(None, ends)) if ends and None not in ends else None
-    explanation.wakes_at = wakes_at(state, now)
+    explanation.wakes_at = wakes_at(state, views, now)
     return explanation
 
 
-def explain_events(name: str, state: Autoscaler, now: float) -> Explanation:
+def explain_events(
+    name: str, state: Autoscaler, now: float, assessed: LoadAssessed | None = None, unchanged: Collection[str] = ()
+) -> Explanation:
     """Explains a state that was made from events alone, as its samples have been dropped."""
-    explanation = _outline(name, state, now, "events")
-    settings = state.settings
-    if overruled := overruling(state, explanation.reason):
+    views = signals.recorded_views(state, assessed, unchanged)
+    advice = state.assessment.advice
+    code = deciding_code(state, review(state, now).scaling, views)
+    hold = state.evidence.hold
+    if hold in ("silent_signal", "unread_signal") and state.ready and deciding_signal(state, code, views):
+        # A lower count is not put on record under a hold, so the signal may long since have asked for one.
+        code = code if code == "fallback" else hold
+    explanation = _outline(name, state, now, "events", code, views)
+    if overruled := overruling(state, code, views):
         explanation.why_this_count.append(overruled)
-    if advice := state.assessment.advice:
-        stable = load_text(advice.observed_stable, settings)
-        explanation.why_this_count.append(
-            f"The load was last put on record at {moment(advice.at)}, when it called for {pods(advice.desired)} "
-            f"because of {cause(advice.reason, settings)}. It then averaged {stable} "
-            f"over the longer (stable) window, and {number(advice.observed_panic)} over the shorter (panic) one."
-        )
+    if advice and views:
+        explanation.why_this_count.append(_as_recorded(state, views, advice, unchanged))
     elif not overruled:
         explanation.why_this_count.append("No load had been put on record by then.")
     return explanation
+
+
+def _as_recorded(state: Autoscaler, views: Sequence[SignalView], advice: Advice, unchanged: Collection[str]) -> str:
+    named = state.settings.names_signals
+    subject, it = ("Its signals were", "they") if named else ("The load was", "it")
+    because = signal_words.reason(advice.reason, named) if named else cause(advice.reason, state, views)
+    text = f"{subject} last put on record at {moment(advice.at)}, when {it} called for {pods(advice.desired)}"
+    text += f" because of {because}."
+    winner = winner_of(state, views)
+    if winner is None or (named and (winner.name not in unchanged or winner.health == "fallback")):
+        return text
+    return (
+        f"{text} {units.capitalized(winner.subject) if named else 'It'} then averaged "
+        f"{winner.amount(advice.observed_stable)} over the longer (stable) window, "
+        f"and {winner.figure(advice.observed_panic)} over the shorter (panic) one."
+    )
 
 
 def _not_known(name: str, now: float, gap: Gap) -> Explanation:
@@ -112,10 +129,12 @@ def _not_known(name: str, now: float, gap: Gap) -> Explanation:
     )
 
 
-def _outline(name: str, state: Autoscaler, now: float, basis: Basis) -> Explanation:
+def _outline(
+    name: str, state: Autoscaler, now: float, basis: Basis, code: str, views: Sequence[SignalView]
+) -> Explanation:
     """The part of an answer that needs no samples."""
     settings = state.settings
-    code = deciding_code(state, review(state, now).scaling)
+    winner, deciding = winner_of(state, views), deciding_signal(state, code, views)
     return Explanation(
         workload=name,
         at=now,
@@ -124,14 +143,25 @@ def _outline(name: str, state: Autoscaler, now: float, basis: Basis) -> Explanat
         phase=state.status.phase.value,
         desired=state.replicas if state.target.epoch else None,
         ready=state.ready if _has_pods_reported(state) else None,
-        mode=state.order.mode,
+        mode=state.order.mode if settings.serves and state.order.mode != "None" else None,
         panic=state.assessment.panic,
         reason=code,
-        summary=_summary(state, code),
-        target=settings.target,
-        notes=list(_notes(state, now)),
-        departures={switch: DEPARTURES.get(switch, "") for switch in settings.departures if not is_plug_in(state)},
+        summary=_summary(state, code, views),
+        target=signal_words.target(winner.signal) if winner else None,
+        signals=[signals.explained(view, view is deciding) for view in views],
+        deciding_signal=deciding.name if deciding else None,
+        notes=[*signals.troubles(state, views, now), *_notes(state, now)],
+        departures=_departures(state),
     )
+
+
+def _departures(state: Autoscaler) -> dict[str, str]:
+    """Those that can matter to this workload."""
+    settings = state.settings
+    if is_plug_in(state) or not settings.all_signals:
+        return {}
+    moot = () if settings.serves else (switches.WAKE_AT_ONCE, switches.PARTIAL_SCRAPES)
+    return {switch: DEPARTURES.get(switch, "") for switch in settings.departures if switch not in moot}
 
 
 def _has_pods_reported(state: Autoscaler) -> bool:
@@ -139,12 +169,12 @@ def _has_pods_reported(state: Autoscaler) -> bool:
     return state.pods.latest is not None and (state.target.report is not None or state.config.executor != "external")
 
 
-def _summary(state: Autoscaler, code: str) -> str:
+def _summary(state: Autoscaler, code: str, views: Sequence[SignalView]) -> str:
     if not state.target.epoch:
         return "Its pods are not known yet."
     ordered = "would be ordered" if state.config.executor == "shadow" else "ordered"
     ready = f" and {state.ready} ready" if _has_pods_reported(state) else ""
-    return f"{pods(state.replicas)} {ordered}{ready}, because of {cause(code, state.settings)}."
+    return f"{pods(state.replicas)} {ordered}{ready}, because of {cause(code, state, views)}."
 
 
 def _not_scaled(reader: Reader, name: str, at: float) -> BadInput:
@@ -160,7 +190,8 @@ def _notes(state: Autoscaler, now: float) -> Iterator[str]:
     result = state.order.result
     if state.config.executor == "shadow":
         live = live_pods.replicas if live_pods else "not known"
-        yield f"This is a shadow: nothing is applied, and the live count is {live}. {SHADOW_BLIND_SPOT}"
+        blind_spot = f" {SHADOW_BLIND_SPOT}" if state.settings.serves else ""
+        yield f"This is a shadow: nothing is applied, and the live count is {live}.{blind_spot}"
     if state.status.timed_out:
         yield words.describe(state.status.timed_out) + "."
     if state.replicas and state.evidence.gauge != "sound":
@@ -169,7 +200,7 @@ def _notes(state: Autoscaler, now: float) -> Iterator[str]:
         yield "Something else keeps changing the count: a GitOps tool, perhaps."
     if live_pods and live_pods.problems:
         yield f"Pods in trouble: {units.problems(live_pods.problems)}."
-    if state.replicas and scrapes and (scrapes.error or scrapes.problems):
+    if state.replicas and state.settings.serves and scrapes and (scrapes.error or scrapes.problems):
         yield words.describe(scrapes) + "."
     if state.target.epoch and not _has_pods_reported(state):
         yield "The log has no report of its pods, so how many are ready is not known. An applied count stands in."

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from tidebook.audit import units
 from tidebook.audit.explain.workload import SHADOW_BLIND_SPOT, explain_state
 from tidebook.audit.gaps import gaps_in, known_parts, left_out, missing_seconds
-from tidebook.audit.history import words
+from tidebook.audit.history import signal_words, words
 from tidebook.audit.replay.rewind import Dropped, checkpoint_before, dropped_samples, inputs_after, timers_until
+from tidebook.domain.autoscaler.events import SignalChanged
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
@@ -35,7 +36,7 @@ class Difference(Struct):
 class Comparison(Struct):
     workload: str
     seconds: float = 0.0
-    # The time with ready pods and no recent sample. The shadow only holds its count then, which is no agreement.
+    # The time with a silent signal, or with ready pods and no recent sample. A count that is held is no agreement.
     seconds_blind: float = 0.0
     seconds_equal: float = 0.0
     seconds_within_one: float = 0.0
@@ -174,16 +175,32 @@ def _moment(ours: Stream, twin: Stream, now: float) -> _Moment:
     if state is None or state.removed or state.behind or state.pods.latest is None or state.config.executor != "shadow":
         return _Moment(now, None, 0, "", [])
     live = state.pods.latest.replicas
-    measured_at = state.evidence.measured_at
-    blind = ""
-    if state.ready and (measured_at is None or now - measured_at > state.settings.stale_after):
-        blind = _scrape_error(state) or "No complete sample came"
+    blind = _why_blind(state, now)
     if live == state.replicas:
         return _Moment(now, live, live, "", [], blind)
     cause, text = _cause(state, live, twin.autoscaler.replicas if twin.autoscaler else None)
     explained = explain_state(ours.name, state, now)
     why = [text, f"The shadow: {explained.summary}", *explained.why_this_count]
     return _Moment(now, live, state.replicas, cause, why, blind)
+
+
+def _why_blind(state: Autoscaler, now: float) -> str:
+    if lack := _signal_lack(state):
+        return lack
+    measured_at = state.evidence.measured_at
+    is_stale = measured_at is None or now - measured_at > state.settings.stale_after
+    if state.ready and state.settings.request_metrics and is_stale:
+        return _scrape_error(state) or "No complete sample came"
+    return ""
+
+
+def _signal_lack(state: Autoscaler) -> str | None:
+    for tracker in state.assessment.trackers:
+        readings = tracker.readings
+        if readings and readings.health != "ok":
+            return words.describe(SignalChanged(tracker.signal.name, readings.health, readings.recorded_problem))
+    # With no ready pod, those that are read from the pods have nothing to miss.
+    return "A signal had not been read yet" if state.evidence.hold == "unread_signal" and state.ready else None
 
 
 def _scrape_error(state: Autoscaler) -> str | None:
@@ -193,7 +210,9 @@ def _scrape_error(state: Autoscaler) -> str | None:
 
 def _cause(state: Autoscaler, live: int, knative: int | None) -> tuple[str, str]:
     settings = state.settings
-    if live > state.replicas and not state.ready:
+    if lack := _signal_lack(state):
+        return "no_data", f"The shadow lacked a signal's data, so it lowered nothing. {lack}."
+    if live > state.replicas and not state.ready and settings.serves:
         return "unseen_requests", f"No pod was ready, so there was nothing to scrape. {SHADOW_BLIND_SPOT}"
     if state.evidence.hold in ("no_data", "partial_data", "new_pods"):
         text = "The shadow lacked samples of the pods' load, so it held its count."
@@ -203,9 +222,12 @@ def _cause(state: Autoscaler, live: int, knative: int | None) -> tuple[str, str]
     if knative == live:
         text = f"Knative's policy gives the live count on these samples, so {settings.policy} departs from it here."
         return "policy", text
-    text = f"Knative's policy gives {knative} here, so the live scaler saw other load or has other settings."
-    advice = state.assessment.advice
-    if live and advice and advice.observed_stable:
-        per_pod = units.number(advice.observed_stable / live)
-        text += f" Its count comes to {per_pod} a pod, against the target of {units.number(settings.target)}."
+    other = "other load or has other signals or" if settings.names_signals else "other load or has other"
+    text = f"Knative's policy gives {knative} here, so the live scaler saw {other} settings."
+    advice, winner = state.assessment.advice, state.assessment.deciding
+    if live and advice and advice.observed_stable and winner and signal_words.target(winner.signal):
+        signal = winner.signal
+        per_pod, target = (signal_words.figure(signal, each) for each in (advice.observed_stable / live, signal.target))
+        of_signal = f" of the signal {signal.name}" if settings.names_signals else ""
+        text += f" Its count comes to {per_pod}{of_signal} a pod, against the target of {target}."
     return "inputs", text

@@ -1,6 +1,7 @@
 """A signal in its own words: lag is messages behind, CPU is cores, and only requests are requests."""
 
 from tidebook.audit.units import number
+from tidebook.domain.autoscaler import reasons
 from tidebook.domain.autoscaler.signal import Signal
 
 _BYTE_UNITS = ("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)
@@ -12,6 +13,17 @@ _UNITS = {
     "cpu": "cores",
     "memory": "bytes",
 }
+# `adaptive` expects any signal's load as it does requests, and an idle workload's CPU is never quite no load.
+_REASONS = {
+    "request_expected": "more load being likely soon",
+    "none_expected": "no load being likely soon",
+    "idle": "nothing asking for a pod",
+}
+
+
+def reason(code: str, names_signals: bool) -> str:
+    """A reason in words that are true of any signal, for a workload that may have no requests."""
+    return _REASONS[code] if names_signals and code in _REASONS else reasons.reason(code)
 
 
 def unit(signal: Signal) -> str:

@@ -1,13 +1,22 @@
 """Events in plain words."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from msgspec import DecodeError
+
+from tidebook.audit.history import signal_events, signal_words
 from tidebook.audit.pools import words as pool_words
+from tidebook.audit.replay.rewind import configured_over
 from tidebook.audit.units import moment, number, pods, with_problems
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.reasons import reason
-from tidebook.domain.chain import StoredEvent
+from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.chain import NewerRelease, StoredEvent
 from tidebook.domain.events import Checkpointed, CommandFinished, Event, Faulted, Removed
 from tidebook.domain.overrides import Override
 from tidebook.domain.stream import CLOCK_WAS_WRONG
+from tidebook.infra.store.reader import Reader
 
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _ADOPTIONS = {
@@ -25,7 +34,7 @@ GAUGES = {
 _PHASES = {
     "Queued": "pods are wanted and too few are ready",
     "Serving": "enough pods are ready",
-    "NoTraffic": "no traffic",
+    "NoTraffic": "no pod is wanted",
     "TimedOut": "the pods did not become ready in time",
 }
 
@@ -49,21 +58,48 @@ def _time_of_day(minute: int) -> str:
     return f"{minute // 60:02}:{minute % 60:02}"
 
 
-def describe_entry(entry: StoredEvent) -> str:
+def settings_at(reader: Reader, entries: Sequence[StoredEvent]) -> list[Settings | None]:
+    """The settings under which each of one workload's events was recorded, if the log still has them."""
+    if not entries:
+        return []
+    until = max(entry.at for entry in entries)
+    versions: list[int] = []
+    settings: list[Settings | None] = [None]
+    for entry in configured_over(reader, entries[0].workload, min(entries, key=lambda entry: entry.at), until):
+        versions.append(entry.version)
+        try:
+            event = entry.event()
+        except (DecodeError, NewerRelease):
+            event = None
+        settings.append(event.settings if isinstance(event, e.Configured) else None)
+    return [settings[bisect_right(versions, entry.version)] for entry in entries]
+
+
+def describe_entries(reader: Reader, entries: Sequence[StoredEvent]) -> list[str]:
+    return list(map(describe_entry, entries, settings_at(reader, entries)))
+
+
+def describe_entry(entry: StoredEvent, settings: Settings | None = None) -> str:
     """Describes any stored event, whether an autoscaler's or a pool's."""
     event = entry.event()
-    return pool_words.describe(event, entry.at) or describe(event)
+    return pool_words.describe(event, entry.at) or describe(event, settings)
 
 
-def describe(event: Event) -> str:
+def describe(event: Event, settings: Settings | None = None) -> str:
+    """An event names its signals, and only the settings know their units. Without them, the figures are bare."""
     match event:
         case e.Configured():
             written = ", ".join(f"{key}={value}" for key, value in event.settings.given.items())
-            return f"Settings: {written or 'all defaults'}"
+            return f"Settings: {written or 'all defaults'}{signal_events.configured(event.settings)}"
+        case e.SignalChanged():
+            return signal_events.changed(event)
+        case e.LoadAssessed(signals=tuple(counts)):
+            return signal_events.assessed(event, counts, settings)
         case e.Adopted():
             return f"Adopted with {pods(event.replicas)}, in epoch {event.epoch}: {_ADOPTIONS[event.reason]}"
         case e.PodsChanged():
-            path = ", through the gateway" if event.proxying and event.ready > 0 else ""
+            proxied = event.proxying and event.ready > 0 and (settings is None or settings.serves)
+            path = ", through the gateway" if proxied else ""
             return with_problems(f"{event.ready} of {pods(event.replicas)} ready{path}", event.problems)
         case e.ScrapesChanged():
             state = f"fail ({reason(event.error)})" if event.error else "work"
@@ -80,7 +116,11 @@ def describe(event: Event) -> str:
         case e.GaugeJudged():
             return f"{GAUGES[event.verdict]} (they read {number(event.reading)})"
         case e.HoldChanged(hold="silent_source"):
-            return "Its source of load is silent, so no load can wake it"
+            return "Its source of load is silent, so no request can wake it"
+        case e.HoldChanged(hold="silent_signal"):
+            return "While a signal lacks data, the others may raise the count and none may lower it"
+        case e.HoldChanged(hold="unread_signal"):
+            return "Not lowering the count until every signal has been read"
         case e.HoldChanged():
             return f"Not lowering the count, because of {reason(event.hold)}" if event.hold else "The hold is over"
         case e.PhaseChanged():
@@ -96,7 +136,13 @@ def describe(event: Event) -> str:
             return f"Something else changed the target: it has {pods(event.found)}, and the order is {event.ordered}"
         case e.ScaleDecided():
             verb = "Would scale" if event.shadow else "Scale"
-            return f"{verb} {event.previous} → {event.replicas}, because of {reason(event.reason)}"
+            by_signals = bool(event.signal or event.mode == "None" or (settings and settings.names_signals))
+            # Under the limit on shrinking, the count is higher than any signal asks for.
+            asked = f", for the signal {event.signal}" if event.signal and event.reason != "scale_down_rate" else ""
+            because = signal_words.reason(event.reason, by_signals)
+            return f"{verb} {event.previous} → {event.replicas}{asked}, because of {because}"
+        case e.RouteDecided(mode="None"):
+            return "It has no port now, so no gateway is in its path"
         case e.RouteDecided():
             way = "through the gateway" if event.mode == "Proxy" else "straight to the pods where they can"
             return f"Requests are to go {way} (mode {event.mode}, {event.activators} gateways; {reason(event.reason)})"

@@ -1,6 +1,7 @@
 """A workload's state at any moment: worked out again from the checkpoint before it, or else from its events."""
 
 from collections.abc import Iterator
+from itertools import repeat
 
 from tidebook.audit.gaps import gap_at
 from tidebook.audit.units import moment
@@ -13,7 +14,7 @@ from tidebook.domain.events import Checkpointed, Event, Faulted, Removed
 from tidebook.domain.observations import Skip
 from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import Input, Stream, digest
-from tidebook.infra.store.baseline import baseline_of
+from tidebook.infra.store.baseline import baseline_of, carried_over
 from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import RetentionCut, Status
@@ -105,6 +106,17 @@ def _signal_changes(reader: Reader, name: str, config: e.Configured, after: int,
         return []
     settings = configured_over(reader, name, changes[0], at)
     return [entry for entry in baseline_of(sorted({*changes, *settings})) if entry.type == "SignalChanged"]
+
+
+def last_assessment(reader: Reader, name: str, at: float) -> tuple[e.LoadAssessed | None, set[str]]:
+    """The last one up to that moment, and the signals that have read the same thing ever since."""
+    for entry in reader.latest_entries(name, 1, until=at, kind=("LoadAssessed", "Removed", "Faulted")):
+        assessed = entry.event()
+        settings = configured_over(reader, name, entry, at)
+        # Retention may have dropped the settings that it was made under.
+        if isinstance(assessed, e.LoadAssessed) and settings and settings[0].version < entry.version:
+            return assessed, set.intersection(*map(carried_over, repeat(settings[0]), settings))
+    return None, set()
 
 
 def configured_over(reader: Reader, name: str, first: StoredEvent, until: float) -> list[StoredEvent]:
