@@ -146,11 +146,11 @@ def _check_external(entry: Mapping[str, Any], settings: Settings) -> None:
     for signal in settings.all_signals:
         if signal.from_pods:
             raise BadInput(f"the signal {signal.name} has no use with {cause}. Use `query`, `group` or `sent`.")
-        if signal.kind == "requests":
-            raise BadInput(
-                "with `executor: external`, Tidebook does not see its requests. To scale it on its signals alone, "
-                "add `protocol: none`. If you also send samples of its requests, add `metrics: external`."
-            )
+    if any(signal.kind == "requests" for signal in settings.all_signals):
+        raise BadInput(
+            "with `executor: external`, Tidebook does not see its requests. To scale it on its signals alone, "
+            "add `protocol: none`. If you also send samples of its requests, add `metrics: external`."
+        )
 
 
 def _refuse_keys(given: Mapping[str, Any], useless: tuple[str, ...], cause: str) -> None:

@@ -1,6 +1,5 @@
 """The demo's queue, and as a program its worker. A job is a file, which moves from one folder to the next."""
 
-import os
 import signal
 import sys
 import threading
@@ -24,10 +23,10 @@ class JobQueue:
         self.added += 1
 
     def done(self) -> int:
-        return len(os.listdir(self._done))
+        return len(list(self._done.iterdir()))
 
     def take(self) -> str | None:
-        for job in sorted(os.listdir(self._waiting)):
+        for job in sorted(path.name for path in self._waiting.iterdir()):
             # Of the workers that try to move it, one succeeds.
             with suppress(FileNotFoundError):
                 (self._waiting / job).rename(self._taken / job)

@@ -169,6 +169,8 @@ class ReplicaSet:
             if pod.monitor.stays_stopped and not taken.get(pod.name):
                 # Its callers can get no answer from it. The gateway repeats the requests that are safe to repeat.
                 pod.process.signal(signal.SIGKILL)
+                # Its monitor would take a dying process for one that has been continued.
+                pod.monitor.close()
             return
         if pod.state == "stopping" and not pod.record.serves and pod.process.has_survivors():
             # A wrapper such as `sh -c` dies of SIGTERM and does not pass it on. The worker under it gets its time too.

@@ -13,6 +13,7 @@ from tests.support.live import POD, eventually, processes_in
 from tests.support.roles import NAME
 from tidebook.consumers.role import cancel
 from tidebook.domain.autoscaler.setting_keys import parse
+from tidebook.domain.autoscaler.signal_keys import with_signals
 from tidebook.infra.local.declared import Declared
 from tidebook.infra.local.platform import LocalPlatform
 from tidebook.infra.local.process import Program
@@ -25,10 +26,12 @@ AT_ZERO = {"initial-scale": "0", "allow-zero-initial-scale": "true"}
 async def local_fixture(tmp_path):
     async with AsyncExitStack() as stack:
 
-        async def start(settings=(), command=POD, name=NAME, metrics=None, **program):
-            workload = Workload(name=name, settings=parse(AT_ZERO | dict(settings)), metrics=metrics, hosts=("*",))
+        async def start(settings=(), command=POD, name=NAME, metrics=None, serves=True, supervise=True, **program):
+            settings = parse(AT_ZERO | dict(settings))
+            settings = settings if serves else with_signals(settings, (), serves=False)
+            workload = Workload(name=name, settings=settings, metrics=metrics, hosts=("*",))
             programs = {name: Program(tuple(command), str(tmp_path), **program)}
-            platform = LocalPlatform(tmp_path / "state", Declared([workload], programs), time.time, supervise=True)
+            platform = LocalPlatform(tmp_path / "state", Declared([workload], programs), time.time, supervise)
             await platform.open()
             task = asyncio.create_task(platform.run(lambda: None))
 

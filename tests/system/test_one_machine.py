@@ -17,6 +17,25 @@ from tidebook.infra.store.reader import reading
 
 pytestmark = pytest.mark.slow
 SCRAPED = {"metrics": {"concurrency": "in_flight"}}
+# The model server's example as 0.1.0 had it.
+MODEL_ON_REQUESTS = """
+listen: 127.0.0.1:8080
+workloads:
+  ml/model:
+    command: python3 server.py --port $PORT --load-seconds 4
+    ready-path: /health
+    metrics:
+      concurrency: [vllm:num_requests_running, vllm:num_requests_waiting]
+    settings:
+      target: 4
+      target-utilization-percentage: 100
+      max-scale: 3
+      window: 10s
+      queue-timeout: 10m
+      drain-timeout: 10m
+      initial-scale: 0
+      allow-zero-initial-scale: true
+"""
 
 
 def send(port, path="/"):
@@ -181,16 +200,17 @@ def test_overrides_go_through_the_service_need_its_token_and_outlast_a_restart(c
     cluster.assert_replays()
 
 
-def use_example(cluster, name):
+def use_example(cluster, name, text=None):
     shutil.copytree(ROOT / "examples", cluster.folder, dirs_exist_ok=True)
-    (config := cluster.folder / name).write_text(config.read_text().replace(":8080", f":{cluster.port}"))
+    config = cluster.folder / name
+    config.write_text((text or config.read_text()).replace(":8080", f":{cluster.port}"))
     process = cluster.launch(None, "--config", name)
     until(lambda: cluster.is_ready(process))
     return process
 
 
-def test_the_model_server_example_is_woken_streams_and_scales_on_its_own_metrics(cluster):
-    process = use_example(cluster, "model-server/tidebook.yaml")
+def test_a_model_server_is_woken_streams_and_scales_on_its_own_count_of_requests(cluster):
+    process = use_example(cluster, "model-server/tidebook.yaml", MODEL_ON_REQUESTS)
 
     def complete(tokens):
         connection = http.client.HTTPConnection("127.0.0.1", cluster.port, timeout=60)
