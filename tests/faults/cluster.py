@@ -7,6 +7,7 @@ from collections import deque
 from msgspec.structs import replace
 
 from tests.faults.machine import START
+from tests.faults.workloads import SOURCES
 from tidebook.domain import target as targets
 from tidebook.domain.pool.observations import PodView
 from tidebook.infra.platform.base import Platform
@@ -116,8 +117,10 @@ class Cluster:
 
 
 class View(Platform):
-    def __init__(self, cluster, process):
+    def __init__(self, cluster, process, signals):
         super().__init__()
+        self.read_signal = signals.read
+        self.inventory.sources = SOURCES
         self._cluster = cluster
         self._process = process
         self.pool_pods = self

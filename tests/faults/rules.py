@@ -7,6 +7,7 @@ from msgspec import json
 
 from tests.faults.machine import START
 from tests.faults.store import copy_tables
+from tests.faults.workloads import PARTITIONS, PERIOD_S, WORKER
 from tidebook.consumers.decider.recovery import ChainedStream
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.commands import Command, command_for
@@ -136,13 +137,11 @@ class Rules:
                     f"{entry.workload} lost its state: {event.cause}",
                 )
             case e.ScaleDecided() if event.replicas < event.previous and event.reason not in _NEEDS_NO_EVIDENCE:
-                taken = [
-                    min(item.observation.at, item.now)
-                    for item in inputs[: entry.seq]
-                    if type(item.observation) is Sample
-                ]
-                fresh = any(0 <= entry.at - at <= STALE_AFTER_S for at in taken)
-                self.hold(fresh, f"silence: {entry.workload} was lowered with no fresh sample")
+                self._judge_lowering(entry, [item for item in inputs[: entry.seq] if type(item.observation) is Sample])
+            case e.LoadAssessed() if event.signals:
+                counts = {each.name: each.count or 0 for each in event.signals}
+                self.hold(counts["backlog"] <= PARTITIONS, "a lag asked for more pods than there are partitions")
+                self.hold(event.desired >= max(counts.values()), "a signal asked for more pods than the one that won")
             case e.Adopted() | pool_events.PoolResized():
                 self._marks.add(event.mark)
             case pool_events.PodClaimed():
@@ -152,6 +151,18 @@ class Rules:
                 usages = [item.observation for item in inputs[: entry.seq] if type(item.observation) is Usage]
                 heard = event.reason != "Idle" or any(event.pod in usage.pods for usage in usages)
                 self.hold(heard, f"silence: {event.pod} was reaped with no word of its use")
+
+    def _judge_lowering(self, entry, samples):
+        if entry.workload != WORKER:
+            fresh = any(0 <= entry.at - _taken_at(item) <= STALE_AFTER_S for item in samples)
+            self.hold(fresh, f"silence: {entry.workload} was lowered with no fresh sample")
+            return
+        for signal in "backlog", "cpu":
+            own = [item for item in samples if item.observation.signal == signal and _taken_at(item) <= entry.at]
+            latest = max(reversed(own), key=_taken_at, default=None)
+            whole = latest and latest.observation.value is not None and not latest.observation.partial
+            fresh = whole and entry.at - _taken_at(latest) <= 3 * PERIOD_S + 0.001
+            self.hold(fresh, f"silence: {WORKER} was lowered with no fresh value of {signal}")
 
     def sent(self, message):
         if message.topic == COMMANDS:
@@ -214,4 +225,8 @@ class Rules:
 
 
 def _name(sample):
-    return sample.workload, sample.source, sample.at
+    return sample.workload, sample.source, sample.at, sample.signal
+
+
+def _taken_at(item):
+    return min(item.observation.at, item.now)

@@ -20,12 +20,14 @@ from tests.faults.bus import Broker, Client
 from tests.faults.cluster import Cluster, View
 from tests.faults.machine import START, Broken, Dice, Loop, Process
 from tests.faults.rules import Rules
+from tests.faults.signals import Signals
 from tests.faults.store import Connection, MemoryLog
 from tests.faults.traffic import Traffic
-from tests.faults.workloads import LEASE_S, POOL, TARGET, WORKLOADS, draw_pool, draw_workload
+from tests.faults.workloads import LEASE_S, POOL, TARGET, WORKER, WORKLOADS, draw_pool, draw_worker, draw_workload
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
 from tidebook.consumers.gateway.router import Router
+from tidebook.consumers.poller.poller import Poller
 from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
@@ -48,11 +50,13 @@ PROCESSES = "log-0", "log-1", "edge-0", "edge-1"
 # What may happen next, with its weight.
 HAPPENINGS = {
     "load": 8,
+    "signal": 5,
     "call": 12,
     "rebalance": 3,
     "clock step": 2,
     "outage": 1,
     "scrape outage": 1.5,
+    "source outage": 1.5,
     "pod lost": 1,
     "pod frozen": 1,
     "drift": 1,
@@ -61,7 +65,7 @@ HAPPENINGS = {
     "topic deleted": 0.3,
 }
 # These are ordinary use. An outage counts itself, under the name of its part.
-_NOT_COUNTED_AS_FAULTS = "load", "call", "new code", "new runtime", "outage"
+_NOT_COUNTED_AS_FAULTS = "load", "signal", "call", "new code", "new runtime", "outage"
 
 
 class Outcome(NamedTuple):
@@ -114,7 +118,9 @@ class System:
         self.rules = Rules()
         self.broker = Broker(lambda: START + self.loop.now, dice)
         self.broker.on_message = self.rules.sent
-        self.cluster = Cluster(dice, self.rules, [draw_workload(dice, name) for name in WORKLOADS], draw_pool(dice))
+        workloads = [*(draw_workload(dice, name) for name in WORKLOADS), draw_worker(dice)]
+        self.cluster = Cluster(dice, self.rules, workloads, draw_pool(dice))
+        self.signals = Signals(dice)
         self.traffic = Traffic(dice, self.cluster, self._edges)
         for name in PROCESSES:
             self._start(name)
@@ -140,10 +146,12 @@ class System:
             self._happen()
         self.dice.active = False
         self.traffic.scrapes_fail_until = 0
+        self.signals.heal()
         for process in self.processes.values():
             process.skew = 0.0
 
     def _change_loads(self):
+        self.signals.change()
         for name, callers in self.traffic.callers.items():
             self.traffic.set(name, self.dice.choice([load for load in LOADS if load != len(callers)]))
 
@@ -169,7 +177,7 @@ class System:
     def _edge_roles(self, process):
         bus = Client(self.broker, process)
         clock = process.clock
-        view = process.view = View(self.cluster, process)
+        view = process.view = View(self.cluster, process, self.signals)
         reporter = process.reporter = Reporter(bus)
         process.router = Router(view, reporter, clock, process.name)
         process.leader = PoolLeader(view, reporter, clock, Random(self.dice.random()), process.name, self._post)
@@ -181,6 +189,9 @@ class System:
             "executor": Executor(view, bus, reporter, clock).run,
             "watcher": Watcher(view.inventory, bus, reporter, clock).run,
             "scraper": Scraper(view, bus, reporter, clock, Random(self.dice.random()), lambda: self.traffic).run,
+            "poller": Poller(
+                view, bus, reporter, clock, Random(self.dice.random()), lambda _: self.signals, lambda: self.traffic
+            ).run,
             "prober": partial(follow_commands, bus, "prober", partial(self._probe, process)),
         }
 
@@ -204,6 +215,7 @@ class System:
                 kept = wanted == 0 and self.cluster.objects[name].settings.policy == "adaptive"
                 ordered = self.cluster.objects[name].target.replicas
                 self.rules.watch_count(name, None if kept and ordered == 1 else wanted, ordered, green)
+            self.rules.watch_count(WORKER, self.signals.wanted, self.cluster.objects[WORKER].target.replicas, green)
             if any(abs(process.off_s) > 2 for process in self.processes.values()):
                 self.rules.forgive_samples()
                 self.clocks_right_since = self.loop.now
@@ -308,6 +320,10 @@ class System:
         match happening:
             case "load":
                 self.traffic.set(dice.choice(WORKLOADS), dice.choice([0, *LOADS]))
+            case "signal":
+                self.signals.change()
+            case "source outage":
+                self.signals.fail()
             case "call":
                 function = dice.choices(list(pool.functions), [5, 5, 1])[0]
                 for _ in range(dice.choice([1, 1, 4])):
@@ -321,7 +337,7 @@ class System:
             case "outage":
                 dice.outage(dice.choice(["store", "bus", "cluster"]), self.loop.now + dice.uniform(1, 10))
             case "rebalance":
-                groups = ["decider", "decider", "relay", "executor", "watcher", "keeper", "scraper"]
+                groups = ["decider", "decider", "relay", "executor", "watcher", "keeper", "scraper", "poller"]
                 self.broker.rebalance(dice.choice(groups))
             case "clock step":
                 process.skew = dice.uniform(-1, 1)
@@ -338,7 +354,7 @@ class System:
             case "pod lost" if pool.pods:
                 cluster.remove(dice.choice(list(pool.pods)))
             case "drift":
-                name = dice.choice([*WORKLOADS, POOL])
+                name = dice.choice([*WORKLOADS, WORKER, POOL])
                 cluster.change(name, target=replace(cluster.objects[name].target, replicas=dice.randrange(5)))
 
     async def _settle(self):
@@ -360,11 +376,11 @@ class System:
         green = all(process.is_green for process in self.processes.values())
         if self.loop.now < self.clocks_right_since + 5 or not green:
             return f"health is {[process.health.states() for process in self.processes.values()]}"
-        for name, callers in self.traffic.callers.items():
+        needs = {name: math.ceil(len(callers) / TARGET) for name, callers in self.traffic.callers.items()}
+        for name, wanted in (needs | {WORKER: self.signals.wanted}).items():
             workload = self.cluster.objects[name]
-            wanted = math.ceil(len(callers) / TARGET)
             if not len(workload.ready) == workload.target.replicas == self.rules.last_ordered(name) == wanted:
-                return f"{name} has {workload.target.replicas} pods for a load of {len(callers)}"
+                return f"{name} has {workload.target.replicas} pods, and needs {wanted}"
         pool = self.cluster.pool
         views = [view for view, *_ in pool.pods.values()]
         if any(view.loads or view.retired or not view.ready for view in views) or len(views) != pool.settings.min_size:

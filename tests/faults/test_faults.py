@@ -13,6 +13,8 @@ from tests.faults.store import MemoryLog, RealLog
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.timekeeping import Skew
 from tidebook.domain import target
+from tidebook.domain.autoscaler import tracker
+from tidebook.domain.autoscaler.assessment import Assessment
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.dedup import SampleTimes
 from tidebook.domain.observations import NO_FENCE
@@ -54,11 +56,22 @@ def _unfenced(command, found, now, apply=target.apply):
         (target, "apply", _unfenced, "an older command undid a newer"),
         (MemoryLog, "is_current", lambda *_: True, "two writers"),
         (SampleTimes, "is_new", lambda *_: True, "counted twice"),
-        (Autoscaler, "hold_at", lambda *_: None, "no fresh sample"),
+        (Autoscaler, "hold_at", lambda *_: None, "no fresh"),
+        (Assessment, "hold", lambda *_: None, "no fresh value"),
+        (tracker, "_capped", lambda advice, _: advice, "more pods than there are partitions"),
         (Partition, "goes_back", lambda *_: False, "health is green"),
         (Skew, "problem", lambda *_: "", "health is green"),
     ],
-    ids=["the fence on commands", "the fence on writers", "deduplication", "freshness", "setting back", "skew"],
+    ids=[
+        "the fence on commands",
+        "the fence on writers",
+        "deduplication",
+        "freshness",
+        "a signal's freshness",
+        "the cap at the partitions",
+        "setting back",
+        "skew",
+    ],
 )
 def test_it_finds_that_a_safeguard_is_missing(monkeypatch, owner, name, without, rule):
     monkeypatch.setattr(owner, name, without)

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from contextlib import suppress
 
+from tests.faults.workloads import WORKLOADS
 from tidebook.consumers.gateway.request_queue import QueueTimeout
 from tidebook.infra.scraping.polling import Answer, Unreachable
 
@@ -18,7 +19,7 @@ class Traffic:
         self._cluster = cluster
         self._edges = edges
         self._loop = asyncio.get_running_loop()
-        self.callers = {name: [] for name in cluster.objects if name != cluster.pool_name}
+        self.callers = {name: [] for name in WORKLOADS}
         self._in_pods = Counter()
         self.scrapes_fail_until = 0.0
 

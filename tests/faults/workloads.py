@@ -1,12 +1,13 @@
-"""The workloads and the pool of a run, with settings that its dice choose."""
+"""The workloads, the worker and the pool of a run, with settings that its dice choose."""
 
 from msgspec.structs import replace
 
-from tidebook.domain.autoscaler import setting_keys
+from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.pool.observations import Function, PoolSettings
 from tidebook.domain.target import Target
 from tidebook.infra.platform.pools import LivePool
 from tidebook.infra.platform.workloads import MetricSource, Workload
+from tidebook.infra.signals.sources import KafkaSource
 
 # Requests in flight for each pod.
 TARGET = 2
@@ -14,6 +15,9 @@ LEASE_S = 6.0
 SETTINGS = {"window": "6s", "target": str(TARGET), "target-utilization-percentage": "100"}
 WORKLOADS = "shop/cart", "shop/search"
 POOL = "pool:shop/python"
+WORKER = "shop/mailer"
+BACKLOG_TARGET, PARTITIONS, PERIOD_S = 10, 4, 2
+SOURCES = {"orders": KafkaSource("simulated:9092")}
 
 
 def draw_workload(dice, name):
@@ -28,6 +32,19 @@ def draw_workload(dice, name):
     gauge = MetricSource(format="prometheus", concurrency=("in_flight",))
     # The first is scraped, and the gateway measures the other.
     return replace(workload, load_from="pods", metrics=gauge) if name == WORKLOADS[0] else workload
+
+
+def draw_worker(dice):
+    every = {"period": f"{PERIOD_S}s"}
+    backlog = {"source": "orders", "group": "mailers", "topics": "mail", "target": BACKLOG_TARGET}
+    signals = {
+        "backlog": backlog | every | dice.choice([{}, {"fallback": 2}]),
+        "cpu": {"resource": "cpu", "target": 1} | every,
+    }
+    settings = setting_keys.parse({"window": "6s", "policy": dice.choice(["standard", "standard", "knative"])})
+    settings = signal_keys.add(settings, signals, serves=False, by_metric=False, in_cluster=True)
+    target = Target("uid", dice.randrange(3))
+    return Workload(name=WORKER, settings=settings, executor="cluster", load_from="none", target=target)
 
 
 def draw_pool(dice):
