@@ -58,6 +58,7 @@ _AUTOSCALER = {
     "resend_at": "order.resend_at",
     "resend_reason": "order.resend_reason",
     "resends": "order.resends",
+    "in_doubt": "order.in_doubt",
     "pods": "pods.latest",
     "first_ready_at": "pods.first_ready_at",
     "starting": "pods.starting",

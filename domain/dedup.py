@@ -1,6 +1,7 @@
 """Tells a new sample from one that has been delivered before. A sample is known by its origin and its time."""
 
 from bisect import insort
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -13,7 +14,7 @@ REMEMBERED = 64
 FORGET_SOURCE_S = 600
 
 
-def origin(sample: Sample) -> str:
+def origin_of(sample: Sample) -> str:
     """One source may sample several signals at the same moment."""
     return f"{sample.source}\n{sample.signal}" if sample.signal else sample.source
 
@@ -26,7 +27,7 @@ class SampleTimes(Struct):
 
     def is_new(self, sample: Sample) -> bool:
         """Raises BadInput for a sample that passes a limit."""
-        times = self.times.get(origin(sample))
+        times = self.times.get(origin_of(sample))
         if times is None:
             if len(self.times) - len(self._silent_sources(sample.at)) >= MAX_SOURCES:
                 raise BadInput(f"its workload already has {MAX_SOURCES} sources of samples")
@@ -39,17 +40,33 @@ class SampleTimes(Struct):
         return sample.at not in times and sample.at > (times[0] if full else self.forgotten_at)
 
     def remember(self, sample: Sample) -> None:
-        times = self.times.get(origin(sample))
+        times = self.times.get(origin_of(sample))
         if times is None:
             for source in self._silent_sources(sample.at):
                 self.forgotten_at = max(self.forgotten_at, self.times.pop(source)[-1])
-            times = self.times[origin(sample)] = []
+            times = self.times[origin_of(sample)] = []
         if times and sample.at < times[-1]:
             insort(times, sample.at)
         else:
             times.append(sample.at)
         if len(times) > REMEMBERED:
             del times[0]
+
+    def remember_run(self, samples: list[Sample]) -> None:
+        """They must be the newest of one known origin, and in order."""
+        times = self.times[origin_of(samples[0])]
+        times += [sample.at for sample in samples]
+        del times[:-REMEMBERED]
+
+    def are_known(self, latest: Mapping[str, Sample], since: float) -> bool:
+        """Whether these are the last samples of all origins that have sent one lately, none of them in a flood."""
+        for origin, times in self.times.items():
+            if origin in latest:
+                if latest[origin].at != times[-1] or (len(times) == REMEMBERED and times[-1] < times[0] + 1):
+                    return False
+            elif times[-1] >= since:
+                return False
+        return latest.keys() <= self.times.keys()
 
     def _silent_sources(self, at: float) -> list[str]:
         return [source for source, times in self.times.items() if times[-1] < at - FORGET_SOURCE_S]

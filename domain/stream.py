@@ -4,8 +4,9 @@ A stream is one autoscaler or pool: its inputs go in one by one, and its events 
 same `now`, always give the same events.
 """
 
+from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct, convert, field, msgpack
 
@@ -88,7 +89,7 @@ class Stream(Struct):
     last_count: int | None = None
 
     @classmethod
-    def restore(cls, snapshot: bytes) -> "Stream":
+    def restore(cls, snapshot: bytes) -> Self:
         """Raises DecodeError."""
         return convert(checkpoint.decode(snapshot), cls)
 
@@ -129,8 +130,11 @@ class Stream(Struct):
 
     def advance(self, now: float) -> list[NewEvent]:
         """Fires every timer that is due by `now`, each at its own deadline."""
+        return self._fire_timers(now)
+
+    def _fire_timers(self, now: float) -> list[NewEvent]:
         events: list[NewEvent] = []
-        while (due := self.deadline) is not None and due <= now:
+        while self.state and (due := self.state.deadline) is not None and due <= now:
             self.now, version_before = due, self.version
             self._react(None, events)
             # A stream may have no inputs and still repeat a command for ever. Retention can cut it only at checkpoints.
@@ -142,8 +146,9 @@ class Stream(Struct):
     def step(self, observation: AnyObservation, now: float) -> list[NewEvent]:
         """Takes in an observation that `admits` has let through."""
         # No timer fires within time that was skipped, since nothing was done then.
-        events = self.advance(observation.at if type(observation) is Skip else now)
-        self._count_input(observation, now)
+        events = self._fire_timers(observation.at if type(observation) is Skip else now)
+        self.seq += 1
+        self._count_inputs([observation], [now])
         if type(observation) is Sample:
             self.samples.remember(observation)
         if type(observation) is Reset:
@@ -155,14 +160,17 @@ class Stream(Struct):
         self._checkpoint_if_due(events)
         return events
 
-    def _count_input(self, observation: AnyObservation, now: float) -> None:
-        quiet_s = now - self.input_at
+    def _count_inputs(self, observations: Sequence[AnyObservation], times: Sequence[float]) -> None:
         # A pool's inputs come in bursts and are costly to work through again, so each counts in full.
-        in_full = quiet_s > _MAX_ACTIVITY_S or type(self.state) is Pool
-        self.active_s += _MAX_ACTIVITY_S if in_full else quiet_s
-        self.seq += 1
-        self.now = self.input_at = now
-        self.inputs_digest = blake2b(self.inputs_digest + _encode((now, observation)), digest_size=16).digest()
+        in_full = type(self.state) is Pool
+        active_s, input_at, inputs_digest = self.active_s, self.input_at, self.inputs_digest
+        for timed in zip(times, observations, strict=True):
+            quiet_s = timed[0] - input_at
+            active_s += _MAX_ACTIVITY_S if in_full or quiet_s > _MAX_ACTIVITY_S else quiet_s
+            input_at = timed[0]
+            inputs_digest = blake2b(inputs_digest + _encode(timed), digest_size=16).digest()
+        self.active_s, self.inputs_digest = active_s, inputs_digest
+        self.now = self.input_at = input_at
 
     def _react(self, observation: Any, events: list[NewEvent]) -> None:
         """Lets the state take in an observation, or with None a timer, and then decides until nothing is left."""

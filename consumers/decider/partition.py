@@ -27,10 +27,12 @@ from tidebook.domain.observations import (
     Removal,
     Reset,
     Resync,
+    Sample,
     Skip,
     printable,
 )
 from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage, PoolReport
+from tidebook.domain.quick_stream import QuickStream
 from tidebook.domain.restating import restate
 from tidebook.domain.stream import CLOCK_WAS_WRONG, AnyObservation, FromTheFuture, Input, NewEvent, Stream, Undeclared
 from tidebook.infra.bus import wire
@@ -49,7 +51,7 @@ from tidebook.infra.store.rows import (
     Status,
 )
 
-SNAPSHOT_S = 30
+SNAPSHOT_S = 60
 MAX_STREAMS = 50_000
 _DEAD_LETTER_REASONS: dict[type[BadInput], str] = {Undeclared: "unknown_workload", FromTheFuture: "far_future"}
 # Multiples of the golden ratio spread evenly over a period, whatever the number of partitions.
@@ -76,7 +78,7 @@ class Partition:
         self.dirty = False
         # Whether that includes a command, which must not wait for the next regular commit.
         self.urgent = False
-        self.behind = any(chained.stream.state and chained.stream.state.behind for chained in streams.values())
+        self.behind = any(chained.stream.behind for chained in streams.values())
         # Whether its last owner gave it up in a clean stop.
         self.after_stop = False
         # For the metrics: the inputs since the last commit that were stored, and those that held nothing new.
@@ -103,12 +105,14 @@ class Partition:
 
     def take(self, message: Message | PoolMessage, origin: Origin) -> None:
         """Hands a message to its workload's stream, unless it holds nothing new, is early or must be refused."""
+        if type(message) is Sample and self._take_steady(message):
+            return
         is_declaration = False
         if isinstance(message, Declaration | PoolDeclaration):
             is_declaration = True
             message = replace(message, logic=LOGIC_VERSION)
         name = message.workload
-        chained = self.streams.get(name) or ChainedStream(Stream(name))
+        chained = self.streams.get(name) or ChainedStream(QuickStream(name))
         try:
             if not chained.stream.admits(message, self.now):
                 self.inputs_skipped += 1
@@ -127,6 +131,18 @@ class Partition:
         if is_declaration:
             for early in self._early.pop_for(name):
                 self.take(early.message, early.origin)
+
+    def _take_steady(self, sample: Sample) -> bool:
+        """Nearly every sample ends here, so this does the least that it can."""
+        name = sample.workload
+        chained = self.streams.get(name)
+        if chained is None or not chained.stream.take_steady(sample, self.now):
+            return False
+        self.changes.inputs.setdefault(name, []).append(Input(chained.stream.seq, self.now, sample))
+        self._changed.add(name)
+        self.dirty = True
+        self.inputs_recorded += 1
+        return True
 
     def remove_absent(self, resync: Resync, origin: Origin) -> None:
         """Removes the cluster's workloads that were deleted while no watcher was looking."""
@@ -239,6 +255,8 @@ class Partition:
         self.now = now
         self._snapshot_at = 0.0
         self.dirty = True
+        for chained in self.streams.values():
+            chained.stream.settle()
         misdated = [chained for chained in self.streams.values() if chained.stream.now >= since]
         last_inputs = {chained.stream.name: chained.stream.seq for chained in misdated}
         self.changes.clock_change = ClockChange(since, undone, last_inputs)
@@ -268,12 +286,12 @@ class Partition:
         self.behind = behind
         for chained in self.streams.values():
             state = chained.stream.state
-            if state and (state.behind or state.replicas or chained.stream.deadline is not None):
+            if state and (chained.stream.behind or state.replicas or chained.stream.deadline is not None):
                 self._record_lag(chained)
 
     def _record_lag(self, chained: ChainedStream) -> None:
         state = chained.stream.state
-        if state and not state.removed and state.behind != self.behind:
+        if state and not state.removed and chained.stream.behind != self.behind:
             self._step(chained, Lag(workload=chained.stream.name, at=self.now, behind=self.behind))
 
     # Commits

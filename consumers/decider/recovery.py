@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed
-from tidebook.domain.stream import Input, NewEvent, Stream
+from tidebook.domain.quick_stream import QuickStream
+from tidebook.domain.stream import Input, NewEvent
 from tidebook.infra.store.packing import Damaged, decompress
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import PartitionHead, Snapshot
@@ -18,7 +19,7 @@ from tidebook.infra.store.rows import PartitionHead, Snapshot
 class ChainedStream:
     """A stream, and the hash of its last event."""
 
-    stream: Stream
+    stream: QuickStream
     hash: str = ""
     # Why it could not be rebuilt, and the count that it had last ordered.
     fault: str | None = None
@@ -54,7 +55,7 @@ class ChainedStream:
 def recover(reader: Reader, head: PartitionHead) -> tuple[dict[str, ChainedStream], set[str]]:
     """The streams, and the names of those that have changed since their snapshot."""
     statuses = reader.statuses(head.partition)
-    streams = {status.workload: ChainedStream(Stream(status.workload)) for status in statuses}
+    streams = {status.workload: ChainedStream(QuickStream(status.workload)) for status in statuses}
     for snapshot in reader.snapshots(head.partition):
         streams[snapshot.workload] = _from_snapshot(snapshot)
 
@@ -64,7 +65,7 @@ def recover(reader: Reader, head: PartitionHead) -> tuple[dict[str, ChainedStrea
         for name, inputs in reader.inputs(head.partition, head.snapshot_commit):
             changed.add(name)
             for item in inputs:
-                streams.setdefault(name, ChainedStream(Stream(name))).replay(item, reader)
+                streams.setdefault(name, ChainedStream(QuickStream(name))).replay(item, reader)
     except Damaged as error:
         damage = str(error)
 
@@ -76,7 +77,7 @@ def recover(reader: Reader, head: PartitionHead) -> tuple[dict[str, ChainedStrea
                 changed.add(status.workload)
         if chained.fault or chained.hash != status.hash:
             # The chain goes on from the stored events, with a blank state.
-            blank = Stream(status.workload, seq=chained.stream.seq, version=status.version, now=head.clock)
+            blank = QuickStream(status.workload, seq=chained.stream.seq, version=status.version, now=head.clock)
             fault = chained.fault or damage or "its recent inputs do not give the events on record"
             streams[status.workload] = ChainedStream(blank, status.hash, fault, status.desired)
     return streams, changed
@@ -84,6 +85,6 @@ def recover(reader: Reader, head: PartitionHead) -> tuple[dict[str, ChainedStrea
 
 def _from_snapshot(snapshot: Snapshot) -> ChainedStream:
     try:
-        return ChainedStream(Stream.restore(decompress(snapshot.state)), snapshot.hash)
+        return ChainedStream(QuickStream.restore(decompress(snapshot.state)), snapshot.hash)
     except (BadInput, Damaged, DecodeError) as error:
-        return ChainedStream(Stream(snapshot.workload, seq=snapshot.seq), fault=str(error))
+        return ChainedStream(QuickStream(snapshot.workload, seq=snapshot.seq), fault=str(error))

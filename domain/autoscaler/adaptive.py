@@ -10,7 +10,7 @@ from msgspec import field
 from tidebook.domain.autoscaler.history import PAUSE_S, History
 from tidebook.domain.autoscaler.idle_plan import plan
 from tidebook.domain.autoscaler.kpa import Kpa
-from tidebook.domain.autoscaler.policy import Advice, Outlook, Situation
+from tidebook.domain.autoscaler.policy import TICK_S, Advice, Band, Outlook, Situation
 from tidebook.domain.autoscaler.settings import COLD_START_COST_S
 from tidebook.domain.observations import Sample
 
@@ -56,10 +56,17 @@ class Adaptive(Kpa):
             advice.settled = not advice.panic
         return advice
 
-    def steady_until(self, workload: Situation, now: float) -> float:
+    def band(self, workload: Situation, load: float, now: float) -> Band | None:
+        band = super().band(workload, load, now)
+        if band is None:
+            return None
+        if load:
+            # The spell must go on with no pause. Advice can prolong it, so no load may ask for that between two ticks.
+            high = min(band.high, workload.desired * workload.settings.target)
+            return None if self.periods else Band(max(band.low, 0.001), high, band.until, PAUSE_S - 1)
         if self.history.spells and not self.periods:
-            return now
-        return min(super().steady_until(workload, now), self._next_edge(now) or math.inf)
+            return None
+        return Band(0.0, 0.0, min(band.until, (self._next_edge(now) or math.inf) - TICK_S))
 
     def _requests_in(self, sample: Sample) -> int:
         # A gateway's first rate after a wake is over less than a second, and can be high for a single request.

@@ -99,23 +99,22 @@ class Assessment(Struct, kw_only=True):
             raise BadInput("the sample names no `signal`, and its workload does not scale on requests")
         return is_used
 
-    def take_requests(self, sample: Sample, workload: Workload, now: float) -> None:
+    def record_requests(self, sample: Sample, workload: Workload, now: float) -> bool:
+        """This and `record_reading` return whether the policies are to be asked at once."""
         at_once = False
         for tracker in self.trackers:
             if tracker.readings is None and tracker.policy.record(sample, tracker.situation(workload), now):
                 at_once = True
-        if at_once:
-            self.ask(workload, now)
+        return at_once
 
-    def take_reading(self, sample: Sample, workload: Workload, now: float) -> None:
+    def record_reading(self, sample: Sample, workload: Workload, now: float) -> bool:
         tracker = self.find(sample.signal)
         if tracker is None or tracker.readings is None:
-            return
+            return False
         had_data = tracker.has_data(workload, now)
         at_once = tracker.take_reading(tracker.readings, sample, workload, now)
         # The hold may end with this reading, and the count must not then fall to advice that was given without it.
-        if at_once or had_data != tracker.has_data(workload, now):
-            self.ask(workload, now)
+        return at_once or had_data != tracker.has_data(workload, now)
 
     def await_readings(self, now: float, of_pods: bool = False) -> None:
         """No signal is called silent for the time before now. `of_pods` is for when the first come or the last go."""

@@ -6,6 +6,7 @@ makes every sum exact. Checkpoints store `_Source` and `_Series` as arrays, so t
 
 from msgspec import Struct
 
+from tidebook.domain.autoscaler import steady
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.summed_load import weighted_average
 from tidebook.domain.observations import Sample
@@ -171,6 +172,35 @@ class CarriedLoad(Struct, tag=True):
             else:
                 series.record(sample, second, value, settings, ready)
 
+    def extend(self, samples: list[Sample], times: list[float], settings: Settings) -> bool:
+        """Records whole samples of one source, if they are for the very next seconds. If not, it changes nothing."""
+        last = samples[-1]
+        seconds = [int(at if (at := sample.at) < now else now) for sample, now in zip(samples, times, strict=True)]
+        first = seconds[0]
+        if seconds != list(range(first, first + len(samples))):
+            return False
+        runs = []
+        for metric, series in self.series.items():
+            loads = [sample.load(metric) for sample in samples]
+            if None in loads:
+                if any(load is not None for load in loads):
+                    return False
+                continue
+            source = series.sources.get(last.source)
+            if source is None or len(series.sources) > 1 or source.missed or not source.measuring:
+                return False
+            if not source.second == series.last_second == first - 1:
+                return False
+            runs.append((series, source, [(round(load * _UNIT) or 1) if load else 0 for load in loads]))
+        for series, source, values in runs:
+            series.totals += values
+            del series.totals[: -settings.stable_window]
+            series.last_second = source.second = seconds[-1]
+            source.at = last.at
+            source.previous = values[-2] if len(values) > 1 else source.value
+            source.value = source.counted = source.complete = values[-1]
+        return True
+
     def rest(self, at: float, settings: Settings) -> None:
         """As if each source had followed a sample of no load with one each second, up to `at`."""
         second = int(at)
@@ -197,6 +227,16 @@ class CarriedLoad(Struct, tag=True):
             weighted_average(reversed(stable), settings.stable_window) / _UNIT,
             weighted_average(reversed(panic), settings.panic_window) / _UNIT,
         )
+
+    def window(self, settings: Settings, load: float) -> steady.Window | None:
+        """None unless all that it carries is the `load` of the sources that are reporting."""
+        series = self.series[settings.metric]
+        carried = sum(source.value for source in series.sources.values())
+        if abs(carried - load * _UNIT) > len(series.sources) or self.silent(settings):
+            return None
+        loads = [total / _UNIT for total in series.totals]
+        is_mean = settings.algorithm == "linear"
+        return steady.Window(loads, series.last_second, settings.stable_window, settings.panic_window, is_mean)
 
     def latest(self, settings: Settings) -> float:
         totals = self.series[settings.metric].totals

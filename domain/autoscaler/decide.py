@@ -53,10 +53,16 @@ def decide(state: Autoscaler, observation: Observation | None, now: float) -> li
 def next_review(state: Autoscaler, now: float) -> float | None:
     if state.removed or reports.has_lost_history(state):
         return None
+    due = next_wait(state, now)
+    if state.settings.names_signals and not state.behind:
+        return min([*state.assessment.deadlines(state, now), *filter(None, [due])], default=None)
+    return due
+
+
+def next_wait(state: Autoscaler, now: float) -> float | None:
+    """When the next wait ends that no sample can prolong."""
     target, overrides = state.target, state.overrides
     times = [ending.until for ending in (overrides.active, overrides.minimum) if ending]
-    if state.settings.names_signals and not state.behind:
-        times += state.assessment.deadlines(state, now)
     if target.held_until > now:
         times.append(target.held_until)
     if target.is_contested(now):

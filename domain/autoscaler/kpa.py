@@ -7,8 +7,9 @@ the ready pods can take, the policy panics: it follows that window too, and lowe
 import math
 from typing import Self
 
+from tidebook.domain.autoscaler import steady
 from tidebook.domain.autoscaler.carried_load import CarriedLoad
-from tidebook.domain.autoscaler.policy import TICK_S, Advice, Outlook, Policy, Situation, excess_burst
+from tidebook.domain.autoscaler.policy import TICK_S, Advice, Band, Outlook, Policy, Situation, excess_burst
 from tidebook.domain.autoscaler.settings import (
     APPLY_AT_ONCE,
     CARRY_MISSING,
@@ -20,8 +21,12 @@ from tidebook.domain.autoscaler.settings import (
     Settings,
 )
 from tidebook.domain.autoscaler.slow_start import SlowStart
+from tidebook.domain.autoscaler.steady import Limits
 from tidebook.domain.autoscaler.summed_load import SummedLoad
 from tidebook.domain.observations import Sample
+
+# Limits are drawn in by this factor, so that no rounding can take an average across one.
+_JUST_OVER = 1 + 1e-5
 
 
 def _load_class(settings: Settings) -> type[SummedLoad] | type[CarriedLoad]:
@@ -38,6 +43,18 @@ def _limited(pods: int, reason: str, settings: Settings, ready: int) -> tuple[in
     if limited == pods:
         return pods, reason
     return limited, "scale_up_rate" if limited < pods else "scale_down_rate"
+
+
+def _panic_limits(settings: Settings, ready: int, load: float) -> Limits:
+    """Between which loads there is no panic, and the excess burst keeps its sign."""
+    calm_pods = math.ceil(settings.panic_threshold * max(1, ready) / _JUST_OVER) - 1
+    limits = Limits(-1.0, calm_pods * settings.target / _JUST_OVER)
+    spare = ready * settings.total - settings.target_burst_capacity
+    if settings.target_burst_capacity <= 0 or spare < 0:
+        return limits
+    if excess_burst(settings, ready, load) < 0:
+        return limits._replace(low=spare * _JUST_OVER)
+    return limits._replace(high=min(limits.high, spare / _JUST_OVER))
 
 
 class Kpa(Policy):
@@ -93,6 +110,18 @@ class Kpa(Policy):
                 return True
         # Only load beyond what the desired pods can take is worth a decision ahead of the tick.
         return RAISE_ON_SAMPLE in departures and self.load.latest(settings) > desired * settings.target
+
+    def record_all(self, samples: list[Sample], workload: Situation, times: list[float]) -> None:
+        settings = workload.settings
+        if (
+            type(self) is not Kpa
+            or type(self.load) is not CarriedLoad
+            or not self.load.extend(samples, times, settings)
+        ):
+            super().record_all(samples, workload, times)
+        elif samples[-1].gateway and WAKE_AT_ONCE in settings.departures:
+            requested = [int(sample.at) for sample in samples if sample.concurrency]
+            self.requested_at = max(self.requested_at or 0, *requested) if requested else self.requested_at
 
     def advise(self, workload: Situation, now: float) -> Advice | None:
         settings = workload.settings
@@ -172,21 +201,25 @@ class Kpa(Policy):
         self.delayed.append((tick, desired))
         return self.delayed[0][1]
 
-    def steady_until(self, workload: Situation, now: float) -> float:
-        # With no more load the averages only fall. If one pod can take them, the count stays until they reach zero.
+    def band(self, workload: Situation, load: float, now: float) -> Band | None:
         settings = workload.settings
-        ready = workload.ready
-        stable, panic = self.load.averages(settings, now) or (math.inf, math.inf)
-        if self.panic_since is not None or max(stable, panic) > settings.target or (self.delay and ready > 1):
-            return now
-        if (excess_burst(settings, ready, panic) < 0) != (excess_burst(settings, ready, 0.0) < 0):
-            return now
-        # In a window above 1,800 s, the least load is rounded to zero before it leaves the window. And a slow start
-        # looks for ramps at every tick.
-        if settings.stable_window > 1800 or self.slow_start:
-            return now
-        ends = (end - TICK_S for end in self.outlook(workload, now).ends.values() if end > now - TICK_S)
-        return min(ends, default=math.inf)
+        # A slow start looks for ramps at every tick. In a longer window, the least load is rounded to zero.
+        if self.panic_since is not None or self.slow_start or settings.stable_window > 1800:
+            return None
+        averages = self.load.averages(settings, now)
+        window = self.load.window(settings, load)
+        if averages is None or window is None:
+            return None
+        pods = math.ceil(averages[0] / settings.target)
+        stable = Limits((pods - 1) * settings.target * _JUST_OVER, pods * settings.target / _JUST_OVER)
+        panic = _panic_limits(settings, workload.ready, averages[1])
+        # The panic window leaves out a rise that only one sample has shown, and so may be as low as this.
+        band = steady.band(window, stable, panic) if self.load.sustained(settings) > panic.low else None
+        if band and not pods and self.requested_at is not None and self.requested_at + settings.stable_window > now:
+            band.until = min(band.until, self.requested_at + settings.stable_window - TICK_S)
+        if band and len(self.delayed) > 1:
+            band.until = min(band.until, (self.delayed[0][0] - 1) * TICK_S + self.delay)
+        return band
 
     def rest(self, workload: Situation, at: float) -> None:
         self.load.rest(at, workload.settings)

@@ -82,11 +82,14 @@ class LastOrder(Struct, kw_only=True):
     resend_at: float | None = None
     resend_reason: str = ""
     resends: int = 0
+    # Whether the target may hold a later order, which only a repeat of this one will show.
+    in_doubt: bool = False
 
     def give(self, order: e.Order, version: int, now: float) -> None:
         self.replicas, self.mode, self.activators = order.replicas, order.mode, order.activators
         self.at_least, self.shown_status = order.at_least, order.shown_status
         self.fence = Fence(order.epoch, version)
+        self.in_doubt &= order.at_least
         self.resends, due = next_resend(self.resends, order.reason == "unconfirmed", now)
         # A shadow's orders are never sent, so no result will come.
         self.resend(None if order.shadow else due, "unconfirmed")

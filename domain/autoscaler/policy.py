@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from tidebook.domain.autoscaler.settings import MAX_COUNT, Settings
 from tidebook.domain.observations import Count, Sample, Seconds, Text
 
-__all__ = ["Advice", "Outlook", "Policy", "Sample", "Settings", "Situation"]
+__all__ = ["Advice", "Band", "Outlook", "Policy", "Sample", "Settings", "Situation"]
 
 TICK_S = 2
 _Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
@@ -55,6 +55,16 @@ class Advice(Struct, kw_only=True, gc=False):
     at_once: bool = False
 
 
+class Band(Struct, gc=False):
+    """The load of each second, summed over its sources, within which a policy's advice stands."""
+
+    low: float
+    high: float
+    until: float = math.inf
+    # The longest that a source may then go without a sample, if that is less than `stale-after`.
+    patience_s: float = math.inf
+
+
 class Outlook(Struct):
     """What a policy adds to an explanation."""
 
@@ -94,16 +104,26 @@ class Policy(Struct):
     def reconfigure(self, workload: Situation, now: float) -> None:
         """Called after the settings have changed."""
 
-    def steady_until(self, workload: Situation, now: float) -> float:
-        """Lets a simulation leap over idle time. Asked just after advice, when the latest sample had no load.
+    def band(self, workload: Situation, load: float, now: float) -> Band | None:
+        """Lets the ticks be left out while the load is steady. Asked just after advice, with the latest load.
 
-        If only such samples follow, no tick before the moment returned may change the count, the panic or the sign
-        of the excess burst. Those ticks and samples are then replaced by one call of `rest`, and a last tick.
+        While each source sends at most one sample a second and their sum stays in the band, no advice may differ from
+        this one in its count, its panic, `settled` or the sign of its excess burst. `record` still gets each sample,
+        and the last tick is made. The policy's fields must then be what they would have been after all of the ticks.
         """
+        return None if load else Band(0.0, 0.0, self.steady_until(workload, now))
+
+    def record_all(self, samples: list[Sample], workload: Situation, times: list[float]) -> None:
+        """Within a band, takes in a run of one source's samples, each with its `now`. Override it only for speed."""
+        for sample, now in zip(samples, times, strict=True):
+            self.record(sample, workload, now)
+
+    def steady_until(self, workload: Situation, now: float) -> float:
+        """A simpler `band`, which only simulations use: until when its advice stands if there is no more load."""
         return now
 
     def rest(self, workload: Situation, at: float) -> None:
-        """Takes the place of a sample of no load in each second up to `at`."""
+        """In a simulation, takes the place of a sample of no load in each second up to `at`, within a band."""
 
     def outlook(self, workload: Situation, now: float) -> Outlook:
         return Outlook()

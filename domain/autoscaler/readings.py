@@ -64,9 +64,9 @@ class Readings(Struct, kw_only=True):
     def is_fresh(self, signal: Signal, now: float) -> bool:
         return self.has_value and now <= round(self.valued_at + signal.stale_after, 3)
 
-    def seconds_to_hold(self, signal: Signal, last: int, most: int) -> range:
+    def seconds_to_hold(self, signal: Signal, last: int) -> range:
         """The seconds up to `last` that the value stands for and the policy has not had. Each is returned once."""
-        first = max(self.held_to + 1, last - most + 1)
+        first = self.held_to + 1
         self.held_to = max(self.held_to, last)
         if not self.has_value:
             return range(0)

@@ -45,7 +45,16 @@ class Screening(Struct):
             self._take_reading(sample, settings, now)
             if self.verdict(settings) == "ignored":
                 return _without_load(sample)
-        return _without_negative_load(sample) if sample.proxied_concurrency or sample.proxied_rps else sample
+        return without_negative_load(sample) if sample.proxied_concurrency or sample.proxied_rps else sample
+
+    def note_run(self, samples: list[Sample], times: list[float], settings: Settings) -> None:
+        """The same as screening each of the timely samples of a workload's only source."""
+        if samples[-1].gateway:
+            last_of_kind = {bool(each.concurrency or each.rps): index for index, each in enumerate(samples)}
+            for index in last_of_kind.values():
+                self.screen(samples[index], settings, times[index])
+        else:
+            self.screen(samples[-1], settings, times[-1])
 
     def _take_reading(self, sample: Sample, settings: Settings, now: float) -> None:
         reading = sample.load(settings.metric) or 0.0
@@ -80,7 +89,7 @@ def _without_load(sample: Sample) -> Sample:
     )
 
 
-def _without_negative_load(sample: Sample) -> Sample:
+def without_negative_load(sample: Sample) -> Sample:
     """The proxied load is subtracted from the sample's own, so it is cut to be no greater."""
     concurrency, rps = sample.concurrency or 0.0, sample.rps or 0.0
     if (sample.proxied_concurrency or 0.0) <= concurrency and (sample.proxied_rps or 0.0) <= rps:

@@ -93,6 +93,14 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         return self.pods.start_time
 
     @property
+    def could_lower(self) -> bool:
+        """Whether its load, as last assessed, calls for fewer pods."""
+        advice = self.assessment.advice
+        if advice and advice.desired < self.desired:
+            return True
+        return self.replicas > max(self.desired, self.settings.min_scale if self.settings.reachable else 0)
+
+    @property
     def may_sleep(self) -> bool:
         settings = self.config.settings
         return settings.enable_scale_to_zero and not (settings.min_scale or self.overrides.minimum)
@@ -154,9 +162,11 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def observe(self, observation: Observation | None, now: float) -> bool:
         if observation is None:
             return self._fire_timers(now)
+        if type(observation) is Sample and self.evidence.behind and self._has_expired(observation, now):
+            return False
         tick_at = self.assessment.tick_at
         if tick_at is None or tick_at > now + TICK_S:
-            self.assessment.tick_at = self._next_tick(now)
+            self.assessment.tick_at = self.next_tick(now)
         if type(observation) is Sample:
             return self._take_reading(observation, now) if observation.signal else self._take_requests(observation, now)
         match observation:
@@ -169,14 +179,31 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             case ScrapeReport():
                 self.evidence.scrapes_at = observation.at
             case Lag():
-                self.evidence.behind = observation.behind
-                self.evidence.caught_up_at = now if self.config.logic >= 2 else 0.0
-                self.assessment.await_readings(now)
+                self.take_lag(observation, now)
+            case CommandResult() if self.behind and observation.found > self.fence:
+                # It may be long out of date, so it is not acted on. A repeat of the order gets a fresh one.
+                self.order.in_doubt = self.config.logic >= 2
         return True
+
+    def _has_expired(self, sample: Sample, now: float) -> bool:
+        """A backlog's sample that no window reaches back to is only stored. Those that follow it fill the windows."""
+        refusals = sample.timed_out or sample.overflowed
+        return self.config.logic >= 2 and now - sample.at > self.settings.stable_window and not refusals
+
+    def take_lag(self, lag: Lag, now: float) -> None:
+        self.evidence.behind = lag.behind
+        if self.config.logic < 2:
+            return
+        self.evidence.caught_up_at = now
+        self.assessment.await_readings(now)
+        if not lag.behind and (self.order.at_least or self.order.in_doubt):
+            self.order.resend(now, "caught_up")
 
     def skip_to(self, now: float) -> None:
         # Ticks begin again from now. A start that spans the gap was not timed.
         self.assessment.tick_at = self.pods.starting = None
+        # The log may have been restored, which an outside executor can show only in its answer to a command.
+        self.order.in_doubt |= self.config.executor == "external" and self.config.logic >= 2
         if self.order.resend_at:
             # The result of the command may be in the backlog, which is read first.
             self.order.resend_at = max(self.order.resend_at, round(now + RESEND_S, 3))
@@ -185,7 +212,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         """Why load may not lower the count at this moment, or None if it may."""
         evidence = self.evidence
         if evidence.behind:
-            return "behind"
+            # Lag says nothing of a workload's own samples, and is worth an event only where it keeps a count up.
+            return "behind" if self.config.logic < 2 or self.could_lower else evidence.hold
         if now < self.target.held_until:
             return "adopted"
         settings = self.config.settings
@@ -223,19 +251,41 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         return at is not None and now - at <= self.config.settings.stale_after
 
     def _take_reading(self, sample: Sample, now: float) -> bool:
-        self.assessment.take_reading(sample, self, now)
+        if self.assessment.record_reading(sample, self, now):
+            self.assessment.ask(self, now)
         # A reading moves the time at which its signal would fall silent, which only a decision looks at again.
         return True
 
+    def is_measured_by(self, sample: Sample) -> bool:
+        """A gateway speaks for the whole workload only if no pod has load of its own to report."""
+        from_pods = not sample.gateway and sample.pods != 0
+        return from_pods or self.config.load_from == "gateway" or not self.ready
+
+    def rest(self, at: float) -> None:
+        """Takes the place of samples of no requests, in each second up to `at`."""
+        self.evidence.measured_at = at
+        self.assessment.tick_at = self.next_tick(at)
+        for tracker in self.assessment.trackers:
+            tracker.policy.rest(tracker.situation(self), at)
+
+    def has_just_ticked(self, now: float) -> bool:
+        """Whether a tick was due at this moment, and no other is set but the next in turn."""
+        following = self.next_tick(now)
+        return round(following - TICK_S, 3) == now and self.assessment.tick_at in (None, following)
+
+    def note_requests(self, sample: Sample, now: float) -> bool:
+        """Returns whether a policy wants to be asked at once."""
+        evidence = self.evidence
+        if self.is_measured_by(sample):
+            evidence.note_measurement(sample, now)
+        screened = evidence.screening.screen(sample, self.config.settings, now) if evidence.screening else sample
+        return self.assessment.record_requests(screened, self, now)
+
     def _take_requests(self, sample: Sample, now: float) -> bool:
         evidence, settings = self.evidence, self.config.settings
-        # A gateway speaks for the whole workload only if no pod has load of its own to report.
-        from_pods = not sample.gateway and sample.pods != 0
-        if from_pods or self.config.load_from == "gateway" or not self.ready:
-            evidence.note_measurement(sample, now)
         screening = evidence.screening
-        screened = screening.screen(sample, settings, now) if screening else sample
-        self.assessment.take_requests(screened, self, now)
+        if self.note_requests(sample, now):
+            self.assessment.ask(self, now)
         if sample.timed_out or sample.overflowed or self.has_new_advice(now):
             return True
         if screening and (screening.late_at == now or screening.verdict(settings) != evidence.gauge):
@@ -253,7 +303,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
 
     def _schedule_tick(self, now: float) -> None:
         assessment = self.assessment
-        assessment.tick_at = self._next_tick(now) if self._needs_ticks(now) else None
+        assessment.tick_at = self.next_tick(now) if self._needs_ticks(now) else None
         if assessment.advice and assessment.advice.next_at:
             asked_for = round(assessment.advice.next_at, 3)
             if now < asked_for < (assessment.tick_at or math.inf):
@@ -262,6 +312,9 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def _needs_ticks(self, now: float) -> bool:
         """A workload that has nothing left to average, and no hold that time could change, costs no ticks."""
         advice, evidence = self.assessment.advice, self.evidence
+        if evidence.behind and self.config.logic >= 2:
+            # One tick follows each input. More would find nothing new, and would grow with the lag.
+            return False
         if advice and not (advice.settled and self.desired == 0):
             return True
         if self.replicas and self._is_fresh(evidence.measured_at, now):
@@ -270,7 +323,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return evidence.hold != "silent_source"
         return evidence.screening is not None and evidence.hold == "partial_data"
 
-    def _next_tick(self, now: float) -> float:
+    def next_tick(self, now: float) -> float:
         """Ticks fall at whole periods from the workload's creation."""
         ticks = math.floor((now - self.created_at + 0.0005) / TICK_S) + 1
         return round(self.created_at + ticks * TICK_S, 3)
@@ -300,7 +353,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
                 if self.status.timed_out:
                     self.assessment.desired = 0
             case e.HoldChanged():
-                if self.evidence.hold == "behind":
+                if self.evidence.hold == "behind" and self.config.logic < 2:
                     self.order.resend(now, "caught_up")
                 self.evidence.hold = event.hold
             case e.ProbeRequested():

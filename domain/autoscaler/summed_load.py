@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from tidebook.domain.autoscaler import steady
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, Settings
 from tidebook.domain.observations import Sample
 
@@ -148,6 +149,14 @@ class SummedLoad(Struct, tag=True):
         if stable.is_empty(int(now)) and settings.target_burst_capacity != -1:
             return None
         return stable.average(int(now), self.weighted), panic.average(int(now), self.weighted)
+
+    def window(self, settings: Settings, load: float) -> steady.Window | None:
+        """None if its last second has more than the `load` of the sources' latest samples."""
+        stable = self.windows[settings.metric][0]
+        loads = stable.newest(settings.stable_window)[::-1]
+        if stable.last is None or loads[-1] > load:
+            return None
+        return steady.Window(loads, stable.last, settings.stable_window, settings.panic_window, carried=False)
 
     def latest(self, settings: Settings) -> float:
         return self.windows[settings.metric][0].newest(1)[0]

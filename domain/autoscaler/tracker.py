@@ -94,7 +94,7 @@ class Tracker(Struct, kw_only=True):
         return self._hold(readings, int(now), workload, now)
 
     def _hold(self, readings: Readings, last: int, workload: Workload, now: float) -> bool:
-        seconds = readings.seconds_to_hold(self.signal, last, most=workload.settings.stable_window)
+        seconds = readings.seconds_to_hold(self.signal, last)
         # As with a gateway, a workload that is asleep has no samples, or their zeros would dilute its first load.
         asleep = not (readings.value or workload.replicas or workload.desired)
         if asleep or not seconds or not self.is_readable(workload):

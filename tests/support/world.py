@@ -12,6 +12,7 @@ from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.autoscaler.events import Order, ScaleDecided
 from tidebook.domain.commands import Probe, Scale, command_for
 from tidebook.domain.observations import POLLER, CommandResult, Declaration, Message, PodsReport, ProbeReport, Sample
+from tidebook.domain.stream import Stream
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.writer import Writer
@@ -65,7 +66,10 @@ class World:
 
     @property
     def stream(self):
-        return self.partition.streams[NAME].stream
+        """As the full step would have left it."""
+        stream = Stream.restore(self.partition.streams[NAME].stream.snapshot())
+        stream.advance(self.partition.now)
+        return stream
 
     @property
     def state(self):

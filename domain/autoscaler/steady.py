@@ -1,0 +1,77 @@
+"""Within which band of load, and for how long, the averages over a window stay between their limits."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tidebook.domain.autoscaler.policy import TICK_S, Band
+
+# The least load that still asks for a pod after a whole window of averaging.
+_LEAST = 0.001
+
+
+class Limits(NamedTuple):
+    """The load must stay above `low`, and at or below `high`."""
+
+    low: float
+    high: float
+
+
+class Window(NamedTuple):
+    # The load in each second, oldest first.
+    loads: Sequence[float]
+    last_second: int
+    size: int
+    # How many of the last seconds the panic window has.
+    panic_size: int
+    # Whether it is a plain mean in which a second with no sample has the load of the one before. Otherwise all that is
+    # known is that it is no more than the highest load, and above zero while any is.
+    carried: bool
+
+
+def band(window: Window, stable: Limits, panic: Limits) -> Band | None:
+    """`stable` is for the mean of the whole window. `panic` is for each second, from the panic window on."""
+    loads = window.loads
+    least, most = min(loads), max(loads)
+    recent = loads[-window.panic_size :]
+    if least < 0 or max(recent) > panic.high or min(recent) <= panic.low:
+        return None
+    if not stable.high:
+        return None if most else Band(0.0, 0.0)
+    high = min(stable.high, panic.high)
+    if stable.low > 0 or panic.low >= 0:
+        return _between(window, stable, panic, least, most) if window.carried else None
+    if most > stable.high and not window.carried:
+        return None
+    until = math.inf if most <= stable.high else _holds_until(window, Limits(-1.0, stable.high), 0.0, high)
+    if least >= _LEAST and window.carried:
+        return Band(_LEAST, high, until)
+    # One pod is wanted for as long as any load is left in the window.
+    idle_s = next((age for age, load in enumerate(reversed(loads)) if load >= _LEAST), window.size)
+    return Band(0.0, high, min(until, window.last_second - idle_s + window.size - TICK_S))
+
+
+def _between(window: Window, stable: Limits, panic: Limits, least: float, most: float) -> Band:
+    # The load may go on to be as noisy as it has been, and a little more.
+    margin = (most - least) / 10
+    low = max(min(stable.low + _LEAST, least - margin), panic.low + _LEAST, 0.0)
+    high = min(max(stable.high, most + margin), panic.high)
+    if stable.low < least and most <= stable.high:
+        return Band(max(stable.low, panic.low) + _LEAST, min(stable.high, panic.high))
+    return Band(low, high, _holds_until(window, stable, low, high))
+
+
+def _holds_until(window: Window, stable: Limits, low: float, high: float) -> float:
+    """The first second in which the mean could leave its limits. The last one may yet change, like those to come."""
+    known = window.loads[:-1]
+    total, count = sum(known), len(known)
+    oldest = 0
+    for ahead in range(1, window.size + 1):
+        if count + ahead > window.size:
+            total -= known[oldest]
+            oldest += 1
+            count -= 1
+        span = count + ahead
+        if total + ahead * low <= stable.low * span or total + ahead * high > stable.high * span:
+            return window.last_second + ahead - 1
+    return math.inf
