@@ -34,7 +34,7 @@ services:
     depends_on: {migrate: {condition: service_completed_successfully}}
   edge:
     <<: *tidebook
-    command: [run, "--role=gateway,watcher,scraper,poller,prober,executor", --config=/etc/tidebook.yaml]
+    command: [run, "--role=gateway,watcher,scraper,prober,executor", --config=/etc/tidebook.yaml]
     ports: ["127.0.0.1:8080:8080"]
     volumes: [../examples:/examples:ro]
     configs: [{source: workloads, target: /etc/tidebook.yaml}]

@@ -143,9 +143,7 @@ class Rig(Cluster):
         """The chart's edge pod; with Kafka, beside a process for the decider."""
         if self.prefix:
             self.book = self.launch(BOOK)
-            roles = "executor,watcher,scraper,prober," + (
-                "poller,gateway" if "--kubernetes" in self.arguments else "stats"
-            )
+            roles = "executor,watcher,scraper,prober," + ("gateway" if "--kubernetes" in self.arguments else "stats")
         self.edge = self.launch(roles, *self.arguments, f"--admin={IP}:9091", *options)
         self.edge.ip, self.edge.admin, self.env["TIDEBOOK_URL"] = IP, 9091, f"{IP}:9091"
         for process in self.started[-2 if self.prefix else -1 :]:

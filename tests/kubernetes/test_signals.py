@@ -1,6 +1,7 @@
 """Signals, schedules and workloads with no port, on a real control plane and with the chart's rights."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from tests.services.metrics_apis import EXTERNAL
 from tests.support import broker
 from tests.support.live import ROOT, Cluster, until
 from tidebook.app.config.file import load_sources
+from tidebook.app.service.options import roles_for
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.observations import Sample
 from tidebook.infra.signals import sources
@@ -73,7 +75,7 @@ def test_a_consumer_wakes_on_lag_stays_within_its_partitions_drains_them_and_ret
     rig.assert_all_went_well()
 
 
-def test_the_highest_signal_wins_a_silent_one_holds_and_a_bad_edit_outlasts_a_restart(rig, metrics, tmp_path):
+def test_the_highest_signal_wins_a_silent_one_holds_and_a_bad_edit_outlasts_a_restart(rig, metrics):
     here = rig.namespace
 
     def feed(depth, cpu, **more):
@@ -216,3 +218,10 @@ def test_the_chart_mounts_credentials_as_files_and_refuses_them_in_its_values(ri
     for leak in {"password": "x"}, {"prometheus": "http://a:b@c"}, {"headers": {"Authorization": "Bearer x"}}:
         with pytest.raises(subprocess.CalledProcessError):
             rig.kube.render("tidebook", rig.namespace, sources={"metrics": source | leak})
+
+
+def test_the_chart_and_the_compose_file_start_each_role_and_no_other(rig):
+    on_kafka = rig.kube.render("tidebook", rig.namespace, database={"secret": "db"}, kafka={"hosts": "kafka:9092"})
+
+    for text in on_kafka, (ROOT / "deploy/compose.yaml").read_text():
+        assert sorted(",".join(re.findall(r"--role=([\w,]+)", text)).split(",")) == sorted(roles_for())

@@ -75,7 +75,7 @@ spec:
             - --role=decider,relay,compactor
             {{- else }}
             {{- if $kafka }}
-            - --role=executor,watcher{{ if or .Values.plain $knative }},scraper,prober{{ end }}{{ if $fission }},pools{{ end }}{{ if .Values.plain }},poller,gateway{{ end }}{{ if $knative }},stats{{ end }}
+            - --role=executor,watcher{{ if or .Values.plain $knative }},scraper,prober{{ end }}{{ if $fission }},pools{{ end }}{{ if .Values.plain }},gateway{{ end }}{{ if $knative }},stats{{ end }}
             {{- end }}
             - --api-rate={{ .Values.apiRate }}
             - --cluster-domain={{ .Values.clusterDomain }}
