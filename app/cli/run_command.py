@@ -190,5 +190,6 @@ def _settings(pairs: list[str]) -> dict[str, str]:
     from tidebook.domain.autoscaler.registry import policy_named
 
     settings = setting_keys.read_pairs("--set", pairs)
+    setting_keys.check_each(settings)
     policy_named(settings.get("policy", "standard"))
     return settings
