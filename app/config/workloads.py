@@ -28,14 +28,8 @@ _WORKLOAD_KEYS = (
     *("command", "directory", "env", "protocol", "ready-path", "hosts"),
     *("metrics", "signals", "schedules", "executor", "settings"),
 )
-# The keys and the settings that only concern requests.
+# The keys that only concern requests.
 _REQUEST_KEYS = ("ready-path", "hosts", "metrics")
-_REQUEST_SETTINGS = (
-    *("container-concurrency", "container-concurrency-target-default", "container-concurrency-target-percentage"),
-    *("requests-per-second-target-default", "target-burst-capacity", "activator-capacity", "trust-idle-gateway"),
-    *("queue-timeout", "queue-depth", "response-start-timeout", "response-idle-timeout", "request-timeout"),
-    "scale-to-zero-grace-period",
-)
 _METRICS_KEYS = ("format", "path", "concurrency", "requests", "separate-port")
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|<|[12&]?>\S*")
 _PATH = Form(str, lambda path: bool(re.fullmatch(r"/[!-~]*", path)), "a path that begins with /")
@@ -130,7 +124,7 @@ def _settings(entry: Mapping[str, Any], defaults: dict[str, str], serves: bool, 
     settings = setting_keys.parse(defaults | own)
     policy_named(settings.policy)
     if not serves:
-        _refuse_keys(own, _REQUEST_SETTINGS, "`protocol: none`: it takes no requests")
+        _refuse_keys(own, signal_keys.REQUEST_SETTINGS, "`protocol: none`: it takes no requests")
     # `defaults` may hold a target for the file's other workloads, so only its own keys count.
     by_metric = bool(entry.get("metrics")) or not signal_keys.METRIC_KEYS.isdisjoint(own)
     return signal_keys.add(

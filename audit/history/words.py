@@ -12,6 +12,7 @@ from tidebook.audit.units import moment, number, pods, with_problems
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.autoscaler.signal_keys import given_in_effect
 from tidebook.domain.chain import NewerRelease, StoredEvent
 from tidebook.domain.events import Checkpointed, CommandFinished, Event, Faulted, Removed
 from tidebook.domain.overrides import Override
@@ -89,12 +90,12 @@ def describe(event: Event, settings: Settings | None = None) -> str:
     """An event names its signals, and only the settings know their units. Without them, the figures are bare."""
     match event:
         case e.Configured():
-            written = ", ".join(f"{key}={value}" for key, value in event.settings.given.items())
+            written = ", ".join(f"{key}={value}" for key, value in given_in_effect(event.settings).items())
             return f"Settings: {written or 'all defaults'}{signal_events.configured(event.settings)}"
         case e.SignalChanged():
             return signal_events.changed(event)
-        case e.LoadAssessed(signals=tuple(counts)):
-            return signal_events.assessed(event, counts, settings)
+        case e.LoadAssessed(signals=tuple(asked_for)):
+            return signal_events.assessed(event, asked_for, settings)
         case e.Adopted():
             return f"Adopted with {pods(event.replicas)}, in epoch {event.epoch}: {_ADOPTIONS[event.reason]}"
         case e.PodsChanged():

@@ -14,6 +14,18 @@ from tidebook.domain.errors import BadInput, did_you_mean, within
 
 # The settings that describe the signal `concurrency` or `rps`.
 METRIC_KEYS = frozenset({"metric", "target", "target-utilization-percentage"})
+_DEFAULT_TARGETS = (
+    "container-concurrency-target-default",
+    "container-concurrency-target-percentage",
+    "requests-per-second-target-default",
+)
+# The other settings that only concern requests.
+REQUEST_SETTINGS = (
+    *_DEFAULT_TARGETS,
+    *("container-concurrency", "target-burst-capacity", "activator-capacity", "trust-idle-gateway"),
+    *("queue-timeout", "queue-depth", "response-start-timeout", "response-idle-timeout", "request-timeout"),
+    "scale-to-zero-grace-period",
+)
 # Its target is more than any load, so any request asks for one pod.
 _ANY_REQUEST = Signal(name="requests", kind="requests", target=MAX_VALUE)
 # A bare number above this is more likely meant as millicores or as a percentage.
@@ -98,6 +110,14 @@ def with_signals(settings: Settings, signals: tuple[Signal, ...], serves: bool) 
         return replace(settings, protocol=UNSET)
     # With no gateway in front of it, there is none to probe or wait for on the way to zero.
     return replace(settings, protocol="none", target_burst_capacity=-1.0, grace_period=0.0)
+
+
+def given_in_effect(settings: Settings) -> dict[str, str]:
+    """The settings as they were written, without the defaults that reach a workload to which they mean nothing."""
+    unused = set() if settings.serves else set(REQUEST_SETTINGS)
+    if not any(signal.from_settings for signal in settings.all_signals):
+        unused |= {*METRIC_KEYS, *_DEFAULT_TARGETS}
+    return {key: text for key, text in settings.given.items() if key not in unused}
 
 
 def retuned(signal: Signal, key: str, text: str) -> Signal:
