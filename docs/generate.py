@@ -17,7 +17,7 @@ from tidebook.infra.bus import wire
 
 DOCS = Path(__file__).parent
 TOPICS = {
-    "scrapes": "Load. One sample, or an array of them.",
+    "scrapes": "Load, and the values of signals. One sample, or an array of them.",
     "probes": "Pod readiness, scrape health and probe answers. One report, or an array of them.",
     "control": "Declarations, removals and command results. One message, or an array of them.",
     "commands": "What the decider asks of executors and probers. The key is the workload.",

@@ -85,6 +85,8 @@ class SampleIntake:
     def _settings(self, name: str) -> Settings:
         workloads = self._inventory.workloads
         workload = workloads.get(name)
+        if workload and not workload.settings_valid:
+            raise Unavailable(name, "its resource has bad settings, which its status names")
         if workload and workload.scaled:
             return workload.settings
         if name in self._inventory.pending:

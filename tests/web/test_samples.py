@@ -147,6 +147,14 @@ async def test_the_deciders_limits_on_sources_and_their_samples_are_kept_across_
     assert "older than the last 64" in (await service.post(sources[0] | {"at": START - 5}))[1]["error"]
 
 
+async def test_a_sample_is_not_checked_against_settings_that_are_not_those_in_force(service):
+    service.platform.change(settings_valid=False)
+
+    status, answer = await service.post(JOBS | {"workload": "shop/cart"})
+
+    assert (status, "its resource has bad settings" in answer["error"], service.samples) == (503, True, [])
+
+
 async def test_it_needs_the_token_even_from_this_machine(service):
     assert ((await service.post(JOBS, token="guess"))[0], service.samples) == (401, [])
 

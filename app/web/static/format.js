@@ -19,8 +19,11 @@ export function number(value) {
   return value.toLocaleString("en-US", { ...digits, signDisplay: "negative" });
 }
 
-/** For an axis, which has room for about seven characters. */
-export const compact = (value) => (value < 1e6 ? number(value) : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
+/** For where there is room for about seven characters, as on an axis. */
+export function compact(value) {
+  const [prefix, size] = [["P", 1e15], ["T", 1e12], ["G", 1e9], ["M", 1e6]].find(([, size]) => value >= size) ?? ["", 1];
+  return number(value / size) + prefix;
+}
 
 export const count = (amount, noun) => `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 

@@ -15,6 +15,11 @@ export function loadRows(timeline, known) {
   return signals.flatMap((signal) => signalRows(signal, height, timeline, known));
 }
 
+function titleOf({ name, kind }, unit) {
+  if (!name) return kind === "rps" ? "Requests a second" : "Requests at once";
+  return kind === "requests" ? "requests at once: any number asks for one pod" : [name, unit].filter(Boolean).join(": ");
+}
+
 /** The one signal of a workload that names none has no `name`. */
 function signalRows(signal, height, timeline, known) {
   const { name, target, ailments } = signal, { ready } = timeline, load = signal.values ?? NO_VALUES;
@@ -71,7 +76,7 @@ function signalRows(signal, height, timeline, known) {
       !name && meant && ["Ready × target", number(meant), "meant"],
     ];
   };
-  const title = name ? [name, unit].filter(Boolean).join(": ") : signal.kind === "rps" ? "Requests a second" : "Requests at once";
+  const title = titleOf(signal, unit);
   return [
     heading(signal.present === false ? `${title} (removed)` : title, legend, name && `${title}. It reads ${signal.reads}.`),
     { name: name ? `signal:${name}` : "load", height, max: Math.max(peak, near) / size, draw, read },

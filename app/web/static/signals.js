@@ -1,7 +1,7 @@
 // A signal in its own unit, and the table of signals in an explanation.
 
-import { badge, h, table } from "./dom.js";
-import { count, exact, number, span } from "./format.js";
+import { h } from "./dom.js";
+import { compact, count, exact, number, span } from "./format.js";
 
 const BYTES = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]];
 const MOST_AILMENTS_LISTED = 3;
@@ -15,6 +15,9 @@ export function amount(signal, value) {
   const [unit, size] = unitFor(signal, value);
   return `${number(value / size)} ${unit}`.trim();
 }
+
+/** False for a workload that has only schedules. */
+export const hasLoad = ({ metric, signals }) => metric != null || signals.length > 0;
 
 export const isSilent = (ailment) => ["silent", "fallback"].includes(ailment?.health);
 
@@ -37,4 +40,21 @@ export function ailmentsInWords({ signals, end, known_until, events_from }) {
   });
   const earlier = periods.length - MOST_AILMENTS_LISTED;
   return earlier > 0 ? [...sentences, `The range has ${count(earlier, "more such period")}.`] : sentences;
+}
+
+/** What each signal asked for. A workload that has only its requests needs no table to say which won. */
+export function signalTable({ signals, deciding_signal }) {
+  if (!signals.length || (signals.length === 1 && ["concurrency", "rps"].includes(signals[0].kind))) return null;
+  const group = (signal) => {
+    const { name, value, target, remark } = signal, [unit, size] = unitFor(signal, Math.max(value, target));
+    const cell = (figure, text) => h("td", figure == null ? h("span.quiet", { "aria-label": "none" }, "–") : text);
+    const level = signal.health !== "ok" || signal.problem ? "watch" : null;
+    return h("tbody", { "data-key": name, class: [level, name === deciding_signal && "won"].filter(Boolean).join(" ") },
+      h("tr",
+        h("th", { scope: "row", title: `It reads ${signal.reads}.` }, name),
+        cell(value, compact(value / size)), cell(target, compact(target / size)), cell(signal.count, number(signal.count ?? 0))),
+      Boolean(unit || remark) && h("tr", h("td.remark", { colspan: 4 }, unit, unit && remark && " · ", h("span", remark))));
+  };
+  const headings = ["Signal", "Average", "Target per pod", "Pods"].map((heading) => h("th", { scope: "col" }, heading));
+  return h("table.signals", { "aria-label": "Signals" }, h("thead", h("tr", headings)), signals.map(group));
 }

@@ -4,8 +4,10 @@ import { badge, callouts, copyButton, fill, h, s, table } from "./dom.js";
 import { assumptions, rangeParam, runner, verdict } from "./estimate.js";
 import { iso, number, pairs, stamp } from "./format.js";
 import { highest, scale } from "./rows.js";
+import { hasLoad } from "./signals.js";
 import { go } from "./view.js";
 
+const INTRO = "Tries other settings and policies. It chooses on the earlier part of the range, and reports on the later.";
 const FIGURES = {
   pod_seconds: "Pod-seconds",
   cold_starts: "Cold starts",
@@ -17,9 +19,14 @@ const FIGURES = {
 export function tunePanel(page) {
   const output = h("div");
   const start = h("button.primary", { onclick: () => run.start({ tune: rangeParam(page) }) }, "Search on this range");
-  const intro = h("span.quiet", "Tries other settings and policies. It chooses on the earlier part of the range, and reports on the later.");
+  const intro = h("span.quiet");
   const run = runner(page, "tune", output, (result) => result && fill(output, report(result)));
-  return { title: "Tune", element: h("div", h("div.bar", intro, start), output), show: (params) => run.show(params.get("tune")) };
+  function show(params, timeline) {
+    start.hidden = !hasLoad(timeline);
+    fill(intro, start.hidden ? "It has only schedules, so there is nothing to tune." : INTRO);
+    run.show(start.hidden ? null : params.get("tune"));
+  }
+  return { title: "Tune", element: h("div", h("div.bar", intro, start), output), show };
 }
 
 function report(result) {

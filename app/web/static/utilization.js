@@ -1,7 +1,7 @@
 // Load against capacity, as the fleet's rows and a page's heading show it.
 
 import { h, s } from "./dom.js";
-import { count, number } from "./format.js";
+import { compact, count } from "./format.js";
 import { unitFor } from "./signals.js";
 
 const UNITS = { concurrency: "requests at once", rps: "requests a second", pods: "pods in use" };
@@ -20,7 +20,7 @@ export function utilization(status) {
   const after = [words, !capacity && !status.ready && (load > 0 || !signal) && "no pod ready"].filter(Boolean).join(", ");
   return h("span.utilization", { class: level },
     h("span", unit === "signal" && `${signal.name}: `, partial && "at least ",
-      h("b", number(load / size), capacity > 0 && ` of ${number(capacity / size)}`), " ", h("span.quiet", after)),
+      h("b", compact(load / size), capacity > 0 && ` of ${compact(capacity / size)}`), " ", h("span.quiet", after)),
     capacity != null && meter(load, capacity, target),
     waiting > 0 && h("b.waiting", waits));
 }

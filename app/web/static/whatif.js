@@ -3,6 +3,7 @@
 import { fill, h, table } from "./dom.js";
 import { assumptions, rangeParam, runner, verdict } from "./estimate.js";
 import { change, count, number, pairs } from "./format.js";
+import { hasLoad } from "./signals.js";
 import { link } from "./view.js";
 
 const FIGURES = {
@@ -36,14 +37,14 @@ export function whatIfPanel(page) {
   });
 
   function show(params, timeline) {
-    const set = params.getAll("set"), hasLoad = Boolean(timeline.metric) || timeline.signals.length > 0;
+    const set = params.getAll("set");
     // The input is overwritten only when the link changes, so that a refresh keeps what is being typed.
     if (linked !== set.join(" ")) {
       linked = set.join(" ");
       input.value = linked;
     }
     Object.assign(clear, { hidden: !set.length, href: link({ whatif: null, set: null }) });
-    fill(present, "Its settings: ", h("code", pairs(timeline.settings).join(" ") || "all defaults"), !set.length && hasLoad && [". Try ", ideas(timeline.settings)]);
+    fill(present, "Its settings: ", h("code", pairs(timeline.settings).join(" ") || "all defaults"), !set.length && hasLoad(timeline) && [". Try ", ideas(timeline.settings)]);
     run.show(set.length ? (params.get("whatif") ?? `${params.get("from") ?? ""}~${params.get("to") ?? ""}`) : null, { set });
   }
 

@@ -5,7 +5,7 @@ import { count, exact, span } from "./format.js";
 import { loadRows } from "./load.js";
 import { overrideControls } from "./override.js";
 import { AXIS, SPACE, heading, highest, coverageOf, marksRow, spans, stepPath, strip, valueAt } from "./rows.js";
-import { ailmentsInWords } from "./signals.js";
+import { ailmentsInWords, hasLoad, signalTable } from "./signals.js";
 import { subjectPage } from "./subject.js";
 import { tunePanel } from "./tune.js";
 import { whatIfPanel } from "./whatif.js";
@@ -43,15 +43,14 @@ export function workloadPage(root, path, life) {
 
 function rows(timeline, whatif) {
   const known = coverageOf(timeline), has = (steps) => steps.some(([, value]) => value);
-  const { hold, override, minimum, marks, metric, signals, deciding_signal } = timeline;
+  const { hold, override, minimum, marks, signals, deciding_signal } = timeline;
   return [
     ...loadRows(timeline, known),
     ...podRows(timeline, known, whatif),
     SPACE,
     signals.length > 0 && strip("Set by", deciding_signal, known, (name) => ["won", name]),
     strip("Phase", timeline.phase, known, (phase) => [phase, phase]),
-    // With only schedules, it has no load to panic over.
-    (metric || signals.length > 0) && strip("Panic", timeline.panic, known, () => ["panic", "in panic"]),
+    hasLoad(timeline) && strip("Panic", timeline.panic, known, () => ["panic", "in panic"]),
     has(hold) && strip("Held", hold, known, (code) => [/data|behind|silent/.test(code) ? "watch" : "note", HOLDS[code] ?? code]),
     has(override) && strip("Operator", override, known, (action) => ["note", action]),
     has(minimum) && strip("Schedule", minimum, known, (pods) => ["note", `at least ${pods}`]),
@@ -81,13 +80,14 @@ function podRows({ desired, ready, start }, known, whatif) {
 function explanation(answer) {
   const until = (at) => `${exact(at)} (in ${span(at - answer.at)})`;
   const blockers = answer.keeps_from_zero.map((blocker) => blocker.text + (blocker.until ? ` Until ${until(blocker.until)}.` : ""));
-  if (answer.zero_at) blockers.push(`If no more load comes, it reaches zero at ${until(answer.zero_at)} at the earliest.`);
-  const serves = ["Proxy", "Serve"].includes(answer.mode);
+  const provided = answer.signals.length ? "If no more load comes, it" : "It";
+  if (answer.zero_at) blockers.push(`${provided} reaches zero at ${until(answer.zero_at)} at the earliest.`);
   const departures = Object.entries(answer.departures).map(([name, text]) => h("li", h("code", name), `: ${text}`));
   return [
     h("p.summary", { "aria-live": "polite" }, answer.summary),
-    answer.phase in PHASES && h("p.state", badge(answer.phase, answer.phase), PHASES[answer.phase], answer.phase === "Active" && serves && " to serve"),
+    answer.phase in PHASES && h("p.state", badge(answer.phase, answer.phase), PHASES[answer.phase], answer.phase === "Active" && answer.mode && " to serve"),
     answer.panic && h("p.state", badge("panic", "In panic"), "load has surged, so it adds pods fast and removes none"),
+    signalTable(answer),
     callouts("watch", answer.notes),
     section("Why this count", answer.why_this_count),
     section("Why no change", answer.why_no_change),
