@@ -112,11 +112,8 @@ class KafkaLag:
         self, progress: Progress, spans: dict[Partition, Span], leaders: Leaders, ready: int, now: float
     ) -> None:
         """Finds out which of the offsets are messages. Those that are not looked at count as messages."""
-        partitions = list(spans)
         for _ in range(_MOST_LOOKS):
-            offsets = progress.to_look_at(partitions, ready, now)
+            offsets = progress.to_look_at(spans, ready, now)
             if not offsets:
                 return
-            found = await self._cluster.count(offsets, leaders)
-            progress.looked(offsets, found)
-            partitions = list(found)
+            progress.looked(offsets, await self._cluster.count(offsets, leaders), now)

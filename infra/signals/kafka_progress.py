@@ -24,6 +24,8 @@ _FEW_OFFSETS, _STILL_S = 3, 10.0
 _ENOUGH_MESSAGES = 10
 # A topic that was deleted and made anew may have other messages at the same offsets.
 _LOOK_AGE_S = 600.0
+# A broker logs each fetch that it denies.
+_LOOK_AGAIN_S = 60.0
 _MOST_NAMED = 5
 _NOTHING_COUNTED = Counted(0, -1)
 
@@ -43,6 +45,7 @@ class _Cursor:
     # What lies after the position, as far as it has been looked at.
     counted: Counted = _NOTHING_COUNTED
     counted_at: float = 0.0
+    look_failed_at: float = -math.inf
     # Since when it has had lag, ready pods and no reason to wait, and how long that lasted before its last move.
     waiting_since: float | None = None
     last_wait_s: float = 0.0
@@ -131,16 +134,20 @@ class Progress:
         offsets = {}
         for partition in partitions:
             cursor = self._cursors[partition]
+            if now - cursor.look_failed_at < _LOOK_AGAIN_S:
+                continue
             is_open = cursor.counted.up_to < cursor.span.stable and cursor.counted.messages < _ENOUGH_MESSAGES
             is_at_rest = not ready or now - cursor.moved_at >= _STILL_S
             if is_open and (is_at_rest or cursor.offsets_behind <= _FEW_OFFSETS):
                 offsets[partition] = cursor.counted.up_to
         return offsets
 
-    def looked(self, offsets: Mapping[Partition, int], found: Mapping[Partition, Counted]) -> None:
-        for partition, more in found.items():
-            cursor = self._cursors[partition]
-            if cursor.counted.up_to == offsets[partition]:
+    def looked(self, offsets: Mapping[Partition, int], found: Mapping[Partition, Counted], now: float) -> None:
+        for partition, offset in offsets.items():
+            cursor, more = self._cursors[partition], found.get(partition)
+            if more is None:
+                cursor.look_failed_at = now
+            elif cursor.counted.up_to == offset:
                 cursor.counted = Counted(cursor.counted.messages + more.messages, more.up_to)
 
     def judge(self, signal: Signal, partitions: Iterable[Partition], ready: int, now: float) -> tuple[float, list[str]]:

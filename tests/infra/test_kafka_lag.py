@@ -150,7 +150,6 @@ async def test_markers_and_aborted_records_are_no_lag_but_one_message_is(lag, to
     # More than one fetch holds.
     transactions.begin(300, size=2000).abort()
     await lag.until(lambda reading: (reading.arrived, reading.value) == (304, 0))
-    await lag.until(lambda reading: reading.value == 0)
     requests.clear()
     assert [(await lag.read()).value for _ in range(3)] == [0, 0, 0]
     assert not requests["FetchRequest"]
@@ -247,7 +246,7 @@ async def test_a_group_that_commits_seldom_is_not_stuck(lag, topic):
 async def test_a_break_in_the_pods_or_the_reads_starts_the_wait_anew(lag, topic):
     topic.create(100)
     await lag.until()
-    for lag.pods, after_s in [(1, 1), (1, 200), (0, 50), (1, 50), (1, 200), (1, 1000), (1, 200)]:
+    for lag.pods, after_s in [(1, 1), (1, 200), (0, 50), (1, 50), (1, 200), (1, 400), (1, 200)]:
         assert (await lag.read(after_s)).value == 100
     assert (await lag.read(after_s=100)).value == 10
 

@@ -150,6 +150,7 @@ async def test_each_broker_has_one_connection_and_the_loss_of_one_is_partial(gua
     assert await lag.until() == whole
     assert [len(connections_to(each.port) - old) for each, old in zip((guarded, second), before, strict=True)] == [1, 1]
 
+    await lag.until(topics=(f"{prefix}-near",))
     partial = Reading(3, partial=True, problem=f"no leader answers for partition {prefix}/1", most_pods=2)
     second.process.send_signal(signal.SIGSTOP)
     waiting = asyncio.create_task(lag.outcome())
