@@ -103,6 +103,8 @@ def _describe_syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> str:
     hint = " YAML is indented with spaces, not tabs." if re.search(rb"(?m)^ *\t", data) else ""
     if re.search("alias|anchor", str(error.context)):
         hint += " A value that begins with * or & needs quotes."
+    if re.search(rb"(?m)^```", data):
+        hint += " Remove the lines of backticks, which are Markdown's."
     if "\xa0".encode() in data:
         hint += " The file has no-break spaces, as text from a web page can. YAML takes them for letters."
     return f"{line}{error.problem}.{hint}"

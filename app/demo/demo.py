@@ -125,7 +125,8 @@ async def _watch(plan: load.LoadPlan, running: service.Running, database: Databa
     sending = asyncio.create_task(load.send(plan, running.url, tally))
     for second in range(1, math.ceil(plan.times[-1]) + PATIENCE_S):
         await asyncio.sleep(start + second - time.monotonic())
-        status = await asyncio.to_thread(status_of, running, database, name) or status
+        latest = await asyncio.to_thread(status_of, running, database, name)
+        status = latest or status
         show_second(second, tally.sent - tally.done, status)
         if sending.done() and not (status.desired or status.ready):
             break

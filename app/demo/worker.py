@@ -102,7 +102,8 @@ async def _watch(queue: jobs.JobQueue, running: service.Running, database: Datab
             peak = max(peak, backlog)
             sample = {"workload": name, "signal": "backlog", "value": backlog, "arrived": queue.added}
             await _send(session, running, sample)
-            status = await asyncio.to_thread(demo.status_of, running, database, name) or status
+            latest = await asyncio.to_thread(demo.status_of, running, database, name)
+            status = latest or status
             demo.show_second(second, backlog, status, per_cell=2)
             if filling.done() and not (backlog or status.desired or status.ready):
                 break

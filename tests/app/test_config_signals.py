@@ -103,6 +103,11 @@ def test_a_mistake_is_refused_by_name(read, entry, message):
     assert message in str(refusal.value)
 
 
+def test_a_file_that_was_pasted_with_its_markdown_fence_is_told_so(read):
+    with pytest.raises(BadInput, match="Remove the lines of backticks"):
+        read(f"```yaml{BOTH}```")
+
+
 @pytest.mark.parametrize(("example", "names"), [("cpu-service", {"cpu"}), ("model-server", {"cache", "queue"})])
 def test_the_examples_scale_on_their_signals_alone(example, names):
     assert signals(load(ROOT / "examples" / example / "tidebook.yaml").workloads[0]).keys() == names

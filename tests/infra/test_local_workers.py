@@ -71,8 +71,9 @@ async def test_a_worker_is_killed_after_its_drain_timeout(local, tmp_path, quick
     assert time.monotonic() - began >= 0.5 and not (tmp_path / f"{name}.done").exists()
 
 
-async def test_a_worker_that_exits_at_once_is_a_crash_loop_and_never_ready(local):
-    platform = await local(command=["sh", "-c", "exit 3"], serves=False)
+async def test_a_worker_that_exits_at_once_is_a_crash_loop_and_never_ready(local, monkeypatch):
+    monkeypatch.setattr(crashes, "SETTLE_S", 30)
+    platform = await local(command=["sh", "-c", "sleep 0.1; exit 3"], serves=False)
     seen = set()
 
     with platform.inventory.watch(lambda _: seen.update(ready(platform))), capture_logs():

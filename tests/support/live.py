@@ -76,11 +76,11 @@ def get(port, path="/", timeout=60, ip="127.0.0.1", host=None, headers=()):
 
 
 def processes_in(folder):
-    """The pods that really run, as the operating system sees them."""
+    """The pods that really run in it or below it, as the operating system sees them."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if Path(process.cwd()) == folder and "POD_NAME" in process.environ():
+            if Path(process.cwd()).is_relative_to(folder) and "POD_NAME" in process.environ():
                 found.append(process)
     return found
 

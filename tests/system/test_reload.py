@@ -41,7 +41,8 @@ def reload(cluster, process, **config):
     """The line that it logs about the file."""
 
     def lines():
-        return [line for line in map(json.loads, process.log.read_text().split("\n")[:-1]) if "file" in str(line)]
+        logged = map(json.loads, process.log.read_text().split("\n")[:-1])
+        return [line for line in logged if line["event"].startswith(("Reloaded", "The file"))]
 
     before = len(lines())
     write(cluster, **config)
@@ -106,7 +107,7 @@ def test_an_edit_touches_only_what_changed_and_loses_no_request(cluster):
             call = caller.submit(get, cluster.port, host="f.default")
             until((cluster.folder / "called").exists)
             assert reload(cluster, process, workloads=workloads)["removed"] == "function:default/f,pool:default/python"
-            until(lambda: len(pods(cluster, "python")) <= 1)
+            until(lambda: cluster.status("pool:default/python").removed and len(pods(cluster, "python")) <= 1)
             assert get(cluster.port, host="f.default")[1].startswith("cart")
         finally:
             (cluster.folder / "return").touch()
@@ -141,15 +142,14 @@ def test_workers_need_no_port_outlive_kill_9_and_are_killed_by_a_second_signal(c
 
 
 def start_in_terminal(cluster, *wrapper):
-    """The terminal's own end of a new pty, and the process of Tidebook that runs in it, with one pod."""
+    """The terminal's own end of a new pty, and the first process in it. Tidebook runs there, with one pod."""
     terminal, inside = pty.openpty()
     cluster.wrapper = [sys.executable, "-c", IN_TERMINAL, os.ttyname(inside), *wrapper]
     write(cluster, workloads={"mailer": WORKER})
     first = psutil.Process(cluster.start().pid)
     os.close(inside)
     cluster.settles_at(1, "default/mailer")
-    (tidebook,) = (each for each in (first, *first.children()) if each.cmdline()[1:3] == ["-m", "tidebook.app"])
-    return terminal, tidebook
+    return terminal, first
 
 
 def assert_reloads(cluster, tidebook, count):
@@ -172,12 +172,16 @@ def test_in_a_terminal_kill_hup_reloads_and_closing_it_leaves_no_pods(cluster):
     assert cluster.pods() == []
 
 
-def test_a_background_job_stops_when_its_shell_is_signalled_before_the_terminal_closes(cluster):
-    terminal, tidebook = start_in_terminal(cluster, "bash", "--norc", "-ic", '"$@" & wait', "bash")
+def test_a_background_job_stops_when_the_signal_comes_before_its_terminal_goes(cluster):
+    patient = "from tidebook.app.service import hangup; hangup.ABOUT_S *= 1000; import tidebook.app.__main__"
+    cluster.program = [sys.executable, "-c", patient]
+    terminal, shell = start_in_terminal(cluster, "bash", "--norc", "-ic", '"$@" & wait', "bash")
+    (tidebook,) = shell.children()
 
-    # The shell passes the signal on while the terminal is still there, and the kernel sends a background job no other.
-    cluster.started[0].send_signal(signal.SIGHUP)
+    # A shell that is told to go passes the signal on, and then exits. The kernel sends a background job no other.
     try:
+        assert_reloads(cluster, tidebook, 2)
+        shell.kill()
         until(lambda: has_ended(tidebook))
     finally:
         os.close(terminal)
