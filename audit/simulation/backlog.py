@@ -2,27 +2,27 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Sequence
 from math import floor, inf
 
-from tidebook.audit.simulation.drain import Drain, Stretch
+from tidebook.audit.simulation.drain import Drain
 from tidebook.audit.simulation.outcome import BacklogFigures
+from tidebook.audit.simulation.tracks import Track
 
 # Less than this is the noise of floating point.
 _NOTHING = 1e-6
 
 
 class Backlog:
-    def __init__(self, stretches: Sequence[Stretch], drain: Drain, now: float, ready: int) -> None:
+    def __init__(self, track: Track, drain: Drain, now: float, ready: int) -> None:
         # False while the log that is simulated has a gap, whose time counts in no figure.
         self.on_record = True
         self._drain = drain
         self._now = now
         # Each is (until when, arrivals a second until then, the value to start again from then or None).
         self._flows: list[tuple[float, float, float | None]] = []
-        for times, values, arrived in stretches:
+        for times, arrived, first_value in track.inflows:
             rates = (arrived[1:] - arrived[:-1]) / (times[1:] - times[:-1])
-            self._flows.append((float(times[0]), 0.0, float(values[0])))
+            self._flows.append((float(times[0]), 0.0, first_value))
             self._flows += [(at, rate, None) for at, rate in zip(times[1:].tolist(), rates.tolist(), strict=True)]
         self._flows.append((inf, 0.0, None))
         self._flow = 0
@@ -31,7 +31,7 @@ class Backlog:
         self._waiting = 0.0
         # (when, how many) of the items that pods had taken by then, as far back as any still counts.
         self._taken = deque([(now, 0.0)])
-        self._in_whole_items = all((values == values.round()).all() for _, values, _ in stretches)
+        self._in_whole_items = all((values == values.round()).all() for _, values, _ in track.stretches)
         self._fraction = 0.0
         self._peak = self._item_seconds = self._items = 0.0
 
@@ -39,10 +39,11 @@ class Backlog:
     def is_empty(self) -> bool:
         return self._size() < _NOTHING
 
-    def set_ready(self, ready: int, now: float) -> None:
+    def scale(self, replicas: int, ready_at: float, now: float) -> None:
+        """Any new pods will be ready at that moment."""
         self.advance(now)
-        useful = min(ready, self._drain.most_pods)
-        self._pods = self._pods[:useful] + [now + self._drain.delay_s] * (useful - len(self._pods))
+        useful = min(replicas, self._drain.most_pods)
+        self._pods = self._pods[:useful] + [max(now, ready_at + self._drain.delay_s)] * (useful - len(self._pods))
 
     def read(self, now: float) -> float:
         """What a poll finds. A tenth of an item is one item at every tenth poll, or it would keep a pod for ever."""

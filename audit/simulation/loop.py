@@ -156,7 +156,7 @@ class Simulation:
                 self._report_pods()
             elif self._changes and at == self._changes[0].at:
                 self._change(self._changes.popleft())
-            elif sample := self.polls.sample(pods.settings, at):
+            elif sample := self.polls.sample(pods.settings, len(pods.ready), at):
                 self._send(sample)
             if self._events:
                 self._run_commands()
@@ -246,7 +246,7 @@ class Simulation:
         ready = len(self._pods.ready)
         if not self.counts or self.counts[-1][1:] != (target.replicas, ready):
             self.counts.append(Count(self.now, target.replicas, ready))
-            self.polls.set_ready(ready, self.now)
+            self.polls.scale(target.replicas, self.now + self._pods.start_s, self.now)
         if target.replicas:
             self._resume_sampling()
         report = PodsReport(

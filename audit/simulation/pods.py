@@ -49,7 +49,7 @@ class PodModel:
         self.on_record = True
         # Six decimals drop the noise of floating point, which would otherwise be reported as a load of 0.001.
         self.meter = LoadMeter(now, sampled_at=now, concurrency_decimals=6)
-        self._start_s = start_s
+        self.start_s = start_s
         self._counted_to = now
         # A request is known by its index in these two lists.
         self._arrivals: list[float] = [*requests.arrivals.tolist(), inf]
@@ -121,7 +121,7 @@ class PodModel:
         ready, starting, outcome = self.ready, self.starting, self.outcome
         missing = replicas - len(ready) - len(starting)
         outcome.pod_starts += max(0, missing)
-        starting += [round(self.now + self._start_s, 3)] * missing
+        starting += [round(self.now + self.start_s, 3)] * missing
         while starting and len(ready) + len(starting) > replicas:
             starting.pop()
         ready.sort(key=_in_flight, reverse=True)

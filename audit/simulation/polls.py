@@ -18,7 +18,7 @@ class _Poll:
 
     def __init__(self, track: Track, now: float, ready: int, idle_after: bool) -> None:
         self.name = track.signal.name
-        self.backlog = Backlog(track.stretches, track.drain, now, ready) if track.drain else None
+        self.backlog = Backlog(track, track.drain, now, ready) if track.drain else None
         self._points = track.points
         self._idle_after = idle_after
         self._latest = 0
@@ -49,7 +49,6 @@ class Polls:
         self._workload = workload
         self._polls = [_Poll(track, now, ready, idle_after and track.points[-1].value == 0) for track in tracks]
         self._backlogs = {poll.name: poll.backlog for poll in self._polls if poll.backlog}
-        self._ready = ready
         self._on_record = True
         self.due = min((poll.due for poll in self._polls), default=inf)
 
@@ -57,10 +56,9 @@ class Polls:
     def drained(self) -> bool:
         return all(backlog.is_empty for backlog in self._backlogs.values())
 
-    def set_ready(self, ready: int, now: float) -> None:
-        self._ready = ready
+    def scale(self, replicas: int, ready_at: float, now: float) -> None:
         for backlog in self._backlogs.values():
-            backlog.set_ready(ready, now)
+            backlog.scale(replicas, ready_at, now)
 
     def set_on_record(self, on_record: bool, now: float) -> None:
         self._on_record = on_record
@@ -71,13 +69,13 @@ class Polls:
     def figures(self, now: float) -> dict[str, BacklogFigures]:
         return {name: backlog.figures(now) for name, backlog in self._backlogs.items()}
 
-    def sample(self, settings: Settings, now: float) -> Sample | None:
+    def sample(self, settings: Settings, ready: int, now: float) -> Sample | None:
         """Takes the sample that is due, if there is one to take."""
         poll = next(poll for poll in self._polls if poll.due == self.due)
         signal = next((signal for signal in settings.all_signals if signal.name == poll.name), None)
         point = poll.take(signal.period if signal and signal.polled else None, now)
         self.due = min(poll.due for poll in self._polls)
-        if not (point and signal and self._on_record) or (signal.from_pods and not self._ready):
+        if not (point and signal and self._on_record) or (signal.from_pods and not ready):
             return None
         return Sample(
             workload=self._workload,

@@ -174,7 +174,8 @@ def _read(
     demand = rebuild(readings, counts, state.settings)
     demand = demand._replace(requests=_outside(gaps, counted.fitted(demand.requests, counts)))
 
-    pod_start_s, why = _pod_start(pod_start_s, _start_times(counts, gaps) if reports_pods else [])
+    start_times = _start_times(counts, gaps) if reports_pods else []
+    pod_start_s, why = _pod_start(pod_start_s, start_times)
     past = Recording(
         workload=name,
         start=start,
@@ -185,7 +186,7 @@ def _read(
         counts=counts,
         demand=demand,
         counted=counted,
-        tracks=recorder.tracks(counts, gaps, until),
+        tracks=recorder.tracks(counts, gaps, until, median(start_times or [0.0])),
         gaps=gaps,
         executor=state.config.executor,
         pod_start_s=pod_start_s,

@@ -34,10 +34,11 @@ def assumptions(tracks: Sequence[Track]) -> Iterator[str]:
             idle = " While the workload was at zero, its pods would have been idle." if signal.from_pods else ""
             yield f"{signal.name} is replayed as it was recorded, with its silences.{idle}"
         elif drain.rate:
-            rate = f"{'' if drain.is_measured else 'at least '}{units.number(float(f'{drain.rate:.3g}'))}"
+            rate = f"{'' if drain.is_measured else 'perhaps '}{units.number(float(f'{drain.rate:.3g}'))}"
+            begins = f"{abs(drain.delay_s):g} s {'before' if drain.delay_s < 0 else 'after'}"
             yield (
                 f"{signal.name} is a backlog, to which the same would have been added with any pods. By the record, "
-                f"a pod takes {rate} a second from it, and begins {drain.delay_s:g} s after it is ready."
+                f"a pod takes {rate} a second from it, and begins {begins} it is ready."
             )
 
 
@@ -79,7 +80,7 @@ def of_other_pods(tracks: Sequence[Track]) -> Iterator[Doubt]:
             continue
         if drain:
             if drain.rate and not drain.is_measured:
-                text = f"The pods always kept up with {signal.name}, so the record does not show how fast they can be."
+                text = f"The pods were too seldom behind with {signal.name} for the record to show how fast they are."
                 yield Doubt(text, False)
         elif signal.kind == "cpu":
             if has_backlog:

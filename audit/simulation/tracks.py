@@ -10,8 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidebook.audit.gaps import known_parts, within
+from tidebook.audit.simulation.arrivals import Inflow, Stretch, inflow
 from tidebook.audit.simulation.demand import TooMuchLoad, counts_at
-from tidebook.audit.simulation.drain import Drain, Stretch, fit
+from tidebook.audit.simulation.drain import Drain, capacity, fit
 from tidebook.audit.simulation.outcome import BacklogFigures, Count
 from tidebook.domain.autoscaler.readings import Readings
 from tidebook.domain.autoscaler.settings import Settings
@@ -37,8 +38,9 @@ class Point(Struct, gc=False):
 
 class Track(NamedTuple):
     points: list[Point]
-    # For a backlog: its values and arrivals between one gap in the log and the next, and how its pods drain it.
+    # For a backlog: its samples and its arrivals between one gap in the log and the next, and how its pods drain it.
     stretches: Sequence[Stretch] = ()
+    inflows: Sequence[Inflow] = ()
     drain: Drain | None = None
 
     @property
@@ -50,9 +52,11 @@ class Track(NamedTuple):
         return last.value == 0 and at <= last.at + last.signal.stale_after
 
     def delayed(self, seconds: float) -> "Track":
+        """A backlog's arrivals also move against its polls, by half a period for each second."""
         points = [replace(point, at=point.at + seconds) for point in self.points]
-        stretches = [stretch._replace(times=stretch.times + seconds) for stretch in self.stretches]
-        return Track(points, stretches, self.drain)
+        later_s = seconds * (1 + self.signal.period / 2)
+        inflows = [each._replace(times=each.times + later_s) for each in self.inflows]
+        return self._replace(points=points, inflows=inflows)
 
     def loaded(self, since: float, until: float) -> int:
         """How many of its samples in that range show load."""
@@ -68,8 +72,8 @@ class Track(NamedTuple):
             edges = np.unique(np.clip(times, since, until))
             backlog = np.interp(edges, times, values)
             peak, left = max(peak, backlog.max()), backlog[-1]
-            item_seconds += np.diff(edges) @ (backlog[1:] + backlog[:-1]) / 2
-            items += backlog[0] + np.ptp(np.interp(edges, times, arrived))
+            item_seconds += float(np.diff(edges) @ (backlog[1:] + backlog[:-1])) / 2
+            items += float(backlog[0] + np.ptp(np.interp(edges, times, arrived)))
         return BacklogFigures.of(peak, item_seconds, items, left)
 
     def overloaded_s(self, counts: Sequence[Count], since: float, until: float) -> float:
@@ -107,7 +111,7 @@ class Recorder:
                 "Choose a shorter one with --from and --to."
             )
 
-    def tracks(self, counts: Sequence[Count], gaps: Sequence[Gap], until: float) -> list[Track]:
+    def tracks(self, counts: Sequence[Count], gaps: Sequence[Gap], until: float, start_s: float) -> list[Track]:
         tracks = []
         for name in sorted(self._samples.keys() | self._signals.keys()):
             points = list(_added_up(self._samples[name], counts[0].at))
@@ -117,7 +121,9 @@ class Recorder:
             if not signal.from_pods and any(point.counted for point in points):
                 stretches = _stretches(points, gaps)
                 most_pods = max(point.most_pods or 0 for point in points)
-                tracks.append(Track(points, stretches, fit(stretches, counts, most_pods, signal.target)))
+                drain = fit(stretches, counts, start_s, most_pods, signal.target)
+                inflows = [inflow(each, capacity(drain, counts, each.times), drain.linger_s) for each in stretches]
+                tracks.append(Track(points, stretches, inflows, drain))
             elif points:
                 tracks.append(Track(points))
         return tracks
