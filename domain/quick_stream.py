@@ -20,7 +20,7 @@ from tidebook.domain.stream import CHECKPOINT_S, AnyObservation, NewEvent, Strea
 
 # Samples are applied in runs of about this many, which bounds their memory.
 _RUN = 16
-# A shorter leap saves less than it costs to find. Each try that gives none doubles the wait for the next, up to a limit.
+# A shorter leap saves less than it costs to find. Each try that gives none doubles the wait for the next.
 _SHORTEST_S = 4 * TICK_S
 _LONGEST_WAIT_S = 16 * TICK_S
 

@@ -12,7 +12,7 @@ from tidebook.domain.autoscaler.assessment import Assessment
 from tidebook.domain.autoscaler.readings import Readings
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.tracker import Tracker
-from tidebook.domain.dedup import REMEMBERED, SampleTimes, origin
+from tidebook.domain.dedup import REMEMBERED, SampleTimes, origin_of
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.observations import MAX_SKEW_S, POLLER, SCRAPER, Sample
 from tidebook.domain.report_times import ReportTimes
@@ -71,7 +71,7 @@ class SampleIntake:
             try:
                 sample = _read(item, now)
                 _check(sample, self._settings(sample.workload), now)
-                if samples.setdefault((sample.workload, origin(sample), sample.at), sample) is not sample:
+                if samples.setdefault((sample.workload, origin_of(sample), sample.at), sample) is not sample:
                     raise BadInput("an earlier sample has the same workload, signal, `source` and `at`")
                 self._count(sample, seen)
             except BadInput as error:
@@ -103,7 +103,7 @@ class SampleIntake:
         times = seen[sample.workload]
         if times.is_new(sample):
             times.remember(sample)
-        elif sample.at not in times.times.get(origin(sample), ()):
+        elif sample.at not in times.times.get(origin_of(sample), ()):
             # A repeat is passed on, since the first may not have arrived.
             raise BadInput(f"it is older than the last {REMEMBERED} samples of its source")
 

@@ -185,5 +185,5 @@ def _band(leap: Leap, state: Autoscaler, tracker: Tracker, load: float, now: flo
     band: Band | None = tracker.policy.band(tracker.situation(state), load, now) if tracker.advice else None
     if band is None or not band.low <= load <= band.high:
         return None
-    leap.until = min(leap.until, band.until)
+    leap.until = min(leap.until, float(band.until))
     return band
