@@ -10,8 +10,9 @@ from tidebook.domain.observations import printable
 
 # A comment, or a string in any of PromQL's three kinds of quotes.
 _TEXT = re.compile(r"""#[^\n]*|`[^`]*`|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
-# Go's regular expressions have these, and the parser's do not: \Q, an octal escape, and [ within a class.
-_ONLY_IN_GO = re.compile(r"\\[Q0-7]|\[[^\]]*\[")
+# Strings left to the server. The parser's regular expressions lack Go's \Q, octal escapes and [ within a class.
+# And it compiles each, which for a query full of \pL{99} takes seconds.
+_UNCHECKED = re.compile(r"\\[Q0-7pP]|\[[^\]]*\[|\{\d")
 # What some version of Prometheus accepts and the parser does not, and something of the same type that it does.
 _STAND_INS = (
     (re.compile(r"\bholt_winters(?=\s*\()"), "double_exponential_smoothing"),
@@ -20,6 +21,8 @@ _STAND_INS = (
     (re.compile(r"\boffset\s+-?0+(ms|[smhdwy])?(?![\w.])", re.IGNORECASE), ""),
     # Arithmetic in a range, such as [2 * 5m].
     (re.compile(r"(?<=\[)[\dsmhdwy.() ]+(?:[-+*/%^][\dsmhdwy.() ]+)+(?=[\]:])"), "1m"),
+    # The parser accepts a run of signs, but its time grows with the square of their number.
+    (re.compile(r"(?:[-+]\s*){3,}"), "-"),
 )
 
 
@@ -34,6 +37,11 @@ def mistake(query: str) -> str:
         expression = promql_parser.parse(plain)
     except (ValueError, OverflowError) as error:
         return f"it is not valid PromQL: {printable(error, 200)}"
+    except BaseException as error:
+        # It panics at a duration such as NaN. That is no Exception, and its class cannot be imported.
+        if type(error).__name__ != "PanicException":
+            raise
+        return "it is not valid PromQL"
     while isinstance(expression, promql_parser.ParenExpr):
         expression = expression.expr
     if isinstance(expression, promql_parser.MatrixSelector | promql_parser.SubqueryExpr):
@@ -47,7 +55,7 @@ def _plain_text(match: re.Match[str]) -> str:
     text = match[0]
     if text.startswith("#"):
         return ""
-    if _ONLY_IN_GO.search(text):
+    if _UNCHECKED.search(text):
         return '"text"'
     # The parser looks for escapes between backquotes too, where PromQL has none.
     return json.dumps(text[1:-1], ensure_ascii=False) if text.startswith("`") else text

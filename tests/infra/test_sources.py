@@ -104,6 +104,7 @@ def check(**signal):
         ({"source": "metrics", "query": "rate(a[1m])[5m:]"}, "it gives a range of values"),
         ({"source": "metrics", "query": "'up'"}, "it is a string"),
         ({"source": "metrics", "query": "# nothing"}, "not valid PromQL"),
+        ({"source": "metrics", "query": "a offset NaN"}, "not valid PromQL"),
         ({"series": ["queue", 'queue{a=~"b"}']}, "is not a series"),
     ],
 )
