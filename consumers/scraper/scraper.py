@@ -17,7 +17,7 @@ from tidebook.infra.bus.base import Bus, partition_of
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.platform.workloads import MetricSource, Workload
 from tidebook.infra.runtime import telemetry
-from tidebook.infra.scraping.polling import HttpClient, Poller
+from tidebook.infra.scraping.polling import HttpClient, KeepAliveClient
 from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 PERIOD_S = 1.0
@@ -39,7 +39,7 @@ class Scraper:
         reporter: Reporter,
         clock: Clock,
         random: Random,
-        http: Callable[[], HttpClient] = Poller,
+        http: Callable[[], HttpClient] = KeepAliveClient,
     ) -> None:
         self._platform = platform
         self._bus = bus

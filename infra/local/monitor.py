@@ -12,7 +12,7 @@ from contextlib import suppress
 from tidebook.infra.local.files import PodRecord
 from tidebook.infra.local.process import HOST, Process, is_bound
 from tidebook.infra.platform.traffic import PodTraffic
-from tidebook.infra.scraping.polling import Poller, TooLong, Unreachable
+from tidebook.infra.scraping.polling import KeepAliveClient, TooLong, Unreachable
 
 TICK_S = 1.0
 # A ready pod gets no more requests after this many failed checks, or this many ticks stopped or silent.
@@ -104,7 +104,7 @@ class ServerMonitor(Monitor):
         super().__init__(process, record.state == "ready", changed)
         self._record, self._port, self._path = record, record.port, ready_path
         self._on_first_pass = on_first_pass
-        self._http = Poller()
+        self._http = KeepAliveClient()
         # Why the last failed check failed, and how many have failed in a row.
         self._failure, self._failures = SILENT, 0
         self._checking = False

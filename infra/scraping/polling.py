@@ -108,7 +108,7 @@ class _Connection(asyncio.Protocol):
                 self.transport.close()
 
 
-class Poller:
+class KeepAliveClient:
     """Keeps at most one idle connection to each address."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from tidebook.infra.platform.base import Tunnel
 from tidebook.infra.platform.workloads import MetricSource
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.scraping import prometheus
-from tidebook.infra.scraping.polling import Answer, HttpClient, Poller, TooLong, Unreachable
+from tidebook.infra.scraping.polling import Answer, HttpClient, KeepAliveClient, TooLong, Unreachable
 
 TIMEOUT_S = 3
 # A request that is given up stays in the listen queue of a busy one-worker server, which may hold only five,
@@ -67,7 +67,7 @@ class ScrapeClient:
         """`clock` times the rates of counters, so it must be monotonic."""
         self._clock = clock
         self._tunnel = tunnel
-        self._http = http or Poller()
+        self._http = http or KeepAliveClient()
         self._shared_requests: dict[Hashable, asyncio.Task[Any]] = {}
 
     async def aclose(self) -> None:
