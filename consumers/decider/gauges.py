@@ -9,7 +9,7 @@ from tidebook.consumers.role import Clock, log
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.store.rows import Changes
 
-_DOUBTS = "no_data", "partial_data", "silent_source", "stuck_gauge"
+_DOUBTS = "no_data", "partial_data", "silent_source", "silent_signal", "stuck_gauge"
 
 
 def show_lag(number: int, clock: Clock, lag: InputLag) -> None:

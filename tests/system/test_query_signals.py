@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.services.prometheus import PASSWORD, USER, Prometheus
-from tests.support.live import NAME, POD, QUICK, until
+from tests.support.live import NAME, POD, QUICK, get, until
 from tidebook.domain.autoscaler.events import Order, SignalChanged
 from tidebook.domain.observations import Sample
 from tidebook.infra.store.reader import reading
@@ -104,6 +104,7 @@ def test_the_higher_of_cpu_and_a_query_wins_and_a_stopped_prometheus_lowers_noth
     status = " ".join(show("status").split())
     assert "signups" in status
     assert "Prometheus cannot be connected to" in status
+    assert f'load_in_doubt{{cause="silent_signal",workload="{NAME}"}} 1' in get(process.admin, "/metrics")[1]
 
     secured.start()
     cluster.settles_at(2)
