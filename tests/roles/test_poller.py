@@ -2,137 +2,34 @@
 
 import asyncio
 import gc
-import itertools
 import math
 from collections import Counter
-from random import Random
 
 import pytest
-from msgspec import json
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
-from tests.support.roles import NAME, MemoryPlatform, start
+from tests.support.polled import CPU, EPOCH, Rig, now, pods, query, series
+from tests.support.roles import NAME
 from tidebook.consumers.poller import poller, readers
-from tidebook.consumers.poller.poller import Poller
 from tidebook.consumers.poller.readers import AT_ONCE, TIMEOUT_S
 from tidebook.consumers.role import cancel
-from tidebook.domain.autoscaler import signal_keys
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.autoscaler.signal import MAX_VALUE
 from tidebook.domain.observations import POLLER, Sample
 from tidebook.domain.target import Target
-from tidebook.infra.bus.memory import MemoryBus
-from tidebook.infra.platform.workloads import Pod, Workload
-from tidebook.infra.scraping.polling import Answer, Unreachable
 from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.series import PodPages, SeriesReader
 from tidebook.infra.signals.sources import KafkaSource, PrometheusSource
 
 ON_VIRTUAL_TIME = True
-EPOCH = 1_700_000_000
-CPU = {"resource": "cpu", "target": "500m", "period": "5s"}
-
-
-def query(text="load", source="metrics", **keys):
-    return {"source": source, "query": text, "target": 1} | keys
-
-
-def series(*names, **keys):
-    return {"series": list(names), "target": 1} | keys
-
-
-def pods(count):
-    return tuple(Pod(f"pod-{number}", f"pod-{number}:80", f"pod-{number}:9090", 0.0) for number in range(count))
-
-
-def now():
-    return asyncio.get_running_loop().time()
-
-
-class Client:
-    """Stands in for a source's client. It gives `answer`, or raises it, after `delay_s`."""
-
-    def __init__(self):
-        self.answer, self.delay_s = Reading(1.0), 0.01
-        self.asked, self.busy, self.most_busy, self.closed = [], 0, 0, False
-
-    async def read(self, workload, signal):
-        assert not self.closed
-        self.asked.append(now())
-        self.busy += 1
-        self.most_busy = max(self.most_busy, self.busy)
-        try:
-            await asyncio.sleep(self.delay_s)
-        finally:
-            self.busy -= 1
-        if isinstance(self.answer, BaseException):
-            raise self.answer
-        return self.answer
-
-    async def aclose(self):
-        self.closed = True
-
-
-class Rig:
-    def __init__(self):
-        self.platform, self.samples, self.urgent = MemoryPlatform(), [], []
-        self.inventory = self.platform.inventory
-        self.inventory.sources = {name: PrometheusSource(f"http://{name}") for name in ("metrics", "other")}
-        self.clients = {"metrics": Client(), "other": Client(), "moved": Client(), "platform": Client()}
-        self.platform.read_signal = self.clients["platform"].read
-        self.connected, self.fetched = [], []
-        # Given a pod's name: its page, None if it refuses, or the seconds for which it hangs.
-        self.page = lambda pod: "queue 1"
-
-    def declare(self, name=NAME, ready=(), **signals):
-        settings = signal_keys.add(parse({}), signals, serves=True, by_metric=False, in_cluster=True)
-        self.inventory.update(name, Workload(name=name, settings=settings, ready=ready, target=Target("", len(ready))))
-
-    def connect(self, source):
-        self.connected.append(source.url.removeprefix("http://"))
-        return self.clients[self.connected[-1]]
-
-    def report(self, sample, urgent=False):
-        # What the decider would refuse must not be sent.
-        self.samples.append(json.decode(json.encode(sample), type=Sample))
-        self.urgent.append(urgent)
-
-    async def get(self, address, path, headers, limit, keep):
-        self.fetched.append((address, path, keep))
-        page = self.page(address.partition(":")[0])
-        await asyncio.sleep(0.01 if isinstance(page, str | None) else page)
-        if not isinstance(page, str):
-            raise Unreachable
-        return Answer(200, "text/plain", page.encode() + b"\n")
-
-    def close(self):
-        pass
-
-    def of(self, signal, name=NAME):
-        return [sample for sample in self.samples if (sample.workload, sample.signal) == (name, signal)]
-
-    def gaps(self, signal, name=NAME):
-        return [round(later.at - sample.at, 3) for sample, later in itertools.pairwise(self.of(signal, name))]
-
-    async def next(self, signal="x"):
-        """The next sample whose poll begins after this call."""
-        asked_at = EPOCH + now()
-        async with asyncio.timeout(100):
-            while not (later := [sample for sample in self.of(signal) if sample.at >= round(asked_at, 3)]):
-                await asyncio.sleep(0.005)
-        return later[0]
 
 
 @pytest.fixture
 async def rig(stack):
-    def clock():
-        return EPOCH + now()
-
     made = Rig()
-    role = Poller(made.platform, MemoryBus(clock), made, clock, Random(1), made.connect, lambda: made)
-    made.task = await start(stack, role.run)
+    await made.start(stack)
     yield made
     assert made.task.cancelled() or not made.task.done()
 
@@ -349,114 +246,3 @@ async def test_only_its_share_of_the_workloads_is_polled(rig, monkeypatch):
     await asyncio.sleep(10)
 
     assert {sample.workload for sample in rig.samples} == {NAME}
-
-
-# Series
-
-
-async def test_series_are_summed_over_labels_and_pods_from_one_fetch_of_each_page(rig):
-    rig.page = lambda pod: 'running{model="a"} 1\nrunning{model="b"} 2\nwaiting 4\ncache 0.25'
-    rig.declare(ready=pods(20), x=series("running", "waiting"), y=series("cache"), z=series('running{model="b"}'))
-    await asyncio.sleep(5)
-    await rig.next()
-    rig.fetched.clear()
-
-    x = await rig.next()
-
-    assert (x.value, x.partial, rig.of("y")[-1].value, rig.of("z")[-1].value) == (140, False, 5, 40)
-    assert len(rig.fetched) == len(set(rig.fetched)) == 9
-    await asyncio.sleep(60)
-    assert len(set(rig.fetched)) == 20
-
-
-async def test_a_signal_may_name_its_port_and_path_and_no_connection_is_kept_on_the_callers_port(rig):
-    rig.declare(ready=pods(1), x=series("queue"), y=series("queue", port=80, path="/stats"))
-
-    await rig.next()
-
-    assert rig.fetched == [("pod-0:9090", "/metrics", True), ("pod-0:80", "/stats", False)]
-
-
-@pytest.mark.parametrize(
-    ("head", "name", "is_rate"),
-    [
-        ("", "jobs_total", True),
-        ("# TYPE jobs counter", "jobs", True),
-        ("# TYPE jobs counter", "jobs_total", True),
-        ("# TYPE wait histogram", "wait_count", True),
-        ("# TYPE jobs_total untyped", "jobs_total", True),
-        ("# TYPE slots_total gauge", "slots_total", False),
-        ("", "jobs", False),
-    ],
-)
-async def test_a_counter_gives_its_rate_a_second(rig, head, name, is_rate):
-    rig.page = lambda pod: f"{head}\n{name} {1000 + 3 * now()}"
-    rig.declare(ready=pods(2), x=series(name))
-
-    first, second = await rig.next(), await rig.next()
-
-    if is_rate:
-        assert (first.value, first.problem, second.value, second.partial) == (None, "", 6, False)
-    else:
-        assert 2000 <= first.value < second.value
-
-
-async def test_the_rate_of_many_pods_is_whole_and_recent_although_each_poll_draws_others(rig):
-    rig.page = lambda pod: f"jobs_total {3 * min(now(), 30)}"
-    rig.declare(ready=pods(100), x=series("jobs_total"))
-
-    await asyncio.sleep(60)
-
-    assert {(sample.value, sample.partial) for sample in rig.of("x")[1:] if sample.at < EPOCH + 30} == {(300, False)}
-    assert {sample.value for sample in rig.of("x") if sample.at > EPOCH + 32} == {0}
-
-
-async def test_new_pods_and_counters_that_were_reset_add_no_load_and_do_not_pass_for_idle(rig):
-    began = {}
-    rig.page = lambda pod: f"jobs_total {10 * (now() - began.get(pod, -100))}"
-    rig.declare(ready=pods(1), x=series("jobs_total"))
-    await asyncio.sleep(5)
-    await rig.next()
-
-    rig.platform.change(ready=pods(3))
-    grown, whole = await rig.next(), await rig.next()
-    began["pod-1"] = now()
-    reset, again = await rig.next(), await rig.next()
-
-    found = [(sample.value, sample.partial, sample.problem) for sample in (grown, whole, reset, again)]
-    assert found == [(10, True, ""), (30, False, ""), (20, True, ""), (30, False, "")]
-
-
-@pytest.mark.parametrize(
-    ("page", "cause"),
-    [
-        (None, "it cannot be connected to"),
-        (1000, "no answer in time"),
-        ("other 1", "the answer has no series queue"),
-        ("queue NaN", "queue is negative or not a number"),
-    ],
-)
-async def test_a_pod_that_fails_to_answer_is_not_idle(rig, page, cause):
-    rig.page = lambda pod: page if pod == "pod-1" else "queue 5"
-    rig.declare(ready=pods(3), x=series("queue"))
-    await asyncio.sleep(20)
-
-    assert {(each.value, each.partial, each.problem) for each in rig.of("x")} == {(10, True, f"pod pod-1: {cause}")}
-    assert max(rig.gaps("x")[1:]) == 2
-
-    rig.page = lambda pod: page
-    sample = await rig.next()
-    assert (sample.value, sample.problem) == (None, f"pod pod-0: {cause}")
-
-
-async def test_one_failing_pod_of_many_keeps_the_signal_partial_until_it_answers(rig):
-    rig.page = lambda pod: None if pod == "pod-7" else "queue 5"
-    rig.declare(ready=pods(40), x=series("queue"))
-
-    await asyncio.sleep(100)
-
-    changes = [partial for partial, _ in itertools.groupby(sample.partial for sample in rig.of("x"))]
-    assert changes in ([True], [False, True])
-    rig.page = lambda pod: "queue 5"
-    sample = await rig.next()
-    assert (sample.value, sample.partial) == (200, False)
