@@ -135,7 +135,8 @@ def _signals(answer: "Explanation") -> None:
         count = "-" if each.count is None else each.count
         rows.append((each.name, each.value_text, each.latest_text, each.target_text, count, each.remark))
     say()
-    table(("SIGNAL", "AVERAGE", "LATEST", "TARGET", "PODS", "NOTE"), rows)
+    average = "AVERAGE" if answer.basis == "samples" else "LAST ON RECORD"
+    table(("SIGNAL", average, "LATEST", "TARGET", "PODS", "NOTE"), rows)
 
 
 def period_explanation(answer: "PeriodExplanation") -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tidebook.audit.explain.forecast import allowance
 from tidebook.audit.explain.signals import SignalView
+from tidebook.audit.history import signal_words
 from tidebook.audit.units import capitalized, number, pods, span
 from tidebook.domain.autoscaler.policy import Advice
 from tidebook.domain.autoscaler.state import Autoscaler
@@ -111,7 +112,7 @@ def route(state: Autoscaler, view: SignalView, advice: Advice) -> Iterator[str]:
         return
     room = max(0.0, advice.ready * settings.total - advice.observed_panic)
     way = "through the gateway, which can hold a burst" if proxied else "straight to the pods"
-    more = f"more {view.name}" if settings.names_signals else "more"
+    more = f"more {signal_words.unit(view.signal)}" if settings.names_signals else "more"
     yield (
         f"Requests are to go {way} (mode {state.order.mode}). "
         f"The ready pods have room for {number(round(room, 1))} {more}, "

@@ -47,7 +47,11 @@ def deciding_code(state: Autoscaler, scaling: Scaling, views: Sequence[SignalVie
 def _is_carried(state: Autoscaler, views: Sequence[SignalView]) -> bool:
     """Whether the advice rests on requests that have not all been measured lately."""
     winner = winner_of(state, views)
-    return state.evidence.hold in ("no_data", "partial_data") and winner is not None and winner.signal.in_requests
+    if winner is None or not winner.signal.in_requests:
+        return False
+    # The hold for a silent signal hides the one for requests.
+    hold = state.evidence.hold
+    return hold in ("no_data", "partial_data") or (hold == "silent_signal" and winner.health != "ok")
 
 
 def _at_zero(state: Autoscaler, views: Sequence[SignalView]) -> str:
@@ -79,7 +83,7 @@ def lacking(state: Autoscaler, views: Sequence[SignalView], code: str) -> list[S
     polled = [view for view in views if not view.signal.in_requests]
     if code == "silent_signal":
         return [view for view in polled if view.health != "ok"]
-    unread = ("unread", "not_recorded", "no_pods") if state.replicas else ("unread",)
+    unread = ("unread", "no_pods") if state.replicas else ("unread",)
     return [view for view in polled if view.asks.reason in unread or view.is_partial]
 
 

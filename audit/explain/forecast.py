@@ -95,8 +95,9 @@ def expectations(view: SignalView, now: float) -> Iterator[str]:
     start, end = later[0]
     before = _percent(odds(chances, now - quiet_since, start - quiet_since).chance)
     yield f"{unwanted}: the chance of {request} in the next {span(start - now)} is {before}."
+    lead_s = lead_time(view.situation)
     yield (
-        f"A pod is wanted from {moment(start)} to {moment(end)}, which gives it {lead_time(view.situation)} s to start. "
+        f"A pod is wanted from {moment(start)} to {moment(end)}, which gives it {lead_s} s to start. "
         f"The chance of {request} in that time is {likely(start, end)}."
     )
 

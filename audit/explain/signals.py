@@ -200,6 +200,9 @@ def troubles(state: Autoscaler, views: Sequence[SignalView], now: float) -> Iter
     for view in views:
         readings = view.tracker.readings
         if readings is None:
+            if view.problem and state.settings.names_signals:
+                carried = " Its last measured load still counts." if view.advice else ""
+                yield f"The signal {view.name} lacks data: {view.problem}.{carried}"
             continue
         problem = view.problem.removesuffix(".")
         if view.is_silent:

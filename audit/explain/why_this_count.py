@@ -55,8 +55,9 @@ def _by_signals(state: Autoscaler, views: Sequence[SignalView], overruled: bool,
     else:
         for view in filter(can_plan, views):
             yield from expectations(view, now)
-    if idle := [view for view in views if view.asks.reason == "never_zero"]:
-        yield _never_zero(idle)
+    resources = [view for view in views if view.signal.kind in ("cpu", "memory")]
+    if state.may_sleep and any(view is winner or view.asks.reason == "never_zero" for view in resources):
+        yield _never_zero(resources)
     for view in views:
         if view.advice and view.signal.in_requests:
             yield from route(state, view, view.advice)

@@ -17,7 +17,7 @@ from tidebook.audit.units import moment, pods
 from tidebook.domain.autoscaler import settings as switches
 from tidebook.domain.autoscaler.decide import review
 from tidebook.domain.autoscaler.events import LoadAssessed
-from tidebook.domain.autoscaler.policy import Advice
+from tidebook.domain.autoscaler.policy import TICK_S, Advice
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.reader import Reader
@@ -88,9 +88,10 @@ def explain_events(
     advice = state.assessment.advice
     code = deciding_code(state, review(state, now).scaling, views)
     hold = state.evidence.hold
-    if hold in ("silent_signal", "unread_signal") and state.ready and deciding_signal(state, code, views):
+    is_held = hold in ("silent_signal", "unread_signal") and state.ready > 0 and code != "fallback"
+    if hold and is_held and advice and now - advice.at > TICK_S and deciding_signal(state, code, views):
         # A lower count is not put on record under a hold, so the signal may long since have asked for one.
-        code = code if code == "fallback" else hold
+        code = hold
     explanation = _outline(name, state, now, "events", code, views)
     if overruled := overruling(state, code, views):
         explanation.why_this_count.append(overruled)
@@ -108,7 +109,7 @@ def _as_recorded(state: Autoscaler, views: Sequence[SignalView], advice: Advice,
     text = f"{subject} last put on record at {moment(advice.at)}, when {it} called for {pods(advice.desired)}"
     text += f" because of {because}."
     winner = winner_of(state, views)
-    if winner is None or (named and (winner.name not in unchanged or winner.health == "fallback")):
+    if winner is None or "fallback" in (advice.reason, winner.health) or (named and winner.name not in unchanged):
         return text
     return (
         f"{text} {units.capitalized(winner.subject) if named else 'It'} then averaged "
