@@ -9,6 +9,7 @@ from tidebook.app.web import queries
 from tidebook.audit.history import words
 from tidebook.audit.pools.subjects import Subject
 from tidebook.audit.replay.rewind import dropped_events
+from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.chain import NewerRelease, StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.infra.store.reader import Reader
@@ -44,9 +45,9 @@ class Feed(Struct):
     more: bool
 
 
-def api_event(entry: StoredEvent) -> ApiEvent:
+def api_event(entry: StoredEvent, settings: Settings | None = None) -> ApiEvent:
     try:
-        text = words.describe_entry(entry)
+        text = words.describe_entry(entry, settings)
     except NewerRelease:
         text = f"{entry.type}, from a newer release of Tidebook"
     return ApiEvent(entry.workload, entry.version, entry.at, entry.type, json.decode(entry.payload), text)
@@ -61,7 +62,8 @@ def history(reader: Reader, subject: Subject, query: queries.HistoryQuery, now: 
     end = 1e18 if until is None else until
     # One more than the limit shows whether there is another page.
     entries = reader.latest_entries(name, query.limit + 1, start, end, query.type, about, query.before)
-    page = [api_event(entry) for entry in entries[::-1][: query.limit]]
+    newest = entries[::-1][: query.limit]
+    page = list(map(api_event, newest, words.settings_at(reader, newest)))
     if len(entries) > query.limit:
         return HistoryPage(page, next=page[-1].version, dropped=None)
     return HistoryPage(page, next=None, dropped=dropped_events(kept, since or 0))
