@@ -15,6 +15,7 @@ NAMES = (
     "reaction",
     "wake",
     "fleet",
+    "signals",
     "failover",
     "gateway",
     "audit",
