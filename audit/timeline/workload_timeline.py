@@ -62,7 +62,8 @@ class Timeline(Frame, kw_only=True):
 def timeline(
     reader: Reader, status: Status, since: float | None, until: float | None, points: int, now: float
 ) -> Timeline:
-    time_range = read_range(reader, status, [kind.__name__ for kind in (*_DRAWN, e.SignalChanged)], since, until, now)
+    kinds = [kind.__name__ for kind in _DRAWN] + ["SignalChanged"]
+    time_range = read_range(reader, status, kinds, since, until, now)
     frame = time_range.frame
     steps, marked = _read_history(reader, time_range)
     configs: Steps[e.Configured] = steps["config"]

@@ -55,7 +55,7 @@ function report(result) {
       h("td", kind(trial) === "present" ? name(trial) : h("button.idea", { title: "Draw it over the timeline", onclick: () => draw(trial) }, name(trial)),
         kind(trial) === "chosen" && badge("good", result.recommended ? "recommended" : "best on the earlier part")),
       columns.map((key) => h("td", number(trial.later[key]), h("span.earlier", number(trial.earlier[key]))))));
-  const paste = result.manifest;
+  const paste = toPaste(result);
   const legend = { present: "present", chosen: "chosen", frontier: "on the earlier part's frontier", beaten: "beaten there" };
   return [
     verdict(result, `. The plots show the later part, from ${stamp(result.split)}`),
@@ -66,6 +66,13 @@ function report(result) {
     h("div.numbers", table(["Settings: later part (and earlier)", ...columns.map((key) => FIGURES[key])], listed)),
     assumptions(result),
   ];
+}
+
+/** `paste_into` sends plain settings to within `settings`, and changes to signals to the level above. */
+function toPaste({ recommended, manifest }) {
+  const changes = Object.entries(recommended ?? {});
+  if (changes.some(([key]) => key.startsWith("signals."))) return manifest;
+  return changes.map(([key, value]) => `${key}: ${JSON.stringify(value)}\n`).join("");
 }
 
 function plot(trials, key, kind, name, draw) {
