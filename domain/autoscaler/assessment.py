@@ -117,13 +117,18 @@ class Assessment(Struct, kw_only=True):
         if at_once or had_data != tracker.has_data(workload, now):
             self.ask(workload, now)
 
-    def await_readings(self, now: float, of_pods: bool = False) -> None:
-        """No signal is called silent for the time before now. `of_pods` is for when the first come or the last go."""
+    def await_readings(self, now: float) -> None:
+        """No signal is called silent for the time before now."""
         for tracker in self.trackers:
-            if tracker.readings and (tracker.signal.from_pods or not of_pods):
+            if tracker.readings:
                 tracker.readings.awaited_since = now
-                if of_pods:
-                    tracker.readings.forget()
+
+    def forget_pods(self, workload: Workload, now: float) -> None:
+        """Call it as the first pods become ready. What was read from earlier ones says nothing of these."""
+        for tracker in self.trackers:
+            if tracker.readings and tracker.signal.from_pods:
+                tracker.readings.forget(now)
+                tracker.restart_policy(workload, now)
 
     # Advice
 

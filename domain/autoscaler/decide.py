@@ -251,7 +251,8 @@ def _order(state: Autoscaler, result: scaler.Review, phase: Phase, phase_reason:
         "shadow": state.config.executor == "shadow",
     }
     if scaling.write is not None:
-        signal = state.assessment.winner if scaling.reason in ("load", "max_scale") else ""
+        limited = reason == "scale_down_rate"
+        signal = state.assessment.winner if scaling.reason in ("load", "max_scale") and not limited else ""
         return e.ScaleDecided(reason, **fields, previous=state.replicas, signal=signal or UNSET)
     if (result.mode, result.activators) != (last.mode, last.activators):
         return e.RouteDecided("no_pods_wanted" if scaling.want <= 0 else "burst_capacity", **fields)

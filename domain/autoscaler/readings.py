@@ -57,9 +57,10 @@ class Readings(Struct, kw_only=True):
         self.valued_at = max(at, self.valued_at)
         self.most_pods = sample.most_pods
 
-    def forget(self) -> None:
-        """For a signal from the pods, when there are none."""
-        self.has_value, self.problem, self.valued_at, self.complete = False, "", 0.0, 0.0
+    def forget(self, now: float) -> None:
+        self.has_value, self.problem = False, ""
+        self.value = self.complete = self.valued_at = 0.0
+        self.awaited_since = now
 
     def is_fresh(self, signal: Signal, now: float) -> bool:
         return self.has_value and now <= round(self.valued_at + signal.stale_after, 3)

@@ -37,7 +37,7 @@ _REASONS = {
     "silent_signal": "a signal having no data, or only a part of it",
     "unread_signal": "a signal not having been read yet",
     "fallback": "the fallback count of a signal that has long been silent",
-    "most_pods": "there being no work for more pods, as with one for each partition",
+    "most_pods": "the limit of one pod for each partition",
     "never_zero": "a use of CPU or memory that idle pods have too",
     "no_pods": "there being no ready pod to read it from",
     "no_signal": "no signal asking for a pod",

@@ -334,8 +334,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             # The zeros from while no pod was ready say nothing of the load that the pods have now.
             self.pods.first_ready_at = now
             self.evidence.measured_at = None
-        if bool(event.ready) != bool(self.ready):
-            self.assessment.await_readings(now, of_pods=True)
+        if event.ready and not self.ready:
+            self.assessment.forget_pods(self, now)
         self.pods.change(event, now)
         screening = self.evidence.screening
         if screening and self.config.executor == "cluster":

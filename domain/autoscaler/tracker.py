@@ -110,6 +110,9 @@ class Tracker(Struct, kw_only=True):
         readings = self.readings
         if readings is None:
             self.advice = registry.advise(self.policy, self.situation(workload), now)
+            if self.advice and self.signal.kind == "requests":
+                # A policy that starts beside running pods would keep them all, as if requests had asked for them.
+                self.advice.desired = min(self.advice.desired, max(1, workload.settings.activation_scale))
         elif self.has_data(workload, now):
             # The second that is under way is left for a reading that may come in it.
             self._hold(readings, int(now) - 1, workload, now)

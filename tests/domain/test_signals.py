@@ -123,6 +123,7 @@ def test_the_limit_on_shrinking_applies_to_the_highest_count(worker):
     falls = [(order.previous, order.replicas) for order in w.of(e.ScaleDecided, since=31)]
     assert all(after >= before // 2 for before, after in falls)
     assert (falls[0][0], w.replicas, w.of(e.ScaleDecided)[-2].reason) == (32, 1, "scale_down_rate")
+    assert not w.of(e.ScaleDecided)[-2].signal
 
 
 def test_pods_that_were_too_young_to_measure_do_not_pull_the_average_down(worker):
@@ -264,6 +265,22 @@ def test_cpu_and_memory_leave_the_step_to_zero_to_the_other_signals(worker, sign
     assert w.replicas == 0
     w.poll(10, backlog=10)
     assert w.replicas == 1
+
+
+def test_cpu_from_before_a_sleep_asks_for_nothing_after_the_next_wake(worker):
+    w = worker(CPU | BACKLOG)
+    w.poll(60, backlog=4000, cpu=0.3)
+    w.poll(200, backlog=0, cpu=0.3)
+    w.poll(20, backlog=4000, cpu=0.3)
+
+    assert counts(w) == {"backlog": 4, "cpu": 1}
+
+
+def test_requests_ask_for_one_pod_also_of_a_model_server_that_is_found_with_many(world):
+    w = world({}, replicas=5, load_from="gateway", signals=MODEL)
+    w.run(10, 8, send=w.gateway)
+
+    assert (counts(w)["requests"], w.replicas) == (1, 5)
 
 
 def test_busy_pods_are_kept_although_the_backlog_is_empty(worker):
