@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tidebook.audit.explain.explanation import SignalExplanation
 from tidebook.audit.history import signal_words
 from tidebook.audit.units import listed, moment, pods, span
+from tidebook.domain.autoscaler import holds
 from tidebook.domain.autoscaler.events import LoadAssessed, SignalCount, SignalHealth
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.policy import Advice, Outlook, Situation
@@ -105,7 +106,7 @@ def views_of(state: Autoscaler, now: float) -> list[SignalView]:
     views = []
     for tracker, asks in zip(state.assessment.trackers, state.assessment.counts(state), strict=True):
         situation = tracker.situation(state)
-        hold = state.hold_for_requests(now) if tracker.readings is None else None
+        hold = holds.for_requests(state, now) if tracker.readings is None else None
         health, problem = _health(tracker, hold)
         advice = tracker.advice
         dropped_early = advice and advice.at_once and advice.observed_stable and not state.replicas

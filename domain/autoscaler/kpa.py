@@ -113,11 +113,9 @@ class Kpa(Policy):
 
     def record_all(self, samples: list[Sample], workload: Situation, times: list[float]) -> None:
         settings = workload.settings
-        if (
-            type(self) is not Kpa
-            or type(self.load) is not CarriedLoad
-            or not self.load.extend(samples, times, settings)
-        ):
+        # A subclass may note more of each sample than its load.
+        at_once = type(self) is Kpa and type(self.load) is CarriedLoad and self.load.extend(samples, times, settings)
+        if not at_once:
             super().record_all(samples, workload, times)
         elif samples[-1].gateway and WAKE_AT_ONCE in settings.departures:
             requested = [int(sample.at) for sample in samples if sample.concurrency]

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from tidebook.domain.autoscaler.decide import next_wait
+from tidebook.domain.autoscaler.holds import could_lower
 from tidebook.domain.autoscaler.policy import TICK_S, Band, Policy
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.autoscaler.tracker import Tracker
@@ -102,7 +103,7 @@ def find(state: Autoscaler, latest: dict[str, Sample], since: float, now: float,
 
 def outlasts_lag(state: Autoscaler) -> bool:
     """Whether a leap can go on while the decider is behind. A named signal would grow stale, and so lose its say."""
-    return not (state.settings.names_signals or state.could_lower)
+    return not (state.settings.names_signals or could_lower(state))
 
 
 def _has_own_band(policy: Policy) -> bool:

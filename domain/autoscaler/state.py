@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import events as e
+from tidebook.domain.autoscaler import holds
 from tidebook.domain.autoscaler.assessment import Assessment
 from tidebook.domain.autoscaler.parts import (
     Evidence,
@@ -91,14 +92,6 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     @property
     def start_time(self) -> float:
         return self.pods.start_time
-
-    @property
-    def could_lower(self) -> bool:
-        """Whether its load, as last assessed, calls for fewer pods."""
-        advice = self.assessment.advice
-        if advice and advice.desired < self.desired:
-            return True
-        return self.replicas > max(self.desired, self.settings.min_scale if self.settings.reachable else 0)
 
     @property
     def may_sleep(self) -> bool:
@@ -210,45 +203,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
 
     def hold_at(self, now: float) -> e.Hold | None:
         """Why load may not lower the count at this moment, or None if it may."""
-        evidence = self.evidence
-        if evidence.behind:
-            # Lag says nothing of a workload's own samples, and is worth an event only where it keeps a count up.
-            return "behind" if self.config.logic < 2 or self.could_lower else evidence.hold
-        if now < self.target.held_until:
-            return "adopted"
-        settings = self.config.settings
-        if not settings.names_signals:
-            return self.hold_for_requests(now)
-        for_signals = self.assessment.hold(self, now)
-        if for_signals == "silent_signal" or not settings.request_metrics:
-            return for_signals
-        return self.hold_for_requests(now) or for_signals
-
-    def hold_for_requests(self, now: float) -> e.Hold | None:
-        evidence = self.evidence
-        if self._waits_for_outside_source and not self._is_fresh(evidence.measured_at or self.created_at, now):
-            return "silent_source"
-        if not self.settings.needs_evidence:
-            return None
-        if not self.replicas or self._is_fresh(evidence.measured_at, now):
-            some_come_late = evidence.screening and self._is_fresh(evidence.screening.late_at, now)
-            return "partial_data" if some_come_late else None
-        if self._is_fresh(evidence.partial_at, now):
-            return "partial_data"
-        return "new_pods" if self._is_fresh(self.pods.first_ready_at, now) else "no_data"
+        return holds.hold_at(self, now)
 
     def has_new_advice(self, now: float) -> bool:
         return self.assessment.has_new_advice(self.evidence.hold is not None, now)
-
-    @property
-    def _waits_for_outside_source(self) -> bool:
-        """Whether it is at zero until a producer on the topic reports requests."""
-        config = self.config
-        outside = "external" in (config.load_from, config.executor) and config.settings.serves
-        return outside and not self.replicas and config.logic >= 2
-
-    def _is_fresh(self, at: float | None, now: float) -> bool:
-        return at is not None and now - at <= self.config.settings.stale_after
 
     def _take_reading(self, sample: Sample, now: float) -> bool:
         if self.assessment.record_reading(sample, self, now):
@@ -317,9 +275,9 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return False
         if advice and not (advice.settled and self.desired == 0):
             return True
-        if self.replicas and self._is_fresh(evidence.measured_at, now):
+        if self.replicas and holds.is_fresh(self, evidence.measured_at, now):
             return True
-        if self._waits_for_outside_source:
+        if holds.waits_for_outside_source(self):
             return evidence.hold != "silent_source"
         return evidence.screening is not None and evidence.hold == "partial_data"
 

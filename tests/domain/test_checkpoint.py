@@ -50,7 +50,7 @@ def test_every_field_of_the_state_is_in_the_record(streams):
 
 def test_a_stream_comes_back_from_its_record_as_it_was(streams):
     for stream in streams:
-        assert Stream.restore(stream.snapshot()) == stream
+        assert type(stream).restore(stream.snapshot()) == stream
 
 
 def test_the_names_within_the_record_stay(streams):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.support.pool_world import HELLO, PoolWorld
 from tidebook.domain.pool import events as e
-from tidebook.domain.stream import Stream
+from tidebook.domain.quick_stream import QuickStream
 
 FUNCTIONS = (HELLO, "shop/other")
 STEPS = st.tuples(
@@ -48,7 +48,7 @@ def test_a_pod_has_one_owner_a_claim_ends_once_and_a_snapshot_is_the_state(tmp_p
             world.change(pod, lambda view, step=step: None if step == "lose" else replace(view, ready=False))
         loaded = Counter(function for each in world.state.pods.values() if each.awake for function in each.loads)
         assert max(loaded.values(), default=0) <= 2
-        assert Stream.restore(world.stream.snapshot()) == world.stream
+        assert QuickStream.restore(world.stream.snapshot()) == world.stream
     world.wait(400)
 
     owners = {(event.pod, event.function) for event in world.of(e.PodClaimed)}
