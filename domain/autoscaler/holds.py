@@ -1,0 +1,57 @@
+"""Why an autoscaler's load may not lower its count: what is known of it is old, partial or missing."""
+
+from typing import TYPE_CHECKING
+
+from tidebook.domain.autoscaler.events import Hold
+
+if TYPE_CHECKING:
+    from tidebook.domain.autoscaler.state import Autoscaler
+
+
+def hold_at(state: "Autoscaler", now: float) -> Hold | None:
+    evidence = state.evidence
+    if evidence.behind:
+        # Lag says nothing of a workload's own samples, and is worth an event only where it keeps a count up.
+        return "behind" if state.config.logic < 2 or could_lower(state) else evidence.hold
+    if now < state.target.held_until:
+        return "adopted"
+    settings = state.config.settings
+    if not settings.names_signals:
+        return for_requests(state, now)
+    for_signals = state.assessment.hold(state, now)
+    if for_signals == "silent_signal" or not settings.request_metrics:
+        return for_signals
+    return for_requests(state, now) or for_signals
+
+
+def for_requests(state: "Autoscaler", now: float) -> Hold | None:
+    evidence = state.evidence
+    if waits_for_outside_source(state) and not is_fresh(state, evidence.measured_at or state.created_at, now):
+        return "silent_source"
+    if not state.settings.needs_evidence:
+        return None
+    if not state.replicas or is_fresh(state, evidence.measured_at, now):
+        some_come_late = evidence.screening and is_fresh(state, evidence.screening.late_at, now)
+        return "partial_data" if some_come_late else None
+    if is_fresh(state, evidence.partial_at, now):
+        return "partial_data"
+    return "new_pods" if is_fresh(state, state.pods.first_ready_at, now) else "no_data"
+
+
+def could_lower(state: "Autoscaler") -> bool:
+    """Whether its load, as last assessed, calls for fewer pods."""
+    advice, settings = state.assessment.advice, state.settings
+    if advice and advice.desired < state.desired:
+        return True
+    return state.replicas > max(state.desired, settings.min_scale if settings.reachable else 0)
+
+
+def waits_for_outside_source(state: "Autoscaler") -> bool:
+    """Whether it is at zero until a producer on the topic reports requests."""
+    config = state.config
+    outside = "external" in (config.load_from, config.executor) and config.settings.serves
+    return outside and not state.replicas and config.logic >= 2
+
+
+def is_fresh(state: "Autoscaler", at: float | None, now: float) -> bool:
+    return at is not None and now - at <= state.config.settings.stale_after
