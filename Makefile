@@ -24,6 +24,7 @@ quick: .venv/dev-installed
 	$(BIN)/python -m pytest --quiet --numprocesses 3 --dist worksteal -m "not slow"
 
 bench: .venv/dev-installed
+	$(BIN)/python -m tests.services.knative
 	$(ISOLATED) $(BIN)/python -m bench
 
 lint: .venv/dev-installed

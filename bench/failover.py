@@ -1,84 +1,34 @@
-"""1,000 scraped revisions, and one process with every role. It is killed with -9 just as 16 revisions' load steps
-from 35 to 690, and the time is until a watch sees the first of them raised: 5 times with the process started again at
-once, and 3 times with a second process to take over, until all 16 are raised. Then one revision's load falls from 690
-to 35, five seconds before a restart, and its pod-seconds above one pod are set against those of a twin whose Tidebook
-is left running.
+"""On the 1,000 busy revisions of `fleet`, Knative's autoscaler and then one Tidebook process with every role. The
+process is killed with -9 just as 16 revisions' load steps from 35 to 690, and a watch times their raises.
+`restart`: it is started again at once under the same name, and the time is until the first raise; the median of three.
+`takeover`: the time is until another process has raised all 16. Tidebook's second process is already running; the
+median of two. Knative's is started at the kill, as two cannot share a port, and waits out the default lease of 60 s;
+one trial. A standby of Knative's would count that minute from the last renewal that it saw, within about 10 s of this.
 """
 
-import asyncio
-import itertools
-import statistics
-import time
-from argparse import Namespace
-from collections.abc import Iterator
-from typing import Any
+from argparse import ArgumentParser, Namespace
+from statistics import median
 
-from bench import revisions, stack
-from bench.figure import Figure, at_most
-from bench.fleet import all_have
+from bench import busy
+from bench.figure import Figure, against
 
-COUNT, STEPPED = 1000, 16
+CASES = ("restart", "takeover")
 
 
-def measure(_: Namespace) -> list[Figure]:
-    with stack.running() as services:
-        return asyncio.run(_measure(services))
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    busy.add_options(parser)
 
 
-async def _measure(services: stack.Stack) -> list[Figure]:
-    async with revisions.serving(services) as fleet:
-        with services.rig() as rig:
-            await fleet.create(names := [f"{rig.namespace}/r{number}" for number in range(COUNT)])
-            process, unused, restarts, takeovers = await revisions.start(rig), iter(names), [], []
-            await revisions.until(lambda: all_have(rig, COUNT, 1))
-            await asyncio.sleep(40)
-            for _ in range(5):
-                raised = _kill(fleet, process, unused)
-                process = revisions.launch(rig)
-                restarts.append(min(await raised))
-                await asyncio.sleep(11)
-            for ip in "10.0.0.4", "10.0.0.5", "10.0.0.6":
-                survivor = await revisions.start(rig, ip)
-                await asyncio.sleep(11)
-                takeovers.append(max(await _kill(fleet, process, unused)))
-                process = survivor
-        with services.rig() as restarted, services.rig() as left:
-            surplus = await asyncio.gather(
-                _fall(fleet, restarted, "10.0.0.2", True), _fall(fleet, left, "10.0.0.4", False)
-            )
-    return [
-        at_most("first right decision after kill -9 and a restart, p50", statistics.median(restarts), "s", 3),
-        at_most("another process takes over, p50", statistics.median(takeovers), "s", 10),
-        at_most("surplus pod-seconds with a restart, against none", surplus[0] / surplus[1], "times", 1.1),
-    ]
+def measure(options: Namespace) -> list[Figure]:
+    results = busy.results(options)
+    figures = []
+    if "restart" in options.only:
+        figures += _figures("first right decision after a restart", results.restarts_s, 1)
+    if "takeover" in options.only:
+        figures += _figures("another process takes over", results.takeovers_s, 0.1)
+    return figures
 
 
-def _kill(fleet: revisions.Revisions, process: Any, unused: Iterator[str]) -> "asyncio.Future[list[float]]":
-    process.kill()
-    began, names = time.perf_counter(), list(itertools.islice(unused, STEPPED))
-    fleet.load |= dict.fromkeys(names, 690)
-    process.wait()
-    return asyncio.gather(*(fleet.reached(name, 2, began) for name in names))
-
-
-async def _fall(fleet: revisions.Revisions, rig: Any, ip: str, restart: bool) -> float:
-    async def follow(seconds: float) -> float:
-        surplus, end = 0.0, time.perf_counter() + seconds
-        while (now := time.perf_counter()) < end:
-            await fleet.set_pods(name, count := fleet.count(name))
-            await asyncio.sleep(0.1)
-            surplus += (count - 1) * (time.perf_counter() - now)
-        return surplus
-
-    await fleet.create([name := f"{rig.namespace}/falling"], replicas=10)
-    fleet.load[name], process = 690, await revisions.start(rig, ip)
-    await follow(70)
-    fleet.load[name] = 35
-    surplus = await follow(5)
-    if restart:
-        process.kill()
-        process.wait()
-        revisions.launch(rig, ip)
-    surplus += await follow(75)
-    assert fleet.count(name) == 1
-    return surplus
+def _figures(title: str, seconds: dict[str, list[float]], target: float) -> list[Figure]:
+    return against(title, median(seconds["Tidebook"]), median(seconds["Knative"]), "s", target)

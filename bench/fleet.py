@@ -1,149 +1,113 @@
-"""CPU time and resident memory of one Tidebook process over 40 s, once its windows are full, under load with 30 % of
-noise. `sent`: the decider and the relay, with a sample a second for each workload sent to Kafka. `scraped` and
-`zero`: all roles, for Knative revisions with one pod that answers in protobuf, or with none, once the commands that
-adopt them have ended. Growth compares the cost of a workload at 10,000 with that at 1,000.
+"""CPU time and the most resident memory of one Tidebook process, against those of Knative's autoscaler, both with
+their defaults. In a busy fleet one workload in 25 has ten pods, and the rest one or two. Load has 30 % of noise, and
+each minute a twentieth of the workloads need another count. A change is followed if that count is asked for in 70 s.
+`scraped`: 1,000 revisions in 100 namespaces, whose pods come and go with their counts. Knative has them first, and is
+measured for its second minute. Tidebook then has the same objects, with every role, and is measured for the 600 s that
+end with its first repack. Those hold one checkpoint of each workload and one repack, as any 600 s would.
+`sent`: the decider, relay and compactor, measured in the same way, with a sample a second of each of 10,000 workloads
+sent to Kafka as JSON. Its lag is the age of the newest stored sample, in the partition that is furthest behind. It runs
+beside `scraped`, so on a small machine see how much was idle, and use --only if that is little.
+`zero`: 2,000 revisions with no pod, under Knative and then under Tidebook, for a minute once each has settled.
 """
 
-import asyncio
-import random
-import re
-import time
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from functools import partial
 
-from bench import revisions, stack
-from bench.figure import Figure, at_least, at_most
-from tests.support.live import get
-from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import cancel, follow_commands
-from tidebook.domain.autoscaler import setting_keys
-from tidebook.domain.commands import Command, Scale
-from tidebook.domain.observations import CommandResult, Declaration, Sample, rounded
-from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
-from tidebook.infra.store.reader import reading
+from bench import busy, cost, revisions, sides, usage
+from bench.busy import Steady
+from bench.figure import Figure, against, at_least, at_most, both
+from bench.revisions import Revisions
 
-WARM_UP_S, MEASURED_S = 65, 40
-CASES = ("sent", "scraped", "crowded", "zero")
+CASES = ("scraped", "sent", "zero")
+AT_ZERO_FOR_EACH_BUSY = 2
+# Tidebook reports every workload again once a minute.
+ZERO_MEASURED_S = 60
 
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    busy.add_options(parser)
 
 
 def measure(options: Namespace) -> list[Figure]:
-    with stack.running() as services:
-        return asyncio.run(_measure(services, options.only))
-
-
-async def _measure(services: stack.Stack, cases: list[str]) -> list[Figure]:
     figures = []
-    async with revisions.serving(services) as fleet:
-        fleet.noise = 0.3
-        if "sent" in cases:
-            few, many = [await _sent(services, count) for count in (1000, 10_000)]
-            figures += many.figures("10,000 sent to Kafka", 0.4, 400)
-            figures.append(at_most("10,000 sent to Kafka: lag, worst", many.lag, "s", 1))
-            figures.append(at_least("10,000 sent to Kafka: samples recorded", round(many.rate), "a second", 9500))
-            growth = (many.cores / many.rate) / (few.cores / few.rate)
-            figures.append(at_most("growth of CPU per workload", growth, "times", 1.5))
-            figures.append(at_most("growth of memory per workload", many.megabytes / few.megabytes / 10, "times", 1.5))
-        if "scraped" in cases:
-            figures += await _revisions(services, fleet, "1,000 scraped in 100 namespaces", 1000, 100, 1, 0.2, 250)
-        if "crowded" in cases:
-            figures += await _revisions(services, fleet, "2,000 scraped in one namespace", 2000, 1, 1, 0.4, 300)
-        if "zero" in cases:
-            figures += await _revisions(services, fleet, "2,000 at zero", 2000, 1, 0, 0.01, None)
+    if "scraped" in options.only:
+        figures += _scraped(busy.results(options), options.count)
+    if "sent" in options.only:
+        figures += _sent(busy.results(options), options.count)
+    if figures:
+        figures += _surroundings(busy.results(options))
+    if "zero" in options.only:
+        figures += revisions.run(partial(_zero, options))
     return figures
 
 
-def all_have(rig: Any, count: int, ready: int) -> bool:
-    with reading(rig.database) as reader:
-        return sum(each.ready == each.desired == ready for each in reader.statuses()) >= count
+def _scraped(results: busy.Results, count: int) -> list[Figure]:
+    title = f"{count:,} scraped"
+    ours = results.scraped["Tidebook"]
+    theirs = results.scraped["Knative"]
+    return [
+        *against(f"{title}: CPU", ours.cost.cores, theirs.cost.cores, "cores", 0.6),
+        *against(f"{title}: memory", ours.cost.megabytes, theirs.cost.megabytes, "MB", 1),
+        at_least(f"{title}: scrapes, against Knative", ours.cost.rate / theirs.cost.rate, "times", 0.95),
+        *both(f"{title}: scrapes", ours.cost.rate, theirs.cost.rate, "a second"),
+        *_followed(title, "Tidebook", ours),
+        *_upkept(title, ours),
+    ]
 
 
-async def _revisions(
-    services: stack.Stack,
-    fleet: revisions.Revisions,
-    title: str,
-    count: int,
-    namespaces: int,
-    pods: int,
-    cores: float,
-    megabytes: float | None,
-) -> list[Figure]:
-    with services.rig() as rig:
-        spaces = [rig.namespace + f"-{number}" * bool(number) for number in range(namespaces)]
-        await fleet.create([f"{spaces[number % namespaces]}/r{number}" for number in range(count)], pods)
-        process = await revisions.start(rig, everywhere=namespaces > 1)
-        began = time.time()
-        await asyncio.sleep(WARM_UP_S)
-        await revisions.until(lambda: all_have(rig, count, pods))
-        adopted = Figure(f"{title}: until the last command", await _last_command(process) - began, "s")
-        before, cost = fleet.scrapes, await services.cost(process, MEASURED_S)
-        share = (fleet.scrapes - before) / MEASURED_S / count
-    scraped = [at_least(f"{title}: scrapes a second for each", round(share, 2), "", 0.98)] * pods
-    return [*cost.figures(title, cores, megabytes), *scraped, adopted]
+def _sent(results: busy.Results, count: int) -> list[Figure]:
+    workloads = busy.SENT_FOR_EACH_SCRAPED * count
+    title = f"{workloads:,} sent"
+    ours = results.sent["Tidebook"]
+    theirs = results.scraped["Knative"]
+    return [
+        *against(f"{title}: CPU", ours.cost.cores, theirs.cost.cores, "cores", 1, f"Knative with {count:,} scraped"),
+        at_most(f"{title}: memory", ours.cost.megabytes, "MB", 400),
+        at_most(f"{title}: lag, worst", ours.worst_lag_s, "s", 1),
+        at_least(f"{title}: samples stored", ours.cost.rate, "a second", 0.98 * workloads),
+        *_followed(title, "Tidebook", ours),
+        *_upkept(title, ours),
+    ]
 
 
-async def _last_command(process: Any) -> float:
-    """Each is logged. Waits for 10 s without one, or gives up after four minutes."""
-    give_up_at = time.time() + 240
-    while time.time() < min((at := process.log.stat().st_mtime) + 10, give_up_at):
-        await asyncio.sleep(1)
-    return float(at)
+def _followed(title: str, side: str, steady: Steady) -> list[Figure]:
+    return [
+        at_least(f"{title}: changes followed: {side}", 100 * steady.followed_share, "%", 98),
+        Figure(f"{title}: time to follow, p50: {side}", steady.follow_s, "s"),
+    ]
 
 
-async def _sent(services: stack.Stack, count: int) -> stack.Cost:
-    names, settings = [f"n{number % 100}/w{number}" for number in range(count)], setting_keys.parse({})
-    with services.rig() as rig:
-        process = await asyncio.to_thread(rig.start, "decider,relay")
-        reporter = Reporter(bus := KafkaBus(KafkaSettings(services.kafka.hosts, rig.prefix), "bench", time.time))
-
-        def execute(command: Command) -> None:
-            if isinstance(command, Scale):
-                done = CommandResult(workload=command.workload, at=time.time(), fence=command.fence, outcome="applied")
-                reporter.report(done)
-
-        async def send() -> None:
-            for name in names:
-                reporter.report(Declaration(workload=name, at=time.time(), settings=settings, executor="external"))
-            for step in range(10**9):
-                await asyncio.sleep(began + (step + 1) / 10 - time.time())
-                for name in names[step % 10 :: 10]:
-                    load, at = rounded(random.uniform(24.5, 45.5)), round(time.time(), 3)
-                    sample = Sample(workload=name, at=at, source="scraper", concurrency=load, rps=rounded(10 * load))
-                    reporter.report(sample)
-
-        async def lag() -> None:
-            """How old the newest sample in the log is, in the partition that is furthest behind."""
-            while True:
-                await asyncio.sleep(1)
-                lags.append(await asyncio.to_thread(_lag, rig))
-
-        began, lags = time.time(), [0.0]
-        jobs = reporter.run(lambda: None), follow_commands(bus, "bench", execute, lambda: None), send()
-        tasks = [asyncio.create_task(job) for job in jobs]
-        await asyncio.sleep(WARM_UP_S)
-        tasks.append(asyncio.create_task(lag()))
-        before, cost = _recorded(process), await services.cost(process, MEASURED_S)
-        rate = (_recorded(process) - before) / MEASURED_S
-        await cancel(*tasks)
-        await bus.aclose()
-    return cost._replace(lag=max(lags), rate=rate)
+def _upkept(title: str, steady: Steady) -> list[Figure]:
+    """A short run misses this, so that its cost is not taken for the whole."""
+    return [at_least(f"{title}: checkpoints and repacks included", 100 * steady.upkeep_share, "%", 100)]
 
 
-def _recorded(process: Any) -> float:
-    return float(re.findall(r'inputs_total{outcome="recorded"} (\S+)', get(process.admin, "/metrics")[1])[0])
+def _surroundings(results: busy.Results) -> list[Figure]:
+    figures = _followed("the peer", "Knative", results.scraped["Knative"])
+    for name, used in results.services.items():
+        figures.append(Figure(f"{name}, for the cases above: CPU", used.cores, "cores"))
+        figures.append(Figure(f"{name}, for the cases above: memory", used.megabytes, "MB"))
+    idle = results.idle_share
+    return figures + both("the machine was idle", 100 * idle["Tidebook"], 100 * idle["Knative"], "%")
 
 
-def _lag(rig: Any) -> float:
-    with reading(rig.database) as reader:
-        now = time.time()
-        newest = [
-            max(
-                (item.observation.at for _, items in reader.inputs(number, head.commits - 2) for item in items),
-                default=now,
-            )
-            for number, head in reader.heads().items()
-        ]
-    return now - min(newest)
+async def _zero(options: Namespace, fleet: Revisions) -> list[Figure]:
+    count = AT_ZERO_FOR_EACH_BUSY * options.count
+    seconds = min(options.seconds, ZERO_MEASURED_S)
+    print(f"Creating {count:,} revisions at zero")
+    names = await fleet.name(count, options.namespaces)
+    await fleet.create(dict.fromkeys(names, 0))
+    async with sides.run_knative(fleet) as knative:
+        theirs = await cost.measure(knative.process, seconds)
+    with fleet.services.rig() as rig:
+        async with sides.run_tidebook(fleet, rig, count) as tidebook:
+            with usage.profiled(tidebook.process.pid, options.profile, "fleet-zero"):
+                ours = await cost.measure(tidebook.process, seconds)
+    title = f"{count:,} at zero"
+    woken = sum(len(fleet.counts[name]) > 1 for name in names)
+    return [
+        *against(f"{title}: CPU", ours.cores, theirs.cores, "cores", 0.5),
+        *both(f"{title}: memory", ours.megabytes, theirs.megabytes, "MB"),
+        at_most(f"{title}: woken by either", woken, "", 0),
+    ]

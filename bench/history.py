@@ -4,15 +4,16 @@ the server's together, as the median of seven. Memory is Python's peak. A query 
 is set against the rows or inputs that it reads.
 """
 
+import os
 import tracemalloc
 from contextlib import closing
 
 import psycopg
 
-from bench import audit_log
+from bench import audit_log, usage
 from bench.audit import DAY_S, Stopwatch
 from bench.audit_log import POOL, SCRAPED, SLEEPY
-from bench.figure import Figure, at_most
+from bench.figure import against
 from tests.services.servers import Postgres
 from tidebook.audit.explain.workload import explain
 from tidebook.audit.replay.verify import replay
@@ -34,21 +35,37 @@ VIEWS = {
 }
 
 
-def measure(_):
+def add_options(parser):
+    text = f"the shorter log's length, in the compactor's periods of ten minutes ({SHORT_S // PERIOD_S})"
+    parser.add_argument(
+        "--periods", type=int, default=SHORT_S // PERIOD_S, choices=range(2, 145), metavar="N", help=text
+    )
+    usage.add_profile_option(parser)
+
+
+def measure(options):
+    short_s = options.periods * PERIOD_S
     server = Postgres().ensure_running()
     try:
-        short, long = (dict(_costs(server.create_database(), seconds)) for seconds in (SHORT_S, 10 * SHORT_S))
+        short = dict(_costs(server.create_database(), short_s, None))
+        long = dict(_costs(server.create_database(), 10 * short_s, options.profile))
     finally:
         server.destroy()
-    growth = [at_most(f"{name}, growth", long[name, unit] / short[name, unit], "times", 1.5) for name, unit in long]
-    return growth + [Figure(f"{name}, on the longer log", cost, unit) for (name, unit), cost in long.items()]
+    figures = []
+    for name, unit in long:
+        figures += against(name, long[name, unit], short[name, unit], unit, 1.5, "a tenth of the history")
+    return figures
 
 
-def _costs(url, seconds):
+def _costs(url, seconds, profile):
     print(f"Deciding {seconds:,} s")
     database, fleet = audit_log.decide_day(url, seconds)
     audit_log.multiply(database, COPIES)
-    with closing(database), psycopg.connect(url, autocommit=True, prepare_threshold=None) as sql:
+    with (
+        closing(database),
+        psycopg.connect(url, autocommit=True, prepare_threshold=None) as sql,
+        usage.profiled(os.getpid(), profile, "history"),
+    ):
         sql.execute("VACUUM ANALYZE")
         timed = Stopwatch(sql)
         with reading(database) as reader:

@@ -1,78 +1,59 @@
-"""The real services, in a network namespace of their own, and how time and memory are measured on them."""
+"""The real services, in a network namespace of their own. All the benchmarks of one run share them."""
 
-import asyncio
+import atexit
 import io
 import resource
 import secrets
 import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import psutil
-
-from bench.figure import Figure, at_most
 from tests.kubernetes.rig import Rig
+from tests.services import knative
 from tests.services.kubernetes import ControlPlane
 from tests.services.namespace import Namespace
 from tests.services.servers import Kafka, Postgres
 from tidebook.infra.store.database import Database
 
 
-class Cost(NamedTuple):
-    cores: float
-    megabytes: float
-    # The same of Postgres and of Kafka.
-    services: dict[str, tuple[float, float]]
-    lag: float = 0.0
-    # Inputs recorded in a second. A decider that cannot keep up would otherwise look cheap.
-    rate: float = 0.0
-
-    def figures(self, title: str, cores: float, megabytes: float | None) -> list[Figure]:
-        memory = (f"{title}: memory", self.megabytes, "MB")
-        found = [at_most(f"{title}: CPU", self.cores, "cores", cores)]
-        found.append(at_most(*memory, megabytes) if megabytes else Figure(*memory))
-        for name, (its_cores, its_memory) in self.services.items():
-            found += [Figure(f"{title}: {name}", its_cores, "cores"), Figure(f"{title}: {name}", its_memory, "MB")]
-        return found
-
-
-def _use(pid: int) -> tuple[float, float]:
-    """CPU seconds and megabytes, with its children's. Memory that they share counts once."""
-    seconds = megabytes = 0.0
-    for process in psutil.Process(pid), *psutil.Process(pid).children():
-        with suppress(psutil.NoSuchProcess):
-            seconds += sum(process.cpu_times()[:4])
-            megabytes += (process.memory_info().rss if process.pid == pid else process.memory_full_info().uss) / 2**20
-    return seconds, megabytes
+class _ControlPlane(ControlPlane):
+    def start_if_stopped(self) -> "_ControlPlane":
+        """A rig would start the controllers, which would then make pods of their own for every revision."""
+        return self
 
 
 class Stack:
-    def __init__(self, cleanup: ExitStack) -> None:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        cleanup.enter_context(Namespace().entered())
-        self.kube, self.postgres, self.kafka = ControlPlane("10.1"), Postgres(), Kafka()
-        for server in self.kube, self.postgres, self.kafka:
-            cleanup.callback(server.destroy)
-            server.start()
+    def __init__(self) -> None:
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self.kube = _ControlPlane("10.1")
+        self.postgres = Postgres()
+        self.kafka = Kafka()
+        self.network = Namespace()
+        with self.network.entered():
+            for server in self.kube, self.postgres, self.kafka:
+                atexit.register(server.destroy)
+                server.start()
 
-    async def cost(self, process: Any, seconds: float) -> Cost:
-        pids = {"Tidebook": process.pid, "Postgres": self.postgres.process.pid, "Kafka": self.kafka.process.pid}
-        before = {name: _use(pid)[0] for name, pid in pids.items()}
-        await asyncio.sleep(seconds)
-        assert process.poll() is None, f"Tidebook ended with status {process.returncode}"
-        used = {name: ((now := _use(pid))[0] / seconds - before[name] / seconds, now[1]) for name, pid in pids.items()}
-        return Cost(*used.pop("Tidebook"), used)
+    @cached_property
+    def knative_kubeconfig(self) -> Path:
+        return knative.prepare(self.kube)
 
     @contextmanager
     def rig(self, kind: type[Rig] = Rig, kafka: bool = True) -> Iterator[Any]:
         """With a database, topics and a Kubernetes namespace of its own."""
-        Database(url := self.postgres.create_database()).upgrade()
         name = f"b{secrets.token_hex(4)}"
+        url = self.postgres.create_database(name)
+        Database(url).upgrade()
+        bus = [self.kafka.hosts, name] if kafka else []
         with tempfile.TemporaryDirectory() as folder:
-            rig = kind(self.kube, name, Path(folder), url, *([self.kafka.hosts, name] if kafka else []))
+            rig = kind(self.kube, name, Path(folder), url, *bus)
+            # The tests use fewer partitions than the default.
+            rig.env.pop("TIDEBOOK_KAFKA_PARTITIONS", None)
             try:
                 yield rig
             except BaseException:
@@ -81,13 +62,27 @@ class Stack:
             # A rig prints its processes' logs as it ends.
             with redirect_stdout(io.StringIO()):
                 rig.__exit__()
+        # Vacuuming it would count against the next case.
+        self.postgres.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+_shared = cache(Stack)
 
 
 @contextmanager
-def running() -> Iterator[Stack]:
-    with ExitStack() as cleanup:
-        yield Stack(cleanup)
+def running(node: bool = True) -> Iterator[Stack]:
+    """Without `node`, no controller makes pods and nothing runs them."""
+    stack = _shared()
+    with stack.network.entered():
+        for part in stack.kube.controllers, stack.kube.node:
+            if node:
+                part.ensure_running()
+            else:
+                part.stop()
+        yield stack
 
 
 def percentile(values: Sequence[float], rank: int) -> float:
+    if len(values) == 1:
+        return values[0]
     return statistics.quantiles(values, n=100, method="inclusive")[rank - 1]

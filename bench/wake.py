@@ -1,72 +1,63 @@
 """Revisions at zero, woken one at a time: from sending an activator's first stat over the WebSocket until a watch
-sees the patch. 50 trials with Kafka and 50 with the in-process bus, both on Postgres; and 7 trials that each follow a
-kill -9 and a restart, as soon as /readyz says that every role works.
+sees the patch. Knative's autoscaler and one Tidebook process with every role each get 50 new revisions, one after the
+other, and a stat of zero for each beforehand. The log is on Postgres. `kafka` and `in-process` name Tidebook's bus.
+`busy` is through Kafka, with both sides keeping the 1,000 busy revisions of `fleet` meanwhile.
 """
 
-import asyncio
-import random
-import struct
-import time
-from argparse import Namespace
-from typing import Any
+from argparse import ArgumentParser, Namespace
+from functools import cache, partial
 
-import aiohttp
+from bench import activator, busy, revisions, sides, usage
+from bench.figure import Figure, against, both
+from bench.revisions import Revisions
+from bench.stack import percentile
 
-from bench import revisions, stack
-from bench.figure import Figure, at_most
-from tests.kubernetes.rig import IP
-
-TRIALS, RESTARTS = 50, 7
+CASES = ("kafka", "in-process", "busy")
 
 
-def measure(_: Namespace) -> list[Figure]:
-    with stack.running() as services:
-        return asyncio.run(_measure(services))
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    busy.add_options(parser)
 
 
-def _frame(name: str) -> bytes:
-    def field(number: int, value: bytes) -> bytes:
-        return bytes([number << 3 | 2, len(value)]) + value
-
-    namespace, _, short = name.partition("/")
-    stat = field(1, b"activator") + struct.pack("<BdBd", 0x11, 1, 0x21, 1)
-    return field(1, field(1, namespace.encode()) + field(2, short.encode()) + field(3, stat))
-
-
-async def _wake(fleet: revisions.Revisions, names: list[str]) -> list[float]:
-    times = []
-    async with aiohttp.ClientSession() as session, session.ws_connect(f"ws://{IP}:8080") as socket:
-        for name in names:
-            began = time.perf_counter()
-            await socket.send_bytes(_frame(name))
-            times.append(1000 * await fleet.reached(name, 1, began))
-            await asyncio.sleep(random.uniform(0.1, 0.3))
-    return times
+def measure(options: Namespace) -> list[Figure]:
+    figures = []
+    if "kafka" in options.only:
+        ours = revisions.run(partial(_tidebook, options, "kafka"))
+        figures += _figures("wake through Kafka", ours, knative_times(options.trials), 1.5)
+    if "in-process" in options.only:
+        ours = revisions.run(partial(_tidebook, options, "in-process"))
+        figures += _figures("wake with the in-process bus", ours, knative_times(options.trials), 1)
+    if "busy" in options.only:
+        times = busy.results(options).wakes_ms
+        figures += _figures(f"wake among {options.count:,} busy", times["Tidebook"], times["Knative"], 2)
+    return figures
 
 
-async def _trials(fleet: revisions.Revisions, rig: Any, restarts: int) -> tuple[list[float], list[float]]:
-    await fleet.create(names := [f"{rig.namespace}/r{number}" for number in range(TRIALS + restarts)], replicas=0)
-    process = await revisions.start(rig)
-    await asyncio.sleep(5)
-    usual, first = await _wake(fleet, names[:TRIALS]), []
-    for name in names[TRIALS:]:
-        process.kill()
-        process.wait()
-        process = await revisions.start(rig)
-        first += await _wake(fleet, [name])
-    rig.assert_replays()
-    return usual, first
-
-
-async def _measure(services: stack.Stack) -> list[Figure]:
-    async with revisions.serving(services) as fleet:
-        with services.rig() as rig:
-            on_kafka, first = await _trials(fleet, rig, RESTARTS)
-        with services.rig(kafka=False) as rig:
-            in_process, _ = await _trials(fleet, rig, 0)
+def _figures(title: str, ours: list[float], theirs: list[float], target: float) -> list[Figure]:
     return [
-        at_most("wake, p50", stack.percentile(on_kafka, 50), "ms", 20),
-        at_most("wake, p99", stack.percentile(on_kafka, 99), "ms", 50),
-        at_most("wake with the in-process bus, p50", stack.percentile(in_process, 50), "ms", 10),
-        at_most("first wake after a restart, p50", stack.percentile(first, 50), "ms", 50),
+        *against(f"{title}, p50", percentile(ours, 50), percentile(theirs, 50), "ms", target),
+        *both(f"{title}, p95", percentile(ours, 95), percentile(theirs, 95), "ms"),
     ]
+
+
+@cache
+def knative_times(trials: int) -> list[float]:
+    """In ms. They are measured once in a run, for `pool` too."""
+
+    async def scene(fleet: Revisions) -> list[float]:
+        names = await fleet.create_sleepers(trials)
+        async with sides.run_knative(fleet) as knative:
+            return await activator.wake_each(fleet, knative.stats_url, names)
+
+    return revisions.run(scene)
+
+
+async def _tidebook(options: Namespace, bus: str, fleet: Revisions) -> list[float]:
+    names = await fleet.create_sleepers(options.trials)
+    with fleet.services.rig(kafka=bus == "kafka") as rig:
+        async with sides.run_tidebook(fleet, rig, len(names)) as tidebook:
+            with usage.profiled(tidebook.process.pid, options.profile, f"wake-{bus}"):
+                times = await activator.wake_each(fleet, tidebook.stats_url, names)
+        rig.assert_replays()
+    return times

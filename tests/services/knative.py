@@ -1,0 +1,83 @@
+"""Knative's released autoscaler, which the benchmarks run beside Tidebook. Run this module to install it."""
+
+import json
+import os
+import shutil
+import subprocess
+
+from tests.services import install
+
+VERSION = "v0.48.2"
+NAMESPACE = "knative-serving"
+STATS_PORT = 8080
+# The autoscaler does not start without them. Empty ones give Knative's defaults.
+_CONFIG_MAPS = {
+    "config-autoscaler": {},
+    "config-deployment": {"queue-sidecar-image": "queue"},
+    "config-leader-election": {},
+    "config-logging": {},
+    "config-network": {},
+    "config-observability": {},
+}
+_METRIC_DEFINITION = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: metrics.autoscaling.internal.knative.dev}
+spec:
+  group: autoscaling.internal.knative.dev
+  scope: Namespaced
+  names: {kind: Metric, plural: metrics}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+"""
+
+
+def program():
+    """Builds it the first time, which takes some minutes and needs the network."""
+    with install._once(f"knative-{VERSION}") as (folder, missing):
+        if missing:
+            go = shutil.which("go") or install._from_conda_forge("go", "go-nocgo>=1.25") / "go"
+            env = os.environ | {"GOBIN": str(folder.resolve()), "CGO_ENABLED": "0"}
+            subprocess.run([go, "install", f"knative.dev/serving/cmd/autoscaler@{VERSION}"], env=env, check=True)
+    return folder / "autoscaler"
+
+
+def prepare(cluster):
+    """Gives the control plane what the autoscaler needs, and returns the autoscaler's kubeconfig.
+
+    It gets a service account, as Tidebook does, so that the API server queues and audits the requests of both alike.
+    """
+    objects = [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "controller", "namespace": NAMESPACE}},
+        {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": "knative"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "name": "controller", "namespace": NAMESPACE}],
+        },
+    ]
+    for name, data in _CONFIG_MAPS.items():
+        metadata = {"name": name, "namespace": NAMESPACE}
+        objects.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    documents = [_METRIC_DEFINITION, *map(json.dumps, objects)]
+    cluster.kubectl("apply", "--filename", "-", text="\n---\n".join(documents))
+    token = cluster.kubectl("create", "token", "controller", "--namespace", NAMESPACE, "--duration=24h").stdout
+    return cluster.write_kubeconfig("knative", token)
+
+
+def launch(kubeconfig, pod_name, ip, log):
+    """It listens on every address, so only one can run in a network namespace."""
+    env = {"KUBECONFIG": str(kubeconfig), "SYSTEM_NAMESPACE": NAMESPACE, "POD_NAME": pod_name, "POD_IP": ip}
+    with log.open("ab") as output:
+        return subprocess.Popen([program()], env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+
+if __name__ == "__main__":
+    program()
