@@ -107,7 +107,8 @@ def test_an_edit_touches_only_what_changed_and_loses_no_request(cluster):
             call = caller.submit(get, cluster.port, host="f.default")
             until((cluster.folder / "called").exists)
             assert reload(cluster, process, workloads=workloads)["removed"] == "function:default/f,pool:default/python"
-            until(lambda: cluster.status("pool:default/python").removed and len(pods(cluster, "python")) <= 1)
+            until(lambda: cluster.status("pool:default/python").phase == "Removed")
+            until(lambda: len(pods(cluster, "python")) <= 1)
             assert get(cluster.port, host="f.default")[1].startswith("cart")
         finally:
             (cluster.folder / "return").touch()
