@@ -46,13 +46,15 @@ KAFKA_EXAMPLE = Path(__file__).parents[1] / "examples/kafka-worker"
 KAFKA_PARTITIONS, KAFKA_JOB_S = 4, 0.5
 # By the second in which they come. A low target answers a burst with pods that then idle, and so costs much more.
 DEMO_JOBS = {0: 60, **dict.fromkeys(range(1, 22), 2), 22: 40}
-KAFKA_JOBS = {0: 48, 25: 24, 40: 12}
+# Four pods drain the brief load within three polls, which leaves the model little to go by.
+KAFKA_JOBS = {0: 120, 40: 48, 65: 24, 85: 96}
+BRIEF_KAFKA_JOBS = {0: 48, 25: 24, 40: 12}
 
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--trace", type=Path, help="take the load from this trace, as `tidebook demo` does")
     parser.add_argument("--only", choices=("http", "worker", "kafka"), help="run just this workload")
-    parser.add_argument("--rounds", type=int, default=3, help="pairs of live runs of each worker (default: 3)")
+    parser.add_argument("--rounds", type=int, default=2, help="pairs of live runs of each worker (default: 2)")
 
 
 def measure(options: Namespace) -> list[Figure]:
@@ -65,7 +67,8 @@ def measure(options: Namespace) -> list[Figure]:
         kafka = Kafka()
         try:
             run = partial(run_kafka_worker, kafka.ensure_running())
-            figures += _of_worker("Kafka worker", run, (10, 60), options.rounds)
+            figures += _of_worker("Kafka worker", partial(run, KAFKA_JOBS), (10, 100), options.rounds)
+            figures += _of_worker("Kafka worker, brief", partial(run, BRIEF_KAFKA_JOBS), (10, 60), options.rounds)
         finally:
             kafka.destroy()
     return figures
@@ -169,7 +172,7 @@ def run_demo_worker(target: int, db: str) -> None:
             _drive(running, db, DEMO_JOBS, lambda count: asyncio.run(send(queue, running, count)))
 
 
-def run_kafka_worker(kafka: Kafka, target: int, db: str) -> None:
+def run_kafka_worker(kafka: Kafka, by_second: dict[int, int], target: int, db: str) -> None:
     """The example as it is, but for its target, and with a topic and a group of its own."""
     topic = f"fidelity-{uuid.uuid4().hex}"
     broker.create_topic(kafka, topic, KAFKA_PARTITIONS)
@@ -188,7 +191,7 @@ def run_kafka_worker(kafka: Kafka, target: int, db: str) -> None:
         return count
 
     with _running_worker(config, db) as running:
-        _drive(running, db, KAFKA_JOBS, produce)
+        _drive(running, db, by_second, produce)
     if left := broker.lag(kafka, topic, topic):
         raise RuntimeError(f"{WORKER} went to zero with {left} jobs left.")
 

@@ -36,12 +36,11 @@ class _Observed(NamedTuple):
 
     times: Floats
     values: Floats
-    # Running totals: all that has been in the backlog, and the seconds that pods have worked.
+    # All that has been in the backlog so far.
     total: Floats
+    # Of the period before each sample: the seconds that pods worked, and the most that there was for them to take.
     pod_seconds: Floats
-    # A period with a burst says nothing of the rate, as it is not known when in it the pods got their work. It is left
-    # out of `pod_seconds`, and what was taken in it is given here.
-    taken: Floats
+    available: Floats
 
 
 class _Fit(NamedTuple):
@@ -67,12 +66,12 @@ class Drain(NamedTuple):
 
 
 def fit(stretches: Sequence[Stretch], counts: Sequence[Count], start_s: float, most_pods: int, target: float) -> Drain:
-    most_pods = most_pods or _MOST_PODS
+    has_partitions, most_pods = most_pods > 0, most_pods or _MOST_PODS
     stretches = _with_load(stretches)
     begins, ends = _lives(counts, most_pods)
 
     def observed(delay_s: float) -> list[_Observed]:
-        return [_observed(stretch, _pod_seconds(begins + delay_s, ends, stretch.times)) for stretch in stretches]
+        return [_observed(stretch, begins + delay_s, ends, has_partitions) for stretch in stretches]
 
     drained = sum(np.ptp(stretch.arrived - stretch.values) for stretch in stretches)
     pod_seconds = sum(_pod_seconds(begins, ends, stretch.times)[-1] for stretch in stretches)
@@ -118,12 +117,18 @@ def capacity(drain: Drain, counts: Sequence[Count], times: Floats) -> Floats:
     return drain.rate * np.diff(_pod_seconds(begins + drain.delay_s, ends, times))
 
 
-def _observed(stretch: Stretch, pod_seconds: Floats) -> _Observed:
+def _observed(stretch: Stretch, begins: Floats, ends: Floats, has_partitions: bool) -> _Observed:
+    """Some periods show only that the pods are at least so fast, as they may have had no work for a part of it.
+
+    They may have idled until a burst came. And near a backlog's end, some partitions are empty before the others.
+    """
     times, values, arrived = stretch
     total = values[0] + arrived - arrived[0]
+    added, taken = np.diff(total, prepend=total[0]), np.diff(total - values, prepend=0)
     has_burst = np.concatenate([[False], bursts(stretch) > 0])
-    worked, taken = np.diff(pod_seconds, prepend=0), np.diff(total - values, prepend=0)
-    return _Observed(times, values, total, np.cumsum(worked * ~has_burst), np.cumsum(taken * has_burst))
+    is_ending = has_partitions & (added < values) & (values < taken)
+    available = np.where(has_burst | is_ending, taken, np.inf)
+    return _Observed(times, values, total, np.diff(_pod_seconds(begins, ends, times), prepend=0), available)
 
 
 def _with_load(stretches: Sequence[Stretch]) -> list[Stretch]:
@@ -179,8 +184,8 @@ def _best_rate(record: Sequence[_Observed], linger_s: float, mean: float) -> tup
 def _errors(record: Sequence[_Observed], linger_s: float, rates: Floats) -> Floats:
     """How far the model is from the recorded values, at each of these rates."""
     errors = np.zeros(len(rates))
-    for times, values, total, pod_seconds, in_bursts in record:
-        most = np.outer(rates, pod_seconds) + in_bursts
+    for times, values, total, pod_seconds, available in record:
+        most = np.minimum(np.outer(rates, pod_seconds), available).cumsum(axis=1)
         # Capacity that finds the backlog empty is lost (Lindley's recursion).
         taken = most + np.minimum(np.minimum.accumulate(total - most, axis=1), 0)
         gone = [np.interp(times - linger_s, times, row) for row in taken]

@@ -96,6 +96,9 @@ def of_other_pods(tracks: Sequence[Track]) -> Iterator[Doubt]:
 def blind_spots(tracks: Sequence[Track], after: Settings, recorded: Sequence[Count], peak_pods: int) -> Iterator[str]:
     """What a simulation under these settings cannot show."""
     changed = {signal.name: signal for signal in after.all_signals}
+    may_sleep = after.enable_scale_to_zero and not after.min_scale
+    if tracks and may_sleep and all(signal.from_pods for signal in after.all_signals):
+        yield "All of its signals are read from its pods, so at zero only a schedule could wake it."
     most_ready = max(count.ready for count in recorded)
     for track in tracks:
         before, drain = track.signal, track.drain

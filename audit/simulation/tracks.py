@@ -94,7 +94,7 @@ class Recorder:
 
     def __init__(self, settings: Settings) -> None:
         self._samples: dict[str, list[tuple[Sample, Signal]]] = defaultdict(list)
-        self._count = 0
+        self._count = 0.0
         self.declare(settings)
 
     def declare(self, settings: Settings) -> None:
@@ -104,7 +104,10 @@ class Recorder:
         if sample.signal not in self._signals:
             return
         self._samples[sample.signal].append((sample, self._signals[sample.signal]))
-        self._count += 1
+        self._count_samples(1)
+
+    def _count_samples(self, count: float) -> None:
+        self._count += count
         if self._count > MAX_SAMPLES:
             raise TooMuchLoad(
                 f"That time has more than the {MAX_SAMPLES:,} samples of signals that can be simulated. "
@@ -117,6 +120,8 @@ class Recorder:
             points = list(_added_up(self._samples[name], counts[0].at))
             signal = self._signals.get(name) or points[-1].signal
             if signal.from_pods:
+                # It gets a sample in each period, with pods or without.
+                self._count_samples((until - counts[0].at) / signal.period - len(points))
                 points = _with_times_without_pods(points, signal, counts, gaps, until)
             if not signal.from_pods and any(point.counted for point in points):
                 stretches = _stretches(points, gaps)

@@ -2,18 +2,25 @@
 
 import json
 
+import numpy as np
 import pytest
+from hypothesis import given as for_any
+from hypothesis import settings as runs
+from hypothesis import strategies as st
 
 from tests.app.test_cli import tidebook  # noqa: F401
 from tests.support.queue_world import LAG, SHAPES, QueueWorld
 from tests.support.simulated import requests
 from tests.support.world import NAME
+from tidebook.audit.simulation import tracks
 from tidebook.audit.simulation.changes import spelled_out, with_changes
 from tidebook.audit.simulation.loop import Simulation
+from tidebook.audit.simulation.outcome import Count
 from tidebook.audit.simulation.tune import tune
 from tidebook.audit.simulation.whatif import whatif
 from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.errors import BadInput
+from tidebook.domain.observations import Sample
 from tidebook.infra.store.reader import reading
 from tidebook.infra.traces.trace import ORIGIN
 
@@ -225,3 +232,41 @@ def test_skipping_idle_time_changes_nothing_for_two_signals_in_requests():
     skipping, stepping = (Simulation(NAME, load, both, ORIGIN, inputs=inputs) for inputs in (None, []))
 
     assert skipping.finish(ORIGIN + 400) == stepping.finish(ORIGIN + 400) and skipping.counts == stepping.counts
+
+
+def test_a_worker_that_could_not_wake_again_is_warned_of(world):
+    w = world({"min-scale": "1"}, load_from="none", signals={"cpu": CPU})
+    w.poll(100, cpu=0.1)
+
+    assert "only a schedule could wake it" in " ".join(ask(w, whatif, {"min-scale": "0"}).warnings)
+
+
+def test_a_long_time_at_zero_counts_against_the_limit_on_samples(world, monkeypatch):
+    monkeypatch.setattr(tracks, "MAX_SAMPLES", 1000)
+    w = world(replicas=0, load_from="gateway", signals={"cpu": CPU})
+    w.wait(20_000)
+
+    with pytest.raises(BadInput, match=r"more than the 1,000 samples.* Choose a shorter one"):
+        ask(w, whatif, {"target": "1"})
+
+
+AMOUNTS = st.sampled_from([None, 0.0, 0.001, 1.0, 7.0, 500.0, 1e15])
+STEPS_S = st.sampled_from([0.0001, 0.001, 1, 5, 700])
+
+
+@runs(max_examples=40, derandomize=True, deadline=None, database=None)
+@for_any(st.lists(st.tuples(STEPS_S, st.sampled_from("ab"), AMOUNTS, AMOUNTS, st.integers(0, 3)), max_size=8))
+def test_any_samples_give_a_backlog_that_can_be_simulated(rows):
+    worker = settings({"jobs": {"sent": True, "target": 5}}, **{"max-scale": "5"})
+    recorder, counts, at = tracks.Recorder(worker), [Count(ORIGIN, 1, 1)], ORIGIN
+    for step_s, source, value, arrived, pods in rows:
+        at += step_s
+        recorder.add(Sample(workload=NAME, at=at, source=source, signal="jobs", value=value, arrived=arrived))
+        counts.append(Count(at, pods, pods))
+
+    with np.errstate(divide="raise", invalid="raise", over="raise"):
+        simulation = Simulation(NAME, requests([]), worker, ORIGIN, tracks=recorder.tracks(counts, [], at, 1.0))
+    simulation.run(at + 10)
+
+    for backlog in simulation.polls.figures(at + 10).values():
+        assert 0 <= backlog.left <= backlog.peak < np.inf and 0 <= backlog.mean_wait_s < at - ORIGIN + 60
