@@ -23,7 +23,7 @@ from tidebook.infra.bus.base import INPUT_TOPICS, Bus, Member, Record, partition
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import Notice
+from tidebook.infra.store.rows import Commit, Notice
 from tidebook.infra.store.writer import Writer
 
 COMMIT_S = 0.1
@@ -46,8 +46,9 @@ class Decider:
         bus: Bus,
         clock: Clock,
         instance: str,
-        on_events: Callable[[], None],
+        on_events: Callable[[list[Commit]], None],
     ) -> None:
+        """`on_events` is given the commits that hold events, as soon as they are stored."""
         self._writer = writer
         self._reading = reading
         self._bus = bus
@@ -239,6 +240,11 @@ class Decider:
         commits = {number: partition.prepare_commit(snapshot) for number, partition in dirty.items()}
         heads = await asyncio.to_thread(self._writer.commit, commits.values())
         self._committed_at = self._clock()
+        with_events = [commits[number] for number in heads if commits[number].changes.entries]
+        if with_events:
+            self._on_events(with_events)
+            if self._oldest_uncommitted is not None:
+                telemetry.DECISION_TIME.observe(max(0.0, self._committed_at - self._oldest_uncommitted))
         for number, partition in dirty.items():
             if number in heads:
                 partition.head = heads[number]
@@ -247,10 +253,6 @@ class Decider:
             else:
                 self._lose(number)
         stored = [commits[number].changes for number in heads]
-        if any(changes.entries for changes in stored):
-            self._on_events()
-            if self._oldest_uncommitted is not None:
-                telemetry.DECISION_TIME.observe(max(0.0, self._committed_at - self._oldest_uncommitted))
         self._oldest_uncommitted = None
         dead_letters = [wire.dead_letter(letter) for changes in stored for letter in changes.dead_letters]
         if dead_letters:

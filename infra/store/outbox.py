@@ -36,7 +36,7 @@ class Outbox:
         self.new_events = asyncio.Event()
         self._listening = False
 
-    def announce(self) -> None:
+    def announce(self, commits: object) -> None:
         """Announces a commit of this process, unless Postgres is about to announce it too."""
         if not self._listening:
             self.new_events.set()

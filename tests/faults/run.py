@@ -168,9 +168,7 @@ class System:
         bus = Client(self.broker, process)
         log = Connection(self.log, self.bells, self.rules)
         return {
-            "decider": lambda beat: Decider(log, log.reading, bus, process.clock, process.name, log.new_events.set).run(
-                beat
-            ),
+            "decider": lambda beat: Decider(log, log.reading, bus, process.clock, process.name, log.announce).run(beat),
             "relay": Relay(log, bus).run,
         }
 

@@ -172,6 +172,9 @@ class Connection:
                 bell.set()
         return heads
 
+    def announce(self, commits):
+        self.new_events.set()
+
     async def listen(self):
         self._bells.append(self.new_events)
         try:

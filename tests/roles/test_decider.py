@@ -43,7 +43,7 @@ async def test_a_partition_with_no_inputs_still_shows_that_it_is_kept(database, 
     bus = MemoryBus(time.time, 1)
     declare(bus, NAME)
 
-    await start(stack, Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda: None).run)
+    await start(stack, Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda _: None).run)
 
     await eventually(lambda: read(database, "heads")[0].commits >= 10)
 
@@ -59,7 +59,7 @@ async def test_a_partition_decides_while_the_next_is_still_being_recovered(datab
     name = next(name for name in ("a/a", "a/b", "a/c", "a/d") if partition_of(name, 2) == 0)
     declare(bus, name)
 
-    await start(stack, Decider(Slow(database), partial(reading, database), bus, time.time, "me", lambda: None).run)
+    await start(stack, Decider(Slow(database), partial(reading, database), bus, time.time, "me", lambda _: None).run)
 
     assert seen == [[name]]
 
@@ -82,7 +82,7 @@ async def test_the_metrics_show_a_silent_source_and_the_age_of_a_backlog(databas
     bus.deliver(
         list(wire.pack([Declaration(workload=NAME, at=time.time(), settings=settings, executor="external")], 1))
     )
-    role = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda: None).run
+    role = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda _: None).run
     stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": problems.append(problem))))
     await eventually(silent)
 
@@ -97,7 +97,7 @@ async def test_the_metrics_show_a_silent_source_and_the_age_of_a_backlog(databas
 async def test_only_a_wrong_clock_of_tidebooks_own_makes_the_decider_unready(database, stack, key, expected):
     bus = MemoryBus(time.time, 1)
     declare(bus, NAME)
-    role, problems = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda: None).run, []
+    role, problems = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda _: None).run, []
     stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": problems.append(problem))))
     await eventually(lambda: problems)
 
@@ -122,14 +122,14 @@ async def test_a_stop_in_the_middle_of_a_commit_still_counts_as_clean(database, 
     declare(bus, NAME)
     loop, role = (
         asyncio.get_running_loop(),
-        Decider(Stopping(database), partial(reading, database), bus, time.time, "me", lambda: None),
+        Decider(Stopping(database), partial(reading, database), bus, time.time, "me", lambda _: None),
     )
     running = asyncio.create_task(role.run(lambda problem="": None))
     await asyncio.wait([running])
 
     await start(
         stack,
-        Decider(Writer(database), partial(reading, database), bus, lambda: time.time() + 3, "me", lambda: None).run,
+        Decider(Writer(database), partial(reading, database), bus, lambda: time.time() + 3, "me", lambda _: None).run,
     )
 
     assert [gap.cause for gap in await eventually(lambda: read(database, "gaps"))] == ["stopped"]
