@@ -4,17 +4,19 @@ import asyncio
 from contextlib import nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from tidebook.consumers.pools.orders import PodOrders
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Beat, Clock, cancel, follow_commands, log
-from tidebook.domain.commands import Command, Dismiss, Scale, Specialize
+from tidebook.consumers.role import Beat, Clock, cancel, log, read_commands
+from tidebook.domain.commands import Command, Dismiss, Probe, Scale, Specialize
 from tidebook.domain.observations import CommandResult, printable
 from tidebook.domain.target import Verdict, apply
-from tidebook.infra.bus.base import Bus
+from tidebook.infra.bus.base import COMMANDS, Bus, Member
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.backoff import Backoff
@@ -23,6 +25,8 @@ FIRST_RETRY_S = 0.1
 MAX_RETRY_S = 5.0
 # After a failover every command is sent again. Those writes must not crowd out the ones that change something.
 MAX_REPEATS_AT_ONCE = 2
+# A command that came straight from the decider is remembered until its copy comes on the bus, or for this long.
+AWAIT_COPY_S = 10
 
 
 class Effect(IntEnum):
@@ -41,6 +45,18 @@ class _Write:
     effect: Effect
 
 
+class _Early(NamedTuple):
+    """A command that was taken ahead of its copy on the bus."""
+
+    command: Command
+    forget_at: float
+
+
+def _subject(command: Command) -> tuple[str, int]:
+    """Commands with the same subject replace each other. An order for a pod replaces no other."""
+    return command.workload, 0 if isinstance(command, Scale) else command.version
+
+
 class Executor:
     def __init__(self, platform: Platform, bus: Bus, reporter: Reporter, clock: Clock) -> None:
         self._platform = platform
@@ -51,15 +67,48 @@ class Executor:
         self._newest: dict[str, Scale] = {}
         self._writes: dict[str, _Write] = {}
         self._repeats = asyncio.Semaphore(MAX_REPEATS_AT_ONCE)
+        self._member: Member | None = None
+        # By subject, the oldest first.
+        self._early: dict[tuple[str, int], _Early] = {}
 
     async def run(self, beat: Beat) -> None:
         try:
-            await follow_commands(self._bus, "executor", self._take, beat)
+            await self._bus.connect()
+            async with self._bus.join("executor", [COMMANDS]) as self._member:
+                await read_commands(self._member, self._take_from_bus, partial(self._forget_and_beat, beat))
         finally:
+            self._member = None
+            self._early.clear()
             await self._pod_orders.aclose()
             await cancel(*(write.task for write in self._writes.values()))
             self._writes.clear()
             self._newest.clear()
+
+    def offer(self, partition: int, command: Command) -> bool:
+        """Takes a command that has just been stored, if the bus would bring it here anyway."""
+        is_ours = self._member and partition in self._member.partitions and self._may_scale(command.workload)
+        if not is_ours or isinstance(command, Probe):
+            return False
+        subject = _subject(command)
+        self._early.pop(subject, None)
+        self._early[subject] = _Early(command, asyncio.get_running_loop().time() + AWAIT_COPY_S)
+        self._take(command)
+        return True
+
+    def _take_from_bus(self, command: Command) -> None:
+        """Passes over the copy of a command that came early, and the older ones that it has overtaken."""
+        subject = _subject(command)
+        early = self._early[subject].command if subject in self._early else None
+        if command == early:
+            del self._early[subject]
+        elif not (isinstance(command, Scale) and isinstance(early, Scale) and command.fence < early.fence):
+            self._take(command)
+
+    def _forget_and_beat(self, beat: Beat) -> None:
+        now = asyncio.get_running_loop().time()
+        for subject in list(takewhile(lambda subject: self._early[subject].forget_at < now, self._early)):
+            del self._early[subject]
+        beat()
 
     def _take(self, command: Command) -> None:
         if isinstance(command, Specialize | Dismiss):

@@ -9,7 +9,7 @@ import structlog
 
 from tidebook.domain.commands import Command
 from tidebook.infra.bus import wire
-from tidebook.infra.bus.base import COMMANDS, CONTROL, Bus, partition_of
+from tidebook.infra.bus.base import COMMANDS, CONTROL, Bus, Member, partition_of
 
 # Unix time. It can be set, so a duration is taken from the event loop's clock.
 Clock = Callable[[], float]
@@ -79,18 +79,22 @@ async def follow_commands(bus: Bus, group: str, take: Callable[[Command], None],
     """Hands each command to `take`. A lost one does no harm: the decider sends it again until it has a result."""
     await bus.connect()
     async with bus.join(group, [COMMANDS]) as member:
-        while True:
-            for partition in member.unstarted():
-                await member.start(partition)
-            records = await member.poll(1)
-            for record in records:
-                command = wire.unpack_command(record.value)
-                if isinstance(command, wire.RefusedMessage):
-                    log.warning("Passed over a command that cannot be read", cause=command.detail, offset=record.offset)
-                else:
-                    take(command)
-            for gap in member.lost_messages():
-                log.warning("Commands may have been lost", detail=gap.detail)
-            for partition in {record.partition for record in records}:
-                member.commit(partition)
-            beat()
+        await read_commands(member, take, beat)
+
+
+async def read_commands(member: Member, take: Callable[[Command], None], beat: Callable[[], None]) -> None:
+    while True:
+        for partition in member.unstarted():
+            await member.start(partition)
+        records = await member.poll(1)
+        for record in records:
+            command = wire.unpack_command(record.value)
+            if isinstance(command, wire.RefusedMessage):
+                log.warning("Passed over a command that cannot be read", cause=command.detail, offset=record.offset)
+            else:
+                take(command)
+        for gap in member.lost_messages():
+            log.warning("Commands may have been lost", detail=gap.detail)
+        for partition in {record.partition for record in records}:
+            member.commit(partition)
+        beat()

@@ -10,6 +10,7 @@ Roles talk to each other through the bus, so they can share one process or, with
     executor                   applies the commands to the platform, and reports the results
     compactor                  repacks the log, and drops what is past retention
 
+Within one process, a commit also goes straight from the decider to the relay, and its commands to the executor.
 Nothing is started here: `process.py` runs what `wire` returns.
 """
 
@@ -88,8 +89,8 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     bus: Bus = KafkaBus(options.kafka, instance, clock) if options.kafka else await _memory_bus(database, clock)
     stack.push_async_callback(bus.aclose)
 
-    roles = _log_roles(options, bus, clock, instance)
     if options.platform is None:
+        roles = _log_roles(options, Relay(Outbox(database), bus), bus, clock, instance)
         return Wired({name: roles[name] for name in options.roles}, [])
 
     # The ports come first, so that one that is taken stops the process before it has touched a pod.
@@ -101,7 +102,9 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     admin.take_samples(platform, bus)
     reporter = Reporter(bus)
     stack.push_async_callback(_flush, reporter)
-    roles |= _platform_roles(platform, bus, reporter, clock)
+    executor = Executor(platform, bus, reporter, clock)
+    roles = _log_roles(options, Relay(Outbox(database), bus, executor.offer), bus, clock, instance)
+    roles |= _observer_roles(platform, bus, reporter, clock) | {"executor": executor.run}
 
     drains: list[Drain] = []
     leader = None
@@ -134,21 +137,22 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     return Wired(background | {name: roles[name] for name in options.roles}, drains, platform)
 
 
-def _log_roles(options: Options, bus: Bus, clock: Clock, instance: str) -> dict[str, Role]:
+def _log_roles(options: Options, relay: Relay, bus: Bus, clock: Clock, instance: str) -> dict[str, Role]:
     database = options.database
-    outbox = Outbox(database)
+    writer = Writer(database, relay.publishes)
+    # A process with no relay sends no commands, not even to its own executor.
+    on_events = relay.take if "relay" in options.roles else lambda _: None
     read = partial(reading, database)
     return {
         # Each attempt gets a new decider, so that only the log outlives a failure.
-        "decider": lambda beat: Decider(Writer(database), read, bus, clock, instance, outbox.announce).run(beat),
-        "relay": Relay(outbox, bus).run,
+        "decider": lambda beat: Decider(writer, read, bus, clock, instance, on_events).run(beat),
+        "relay": relay.run,
         "compactor": Compactor(database, options.ages, clock).run,
     }
 
 
-def _platform_roles(platform: Platform, bus: Bus, reporter: Reporter, clock: Clock) -> dict[str, Role]:
+def _observer_roles(platform: Platform, bus: Bus, reporter: Reporter, clock: Clock) -> dict[str, Role]:
     return {
-        "executor": Executor(platform, bus, reporter, clock).run,
         "watcher": Watcher(platform.inventory, bus, reporter, clock).run,
         "scraper": Scraper(platform, bus, reporter, clock, Random()).run,
         "prober": Prober(platform.inventory, bus, reporter, clock).run,

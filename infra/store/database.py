@@ -2,14 +2,14 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import Connection, Table, create_engine, event, exc, inspect, text
+from sqlalchemy import Connection, Row, Table, create_engine, event, exc, inspect, text
 
 from tidebook import migrations
 from tidebook.domain.chain import NewerRelease
@@ -57,7 +57,8 @@ class Database:
             raise BadInput("An SQLite log needs a file, such as sqlite:///tidebook.db.")
         self.name = shown_name(self.url)
         # SQLAlchemy would look up the hstore type, which the log does not use, in a way that `limit_waits` misses.
-        options = {} if self.embedded else {"use_native_hstore": False}
+        # The connection that was used last is used next, as it has the statements prepared.
+        options = {} if self.embedded else {"use_native_hstore": False, "pool_use_lifo": True}
         try:
             self._engine = create_engine(self.url, hide_parameters=True, **options)
         except exc.ArgumentError as error:
@@ -145,6 +146,12 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
             connection.commit()
+
+    def write_one(self, statement: str, values: Sequence[object]) -> Sequence[Row[Any]]:
+        """One Postgres statement as a transaction of its own, with no round trips to begin and to commit."""
+        with self._connect() as connection:
+            alone = connection.execution_options(isolation_level="AUTOCOMMIT")
+            return alone.exec_driver_sql(statement, tuple(values)).all()
 
     @contextmanager
     def compacting(self) -> Iterator[Connection]:

@@ -1,7 +1,7 @@
 """The log as its own outbox: the events past each partition's relayed position."""
 
-import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, exists, select, update
 
@@ -29,27 +29,25 @@ _STILL_THERE = exists().where(
 )
 
 
+class Pending(NamedTuple):
+    partition: int
+    position: int
+    entry: StoredEvent
+
+
 class Outbox:
     def __init__(self, database: Database) -> None:
         self.database = database
-        # Set when there may be new events.
-        self.new_events = asyncio.Event()
-        self._listening = False
 
-    def announce(self, commits: object) -> None:
-        """Announces a commit of this process, unless Postgres is about to announce it too."""
-        if not self._listening:
-            self.new_events.set()
-
-    def pending(self, partitions: Collection[int]) -> list[tuple[int, int, StoredEvent]]:
-        """(partition, position, event), in order within each partition."""
+    def pending(self, partitions: Collection[int]) -> list[Pending]:
+        """In order within each partition."""
         pending = []
         with self.database.read() as connection:
             for partition, relayed in connection.execute(_WAITING).all():
                 if partition not in partitions:
                     continue
                 for position, *fields in connection.execute(_PAGE, {"number": partition, "after": relayed}):
-                    pending.append((partition, position, StoredEvent(*fields)))
+                    pending.append(Pending(partition, position, StoredEvent(*fields)))
         return pending
 
     def mark_relayed(self, positions: Mapping[int, int], hashes: Mapping[int, str] | None = None) -> None:
@@ -66,8 +64,8 @@ class Outbox:
         with self.database.write() as connection:
             connection.execute(_RELAYED.where(_STILL_THERE) if hashes else _RELAYED, rows)
 
-    async def listen(self) -> None:
-        """Rings the bell for the commits of other processes, until cancelled."""
+    async def listen(self, on_events: Callable[[], None]) -> None:
+        """Calls back for each commit whose events its own process does not publish, until cancelled."""
         if self.database.embedded:
             return
         import psycopg
@@ -76,10 +74,7 @@ class Outbox:
         try:
             async with await psycopg.AsyncConnection.connect(**arguments, autocommit=True) as connection:
                 await connection.execute(f"LISTEN {CHANNEL}")
-                self._listening = True
                 async for _ in connection.notifies():
-                    self.new_events.set()
+                    on_events()
         except psycopg.Error as error:
             raise Unavailable("Postgres", error) from None
-        finally:
-            self._listening = False

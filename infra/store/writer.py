@@ -1,14 +1,14 @@
 """Writing the log. Kafka shares the partitions out, but the compare-and-set here has the last word."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, Table, bindparam, delete, func, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, func, select, update
 
-from tidebook.infra.store import gaps, packing, schema
+from tidebook.infra.store import gaps, one_statement, packing, schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import CHANNEL
-from tidebook.infra.store.rows import Checkpoint, Commit, Notice, PartitionHead
+from tidebook.infra.store.rows import Commit, Notice, PartitionHead
 
 MAX_DEAD_LETTERS = 100_000
 # The only events that can follow `Removed`.
@@ -23,10 +23,11 @@ _ADVANCE = update(schema.partitions).where(
 
 
 class Writer:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, is_published_here: Callable[[int], bool] = lambda _: False) -> None:
+        """Relays are notified of a partition's events, unless the one in this process publishes them."""
         self.database = database
-        self._upsert_status = self._upsert(schema.workloads)
-        self._upsert_snapshot = self._upsert(schema.snapshots)
+        self._is_published_here = is_published_here
+        self._upserts = {table: self._upsert(table) for table in one_statement.REPLACED}
 
     def _upsert(self, table: Table) -> Any:
         insert = self.database.insert(table)
@@ -73,49 +74,40 @@ class Writer:
 
     def commit(self, commits: Iterable[Commit]) -> dict[int, PartitionHead]:
         """One transaction. Returns the new head of each partition that was still this writer's."""
-        heads = {}
-        accepted = []
+        # Always in one order, so that two writers cannot deadlock.
+        ordered = sorted(commits, key=lambda commit: commit.head.partition)
+        heads = {commit.head.partition: _head_after(commit) for commit in ordered}
+        if self.database.embedded or any(map(_is_unusual, ordered)):
+            won = self._commit_in_steps(ordered)
+        else:
+            new_heads = [head._asdict() for head in heads.values()]
+            won = one_statement.commit(self.database, new_heads, _usual_rows(ordered), self._must_notify(ordered))
+        return {number: head for number, head in heads.items() if number in won}
+
+    def _must_notify(self, commits: Iterable[Commit]) -> bool:
+        return any(commit.changes.entries and not self._is_published_here(commit.head.partition) for commit in commits)
+
+    def _commit_in_steps(self, commits: Sequence[Commit]) -> set[int]:
         with self.database.write() as connection:
-            # Always in one order, so that two writers cannot deadlock.
-            for commit in sorted(commits, key=lambda commit: commit.head.partition):
-                if _continues_forgotten(connection, commit):
-                    continue
-                if head := self._advance(connection, commit):
-                    heads[head.partition] = head
-                    accepted.append(commit)
-            self._append(connection, accepted)
-        return heads
+            won = [
+                each for each in commits if not _continues_forgotten(connection, each) and _advance(connection, each)
+            ]
+            for table, rows in _usual_rows(won).items():
+                connection.execute(self._upserts.get(table, table.insert()), rows)
+            self._add_unusual(connection, won)
+            if not self.database.embedded and self._must_notify(won):
+                connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+        return {commit.head.partition for commit in won}
 
-    def _advance(self, connection: Connection, commit: Commit) -> PartitionHead | None:
-        """The compare-and-set of a partition's row. Returns None if another writer has changed it."""
-        head, changes = commit.head, commit.changes
-        values: dict[str, Any] = {
-            "commits": head.commits + 1,
-            "position": head.position + len(changes.entries),
-            "clock": commit.clock,
-            "snapshot_commit": head.commits + 1 if changes.snapshots else head.snapshot_commit,
-            "progress": commit.progress,
-        }
-        expected = {"number": head.partition, "writer": head.owner, "expected": head.commits}
-        return head._replace(**values) if connection.execute(_ADVANCE, values | expected).rowcount else None
-
-    def _append(self, connection: Connection, commits: Sequence[Commit]) -> None:
-        _insert(connection, schema.inputs.insert(), [_batch(commit) for commit in commits if commit.changes.inputs])
-        events = [row for commit in commits for row in _event_rows(commit)]
-        _insert(connection, schema.events.insert(), events)
-        if events and not self.database.embedded:
-            connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+    def _add_unusual(self, connection: Connection, commits: Sequence[Commit]) -> None:
         for commit in commits:
             if commit.changes.clock_change:
                 gaps.change_clock(self.database, connection, commit.head.partition, commit.changes.clock_change)
             for gap in commit.changes.gaps:
                 gaps.put_gap(self.database, connection, gap)
         changes = [commit.changes for commit in commits]
-        _insert(connection, self._upsert_status, _rows(change.statuses for change in changes))
-        _insert(connection, self._upsert_snapshot, _rows(change.snapshots for change in changes))
-        checkpoints = _rows(map(_compressed, change.checkpoints) for change in changes)
-        _insert(connection, schema.checkpoints.insert(), checkpoints)
-        _insert(connection, schema.notices.insert(), _rows(change.notices for change in changes))
+        if notices := _rows(change.notices for change in changes):
+            connection.execute(schema.notices.insert(), notices)
         if dead_letters := _rows(change.dead_letters for change in changes):
             connection.execute(schema.dead_letters.insert(), dead_letters)
             newest = select(func.max(schema.dead_letters.c.id)).scalar_subquery()
@@ -138,10 +130,44 @@ def _rows(groups: Iterable[Iterable[NamedTuple]]) -> list[dict[str, Any]]:
     return [row._asdict() for group in groups for row in group]
 
 
-def _insert(connection: Connection, statement: Executable, rows: list[dict[str, Any]]) -> None:
-    # With an empty list, SQLAlchemy would insert one row of defaults.
-    if rows:
-        connection.execute(statement, rows)
+def _head_after(commit: Commit) -> PartitionHead:
+    head, changes = commit.head, commit.changes
+    return head._replace(
+        commits=head.commits + 1,
+        position=head.position + len(changes.entries),
+        clock=commit.clock,
+        snapshot_commit=head.commits + 1 if changes.snapshots else head.snapshot_commit,
+        progress=commit.progress,
+    )
+
+
+def _advance(connection: Connection, commit: Commit) -> bool:
+    """The compare-and-set of a partition's row. False if another writer has changed it."""
+    head = commit.head
+    expected = {"number": head.partition, "writer": head.owner, "expected": head.commits}
+    values = _head_after(commit)._asdict()
+    # To set the key, even to what it is, would be a slower kind of update on SQLite.
+    del values["partition"]
+    return bool(connection.execute(_ADVANCE, values | expected).rowcount)
+
+
+def _is_unusual(commit: Commit) -> bool:
+    """Whether it takes more than the compare-and-set and `_usual_rows`."""
+    changes = commit.changes
+    incidents = changes.clock_change or changes.gaps or changes.notices or changes.dead_letters
+    return bool(incidents or _maybe_removed(commit))
+
+
+def _usual_rows(commits: Sequence[Commit]) -> dict[Table, list[dict[str, Any]]]:
+    """The rows to add, for the tables that get any. Each names its partition, even if its table does not."""
+    rows = {
+        schema.inputs: [_batch(commit) for commit in commits if commit.changes.inputs],
+        schema.events: [row for commit in commits for row in _event_rows(commit)],
+        schema.workloads: _rows(commit.changes.statuses for commit in commits),
+        schema.snapshots: _rows(commit.changes.snapshots for commit in commits),
+        schema.checkpoints: [row for commit in commits for row in _checkpoint_rows(commit)],
+    }
+    return {table: values for table, values in rows.items() if values}
 
 
 def _event_rows(commit: Commit) -> list[dict[str, Any]]:
@@ -151,10 +177,15 @@ def _event_rows(commit: Commit) -> list[dict[str, Any]]:
     ]
 
 
+def _maybe_removed(commit: Commit) -> list[str]:
+    """The workloads whose last event before this commit may have been `Removed`."""
+    first_entries = {entry.workload: entry for entry in reversed(commit.changes.entries)}.values()
+    return [entry.workload for entry in first_entries if entry.type in _AFTER_REMOVAL and entry.version > 1]
+
+
 def _continues_forgotten(connection: Connection, commit: Commit) -> bool:
     """Whether it adds to a removed workload that retention has since dropped. Its writer must then start afresh."""
-    first_entries = {entry.workload: entry for entry in reversed(commit.changes.entries)}.values()
-    names = [entry.workload for entry in first_entries if entry.type in _AFTER_REMOVAL and entry.version > 1]
+    names = _maybe_removed(commit)
     if not names:
         return False
     # Retention takes the same lock.
@@ -163,8 +194,11 @@ def _continues_forgotten(connection: Connection, commit: Commit) -> bool:
     return connection.execute(known).scalar_one() < len(names)
 
 
-def _compressed(checkpoint: Checkpoint) -> Checkpoint:
-    return checkpoint._replace(state=packing.compress(checkpoint.state))
+def _checkpoint_rows(commit: Commit) -> list[dict[str, Any]]:
+    return [
+        checkpoint._asdict() | {"partition": commit.head.partition, "state": packing.compress(checkpoint.state)}
+        for checkpoint in commit.changes.checkpoints
+    ]
 
 
 def _batch(commit: Commit) -> dict[str, Any]:

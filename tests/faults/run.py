@@ -45,7 +45,7 @@ FAULTS_S = 30
 SETTLE_S = 200
 DAY_S = 86400
 LOADS = 0, 1, 5, 7
-# The first two run the roles that use the log, and the edges run all the others.
+# The first two run the roles that use the log. The edges run all the others, and in some runs those too.
 PROCESSES = "log-0", "log-1", "edge-0", "edge-1"
 # What may happen next, with its weight.
 HAPPENINGS = {
@@ -107,6 +107,8 @@ class System:
         self.log = log
         self.processes = {}
         self.bells = []
+        # Commands then go straight from a decider to the executor in its process.
+        self.edges_decide = dice.random() < 0.3
         self.callers = []
         # How far the wall clock of each process is off.
         self.jumps = Counter()
@@ -161,15 +163,19 @@ class System:
 
         self.processes[name] = process = Process(name, self.dice, self.jumps, on_crash)
         roles = self._log_roles(process) if name.startswith("log") else self._edge_roles(process)
+        if name.startswith("edge") and self.edges_decide:
+            roles |= self._log_roles(process, process.executor.offer)
         for role_name, role in roles.items():
             process.keep_running(role_name, role)
 
-    def _log_roles(self, process):
+    def _log_roles(self, process, *offer):
         bus = Client(self.broker, process)
         log = Connection(self.log, self.bells, self.rules)
+        relay = Relay(log, bus, *offer)
+        log.is_published_here = relay.publishes
         return {
-            "decider": lambda beat: Decider(log, log.reading, bus, process.clock, process.name, log.announce).run(beat),
-            "relay": Relay(log, bus).run,
+            "decider": lambda beat: Decider(log, log.reading, bus, process.clock, process.name, relay.take).run(beat),
+            "relay": relay.run,
         }
 
     def _edge_roles(self, process):
@@ -177,6 +183,7 @@ class System:
         clock = process.clock
         view = process.view = View(self.cluster, process, self.signals)
         reporter = process.reporter = Reporter(bus)
+        process.executor = Executor(view, bus, reporter, clock)
         process.router = Router(view, reporter, clock, process.name)
         process.leader = PoolLeader(view, reporter, clock, Random(self.dice.random()), process.name, self._post)
         return {
@@ -184,7 +191,7 @@ class System:
             "gateway": process.router.run,
             "pools": process.leader.run,
             "keeper": partial(process.leader.take_share, bus),
-            "executor": Executor(view, bus, reporter, clock).run,
+            "executor": process.executor.run,
             "watcher": Watcher(view.inventory, bus, reporter, clock).run,
             "scraper": Scraper(view, bus, reporter, clock, Random(self.dice.random()), lambda: self.traffic).run,
             "poller": Poller(

@@ -7,7 +7,7 @@ from copy import copy
 
 from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
-from tidebook.infra.store.outbox import PAGE, Outbox
+from tidebook.infra.store.outbox import PAGE, Outbox, Pending
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.rows import PartitionHead
 from tidebook.infra.store.writer import Writer
@@ -107,7 +107,7 @@ class MemoryLog:
         for number in sorted(partitions):
             first = self._relayed[number]
             page = self._events[number][first : first + PAGE]
-            rows += [(number, position, entry) for position, entry in enumerate(page, first + 1)]
+            rows += [Pending(number, position, entry) for position, entry in enumerate(page, first + 1)]
         return rows
 
     def mark_relayed(self, positions, hashes):
@@ -156,7 +156,7 @@ class Connection:
         self._log = log
         self._bells = bells
         self._rules = rules
-        self.new_events = asyncio.Event()
+        self.is_published_here = lambda _: False
 
     def __getattr__(self, name):
         return getattr(self._log, name)
@@ -167,17 +167,14 @@ class Connection:
         for commit in commits:
             if commit.head.partition in heads:
                 self._rules.committed(commit.changes)
-        if any(commit.changes.entries for commit in commits):
-            for bell in self._bells:
-                bell.set()
+        if any(commit.changes.entries and not self.is_published_here(commit.head.partition) for commit in commits):
+            for ring in self._bells:
+                ring()
         return heads
 
-    def announce(self, commits):
-        self.new_events.set()
-
-    async def listen(self):
-        self._bells.append(self.new_events)
+    async def listen(self, on_events):
+        self._bells.append(on_events)
         try:
             await asyncio.Future()
         finally:
-            self._bells.remove(self.new_events)
+            self._bells.remove(on_events)

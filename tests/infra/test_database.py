@@ -70,13 +70,13 @@ async def test_a_url_with_several_hosts_and_options_serves_the_log_and_the_relay
             connection.execute(text("CREATE SCHEMA book"))
         # As the dashboard's readers are given it.
         assert written_and_read(database.url.render_as_string(hide_password=False)) == NOTICE
-        outbox = Outbox(database)
-        listening = asyncio.create_task(outbox.listen())
+        bell = asyncio.Event()
+        listening = asyncio.create_task(Outbox(database).listen(bell.set))
 
         def rung():
             with database.write() as connection:
                 connection.execute(text(f"NOTIFY {CHANNEL}"))
-            return outbox.new_events.is_set() or listening.done()
+            return bell.is_set() or listening.done()
 
         await eventually(rung)
         assert not listening.done(), listening.exception()
