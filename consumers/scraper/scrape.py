@@ -1,23 +1,17 @@
-"""One scrape of one workload: which pods to ask, by which route, and when there are enough answers."""
+"""One scrape of one workload's pods: which to ask next, and when there are enough answers."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from functools import partial
-from random import Random
-from typing import Literal
+import math
+from typing import Literal, Protocol
 
-from msgspec.structs import replace
+from msgspec import Struct
 
-from tidebook.consumers.role import cancel, together
-from tidebook.domain.autoscaler.sampling import Stat, sample_size
-from tidebook.infra.platform.workloads import MetricSource, Pod, Workload
-from tidebook.infra.scraping.scrape_client import SILENT, PodFailure, ScrapeClient, ScrapeMemory
+from tidebook.domain.autoscaler.sampling import Stat
+from tidebook.infra.scraping.endpoint import SILENT, PodFailure
+from tidebook.infra.scraping.scrape_client import LoadEndpoint
+from tidebook.infra.scraping.sweep import Sweep
 
 # How long a slow pod is waited for before another is asked, where partial scrapes are in use.
 PATIENCE_S = 0.25
-# How often each worker asks the Service before it gives up.
-MAX_ATTEMPTS = 10
 
 # Why a scrape is incomplete. The log records these names.
 PODS_EXHAUSTED = "pods_exhausted"
@@ -27,162 +21,101 @@ NO_NEW_POD = "no_new_pod"
 SERVICE_FAILED = "service_failed"
 
 
-@dataclass
-class Scrape:
-    route: Literal["direct", "service"]
-    answers: list[Stat] = field(default_factory=list)
-    # The cause for each pod that failed, and None for each that answered.
-    pods: dict[str, str | None] = field(default_factory=dict)
+class Scrape(Struct, gc=False):
+    """What a scrape has found so far."""
+
+    # When it began, on the wall clock and on the event loop's.
+    started_at: float
+    began_at: float
+    # How many pods were ready then.
+    ready: int
+    route: Literal["direct", "service"] = "direct"
+    answers: list[Stat] = []
+    # The cause for each pod that failed, and "" for each that answered.
+    pods: dict[str, str] = {}
     # Empty if the sample is complete.
     error: str = ""
+    # Whether the answers so far have been handed in, as some pods were slow.
+    was_slow: bool = False
 
 
-class WorkloadScraper:
-    """Asks one workload's pods directly, or through its Service where a mesh is in the way."""
+class Owner(Protocol):
+    def on_slow(self, scrape: Scrape) -> None: ...
 
-    def __init__(self, client: ScrapeClient, random: Random) -> None:
-        self._client = client
-        self._random = random
-        # False once the Service has answered where a mesh kept the pods from doing so.
-        self._addressable = True
-        self._has_read_zero = False
-        # What the client keeps between scrapes of each pod, by its address.
-        self._memory: dict[str, ScrapeMemory] = {}
+    def on_end(self, scrape: Scrape) -> None: ...
 
-    async def scrape(
-        self, workload: Workload, source: MetricSource, now: float, on_slow: Callable[[Scrape], None] | None = None
-    ) -> Scrape:
-        """With `on_slow`, a slow pod is passed over, and the answers so far are handed in early."""
-        if source.mesh == "enabled" or (source.mesh == "auto" and not self._addressable):
-            return await self._through_service(workload, source)
-        direct = await self._direct(workload, source, now, on_slow)
-        if direct.error != MESH_SUSPECTED or source.mesh == "disabled" or source.passthrough or not source.service:
-            return direct
-        fallback = await self._through_service(workload, source)
-        self._addressable = bool(fallback.error)
-        return fallback
 
-    def _in_order(self, workload: Workload, now: float) -> list[Pod]:
-        """Old pods come first: a young one has had no time to take its share, and would read low."""
-        born_by = now - workload.settings.stable_window
-        old = [pod for pod in workload.ready if pod.started_at <= born_by]
-        young = [pod for pod in workload.ready if pod.started_at > born_by]
-        self._random.shuffle(old if len(old) >= sample_size(len(workload.ready)) else young)
-        return old + young
+class DirectScrape:
+    """Asks the pods themselves, and for each that fails asks the next."""
 
-    async def _direct(
-        self, workload: Workload, source: MetricSource, now: float, on_slow: Callable[[Scrape], None] | None
-    ) -> Scrape:
-        unasked = self._in_order(workload, now)
-        needed = sample_size(len(workload.ready))
-        for gone in self._memory.keys() - {pod.metrics_address for pod in unasked}:
-            del self._memory[gone]
-        scrape = Scrape("direct")
-        only_mesh_errors = True
-        asking: dict[asyncio.Task[Stat | PodFailure], Pod] = {}
+    __slots__ = ("_asking", "_names", "_needed", "_only_mesh", "_owner", "_scrape", "_sweep", "_unasked", "due")
 
-        def note(pod: Pod, outcome: Stat | PodFailure) -> None:
-            nonlocal only_mesh_errors
-            if isinstance(outcome, Stat):
-                scrape.pods[pod.name] = None
-                scrape.answers.append(outcome)
-            else:
-                scrape.pods[pod.name] = str(outcome)
-                only_mesh_errors &= outcome.mesh
-                ask(1)
+    def __init__(
+        self,
+        owner: Owner,
+        sweep: Sweep,
+        scrape: Scrape,
+        names: dict[LoadEndpoint, str],
+        unasked: list[LoadEndpoint],
+        needed: int,
+        use_partial: bool,
+    ) -> None:
+        """`unasked` has the pod to ask first at its end. With `use_partial`, a slow pod is passed over."""
+        self._owner = owner
+        self._sweep = sweep
+        self._scrape = scrape
+        self._names = names
+        self._unasked = unasked
+        self._needed = needed
+        self._asking: list[LoadEndpoint] = []
+        self._only_mesh = True
+        self.due = sweep.now + PATIENCE_S if use_partial else math.inf
+        sweep.add(self)
+        self._ask(needed)
 
-        def ask(count: int) -> None:
-            for pod in unasked[:count]:
-                asking[asyncio.create_task(self._ask(source, pod))] = pod
-            del unasked[:count]
+    def cancel(self) -> None:
+        """The open requests go on until they end by themselves, but count no more."""
+        self._asking.clear()
+        del self._sweep.open[self]
 
-        # Most workloads have one pod, which needs no task as there is no other to turn to.
-        if len(unasked) == 1:
-            pod = unasked.pop()
-            note(pod, await self._ask(source, pod))
-        ask(needed)
-        try:
+    def on_due(self) -> None:
+        scrape = self._scrape
+        self.due = self._sweep.now + PATIENCE_S
+        for endpoint in self._asking:
+            scrape.pods[self._names[endpoint]] = SILENT
+        # Each slow pod gets one substitute. If those are slow too, the answers so far are handed in.
+        if self._unasked and len(self._asking) <= self._needed - len(scrape.answers):
+            self._ask(len(self._asking))
+        elif scrape.answers:
+            self.due = math.inf
+            scrape.was_slow = True
+            self._owner.on_slow(scrape)
+
+    def _ask(self, count: int) -> None:
+        while count and self._unasked:
+            count -= 1
+            endpoint = self._unasked.pop()
+            self._asking.append(endpoint)
+            endpoint.ask(self._take)
+
+    def _take(self, endpoint: LoadEndpoint, outcome: Stat | PodFailure) -> None:
+        if not self._asking:
+            return
+        self._asking.remove(endpoint)
+        scrape = self._scrape
+        if isinstance(outcome, Stat):
+            scrape.pods[self._names[endpoint]] = ""
+            scrape.answers.append(outcome)
+        else:
+            scrape.pods[self._names[endpoint]] = str(outcome)
+            self._only_mesh &= outcome.mesh
+            self._ask(1)
+        if len(scrape.answers) < self._needed:
             # Requests are left to finish when the pods run out. Knative cancels them and counts that as
             # an error of their own, which hides a mesh whose 503s arrive at different moments.
-            while asking and len(scrape.answers) < needed:
-                timeout_s = PATIENCE_S if on_slow else None
-                done, _ = await asyncio.wait(asking, timeout=timeout_s, return_when="FIRST_COMPLETED")
-                for task in [task for task in asking if task in done]:
-                    note(asking.pop(task), task.result())
-                if on_slow and not done:
-                    scrape.pods |= {pod.name: SILENT for pod in asking.values()}
-                    # Each slow pod gets one substitute. If those are slow too, the answers so far are handed in.
-                    if unasked and len(asking) <= needed - len(scrape.answers):
-                        ask(len(asking))
-                    elif scrape.answers:
-                        on_slow(scrape)
-                        on_slow = None
-        finally:
-            await cancel(*asking)
-        if len(scrape.answers) < needed:
-            scrape.error = MESH_SUSPECTED if only_mesh_errors and not scrape.answers else PODS_EXHAUSTED
-        return scrape
-
-    async def _ask(self, source: MetricSource, pod: Pod) -> Stat | PodFailure:
-        try:
-            separate_port = pod.metrics_address != pod.address
-            stat = await self._client.ask_pod(source, pod.metrics_address, self._memory, keep=separate_port)
-        except PodFailure as failure:
-            return failure
-        if source.counts_scrape and stat.concurrency is not None:
-            # A gauge that counts the scrape itself can never read below 1. Once it has, nothing is subtracted.
-            self._has_read_zero |= stat.concurrency < 1
-            if not self._has_read_zero:
-                return replace(stat, concurrency=stat.concurrency - 1)
-        return stat
-
-    async def _through_service(self, workload: Workload, source: MetricSource) -> Scrape:
-        if source.service is None:
-            return Scrape("service", error=NO_ENDPOINTS)
-        ask = partial(self._client.ask_service, source, source.service)
-        return await _sample_service(ask, sample_size(len(workload.ready)), workload.settings.stable_window)
-
-
-async def _sample_service(ask: Callable[[], Awaitable[Stat]], needed: int, old_after_s: float) -> Scrape:
-    """The Service chooses the pod, so the workers go on asking until enough distinct ones have answered."""
-    scrape = Scrape("service")
-    answered_pods: set[str] = set()
-    old: list[Stat] = []
-    young: list[Stat] = []
-
-    async def work() -> None:
-        attempts = 0
-        while True:
-            attempts += 1
-            try:
-                stat = await ask()
-                if stat.pod in answered_pods:
-                    raise _NoNewPod("it keeps choosing pods that have answered already")
-            except PodFailure:
-                if attempts >= MAX_ATTEMPTS:
-                    raise
-                continue
-            answered_pods.add(stat.pod)
-            if stat.uptime_s >= old_after_s:
-                old.append(stat)
+            if self._asking:
+                self.due = max(self.due, self._sweep.now + PATIENCE_S)
                 return
-            # A young pod would read low, so it is kept only in case too few old ones answer.
-            if len(young) == needed:
-                return
-            young.append(stat)
-
-    try:
-        await together(*(work() for _ in range(needed)))
-    except _NoNewPod as failure:
-        if len(old) + len(young) < needed:
-            scrape.error = NO_NEW_POD
-            scrape.pods["service"] = str(failure)
-    except PodFailure as failure:
-        scrape.error = SERVICE_FAILED
-        scrape.pods["service"] = str(failure)
-    scrape.answers = (old + young)[:needed]
-    return scrape
-
-
-class _NoNewPod(PodFailure):
-    pass
+            scrape.error = MESH_SUSPECTED if self._only_mesh and not scrape.answers else PODS_EXHAUSTED
+        self.cancel()
+        self._owner.on_end(scrape)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
 # 1.96² × 100 / 5²: a margin of 5 at 95 % confidence, where the pods' variance is 100.
 _SPREAD = 15.3664
+_LOADS = attrgetter("concurrency", "proxied_concurrency", "rps", "proxied_rps")
 
 
 class Stat(Struct, gc=False):
@@ -31,11 +33,16 @@ def sample_size(pods: int) -> int:
 
 def extrapolate(stats: Sequence[Stat], pods: int) -> Stat:
     """The whole workload's load: the mean of the pods that answered, times the number of pods."""
+    concurrency, proxied_concurrency, rps, proxied_rps = zip(*map(_LOADS, stats), strict=True)
+    return Stat(
+        "service-scraper",
+        _whole(concurrency, pods),
+        _whole(proxied_concurrency, pods),
+        _whole(rps, pods),
+        _whole(proxied_rps, pods),
+    )
 
-    def whole(column: Sequence[float | None]) -> float | None:
-        known = [load for load in column if load is not None]
-        return math.fsum(known) / len(known) * pods if known else None
 
-    columns = zip(*(stat.loads for stat in stats), strict=True)
-    concurrency, proxied_concurrency, rps, proxied_rps = map(whole, columns)
-    return Stat("service-scraper", concurrency, proxied_concurrency, rps, proxied_rps)
+def _whole(loads: Sequence[float | None], pods: int) -> float | None:
+    known = len(loads) - loads.count(None)
+    return math.fsum(filter(None, loads)) / known * pods if known else None

@@ -1,5 +1,6 @@
 """Knative's protobuf messages: what a queue-proxy answers, and what an activator sends."""
 
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, unknown_fields
@@ -24,6 +25,7 @@ _STAT_FIELDS = {
     "uptime_s": _Field.TYPE_DOUBLE,
     "timestamp": _Field.TYPE_INT64,
 }
+_stat_values = attrgetter(*_STAT_FIELDS)
 
 
 class WireStat(NamedTuple):
@@ -98,4 +100,4 @@ def _strict(message: Any) -> Any:
 
 
 def _stat(message: Any) -> Stat:
-    return Stat(*[getattr(message, name) for name in _STAT_FIELDS])
+    return Stat(*_stat_values(message))

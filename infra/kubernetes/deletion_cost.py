@@ -14,7 +14,8 @@ from tidebook.infra.kubernetes.probes import Probes
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.scraping import prometheus
-from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
+from tidebook.infra.scraping.endpoint import PodFailure
+from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 # How long a gateway or a pod gets to report its load. It is generous, since a gateway that is skipped may have a
 # request in the very pod that goes, and a scale-down is in no hurry.
@@ -103,7 +104,7 @@ class DeletionCosts:
         if workload.metrics:
             with suppress(PodFailure, TimeoutError):
                 async with asyncio.timeout(SCRAPE_TIMEOUT_S):
-                    stat = await self._scrapes.ask_pod(workload.metrics, pod.metrics_address, {})
+                    stat = await self._scrapes.load_of(workload.metrics, pod.metrics_address).get()
                 requests = stat.concurrency or 0
         load.requests += requests
         if not gateways_see_all:

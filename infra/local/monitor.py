@@ -12,7 +12,7 @@ from contextlib import suppress
 from tidebook.infra.local.files import PodRecord
 from tidebook.infra.local.process import HOST, Process, is_bound
 from tidebook.infra.platform.traffic import PodTraffic
-from tidebook.infra.scraping.polling import KeepAliveClient, TooLong, Unreachable
+from tidebook.infra.scraping.polling import KeepAliveClient, Request, TooLong, Unreachable, get
 
 TICK_S = 1.0
 # A ready pod gets no more requests after this many failed checks, or this many ticks stopped or silent.
@@ -195,7 +195,8 @@ class ServerMonitor(Monitor):
         caller_has_waited = self._stalled_ticks >= self._ask_at_stall
         try:
             if self._path:
-                answer = await self._http.get(f"{HOST}:{self._port}", self._path, {}, _MAX_ANSWER_BYTES, keep=False)
+                request = Request.of(f"{HOST}:{self._port}", self._path, {}, _MAX_ANSWER_BYTES, keep=False)
+                answer = await get(self._http, request)
                 return "" if answer.status < 400 else f"{self._path} answers {answer.status}"
             if self._started and (caller_has_waited or self._silent_ticks):
                 await self._ask_server()

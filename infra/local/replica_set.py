@@ -27,7 +27,8 @@ from tidebook.infra.local.process import HOST, Process, free_port
 from tidebook.infra.local.template import Template
 from tidebook.infra.platform.traffic import PodTraffic
 from tidebook.infra.platform.workloads import MetricSource
-from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
+from tidebook.infra.scraping.endpoint import PodFailure
+from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 # A flood of requests must not become a flood of processes.
 MAX_PODS = 100
@@ -348,5 +349,5 @@ async def _note_idle_gauge(pod: PodRecord, metrics: MetricSource | None) -> None
     if metrics and metrics.concurrency and pod.metrics_port == pod.port and pod.state == "starting":
         with suppress(PodFailure, TimeoutError):
             async with aclosing(ScrapeClient(monotonic)) as client, asyncio.timeout(1):
-                stat = await client.ask_pod(metrics, f"{HOST}:{pod.port}", {})
+                stat = await client.load_of(metrics, f"{HOST}:{pod.port}").get()
                 pod.counts_scrape = stat.concurrency == 1

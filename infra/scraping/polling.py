@@ -1,15 +1,37 @@
-"""An HTTP client for thousands of small GETs a second. aiohttp's client takes five times as long for each."""
+"""An HTTP client for thousands of small GETs a second. It calls back, as a task would cost more than a GET."""
 
 import asyncio
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import httptools
+from msgspec import Struct
 
 IDLE_S = 15
 MAX_HEAD_BYTES = 64 * 1024
 
 
-class Answer(NamedTuple):
+class Request(Struct, frozen=True, gc=False):
+    """A GET that can be sent again and again."""
+
+    address: str
+    path: str
+    # The most bytes in the answer's body.
+    limit: int
+    # Whether the connection may stay open for the next request.
+    keep: bool
+    encoded: bytes
+
+    @classmethod
+    def of(cls, address: str, path: str, headers: Mapping[str, str], limit: int, keep: bool) -> "Request":
+        lines = "".join([f"{name}: {value}\r\n" for name, value in {"Host": address, **headers}.items()])
+        if not keep:
+            lines += "Connection: close\r\n"
+        return cls(address, path, limit, keep, f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode())
+
+
+class Answer(Struct, gc=False):
     status: int
     content_type: str
     body: bytes
@@ -24,73 +46,205 @@ class TooLong(OSError):
     """The answer is longer than its limit."""
 
 
+Receive = Callable[[Answer | OSError], None]
+
+
+class Sent(Protocol):
+    def cancel(self) -> object:
+        """Gives the request up. Call it only while its outcome is still to come."""
+
+
 class HttpClient(Protocol):
     """All that the scraper needs of the network."""
 
-    async def get(self, address: str, path: str, headers: dict[str, str], limit: int, keep: bool) -> Answer:
-        """Raises OSError. With `keep`, the connection may stay open for the next request."""
+    def send(self, request: Request, receive: Receive) -> Sent:
+        """Calls `receive` once, in a later turn of the event loop, unless the request is cancelled."""
 
     def close(self) -> None: ...
 
 
-class _Connection(asyncio.Protocol):
-    """Carries one request at a time. The parser calls the `on_` methods."""
+async def get(client: HttpClient, request: Request) -> Answer:
+    """One request, for a caller that can afford to await it. Raises OSError."""
+    received: asyncio.Queue[Answer | OSError] = asyncio.Queue()
+    sent = client.send(request, received.put_nowait)
+    try:
+        outcome = await received.get()
+    except asyncio.CancelledError:
+        if received.empty():
+            sent.cancel()
+        raise
+    if isinstance(outcome, OSError):
+        raise outcome
+    return outcome
+
+
+class AwaitingClient(ABC):
+    """A client that is written as a coroutine, at the cost of a task for each request."""
+
+    @abstractmethod
+    async def get(self, request: Request) -> Answer:
+        """Raises OSError."""
+
+    def send(self, request: Request, receive: Receive) -> Sent:
+        return asyncio.create_task(self._deliver(request, receive))
+
+    async def _deliver(self, request: Request, receive: Receive) -> None:
+        try:
+            answer = await self.get(request)
+        except OSError as error:
+            receive(error)
+        else:
+            receive(answer)
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class KeepAliveClient:
+    """Keeps at most one idle connection to each address."""
 
     def __init__(self) -> None:
-        self._parser = httptools.HttpResponseParser(self)
-        self._answer: asyncio.Future[Answer] | None = None
-        self.received_bytes = 0
-        self.used_at = 0.0
+        self._idle: dict[str, _Connection] = {}
+        self._expiry: asyncio.TimerHandle | None = None
 
-    def connection_made(self, transport: Any) -> None:
-        self.transport: asyncio.Transport = transport
+    def send(self, request: Request, receive: Receive) -> Sent:
+        connection = self._idle.pop(request.address, None) if request.keep else None
+        if connection is None or connection.transport.is_closing():
+            connection = _Connection(self._idle)
+            if request.keep and self._expiry is None:
+                self._close_unused()
+        connection.ask(request, receive)
+        return connection
 
-    def ask(self, request: bytes, limit: int) -> "asyncio.Future[Answer]":
-        self._answer = asyncio.get_running_loop().create_future()
-        self._limit = limit
-        self.received_bytes = 0
+    def close(self) -> None:
+        if self._expiry:
+            self._expiry.cancel()
+            self._expiry = None
+        while self._idle:
+            self._idle.popitem()[1].transport.abort()
+
+    def _close_unused(self) -> None:
+        """Closes the connections that have had no request since the last call."""
+        self._expiry = asyncio.get_running_loop().call_later(IDLE_S, self._close_unused)
+        for address, connection in list(self._idle.items()):
+            if not connection.was_used:
+                del self._idle[address]
+                connection.transport.abort()
+            connection.was_used = False
+
+
+class _Connection(asyncio.Protocol):
+    """Carries one request at a time, and between them waits in `idle`. The parser calls the `on_` methods."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, idle: "dict[str, _Connection]") -> None:
+        self._idle = idle
+        self._connecting: asyncio.Task[None] | None = None
+        self._has_answered = False
+        self._body = bytearray()
+
+    def ask(self, request: Request, receive: Receive) -> None:
+        self.was_used = True
+        self._request = request
+        self._receive: Receive | None = receive
+        self._received_bytes = 0
         self._has_head = False
         # Whether the head says where the body ends.
         self._framed = False
         self._content_type = b""
         self._location = b""
-        self._body = bytearray()
-        self.transport.write(request)
-        return self._answer
+        self._answer: Answer | None = None
+        self._stays_open = False
+        if self._has_answered:
+            self.transport.write(request.encoded)
+        else:
+            self._connecting = asyncio.create_task(self._connect())
+
+    def cancel(self) -> None:
+        self._receive = None
+        if self._connecting:
+            self._connecting.cancel()
+        else:
+            self.transport.abort()
+
+    async def _connect(self) -> None:
+        host, _, port = self._request.address.rpartition(":")
+        try:
+            await asyncio.get_running_loop().create_connection(lambda: self, host.strip("[]"), int(port))
+        except (OSError, ValueError, OverflowError):
+            self._deliver(Unreachable())
+
+    def connection_made(self, transport: Any) -> None:
+        self._connecting = None
+        self.transport = transport
+        self._parser = httptools.HttpResponseParser(self)
+        if self._receive:
+            transport.write(self._request.encoded)
+        else:
+            transport.abort()
 
     def data_received(self, data: bytes) -> None:
-        self.received_bytes += len(data)
+        if self._receive is None:
+            self.transport.abort()
+            return
+        self._received_bytes += len(data)
+        request = self._request
+        error: OSError | None = None
         try:
-            if self._answer is None:
-                raise ConnectionError
             self._parser.feed_data(data)
-            # The second limit is for an endless head or endless chunk framing, which add nothing to the body.
-            if len(self._body) > self._limit or self.received_bytes > 2 * self._limit + MAX_HEAD_BYTES:
-                raise TooLong
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._end(ConnectionError())
-        except OSError as error:
-            self._end(error)
+            error = ConnectionError()
+        # The second limit is for an endless head or endless chunk framing, which add nothing to the body.
+        if len(self._body) > request.limit or self._received_bytes > 2 * request.limit + MAX_HEAD_BYTES:
+            self._answer = None
+            error = TooLong()
+        outcome = self._answer or error
+        if outcome is None:
+            return
+        if self._stays_open and request.keep and not error and request.address not in self._idle:
+            self._has_answered = True
+            self._idle[request.address] = self
+        else:
+            self.transport.abort()
+        self._deliver(outcome)
 
     def connection_lost(self, error: Exception | None) -> None:
-        # An answer with neither a length nor chunks ends with its connection.
-        if self._answer and self._has_head and not (self._framed or error):
-            self.on_message_complete()
-        self._end(ConnectionError())
+        # The parser refers to this object, which would otherwise wait for the garbage collector.
+        parser = self._parser
+        del self._parser
+        if self._receive is None:
+            if self._idle.get(self._request.address) is self:
+                del self._idle[self._request.address]
+        elif self._has_answered and not self._received_bytes:
+            # The server may have closed it just as it was used.
+            self._has_answered = False
+            self.ask(self._request, self._receive)
+        elif self._has_head and not (self._framed or error):
+            # An answer with neither a length nor chunks ends with its connection.
+            self._deliver(self._answer_so_far(parser.get_status_code()))
+        else:
+            self._deliver(ConnectionError())
 
-    def _end(self, error: OSError) -> None:
-        self.transport.abort()
-        if self._answer and not self._answer.done():
-            self._answer.set_exception(error)
+    def _deliver(self, outcome: Answer | OSError) -> None:
+        receive = self._receive
+        self._receive = self._answer = None
+        # An idle connection must not hold on to a page of megabytes.
+        self._body.clear()
+        if receive:
+            receive(outcome)
+
+    def _answer_so_far(self, status: int) -> Answer:
+        return Answer(status, self._content_type.decode("latin-1"), bytes(self._body), self._location.decode("latin-1"))
 
     def on_header(self, name: bytes, value: bytes) -> None:
         name = name.lower()
         if name == b"content-type":
             self._content_type = value
-        elif name == b"location":
-            self._location = value
         elif name in (b"content-length", b"transfer-encoding"):
             self._framed = True
+        elif name == b"location":
+            self._location = value
 
     def on_headers_complete(self) -> None:
         self._has_head = True
@@ -99,64 +253,6 @@ class _Connection(asyncio.Protocol):
         self._body += data
 
     def on_message_complete(self) -> None:
-        if self._answer and not self._answer.done() and len(self._body) <= self._limit:
-            content_type = self._content_type.decode("latin-1")
-            location = self._location.decode("latin-1")
-            self._answer.set_result(Answer(self._parser.get_status_code(), content_type, bytes(self._body), location))
-            self._answer = None
-            if not self._parser.should_keep_alive():
-                self.transport.close()
-
-
-class KeepAliveClient:
-    """Keeps at most one idle connection to each address."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._swept_at = 0.0
-        self._idle: dict[str, _Connection] = {}
-
-    def close(self) -> None:
-        while self._idle:
-            self._idle.popitem()[1].transport.abort()
-
-    async def get(self, address: str, path: str, headers: dict[str, str], limit: int, keep: bool) -> Answer:
-        """Raises OSError."""
-        lines = "".join([f"{name}: {value}\r\n" for name, value in ({"Host": address} | headers).items()])
-        if not keep:
-            lines += "Connection: close\r\n"
-        request = f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode()
-        connection = self._idle.pop(address, None) if keep else None
-        if connection and not connection.transport.is_closing():
-            try:
-                return await self._ask(address, connection, request, limit, keep)
-            except ConnectionError:
-                # The server may have closed it just as it was used.
-                if connection.received_bytes:
-                    raise
-        host, _, port = address.rpartition(":")
-        try:
-            _, connection = await self._loop.create_connection(_Connection, host.strip("[]"), int(port))
-        except (OSError, UnicodeError):
-            raise Unreachable from None
-        return await self._ask(address, connection, request, limit, keep)
-
-    async def _ask(self, address: str, connection: _Connection, request: bytes, limit: int, keep: bool) -> Answer:
-        try:
-            answer = await connection.ask(request, limit)
-            if keep and address not in self._idle:
-                self._keep(address, connection)
-            return answer
-        finally:
-            if self._idle.get(address) is not connection:
-                connection.transport.abort()
-
-    def _keep(self, address: str, connection: _Connection) -> None:
-        now = self._loop.time()
-        self._idle[address] = connection
-        connection.used_at = now
-        if now - self._swept_at > IDLE_S:
-            self._swept_at = now
-            expired = [address for address, idle in self._idle.items() if now - idle.used_at > IDLE_S]
-            for unused in expired:
-                self._idle.pop(unused).transport.abort()
+        # A server that sends a second answer to one request is not asked on this connection again.
+        self._stays_open = self._answer is None and self._parser.should_keep_alive()
+        self._answer = self._answer or self._answer_so_far(self._parser.get_status_code())

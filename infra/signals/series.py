@@ -13,7 +13,8 @@ from tidebook.domain.autoscaler.sampling import sample_size
 from tidebook.domain.autoscaler.signal import Signal
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.scraping import prometheus
-from tidebook.infra.scraping.scrape_client import SILENT, Page, PodFailure, ScrapeClient, ScrapeMemory
+from tidebook.infra.scraping.endpoint import SILENT, PodFailure
+from tidebook.infra.scraping.scrape_client import Page, PageEndpoint, ScrapeClient
 from tidebook.infra.signals.reading import NoData, Reading
 
 # A draw of pods stands for this long, so that signals which are due together ask the same pods.
@@ -31,14 +32,14 @@ class PodPages:
         self._ready: tuple[Pod, ...] = ()
         self._drawn: list[Pod] = []
         self._drawn_at = -math.inf
-        self._memory: dict[tuple[Pod, int, str], ScrapeMemory] = {}
+        self._endpoints: dict[tuple[Pod, int, str], PageEndpoint] = {}
 
     def draw(self, ready: tuple[Pod, ...]) -> list[Pod]:
         """As many pods as the scraper asks. Each is as likely as any other, so that their sum can be scaled up."""
         now = asyncio.get_running_loop().time()
         if ready != self._ready:
             present = set(ready)
-            self._memory = {key: memory for key, memory in self._memory.items() if key[0] in present}
+            self._endpoints = {key: endpoint for key, endpoint in self._endpoints.items() if key[0] in present}
         if ready != self._ready or now - self._drawn_at > _DRAW_S:
             self._ready = ready
             self._drawn = self._random.sample(ready, sample_size(len(ready)))
@@ -51,8 +52,10 @@ class PodPages:
         if not host or not (signal.port or port.strip("0")):
             raise PodFailure("it has no port to ask")
         address = f"{host}:{signal.port or port}"
-        memory = self._memory.setdefault((pod, signal.port, signal.path), ScrapeMemory())
-        return await self._client.ask_page(address, signal.path, memory, keep=address != pod.address)
+        key = pod, signal.port, signal.path
+        if key not in self._endpoints:
+            self._endpoints[key] = self._client.page_of(address, signal.path, keep=address != pod.address)
+        return await self._endpoints[key].get()
 
 
 class _Values(NamedTuple):

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from tests.faults.workloads import WORKLOADS
 from tidebook.consumers.gateway.request_queue import QueueTimeout
-from tidebook.infra.scraping.polling import Answer, Unreachable
+from tidebook.infra.scraping.polling import Answer, AwaitingClient, Unreachable
 
 # How long a request takes, and how long its caller waits for a pod that has frozen.
 WORK_S = 3
 PATIENCE_S = 8
 
 
-class Traffic:
+class Traffic(AwaitingClient):
     def __init__(self, dice, cluster, edges):
         self._dice = dice
         self._cluster = cluster
@@ -63,11 +63,9 @@ class Traffic:
         finally:
             self._in_pods[pod] -= 1
 
-    async def get(self, address, *_, **__):
+    async def get(self, request):
+        address = request.address
         if self._loop.now < self.scrapes_fail_until:
             raise Unreachable("refused")
         await asyncio.sleep(3600 if address in self._cluster.frozen else 0.002)
         return Answer(200, "text/plain", b"in_flight %d\n" % self._in_pods[address])
-
-    def close(self):
-        pass

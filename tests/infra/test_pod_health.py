@@ -5,15 +5,14 @@ import signal
 import socket
 import time
 from contextlib import aclosing
-from random import Random
 
 import pytest
 
 from tests.support.live import eventually, processes_in
 from tests.support.local import hanging_pod, local_fixture, problems, ready, scale  # noqa: F401
 from tests.support.roles import NAME, Reports, start
+from tests.support.scraping import Scraping
 from tidebook.consumers.gateway.gateway import Gateway
-from tidebook.consumers.scraper.scrape import WorkloadScraper
 from tidebook.infra.local import monitor, replica_set
 from tidebook.infra.platform.workloads import MetricSource
 from tidebook.infra.scraping.scrape_client import ScrapeClient
@@ -154,11 +153,11 @@ async def test_a_frozen_pod_with_a_request_in_it_goes_before_a_healthy_idle_one(
 async def test_a_gauge_that_counts_the_scrape_gives_only_the_callers_load(rig):
     async def load():
         workload = rig.platform.inventory.workloads[NAME]
-        return (await scraper.scrape(workload, workload.metrics, 0)).answers[0].concurrency
+        return (await scraping.samples(workload))[0].concurrency
 
     rig, _ = await rig(hanging_pod("many"), metrics=MetricSource(format="prometheus", concurrency=("in_flight",)))
     async with aclosing(ScrapeClient(time.monotonic)) as client:
-        scraper = WorkloadScraper(client, Random(1))
+        scraping = Scraping(client)
         assert await load() == 0
         caller = await rig.send("/hold")
         async with asyncio.timeout(20):

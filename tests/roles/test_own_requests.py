@@ -15,15 +15,16 @@ from aiohttp import web
 from tests.faults.machine import Loop
 from tests.support.live import eventually, get
 from tests.support.roles import MemoryPlatform, Reports, start
+from tests.support.scraping import Scraping
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.role import cancel
-from tidebook.consumers.scraper.scrape import WorkloadScraper
 from tidebook.consumers.scraper.scraper import Scraper
 from tidebook.domain.observations import Sample, ScrapeReport
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.platform.workloads import MetricSource, Pod
-from tidebook.infra.scraping.polling import Answer
-from tidebook.infra.scraping.scrape_client import PodFailure, ScrapeClient
+from tidebook.infra.scraping.endpoint import PodFailure
+from tidebook.infra.scraping.polling import Answer, AwaitingClient
+from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 GAUGE = MetricSource(format="prometheus", concurrency=("load",))
 
@@ -43,13 +44,13 @@ async def test_a_scrape_leaves_a_servers_only_worker_free(stack):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     stack.callback(server.shutdown)
     address = f"127.0.0.1:{server.server_port}"
-    (workload,) = MemoryPlatform(ready=(Pod("pod", address, address, 0),)).inventory.workloads.values()
+    (workload,) = MemoryPlatform(metrics=GAUGE, ready=(Pod("pod", address, address, 0),)).inventory.workloads.values()
 
     async with aclosing(ScrapeClient(lambda: 0)) as client:
-        scrape = await WorkloadScraper(client, Random(1)).scrape(workload, GAUGE, 0)
+        (sample,) = await Scraping(client).samples(workload)
         status, _ = await asyncio.to_thread(get, server.server_port, timeout=10)
 
-    assert (scrape.pods, status) == ({"pod": None}, 200)
+    assert (sample.sampled, status) == (1, 200)
 
 
 @pytest.mark.slow
@@ -69,7 +70,7 @@ async def test_a_steady_caller_does_not_keep_scrapes_from_a_servers_only_worker(
     await eventually(lambda: statuses)
 
     async with aclosing(ScrapeClient(lambda: 0)) as client:
-        assert (await client.ask_pod(GAUGE, address, {})).concurrency == 0
+        assert (await client.load_of(GAUGE, address).get()).concurrency == 0
     assert set(statuses) == {200}
 
 
@@ -77,13 +78,10 @@ def scrape_for(seconds, answer, skew=lambda now: 0, source=GAUGE, settings=()):
     """Runs the scraper on a virtual clock against one pod. Returns its reports, and when it sent requests."""
     loop, reports, sent_at = Loop(), Reports(), []
 
-    class Client:
-        async def get(self, address, path, headers, limit, keep):
+    class Client(AwaitingClient):
+        async def get(self, request):
             sent_at.append(loop.time())
             return Answer(200, "text/plain", (await answer(loop.time())).encode())
-
-        def close(self):
-            pass
 
     def clock():
         return 1e9 + loop.time() + skew(loop.time())
@@ -140,8 +138,8 @@ async def test_through_the_api_server_only_a_redirect_that_adds_a_slash_is_follo
     client = await stack.enter_async_context(aclosing(ScrapeClient(lambda: 0, tunnel)))
 
     location = "/proxy/metrics/"
-    assert (await client.ask_pod(GAUGE, "pod:80", {})).concurrency == 2
+    assert (await client.load_of(GAUGE, "pod:80").get()).concurrency == 2
     location = "/secrets/"
     with pytest.raises(PodFailure, match="only to the same pod"):
-        await client.ask_pod(GAUGE, "pod:80", {})
+        await client.load_of(GAUGE, "pod:80").get()
     assert asked == ["/proxy/metrics", "/proxy/metrics/", "/proxy/metrics"]

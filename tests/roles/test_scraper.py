@@ -13,16 +13,16 @@ from prometheus_client import REGISTRY
 
 from tests.support.live import eventually
 from tests.support.ports import free_port
-from tests.support.roles import NAME, MemoryPlatform, Reports, start
-from tidebook.consumers.scraper.scrape import WorkloadScraper
-from tidebook.consumers.scraper.scraper import AT_ONCE, ScrapeLoop, Scraper
+from tests.support.roles import NAME, MemoryPlatform, start
+from tests.support.scraping import Scraping
+from tidebook.consumers.scraper.scraper import AT_ONCE, Scraper
 from tidebook.domain.autoscaler.sampling import Stat
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.observations import Sample, ScrapeReport
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.knative.stats import CONTENT_TYPE, encode_stat
 from tidebook.infra.platform.workloads import MetricSource, Pod, Workload
-from tidebook.infra.scraping import scrape_client
+from tidebook.infra.scraping import endpoint
 from tidebook.infra.scraping.scrape_client import ScrapeClient
 
 VLLM = ("vllm:num_requests_running", "vllm:num_requests_waiting")
@@ -44,11 +44,12 @@ class Rig:
     """One workload's scrape loop, and the servers that it asks."""
 
     def __init__(self, serve, client):
-        self.serve, self.reports, self.asked, self.pods = serve, Reports(), [], []
+        self.serve, self.asked, self.pods = serve, [], []
         self.source = MetricSource(format="knative")
         # A pod's age must not depend on how long the test takes.
         self.clock = itertools.count(time.time(), 0.002).__next__
-        self.loop = ScrapeLoop(WorkloadScraper(client, Random(1)), self.reports.report, self.clock)
+        self.scraping = Scraping(client, self.clock)
+        self.reports = self.scraping.reports
 
     async def server(self, name, answers, delay=0):
         """`delay` is seconds, or a condition to wait for."""
@@ -72,10 +73,9 @@ class Rig:
     async def scrape(self, policy="knative", **settings):
         """The samples of one scrape."""
         self.asked.clear()
-        before = len(self.reports.of(Sample))
-        workload = Workload(name=NAME, settings=parse({"policy": policy} | settings), ready=tuple(self.pods))
-        await self.loop.once(workload, self.source)
-        return self.reports.of(Sample)[before:]
+        settings = parse({"policy": policy} | settings)
+        workload = Workload(name=NAME, settings=settings, ready=tuple(self.pods), metrics=self.source)
+        return await self.scraping.samples(workload)
 
     @property
     def names(self):
@@ -88,7 +88,7 @@ class Rig:
 
 @pytest.fixture
 async def rig(serve, monkeypatch):
-    monkeypatch.setattr(scrape_client, "TIMEOUT_S", 3600)
+    monkeypatch.setattr(endpoint, "TIMEOUT_S", 3600)
     async with aclosing(ScrapeClient(time.time)) as client:
         yield Rig(serve, client)
 
@@ -394,8 +394,6 @@ async def test_scrapes_of_a_slow_pod_overlap_only_if_partial_ones_count(rig, pol
     await rig.pod(stat(3))
     workload = Workload(name=NAME, settings=parse({"policy": policy}), ready=tuple(rig.pods), metrics=rig.source)
 
-    async with asyncio.TaskGroup() as scrapes:
-        rig.loop.begin(workload, scrapes)
-        rig.loop.begin(workload, scrapes)
+    await rig.scraping.samples(workload, scrapes=2)
 
     assert len(rig.asked) == asked

@@ -14,7 +14,7 @@ from tidebook.domain.observations import Sample
 from tidebook.domain.target import Target
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.platform.workloads import Pod, Workload
-from tidebook.infra.scraping.polling import Answer, Unreachable
+from tidebook.infra.scraping.polling import Answer, AwaitingClient, Unreachable
 from tidebook.infra.signals.reading import Reading
 from tidebook.infra.signals.sources import PrometheusSource
 
@@ -66,7 +66,7 @@ class Client:
         self.closed = True
 
 
-class Rig:
+class Rig(AwaitingClient):
     def __init__(self):
         self.platform, self.samples, self.urgent = MemoryPlatform(), [], []
         self.inventory = self.platform.inventory
@@ -94,16 +94,13 @@ class Rig:
         self.samples.append(json.decode(json.encode(sample), type=Sample))
         self.urgent.append(urgent)
 
-    async def get(self, address, path, headers, limit, keep):
-        self.fetched.append((address, path, keep))
-        page = self.page(address.partition(":")[0])
+    async def get(self, request):
+        self.fetched.append((request.address, request.path, request.keep))
+        page = self.page(request.address.partition(":")[0])
         await asyncio.sleep(0.01 if isinstance(page, str | None) else page)
         if not isinstance(page, str):
             raise Unreachable
         return Answer(200, "text/plain", page.encode() + b"\n")
-
-    def close(self):
-        pass
 
     def of(self, signal, name=NAME):
         return [sample for sample in self.samples if (sample.workload, sample.signal) == (name, signal)]
