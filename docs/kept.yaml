@@ -1,5 +1,5 @@
 # What stability.md promises, by place. Add with `python -m tests.app.surface`, and never remove.
-tidebook demo: [--trace, --pool, --db, --kafka, --json]
+tidebook demo: [--trace, --pool, --db, --kafka, --json, --worker]
 tidebook status: [--db, --json]
 tidebook history: [WORKLOAD, --from, --to, --last, --db, --json]
 tidebook explain: [WORKLOAD, --at, --db, --json, --from, --to]
@@ -9,7 +9,7 @@ tidebook dead-letters: [ID, --resend, --last, --db, --kafka, --json]
 tidebook run: [--config, --role, --db, --kafka, --kubernetes, --knative, --fission, --shadow, --kubeconfig, --namespace,
   --set, --gateway-service, --gateway-listen, --stats-listen, --executor-listen, --advertise, --pass-stats-to, --knative-namespace,
   --cluster-domain, --api-rate, --scrape-through-api, --admin, --instance, --keep-samples, --keep-events, --json-logs,
-  --text-logs]
+  --text-logs, --sources]
 tidebook simulate: [TRACE, --policy, --set, --seed, --durations, --duration, --pod-start, --workload, --jobs, --db,
   --json]
 tidebook whatif: [WORKLOAD, --set, --policy, --from, --to, --pod-start, --db, --json]
@@ -30,7 +30,10 @@ tidebook demo --json: [workload, requests, failed, peak_replicas, final_replicas
 tidebook demo --pool --json: [pool, requests, failed, pool_start_ms, plain_start_ms, warm_call_ms, mismatches]
 tidebook explain --json: [workload, at, policy, phase, desired, ready, mode, panic, reason, summary, observed_stable,
   observed_panic, target, why_this_count, why_no_change, keeps_from_zero, keeps_from_zero.code, keeps_from_zero.text,
-  keeps_from_zero.until, zero_at, wakes_at, last_change, notes, departures, basis]
+  keeps_from_zero.until, zero_at, wakes_at, last_change, notes, departures, basis, signals, signals.name, signals.kind,
+  signals.reads, signals.unit, signals.value, signals.target, signals.count, signals.reason, signals.latest, signals.latest_at,
+  signals.health, signals.problem, signals.silent_since, signals.value_text, signals.latest_text, signals.target_text,
+  signals.remark, deciding_signal, keeps_from_zero.signal]
 tidebook explain POOL --json: [workload, subject, at, phase, desired, reason, summary, sections, functions, pods,
   pods.pod, pods.phase, pods.stage, pods.since, pods.functions, pods.why, notes, observed_stable, observed_panic,
   basis]
@@ -50,7 +53,9 @@ tidebook whatif --json: [workload, since, until, changes, requests, recorded, re
   model, model.pod_seconds, model.cold_starts, model.waiting_s, model.overloaded_s, model.refused, model.scale_changes,
   model.peak_pods, model.pods, candidate, candidate.pod_seconds, candidate.cold_starts, candidate.waiting_s, candidate.overloaded_s,
   candidate.refused, candidate.scale_changes, candidate.peak_pods, candidate.pods, model_error, trust, warnings,
-  assumptions, seconds_missing, estimated]
+  assumptions, seconds_missing, estimated, recorded.backlogs, recorded.backlogs.peak, recorded.backlogs.mean_wait_s,
+  recorded.backlogs.left, model.backlogs, model.backlogs.peak, model.backlogs.mean_wait_s, model.backlogs.left,
+  candidate.backlogs, candidate.backlogs.peak, candidate.backlogs.mean_wait_s, candidate.backlogs.left]
 tidebook tune --json: [subject, since, split, until, present, present.changes, present.earlier, present.earlier.requests,
   present.earlier.pod_seconds, present.earlier.cold_starts, present.earlier.waiting_s, present.earlier.overloaded_s,
   present.earlier.refused, present.later, present.later.requests, present.later.pod_seconds, present.later.cold_starts,
@@ -61,14 +66,16 @@ tidebook tune --json: [subject, since, split, until, present, present.changes, p
   chosen, chosen.changes, chosen.earlier, chosen.earlier.requests, chosen.earlier.pod_seconds, chosen.earlier.cold_starts,
   chosen.earlier.waiting_s, chosen.earlier.overloaded_s, chosen.earlier.refused, chosen.later, chosen.later.requests,
   chosen.later.pod_seconds, chosen.later.cold_starts, chosen.later.waiting_s, chosen.later.overloaded_s, chosen.later.refused,
-  chosen.on_frontier, recommended, summary, trust, warnings, assumptions, paste_into, seconds_missing]
+  chosen.on_frontier, recommended, summary, trust, warnings, assumptions, paste_into, seconds_missing, present.earlier.backlog_wait_s,
+  present.later.backlog_wait_s, trials.earlier.backlog_wait_s, trials.later.backlog_wait_s, chosen.earlier.backlog_wait_s,
+  chosen.later.backlog_wait_s, manifest, weighed]
 tidebook status --json: [workloads, pools, notices, dead_letters, workloads.workload, workloads.partition, workloads.version,
   workloads.hash, workloads.updated_at, workloads.policy, workloads.phase, workloads.phase_reason, workloads.phase_since,
   workloads.desired, workloads.ready, workloads.mode, workloads.panic, workloads.hold, workloads.override, workloads.executor,
   workloads.capped, workloads.as_of, pools.workload, pools.subject, pools.at, pools.phase, pools.desired, pools.reason,
   pools.summary, pools.sections, pools.functions, pools.pods, pools.notes, pools.observed_stable, pools.observed_panic,
   notices.at, notices.partition, notices.kind, notices.detail, workloads.concerns, workloads.stuck_gauge, workloads.troubled,
-  pools.basis]
+  pools.basis, workloads.deciding_signal, workloads.silent_signals, workloads.signal_problems]
 tidebook history --json: [workload, subject, events, dropped, events.version, events.at, events.type, events.data,
   events.text, gaps]
 tidebook dead-letters --json: [dead_letters, resent, dead_letters.id, dead_letters.at, dead_letters.topic, dead_letters.partition,
@@ -102,8 +109,7 @@ Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_sta
   max_scale_up_rate, metric, min_scale, needs_evidence, panic_threshold, panic_window, policy, progress_deadline,
   queue_depth, queue_timeout, reachable, retention_period, scale_down_delay, scraped, stable_window, stale_after,
   target, target_burst_capacity, total, request_timeout, response_idle_timeout, response_start_timeout, timeouts,
-  trust_idle_gateway, all_signals, for_signal(signal), metric_signal, names_signals, protocol, request_metrics,
-  serves, signals]
+  trust_idle_gateway, protocol, serves, signals]
 Python Situation: [desired, ready, settings, start_time]
 GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, stale, counts, notices, workloads,
   workloads.workload, workloads.policy, workloads.phase, workloads.phase_since, workloads.desired, workloads.ready,
@@ -112,13 +118,16 @@ GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, st
   workloads.last_change_at, workloads.trend, workloads.utilization, workloads.utilization.unit, workloads.utilization.load,
   workloads.utilization.partial, workloads.utilization.capacity, workloads.utilization.target, workloads.utilization.waiting,
   workloads.unrecorded, workloads.unrecorded.started_at, workloads.unrecorded.ended_at, workloads.unrecorded.cause,
-  workloads.unrecorded.text]
+  workloads.unrecorded.text, workloads.deciding_signal, workloads.silent_signals, workloads.utilization.signal,
+  workloads.utilization.signal.name, workloads.utilization.signal.kind, workloads.utilization.signal.unit]
 GET /api/v1/workloads/{namespace}/{name}: [known_until, stale, status, status.workload, status.policy, status.phase,
   status.phase_since, status.desired, status.ready, status.mode, status.panic, status.hold, status.override, status.executor,
   status.version, status.updated_at, status.concerns, status.concerns.level, status.concerns.code, status.concerns.text,
   status.last_change, status.last_change_at, status.trend, status.utilization, status.utilization.unit, status.utilization.load,
   status.utilization.partial, status.utilization.capacity, status.utilization.target, status.utilization.waiting,
-  status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text]
+  status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text,
+  status.deciding_signal, status.silent_signals, status.utilization.signal, status.utilization.signal.name, status.utilization.signal.kind,
+  status.utilization.signal.unit]
 GET /api/v1/workloads/{namespace}/{name}/history: ['?type', '?before', '?limit', '?from', '?to', events, events.workload,
   events.version, events.at, events.type, events.data, events.text, next, dropped]
 GET /api/v1/workloads/{namespace}/{name}/explain: ['?at', as explain --json]
@@ -129,13 +138,17 @@ GET /api/v1/pools: ['?search', '?show', '?offset', '?limit', known_until, stale,
   pools.override, pools.executor, pools.version, pools.updated_at, pools.concerns, pools.concerns.level, pools.concerns.code,
   pools.concerns.text, pools.last_change, pools.last_change_at, pools.trend, pools.utilization, pools.utilization.unit,
   pools.utilization.load, pools.utilization.partial, pools.utilization.capacity, pools.utilization.target, pools.utilization.waiting,
-  pools.unrecorded, pools.unrecorded.started_at, pools.unrecorded.ended_at, pools.unrecorded.cause, pools.unrecorded.text]
+  pools.unrecorded, pools.unrecorded.started_at, pools.unrecorded.ended_at, pools.unrecorded.cause, pools.unrecorded.text,
+  pools.deciding_signal, pools.silent_signals, pools.utilization.signal, pools.utilization.signal.name, pools.utilization.signal.kind,
+  pools.utilization.signal.unit]
 GET /api/v1/pools/{namespace}/{name}: [known_until, stale, status, status.workload, status.policy, status.phase,
   status.phase_since, status.desired, status.ready, status.mode, status.panic, status.hold, status.override, status.executor,
   status.version, status.updated_at, status.concerns, status.concerns.level, status.concerns.code, status.concerns.text,
   status.last_change, status.last_change_at, status.trend, status.utilization, status.utilization.unit, status.utilization.load,
   status.utilization.partial, status.utilization.capacity, status.utilization.target, status.utilization.waiting,
-  status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text]
+  status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text,
+  status.deciding_signal, status.silent_signals, status.utilization.signal, status.utilization.signal.name, status.utilization.signal.kind,
+  status.utilization.signal.unit]
 GET /api/v1/pools/{namespace}/{name}/history: ['?type', '?before', '?limit', '?function', '?pod', '?from', '?to',
   events, events.workload, events.version, events.at, events.type, events.data, events.text, next, dropped]
 GET /api/v1/pools/{namespace}/{name}/explain: ['?at', '?function', '?pod', as explain POOL --json]
@@ -166,7 +179,7 @@ message sample: [workload, at, v, source, concurrency, proxied_concurrency, rps,
 message pods: [workload, at, v, replicas, ready, problems, uid, fence, mark, route, proxying, established]
 message result: [workload, at, v, fence, outcome, detail, found, replicas]
 message scale: [workload, at, v, uid, fence, replicas, at_least, mark, mode, activators, standing, standing.phase,
-  standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested]
+  standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested, standing.silent]
 message of an event: [specversion, id, source, type, subject, time, sequence, datacontenttype, data]
 headers of a dead letter: [tidebook-reason, tidebook-detail, tidebook-topic, tidebook-partition, tidebook-offset]
 event dev.tidebook.Configured.v1: [settings, settings.policy, settings.departures, settings.metric, settings.algorithm,
@@ -200,12 +213,13 @@ event dev.tidebook.MinimumChanged.v1: [replicas, until]
 event dev.tidebook.Drifted.v1: [found, ordered]
 event dev.tidebook.ScaleDecided.v1: [reason, replicas, mode, activators, uid, epoch, mark, at_least, standing, standing.phase,
   standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested, shadow,
-  previous, signal]
+  previous, standing.silent, signal]
 event dev.tidebook.RouteDecided.v1: [reason, replicas, mode, activators, uid, epoch, mark, at_least, standing, standing.phase,
-  standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested, shadow]
+  standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested, shadow,
+  standing.silent]
 event dev.tidebook.CommandIssued.v1: [reason, replicas, mode, activators, uid, epoch, mark, at_least, standing,
   standing.phase, standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested,
-  shadow]
+  shadow, standing.silent]
 event dev.tidebook.CommandFinished.v1: [fence, outcome, detail]
 event dev.tidebook.ProbeRequested.v1: []
 event dev.tidebook.ProbeAnswered.v1: [ok, detail]
@@ -231,15 +245,15 @@ SQL ops_cold_starts: [workload, version, at, ended_at, seconds, outcome, reason,
   load_seconds]
 SQL ops_commands: [workload, version, at, command, replicas, mode, pod, reason, outcome, finished_at, seconds, detail]
 SQL ops_decisions: [workload, version, at, previous, replicas, reason, shadow, assessed_at, observed_stable, observed_panic,
-  target, panic]
+  target, panic, signal, observed_signal, signals]
 SQL ops_flapping: [workload, hour, changes, reversals, wakes, min_replicas, max_replicas]
 SQL ops_pod_seconds: [workload, version, pod, at, ended_at, seconds, pods, ready, pod_seconds, ready_pod_seconds,
   unknown_seconds]
 SQL ops_pool_pods: [workload, pod, function, phase, stage, reason, since, created_at, warm_at, claimed_at, serving_at,
   retired_at, gone_at, retired_reason, queued_seconds, load_seconds, failure]
-SQL ops_stuck: [workload, problem, since, seconds, detail]
+SQL ops_stuck: [workload, problem, since, seconds, detail, signal]
 SQL ops_workloads: [workload, policy, executor, phase, phase_reason, phase_since, desired, ready, mode, panic, capped,
-  hold, override, last_event_at, as_of, samples_from, events_from]
+  hold, override, last_event_at, as_of, samples_from, events_from, deciding_signal, silent_signals]
 roles: [decider, relay, compactor, executor, watcher, scraper, prober, gateway, stats, pools]
 settings: [container-concurrency-target-default, container-concurrency-target-percentage, requests-per-second-target-default,
   target-burst-capacity, stable-window, panic-window-percentage, panic-threshold-percentage, max-scale-up-rate,
@@ -254,8 +268,9 @@ columns of export events: [workload, time, at, version, seq, type, schema_versio
 columns of export samples: [workload, time, at, received_at, seq, source, concurrency, proxied_concurrency, rps,
   proxied_rps, gateway, queued, timed_out, overflowed, pods, sampled, partial, cold_starts, signal, value, problem,
   most_pods, arrived]
-tidebook.yaml: [listen, state-directory, defaults, workloads, pools, functions]
-tidebook.yaml workloads.NAME: [command, directory, env, ready-path, hosts, metrics, executor, settings]
+tidebook.yaml: [listen, state-directory, defaults, workloads, pools, functions, sources]
+tidebook.yaml workloads.NAME: [command, directory, env, ready-path, hosts, metrics, executor, settings, protocol,
+  signals, schedules]
 tidebook.yaml workloads.NAME.metrics: [format, path, concurrency, requests, separate-port]
 tidebook.yaml pools.NAME: [command, directory, env, ready-path, min-size, max-size, size-window, keep-failed, drain-timeout]
 tidebook.yaml functions.NAME: [pool, code, entry, hosts, requests-per-pod, max-pods, once-only, retain-pods, idle-timeout,
@@ -265,19 +280,35 @@ PodAutoscaler tidebook.dev/v1alpha1: [tpa, metadata, spec, spec.target, spec.tar
   spec.metrics.format, spec.metrics.port, spec.metrics.path, spec.metrics.concurrency, spec.metrics.requests, spec.settings,
   status, status.observedGeneration, status.phase, status.desiredReplicas, status.readyReplicas, status.mode, status.reason,
   status.conditions, status.conditions.type, status.conditions.status, status.conditions.reason, status.conditions.message,
-  status.conditions.lastTransitionTime]
+  status.conditions.lastTransitionTime, spec.signals, spec.schedules, spec.schedules.replicas, spec.schedules.days,
+  spec.schedules.hours, spec.schedules.zone, status.lastAccepted]
 Kubernetes names: [kpa.tidebook.dev, tidebook.dev/autoscaler, tidebook.dev/hand-back, tidebook.dev/keeper, tidebook.dev/loads,
   tidebook.dev/mode, tidebook.dev/order, tidebook.dev/overrides, tidebook.dev/template]
 chart values: [image, plain, knative, knative.mode, knative.namespace, fission, fission.enabled, fission.fetcherImage,
   fission.env, fission.env.FETCHER_MINCPU, fission.env.FETCHER_MINMEM, shadow, settings, apiRate, clusterDomain,
   otherTargets, kafka, kafka.hosts, kafka.secret, replicas, replicas.book, replicas.edge, database, database.secret,
   database.storage, keep, keep.samples, keep.events, resources, resources.requests, resources.requests.cpu, resources.requests.memory,
-  fission.authSecret, ipv6, token, token.secret, podSpec]
+  fission.authSecret, ipv6, token, token.secret, podSpec, sources, sourceSecrets]
 tidebook explain --from --json: [workload, start, end, seconds, seconds_at_zero, causes, causes.code, causes.seconds,
-  causes.at, causes.text, sources, load_every_seconds, notes, seconds_missing]
+  causes.at, causes.text, sources, load_every_seconds, notes, seconds_missing, seconds_silent_at_zero, causes.signal]
 gauge tidebook_role_working: [role]
 gauge tidebook_load_in_doubt: [workload, cause]
 event dev.tidebook.GaugeJudged.v1: [verdict, reading]
 event dev.tidebook.StartedDirectly.v1: [pod, function, started_at]
 SQL ops_gaps: [workload, at, ended_at, seconds, cause]
+tidebook demo --worker --json: [workload, jobs, unfinished, peak_backlog, peak_replicas, final_replicas, phases,
+  pod_seconds, whatif_changes, whatif_pod_seconds, mismatches]
+POST /api/v1/samples: []
+histogram tidebook_poll_seconds: [kind]
+histogram tidebook_poll_lateness_seconds: [kind]
+counter tidebook_poll_errors_total: [kind, source]
 event dev.tidebook.SignalChanged.v1: [signal, health, problem]
+signal with series: [series, path, port, unit, target, period, fallback]
+signal with resource: [resource, container, target, period, fallback]
+signal with query: [query, source, empty-is-zero, unit, target, period, fallback]
+signal with group: [group, source, topics, offset-reset, target, period, fallback]
+signal with metric: [metric, of, selector, unit, target, period, fallback]
+signal with sent: [sent, unit, target, period, fallback]
+schedules: [replicas, hours, zone, days]
+source with prometheus: [prometheus, token-file, username, password-file, ca-file, headers, header-files, check-queries]
+source with kafka: [kafka, tls, ca-file, cert-file, key-file, sasl, username, password-file]

@@ -82,11 +82,8 @@ def _rule(view: SignalView, advice: Advice) -> str | None:
         lasting = "two samples in a row" if view.signal.in_requests else "two seconds"
         jumped = f"{subject} has jumped to {view.amount(load)} for {lasting}"
         return f"{jumped}, which counts ahead of the averages. {_needs(view, load)}"
-    if advice.reason == "panic_hold" and settings.names_signals:
-        return (
-            f"{subject} keeps {count}. It lowers nothing for {settings.stable_window} s after a burst, "
-            "or after it begins to watch pods that are already running."
-        )
+    if advice.reason == "first_window":
+        return f"Its values began under {settings.stable_window} s ago, so it keeps the {count} that it found."
     return {
         "panic_hold": f"A recent burst needed {count}, and none is removed until the burst is well over.",
         "recent_request": f"The gateway had a request in the last {settings.stable_window} s, which keeps 1 pod.",

@@ -26,6 +26,7 @@ _HEALTH_OF_REQUESTS: dict[str | None, tuple[SignalHealth, str]] = {
 _REMARKS = {
     "panic_load": "in panic",
     "jump": "in panic",
+    "first_window": "keeps the pods that it found, for its first window",
     "panic_hold": "in panic, so it keeps its highest count",
     "fallback": "its fallback count",
     "most_pods": "no more pods can share the work",

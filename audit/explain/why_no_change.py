@@ -91,6 +91,9 @@ def _going_down(state: Autoscaler, code: str, views: Sequence[SignalView], now: 
         return f"It cannot go down: a schedule keeps {pods(count)} until {moment(minimum.until)}."
     if state.evidence.hold:
         return _hold(state, views, now).text
+    if beginner := next((view for view in views if view.asks.reason == "first_window"), None):
+        ends = moment(beginner.outlook.ends.get("panic", now))
+        return f"It cannot go down until {beginner.subject} has had values for a stable window: not before {ends}."
     if panic_ends := _panic_ends(state, views):
         panic = "while a signal is in panic" if settings.names_signals else "so soon after a burst"
         return f"It cannot go down {panic}: not before {moment(panic_ends)}."
@@ -201,7 +204,7 @@ def _in_windows(view: SignalView, now: float) -> Iterator[Blocker]:
         texts |= {
             "load_in_window": f"{subject} has been above zero {window}.",
             "request_expected": f"{subject} is likely enough to have load again for the pod to be kept.",
-            "panic": f"{subject} is in panic, in which it removes no pod.",
+            "panic": f"{subject} removes no pod in panic, nor in its first stable window of values.",
             "scale_down_delay": f"{subject} keeps each count for {span(settings.scale_down_delay)} (scale-down-delay).",
         }
     for code, end in view.outlook.ends.items():

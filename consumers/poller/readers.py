@@ -18,10 +18,12 @@ from tidebook.infra.scraping.scrape_client import ScrapeClient
 from tidebook.infra.signals.clients import SourceClient
 from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.series import PodPages, SeriesReader
-from tidebook.infra.signals.sources import Source, fits
+from tidebook.infra.signals.sources import KafkaSource, Source, fits
 
 # The most polls that one source has at a time. 1,000 signals keep a period of 5 s if it answers within 320 ms.
 AT_ONCE = 64
+# A read of lag mostly waits for a batch that it shares, and Kafka's client limits the requests themselves.
+KAFKA_AT_ONCE = 256
 # It runs from when a poll has its place. If it included the wait, an overloaded source would finish no poll at all.
 # A client's own limit is 10 s at most, so that it can name the cause first.
 TIMEOUT_S = 12
@@ -40,9 +42,9 @@ class Taken(NamedTuple):
 class _Limited:
     """The polls of one source. They take turns, and equal ones that meet are made once."""
 
-    def __init__(self, take: Callable[[Workload, Signal], Awaitable[Taken]]) -> None:
+    def __init__(self, take: Callable[[Workload, Signal], Awaitable[Taken]], at_once: int) -> None:
         self._take = take
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._places = asyncio.Semaphore(at_once)
         self._polls: dict[Hashable, asyncio.Task[Taken]] = {}
 
     async def take(self, workload: Workload, signal: Signal) -> Taken:
@@ -103,7 +105,8 @@ class Readers:
 
     def _limited(self, key: Source | str, read: _Read) -> _Limited:
         if key not in self._limits:
-            self._limits[key] = _Limited(partial(self._take, read))
+            at_once = KAFKA_AT_ONCE if isinstance(key, KafkaSource) else AT_ONCE
+            self._limits[key] = _Limited(partial(self._take, read), at_once)
         return self._limits[key]
 
     async def _ask_source(self, source: Source, workload: Workload, signal: Signal) -> Reading:

@@ -10,7 +10,8 @@ channels:
     messages:
       scrapes:
         payload:
-          description: Load. One sample, or an array of them.
+          description: Load, and the values of signals. One sample, or an array of
+            them.
           anyOf:
           - type: array
             items:
@@ -1824,6 +1825,15 @@ components:
           type: string
         contested:
           type: boolean
+        silent:
+          type: array
+          items:
+            type: array
+            minItems: 2
+            maxItems: 2
+            items:
+            - type: string
+            - type: string
       required:
       - phase
       - phase_reason

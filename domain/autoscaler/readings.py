@@ -27,6 +27,8 @@ class Readings(Struct, kw_only=True):
     problem: str = ""
     partial: bool = False
     most_pods: int | None = None
+    # When the policy's windows began.
+    windows_from: float = 0.0
     # The last second for which the policy has had its sample.
     held_to: int = 0
     # What is on record, and since when it has been silent.

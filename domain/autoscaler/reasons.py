@@ -36,6 +36,7 @@ _REASONS = {
     "silent_source": "its source of load being silent, so that no load can wake it",
     "silent_signal": "a signal having no data, or only a part of it",
     "unread_signal": "a signal not having been read yet",
+    "first_window": "the signal's first stable window of values, in which no pod is removed",
     "fallback": "the fallback count of a signal that has long been silent",
     "most_pods": "the limit of one pod for each partition",
     "never_zero": "a use of CPU or memory that idle pods have too",

@@ -60,6 +60,8 @@ class Tracker(Struct, kw_only=True):
 
     def restart_policy(self, workload: Workload, now: float) -> None:
         self.policy = registry.start(self.situation(workload), now)
+        if self.readings:
+            self.readings.windows_from = now
 
     def can_become(self, signal: Signal) -> bool:
         """Whether what it has seen still holds for that signal."""
@@ -116,7 +118,12 @@ class Tracker(Struct, kw_only=True):
         elif self.has_data(workload, now):
             # The second that is under way is left for a reading that may come in it.
             self._hold(readings, int(now) - 1, workload, now)
-            self.advice = _capped(registry.advise(self.policy, self.situation(workload), now), readings.most_pods)
+            advice = registry.advise(self.policy, self.situation(workload), now)
+            in_first_window = now <= readings.windows_from + workload.settings.stable_window
+            if advice and advice.reason == "panic_hold" and in_first_window:
+                # A policy that starts beside running pods keeps them by starting in panic, with no burst to blame.
+                advice = replace(advice, reason="first_window", panic=False)
+            self.advice = _capped(advice, readings.most_pods)
         elif readings.health == "fallback":
             unmeasured: dict[str, Any] = {"observed_stable": 0.0, "observed_panic": 0.0}
             self.advice = Advice(

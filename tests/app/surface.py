@@ -22,7 +22,7 @@ from tests.support.live import ROOT, TIDEBOOK
 from tidebook.app.cli import main
 from tidebook.app.config.file import load
 from tidebook.app.config.kafka_settings import kafka_settings
-from tidebook.app.demo import demo, pool
+from tidebook.app.demo import demo, pool, worker
 from tidebook.app.service.options import roles_for
 from tidebook.app.web import answers, events, openapi, routes
 from tidebook.audit.explain import period, workload
@@ -30,7 +30,7 @@ from tidebook.audit.history import compare, export
 from tidebook.audit.pools.explanation import PoolExplanation
 from tidebook.audit.replay import verify
 from tidebook.audit.simulation import fleet, tune, whatif
-from tidebook.domain.autoscaler import policy, setting_keys
+from tidebook.domain.autoscaler import policy, setting_keys, signal_keys
 from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.domain.chain import EVENT_TYPES
 from tidebook.domain.commands import Scale
@@ -41,7 +41,9 @@ from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import TOPICS
 from tidebook.infra.fission import settings as fission
 from tidebook.infra.local.process import free_port
+from tidebook.infra.platform import schedules
 from tidebook.infra.runtime import telemetry
+from tidebook.infra.signals import sources
 from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.rows import DeadLetter, Notice
@@ -55,6 +57,7 @@ SAVED_LOG, NOW = ROOT / "tests/releases/0.1.0/faults.sqlite.gz", 1_800_010_000
 ANSWERS = {
     "demo": demo.DemoResult,
     "demo --pool": pool.PoolDemoResult,
+    "demo --worker": worker.WorkerDemoResult,
     "explain": workload.Explanation,
     "explain --from": period.PeriodExplanation,
     "explain POOL": PoolExplanation,
@@ -213,6 +216,14 @@ def files(folder):
     yield "settings", setting_keys.KEYS
     yield "policies", [name for name, kind in POLICIES.items() if kind.__module__.startswith("tidebook.")]
     yield from ((f"columns of export {name}", table.columns) for name, table in export.TABLES.items())
+    for kind, (needed, optional) in signal_keys._KEYS.items():
+        yield f"signal with {kind}", [kind, *needed, *optional, "target", "period", "fallback"]
+    yield "schedules", schedules._KEYS
+    for kind in "prometheus", "kafka":
+        try:
+            sources.read({"name": {kind: "", "wrong": "1"}}, folder)
+        except BadInput as error:
+            yield f"source with {kind}", str(error).partition("The keys are ")[2].rstrip(".").split(", ")
     for place in "", "workloads.NAME", "workloads.NAME.metrics", "pools.NAME", "functions.NAME":
         text = "{wrong: 1}"
         for key in filter(None, place.lower().split(".")[::-1]):

@@ -147,6 +147,18 @@ def test_a_value_from_before_a_long_silence_raises_nothing_afterwards(worker):
     assert w.state.assessment.advice.observed_stable == 1000
 
 
+def test_after_a_long_silence_the_count_is_kept_for_a_window_and_no_burst_is_blamed(worker):
+    w = worker(QUERY)
+    w.poll(100, signups=350)
+    w.poll(600, signups=None)
+    w.poll(30, signups=80)
+    assert (w.replicas, w.explain().reason, w.explain().panic) == (7, "first_window", False)
+    assert w.explain().why_no_change[-1].startswith("It cannot go down until the signal signups has had values")
+
+    w.poll(50, signups=80)
+    assert w.replicas == 2
+
+
 def test_each_signal_is_fresh_for_three_of_its_own_periods(worker):
     slow = {"signups": QUERY["signups"] | {"period": "2m"}}
     w = worker(slow | BACKLOG)
