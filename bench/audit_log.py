@@ -151,7 +151,7 @@ def decide_day(url, seconds):
             pool.use(pod, last_used=pool.now)
             pool.wait(random.uniform(20, 60))
             for name in [name for name, view in pool.pods.items() if view.loads]:
-                pool.use(name, last_used=pool.state.pods.latest[name].last_used, closed=pool.pods[name].retired)
+                pool.use(name, last_used=pool.state.pods[name].last_used, closed=pool.pods[name].retired)
         pool.wait(end - pool.now)
         pool.commit()
         fleet.run_until(end)

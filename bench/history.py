@@ -45,10 +45,12 @@ def add_options(parser):
 
 def measure(options):
     short_s = options.periods * PERIOD_S
+    # Both logs must hold all of the range that is asked for.
+    recent_s = min(2 * 3600, short_s)
     server = Postgres().ensure_running()
     try:
-        short = dict(_costs(server.create_database(), short_s, None))
-        long = dict(_costs(server.create_database(), 10 * short_s, options.profile))
+        short = dict(_costs(server.create_database(), short_s, recent_s, None))
+        long = dict(_costs(server.create_database(), 10 * short_s, recent_s, options.profile))
     finally:
         server.destroy()
     figures = []
@@ -57,7 +59,7 @@ def measure(options):
     return figures
 
 
-def _costs(url, seconds, profile):
+def _costs(url, seconds, recent_s, profile):
     print(f"Deciding {seconds:,} s")
     database, fleet = audit_log.decide_day(url, seconds)
     audit_log.multiply(database, COPIES)
@@ -91,8 +93,9 @@ def _costs(url, seconds, profile):
             whole = f"SELECT * FROM ops_{view} WHERE workload = '{name}'"
             if column:
                 yield (f"ops_{view}: time for each row", "µs"), 1000 * timed(7, fetch, whole)[1] / len(fetch(whole))
-                whole += f" AND {column} >= to_timestamp({fleet.now - 2 * 3600})"
-            yield (f"ops_{view}{', the last two hours' * bool(column)}: time", "ms"), timed(7, fetch, whole)[1]
+                whole += f" AND {column} >= to_timestamp({fleet.now - recent_s})"
+            recent = f", the last {recent_s // 60} minutes" if column else ""
+            yield (f"ops_{view}{recent}: time", "ms"), timed(7, fetch, whole)[1]
 
 
 def _peak(action):

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from bench import activator, revisions, sent, sides, usage
 from bench.confinement import confined
-from bench.figure import Figure, against, at_least, at_most, both
+from bench.figure import Figure, against, at_least, at_most
 from bench.revisions import Revisions, meanwhile
 from tests.support.live import get
 from tidebook.infra.store.reader import reading
@@ -120,13 +120,14 @@ class _Trial:
                         wakes.append(group.create_task(waker.wake(name)))
                         await asyncio.sleep(1)
                 last = await self._mark()
-            gauge_s, true_s = await self._read_gauge()
+            true_before_s, gauge_s, true_after_s = await self._read_gauge()
             blamed = await asyncio.to_thread(self._count_blamed)
         catch_up_s = await self._catch_up()
         wake_times = [wake.result() for wake in wakes]
         elapsed = last.at - first.at
         sample_us = [1e6 * cores / self.sender.rate for cores in (last.cores_needed(first), usual_cores)]
-        gauge_ratio = gauge_s / true_s
+        # A confined process is slow to answer, and any true lag of that time would be right.
+        gauge_ratio = gauge_s / median([true_before_s, gauge_s, true_after_s])
         return [
             at_most("slowest wake", max(wake_times), "s", 1),
             Figure("wake, p50", median(wake_times), "s"),
@@ -137,7 +138,9 @@ class _Trial:
             Figure(
                 "lag gauge, against the true lag, within a tenth", gauge_ratio, "times", 1, 0.9 <= gauge_ratio <= 1.1
             ),
-            *both("lag as the overload ends", gauge_s, true_s, "s", "in truth"),
+            Figure("lag gauge", gauge_s, "s"),
+            Figure("true lag as the gauge was asked for", true_before_s, "s"),
+            Figure("true lag as it was given", true_after_s, "s"),
             Figure("samples sent", self.sender.rate, "a second"),
             at_least("samples sent for each that was stored", elapsed / max(last.stored_s(first), 0.01), "times", 2.7),
             Figure("CPU that the decider was given", (last.cpu_s - first.cpu_s) / elapsed, "cores"),
@@ -155,13 +158,13 @@ class _Trial:
                 share.value /= excess
             before = now
 
-    async def _read_gauge(self) -> tuple[float, float]:
-        """The gauge, and the true lag that is nearest to it of those while the answer was on its way."""
+    async def _read_gauge(self) -> tuple[float, float, float]:
+        """The true lag, then the gauge, then the true lag again."""
         before = max(await self._true_lag.read())
         _, text = await asyncio.to_thread(get, self._decider.admin, "/metrics", GIVE_UP_S)
         after = max(await self._true_lag.read())
         gauge = max(map(float, re.findall(r"^tidebook_lag_seconds\S* (\S+)", text, re.MULTILINE)), default=0)
-        return gauge, median([before, gauge, after])
+        return before, gauge, after
 
     def _count_blamed(self) -> int:
         """Every source has gone on sending, so any word of an outage is false."""

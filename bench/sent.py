@@ -22,7 +22,7 @@ _PREFIX = "sent"
 _STEPS = 10
 # So that every partition has a sample in each step, by which its lag can be told.
 _FEWEST = 200
-_ITEMS_IN_A_MESSAGE = 200
+_ITEMS_IN_A_MESSAGE = 150
 _SAMPLE = b'{"type":"sample","workload":"%b","at":%b,"source":"source-0","concurrency":%.3f,"rps":%.3f}'
 
 

@@ -2,21 +2,23 @@
 sees the patch. Knative's autoscaler and one Tidebook process with every role each get 50 new revisions, one after the
 other, and a stat of zero for each beforehand. The log is on Postgres. `kafka` and `in-process` name Tidebook's bus.
 `busy` is through Kafka, with both sides keeping the 1,000 busy revisions of `fleet` meanwhile.
+`restarted` runs only if asked for: 7 wakes by Tidebook, each as soon as it is ready after a kill -9 and a restart.
 """
 
 from argparse import ArgumentParser, Namespace
 from functools import cache, partial
 
 from bench import activator, busy, revisions, sides, usage
-from bench.figure import Figure, against, both
+from bench.figure import Figure, against, at_most, both
 from bench.revisions import Revisions
 from bench.stack import percentile
 
 CASES = ("kafka", "in-process", "busy")
+RESTARTS = 7
 
 
 def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--only", nargs="+", choices=(*CASES, "restarted"), default=CASES)
     busy.add_options(parser)
 
 
@@ -31,6 +33,8 @@ def measure(options: Namespace) -> list[Figure]:
     if "busy" in options.only:
         times = busy.results(options).wakes_ms
         figures += _figures(f"wake among {options.count:,} busy", times["Tidebook"], times["Knative"], 2)
+    if "restarted" in options.only:
+        figures.append(at_most("first wake after a restart, p50", percentile(revisions.run(_restarted), 50), "ms", 50))
     return figures
 
 
@@ -59,5 +63,20 @@ async def _tidebook(options: Namespace, bus: str, fleet: Revisions) -> list[floa
         async with sides.run_tidebook(fleet, rig, len(names)) as tidebook:
             with usage.profiled(tidebook.process.pid, options.profile, f"wake-{bus}"):
                 times = await activator.wake_each(fleet, tidebook.stats_url, names)
+        rig.assert_replays()
+    return times
+
+
+async def _restarted(fleet: Revisions) -> list[float]:
+    names = await fleet.create_sleepers(RESTARTS)
+    times = []
+    with fleet.services.rig() as rig:
+        async with sides.run_tidebook(fleet, rig, len(names)) as tidebook:
+            for name in names:
+                sides.kill(tidebook.process)
+                tidebook.launch()
+                await tidebook.until_ready(tidebook.process)
+                async with activator.connected(fleet, tidebook.stats_url) as waker:
+                    times.append(1000 * await waker.wake(name))
         rig.assert_replays()
     return times
