@@ -15,6 +15,7 @@ MAX_WAITING = 100_000
 # Samples are batched for 20 ms: one message for many costs a thirtieth as much for each.
 LINGER_S = 0.02
 _MAX_BATCH = 5000
+_MAX_URGENT = 1000
 
 
 class Reporter:
@@ -23,19 +24,40 @@ class Reporter:
         # There are two queues, so that a flood of samples during an outage cannot push out a declaration.
         self._samples: deque[Message] = deque(maxlen=MAX_WAITING)
         self._others: deque[Message] = deque(maxlen=MAX_WAITING)
+        # Copies of the urgent samples. They may be dropped, as the samples themselves follow.
+        self._urgent: deque[Sample] = deque(maxlen=_MAX_URGENT)
+        # The workload, source and signal of each whose last sample was urgent, as an ordered set.
+        self._were_urgent: dict[tuple[str, str, str], None] = {}
         self._sending: list[Message] = []
         self._has_messages = asyncio.Event()
         self._has_urgent = asyncio.Event()
 
     def report(self, message: Message, urgent: bool = False) -> None:
-        """Queues a message. Only samples wait to be batched, and `urgent` ones do not."""
-        queue = self._samples if type(message) is Sample else self._others
+        """Queues a message. Only samples wait to be batched. An `urgent` one does not, and overtakes any backlog."""
+        queue = self._others
+        if type(message) is Sample:
+            queue = self._samples
+            if urgent or self._were_urgent:
+                self._send_ahead(message, urgent)
         if len(queue) == MAX_WAITING:
             telemetry.DROPPED.inc()
         queue.append(message)
         self._has_messages.set()
         if urgent or queue is self._others:
             self._has_urgent.set()
+
+    def _send_ahead(self, sample: Sample, urgent: bool) -> None:
+        """The sample after an urgent one goes ahead too. Otherwise a spike would look as if it had lasted."""
+        origin = sample.workload, sample.source, sample.signal
+        if origin in self._were_urgent:
+            del self._were_urgent[origin]
+        elif not urgent:
+            return
+        self._urgent.append(sample)
+        if urgent:
+            self._were_urgent[origin] = None
+            if len(self._were_urgent) > _MAX_URGENT:
+                del self._were_urgent[next(iter(self._were_urgent))]
 
     async def run(self, beat: Beat) -> None:
         while True:
@@ -53,7 +75,9 @@ class Reporter:
             for queue in (self._others, self._samples):
                 room = _MAX_BATCH - len(self._sending)
                 self._sending += [queue.popleft() for _ in range(min(len(queue), room))]
-            await self._bus.send(list(wire.pack(self._sending, partitions)))
+            messages = list(wire.pack(self._sending, partitions, self._urgent))
+            self._urgent.clear()
+            await self._bus.send(messages)
             self._sending = []
             # Under steady load this loop never ends, so it must show that it is alive.
             beat()

@@ -134,6 +134,14 @@ def _decider_problems(sql: Dialect) -> list[_Problem]:
             detail=f"nullif({refusal}, '')",
             grace_s=60,
         ),
+        _Problem(
+            "'decider_behind'",
+            where="l.lag_s > 0",
+            since="l.started_at",
+            detail="'its samples are read ' || CAST(CAST(round(l.lag_s) AS integer) AS text) || ' s late'",
+            grace_s=10,
+            join="JOIN lags l ON l.partition = w.partition",
+        ),
         _Problem("'faulted'", where="w.phase = 'Faulted'", since="w.updated_at", detail=fault),
     ]
 

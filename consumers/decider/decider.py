@@ -1,34 +1,44 @@
 """The decider's loop. Each turn reads records from the bus, hands them to their `Partition`, and commits.
 
+Declarations, reports of pods and urgent samples are always read in full. The topic `scrapes` gets a budget of time in
+each turn, so its backlog delays nothing else.
+
 It keeps nothing that the log does not have. After any failure it starts again from the log.
 """
 
 import asyncio
 import secrets
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 
 from tidebook.consumers.decider import gauges
 from tidebook.consumers.decider.early_messages import Origin
-from tidebook.consumers.decider.lag import UNHEALTHY_S, InputLag
+from tidebook.consumers.decider.lag import NO_BACKLOG_S, UNHEALTHY_S, InputLag
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.decider.timekeeping import ClockWatch
 from tidebook.consumers.role import Beat, Clock, log
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import Resync
+from tidebook.domain.observations import Resync, Sample
 from tidebook.infra.bus import wire
-from tidebook.infra.bus.base import INPUT_TOPICS, Bus, Member, Record, partition_of
+from tidebook.infra.bus.base import INPUT_TOPICS, PROBES, SCRAPES, Bus, Member, Record, partition_of
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Commit, Notice
 from tidebook.infra.store.writer import Writer
 
+# Inputs that lead to no command are committed this often. Kafka keeps them meanwhile, but the in-process bus would lose
+# them in a crash.
 COMMIT_S = 0.1
+KAFKA_COMMIT_S = 0.5
+# A turn takes samples from the backlog for this long, and urgent ones that wake no workload for as long again.
+BUDGET_S = 0.025
+# The time between two steps in telling a partition's streams of a change in lag.
+TELLING_S = 0.1
 # Timers that fall this close together share one turn. Each still counts as fired at its own deadline.
-TIMER_SLACK_S = 0.02
+TIMER_SLACK_S = 0.1
+# Even with a backlog a turn waits this long, in which the process's other tasks run, such as Kafka's heartbeats.
 MIN_POLL_S = 0.001
 MAX_POLL_S = 0.5
 OWNERSHIP_CHECK_S = 2
@@ -61,10 +71,13 @@ class Decider:
         # How many partitions the log spreads its workloads over. The topics may have gained more since.
         self._log_partitions = 0
         self._clock_watch = ClockWatch()
+        self._commit_s = KAFKA_COMMIT_S if bus.shared else COMMIT_S
+        # When all partitions were last committed together.
         self._committed_at = 0.0
+        self._told_at = 0.0
         self._ownership_checked_at = 0.0
-        # When the oldest record that is not yet committed was sent.
-        self._oldest_uncommitted: float | None = None
+        # For each partition, when the first record that has led to an uncommitted event was sent.
+        self._caused_at: dict[int, float] = {}
 
     async def run(self, beat: Beat) -> None:
         self._clock_watch.start(self._clock(), asyncio.get_running_loop().time())
@@ -123,10 +136,9 @@ class Decider:
         records = await self._poll(member)
         now = self._clock()
         await self._advance(member, now)
-        await self._take(member, records)
-        self._update_lags(member, now)
-        if self._commit_is_due(now):
-            await self._commit(member)
+        await self._take(member, records, now)
+        self._tell_of_lag(now)
+        await self._commit_if_due(member, now)
         if not 0 <= now - self._ownership_checked_at < OWNERSHIP_CHECK_S:
             await self._check_ownership(now)
 
@@ -134,24 +146,27 @@ class Decider:
 
     async def _poll(self, member: Member) -> list[Record]:
         try:
-            return await member.poll(MIN_POLL_S if self._unclaimed(member) else self._poll_timeout_s())
+            return await member.poll(self._poll_timeout_s(member), defer=SCRAPES)
         except asyncio.CancelledError:
             # A clean stop leaves snapshots, so the next owner has nothing to work through.
             with suppress(Unavailable):
                 await self._commit(member, snapshot=True)
             raise
 
-    def _poll_timeout_s(self) -> float:
+    def _poll_timeout_s(self, member: Member) -> float:
         """The time until the next timer or commit."""
-        wake_times = [self._clock() + MAX_POLL_S]
+        if self._unclaimed(member) or any(lag.has_backlog for lag in self._lags.values()):
+            return MIN_POLL_S
+        now = self._clock()
+        wake_times = [now + MAX_POLL_S]
         for partition in self._partitions.values():
-            if partition.next_timer:
-                wake_times.append(partition.next_timer + TIMER_SLACK_S)
+            if next_timer := partition.next_timer:
+                wake_times.append(next_timer + TIMER_SLACK_S)
             if partition.dirty:
-                wake_times.append(self._committed_at + COMMIT_S)
-            elif partition.behind:
-                wake_times.append(self._clock() + COMMIT_S)
-        return max(MIN_POLL_S, min(wake_times) - self._clock())
+                wake_times.append(self._committed_at + self._commit_s)
+            if partition.behind or partition.untold:
+                wake_times.append(now + TELLING_S)
+        return max(MIN_POLL_S, min(wake_times) - now)
 
     async def _advance(self, member: Member, now: float) -> None:
         """Brings each partition's clock to `now`, which fires its timers."""
@@ -166,35 +181,50 @@ class Decider:
                 partition.set_behind(True)
             partition.advance(now)
 
-    async def _take(self, member: Member, records: list[Record]) -> None:
-        records = [record for record in records if record.partition in self._partitions]
+    async def _take(self, member: Member, records: list[Record], now: float) -> None:
         misplaced: list[wire.Message] = []
+        read = {record.partition for record in records}
+        budget_ends = self._clock() + BUDGET_S
         for record in sorted(records, key=lambda record: INPUT_TOPICS.index(record.topic)):
-            self._compare_clocks(record)
-            misplaced += self._take_record(record)
-        self._note_progress(member, records)
+            misplaced += self._take_record(record, budget_ends)
+        last_sent_at: dict[int, float] = {}
+        began_at = self._clock()
+        while 0 <= self._clock() - began_at < BUDGET_S and (waiting := member.next_deferred()):
+            misplaced += self._take_record(waiting, budget_ends)
+            last_sent_at[waiting.partition] = waiting.sent_at
+        self._note_progress(member, read | last_sent_at.keys())
+        self._update_lags(member, now, last_sent_at)
         if misplaced:
             # They are sent on before the offsets are committed, so that a crash repeats them rather than loses them.
             await self._bus.send(list(wire.pack(misplaced, self._log_partitions)))
 
-    def _take_record(self, record: Record) -> list[wire.Message]:
+    def _take_record(self, record: Record, budget_ends: float) -> list[wire.Message]:
         """Hands a record's messages to its partition. Returns those whose workload belongs to another partition."""
-        partition = self._partitions[record.partition]
+        partition = self._partitions.get(record.partition)
+        if partition is None:
+            return []
+        self._compare_clocks(record)
         origin = Origin(record.topic, record.offset)
         if record.unreadable:
             partition.refuse(origin, wire.RefusedMessage("undecodable", record.unreadable, b""))
             return []
+        events_before = len(partition.changes.entries)
+        messages = wire.unpack(record.topic, record.value)
         misplaced: list[wire.Message] = []
-        for message in wire.unpack(record.topic, record.value):
+        for message in partition.take_steady(messages) if record.topic == SCRAPES else messages:
             if isinstance(message, wire.RefusedMessage):
                 partition.refuse(origin, message)
             elif isinstance(message, Resync):
                 if message.partition == record.partition and message.out_of == self._log_partitions:
                     partition.remove_absent(message, origin)
+            elif record.topic == PROBES and isinstance(message, Sample):
+                partition.take_ahead(message, only_wakes=self._clock() > budget_ends)
             elif partition_of(message.workload, self._log_partitions) == record.partition:
                 partition.take(message, origin)
             else:
                 misplaced.append(message)
+        if len(partition.changes.entries) > events_before:
+            self._caused_at.setdefault(record.partition, record.sent_at)
         return misplaced
 
     def _compare_clocks(self, record: Record) -> None:
@@ -204,57 +234,68 @@ class Decider:
             is_late = not partition.behind and self._lags[record.partition].is_late(record.sent_at)
             self._clock_watch.compare(record.sent_at, partition.now, is_late)
 
-    def _note_progress(self, member: Member, records: list[Record]) -> None:
-        """Notes how far each partition has been read, and the records that the bus may have lost."""
-        last_sent_by_topic: dict[int, dict[str, float]] = defaultdict(dict)
-        for record in records:
-            last_sent_by_topic[record.partition][record.topic] = record.sent_at
-        for number, last_sent in last_sent_by_topic.items():
-            self._lags[number].read_until = min(last_sent.values())
-        losses = [loss for loss in member.lost_messages() if loss.partition in self._partitions]
-        for loss in losses:
-            log.warning("Inputs may have been lost", detail=loss.detail)
-            self._partitions[loss.partition].changes.notices.append(Notice(self._clock(), *loss))
-        for number in last_sent_by_topic.keys() | {loss.partition for loss in losses}:
+    def _note_progress(self, member: Member, read: set[int]) -> None:
+        """Notes how far these partitions have been read, and the records that the bus may have lost."""
+        for loss in member.lost_messages():
+            if partition := self._partitions.get(loss.partition):
+                log.warning("Inputs may have been lost", detail=loss.detail)
+                partition.changes.notices.append(Notice(self._clock(), *loss))
+                read.add(loss.partition)
+        for number in read & self._partitions.keys():
             self._partitions[number].read_to(member.offsets(number))
-        if records and self._oldest_uncommitted is None:
-            self._oldest_uncommitted = min(record.sent_at for record in records)
 
-    def _update_lags(self, member: Member, now: float) -> None:
+    def _update_lags(self, member: Member, now: float, last_sent_at: dict[int, float]) -> None:
         for number, partition in self._partitions.items():
             lag = self._lags[number]
-            lag.current_as_of = member.current_as_of(number)
+            lag.update(now, member.current_as_of(number), member.waiting_since(number), last_sent_at.get(number, 0.0))
             if partition.behind and lag.has_caught_up(now):
                 partition.set_behind(False)
-            if lag.current_as_of and not partition.behind:
-                lag.read_until = lag.current_as_of
+            elif partition.behind:
+                partition.note_lag(lag.seconds(now))
+
+    def _tell_of_lag(self, now: float) -> None:
+        if 0 <= now - self._told_at < TELLING_S:
+            return
+        self._told_at = now
+        # A stream that learns of the catching up leaves its leap for a while, so that waits until there is time.
+        has_time = all(lag.seconds(now) < NO_BACKLOG_S for lag in self._lags.values() if lag.has_backlog)
+        for partition in self._partitions.values():
+            if partition.untold and (partition.behind or has_time):
+                partition.tell_more()
 
     # Committing
 
-    def _commit_is_due(self, now: float) -> bool:
-        interval_passed = not 0 <= now - self._committed_at < COMMIT_S
-        return any(partition.urgent or (partition.dirty and interval_passed) for partition in self._partitions.values())
+    async def _commit_if_due(self, member: Member, now: float) -> None:
+        partitions = self._partitions.values()
+        if not 0 <= now - self._committed_at < self._commit_s and any(partition.dirty for partition in partitions):
+            await self._commit(member)
+        elif any(partition.urgent for partition in partitions):
+            await self._commit(member, hurried=True)
 
-    async def _commit(self, member: Member, snapshot: bool = False) -> None:
-        dirty = {number: partition for number, partition in self._partitions.items() if partition.dirty or snapshot}
-        commits = {number: partition.prepare_commit(snapshot) for number, partition in dirty.items()}
+    async def _commit(self, member: Member, snapshot: bool = False, hurried: bool = False) -> None:
+        """If `hurried`, it has only the partitions with a command."""
+        due = {
+            number: partition
+            for number, partition in self._partitions.items()
+            if (partition.urgent if hurried else partition.dirty or snapshot)
+        }
+        if not hurried:
+            self._committed_at = self._clock()
+        commits = {number: partition.prepare_commit(snapshot, hurried) for number, partition in due.items()}
         heads = await asyncio.to_thread(self._writer.commit, commits.values())
-        self._committed_at = self._clock()
         with_events = [commits[number] for number in heads if commits[number].changes.entries]
         if with_events:
             self._on_events(with_events)
-            if self._oldest_uncommitted is not None:
-                telemetry.DECISION_TIME.observe(max(0.0, self._committed_at - self._oldest_uncommitted))
-        for number, partition in dirty.items():
+        if caused_at := [self._caused_at.pop(number) for number in heads if number in self._caused_at]:
+            telemetry.DECISION_TIME.observe(max(0.0, self._clock() - min(caused_at)))
+        for number, partition in due.items():
             if number in heads:
                 partition.head = heads[number]
                 member.commit(number)
                 gauges.show_commit(partition, commits[number].changes)
             else:
                 self._lose(number)
-        stored = [commits[number].changes for number in heads]
-        self._oldest_uncommitted = None
-        dead_letters = [wire.dead_letter(letter) for changes in stored for letter in changes.dead_letters]
+        dead_letters = [wire.dead_letter(letter) for number in heads for letter in commits[number].changes.dead_letters]
         if dead_letters:
             await self._bus.send(dead_letters)
 
@@ -319,3 +360,4 @@ class Decider:
         # Whoever has the partition next reports on its workloads.
         gauges.hide_workloads(self._partitions.pop(number).streams)
         del self._lags[number]
+        self._caused_at.pop(number, None)

@@ -4,26 +4,33 @@ In each turn the decider calls `keep_time`, `advance`, and `take` for each messa
 all that those have added to `changes`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
 from tidebook.consumers.decider.early_messages import EarlyMessage, EarlyMessages, Origin
+from tidebook.consumers.decider.lag import LagRecord
 from tidebook.consumers.decider.recovery import ChainedStream
-from tidebook.consumers.decider.timekeeping import HANDOVER_S, SET_BACK_S, Handover, SetBack, gap_cause
+from tidebook.consumers.decider.snapshots import SnapshotRounds
+from tidebook.consumers.decider.timekeeping import (
+    HANDOVER_S,
+    SET_BACK_S,
+    Handover,
+    SetBack,
+    gap_cause,
+    shows_lost_order,
+)
 from tidebook.consumers.decider.timers import Timers
 from tidebook.consumers.role import log
 from tidebook.domain.commands import ORDERS
+from tidebook.domain.dedup import REMEMBERED, origin_of
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import LOGIC_VERSION, Faulted
 from tidebook.domain.observations import (
-    NO_FENCE,
-    CommandResult,
     Declaration,
     Lag,
     Message,
-    PodsReport,
     Removal,
     Reset,
     Resync,
@@ -31,10 +38,10 @@ from tidebook.domain.observations import (
     Skip,
     printable,
 )
-from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage, PoolReport
+from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
 from tidebook.domain.quick_stream import QuickStream
 from tidebook.domain.restating import restate
-from tidebook.domain.stream import CLOCK_WAS_WRONG, AnyObservation, FromTheFuture, Input, NewEvent, Stream, Undeclared
+from tidebook.domain.stream import CLOCK_WAS_WRONG, AnyObservation, FromTheFuture, Input, NewEvent, Undeclared
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Offset
 from tidebook.infra.store.packing import compress
@@ -45,17 +52,21 @@ from tidebook.infra.store.rows import (
     Commit,
     DeadLetter,
     Gap,
+    LagPeriod,
     Notice,
     PartitionHead,
     Snapshot,
     Status,
 )
 
-SNAPSHOT_S = 60
 MAX_STREAMS = 50_000
 _DEAD_LETTER_REASONS: dict[type[BadInput], str] = {Undeclared: "unknown_workload", FromTheFuture: "far_future"}
-# Multiples of the golden ratio spread evenly over a period, whatever the number of partitions.
-_GOLDEN_RATIO = 0.618
+# A stream remembers only so many times of each source. If all were of samples that had overtaken the backlog, those
+# still in it would be taken for repeats.
+_MOST_AHEAD = REMEMBERED // 2
+# Streams are told of a change in lag in steps: at least this many in each, and all within so many steps.
+_FEWEST_TOLD = 16
+_MOST_STEPS = 100
 
 
 class Progress(Struct):
@@ -65,6 +76,7 @@ class Progress(Struct):
     offsets: dict[str, Offset] = {}
     early_messages: list[EarlyMessage] = field(default_factory=list, name="strays")
     set_back: SetBack | None = None
+    lag: LagPeriod | None = None
 
 
 class Partition:
@@ -79,6 +91,10 @@ class Partition:
         # Whether that includes a command, which must not wait for the next regular commit.
         self.urgent = False
         self.behind = any(chained.stream.behind for chained in streams.values())
+        # While it is behind, when the oldest sample that it has not read was sent.
+        self._read_until = self.now
+        # The streams that have yet to be told whether it is behind.
+        self.untold: list[str] = []
         # Whether its last owner gave it up in a clean stop.
         self.after_stop = False
         # For the metrics: the inputs since the last commit that were stored, and those that held nothing new.
@@ -92,8 +108,9 @@ class Partition:
         self._early = EarlyMessages(progress.early_messages)
         self._set_back = progress.set_back
         self._handover: Handover | None = None
-        self._changed = changed
-        self._snapshot_at = head.clock
+        self._snapshots = SnapshotRounds(head.partition, changed, head.clock)
+        self._lag = LagRecord(head.partition, progress.lag)
+        self.changes.lags += self._lag.end(head.clock)
         self._timers = Timers()
         for name, chained in streams.items():
             if chained.fault:
@@ -105,7 +122,7 @@ class Partition:
 
     def take(self, message: Message | PoolMessage, origin: Origin) -> None:
         """Hands a message to its workload's stream, unless it holds nothing new, is early or must be refused."""
-        if type(message) is Sample and self._take_steady(message):
+        if type(message) is Sample and not self.take_steady([message]):
             return
         is_declaration = False
         if isinstance(message, Declaration | PoolDeclaration):
@@ -123,26 +140,53 @@ class Partition:
             self._hold_or_refuse(message, origin, error)
             return
         self.streams[name] = chained
-        if _shows_lost_order(message, chained.stream):
+        if shows_lost_order(message, chained.stream):
             self._record_restore()
         if self.behind:
-            self._record_lag(chained)
+            self._tell_lag(chained)
         self._step(chained, message)
         if is_declaration:
             for early in self._early.pop_for(name):
                 self.take(early.message, early.origin)
 
-    def _take_steady(self, sample: Sample) -> bool:
-        """Nearly every sample ends here, so this does the least that it can."""
-        name = sample.workload
-        chained = self.streams.get(name)
-        if chained is None or not chained.stream.take_steady(sample, self.now):
-            return False
-        self.changes.inputs.setdefault(name, []).append(Input(chained.stream.seq, self.now, sample))
-        self._changed.add(name)
-        self.dirty = True
-        self.inputs_recorded += 1
-        return True
+    def take_steady(self, messages: Iterable[wire.Unpacked]) -> list[wire.Unpacked]:
+        """Takes the samples that fit their streams' leaps, and returns the rest. Nearly every sample ends here."""
+        streams, inputs, now = self.streams, self.changes.inputs, self.now
+        others: list[wire.Unpacked] = []
+        # Once a workload's sample is left for later, so are those that follow it.
+        deferred = set()
+        taken = []
+        for message in messages:
+            if type(message) is Sample:
+                name = message.workload
+                chained = streams.get(name)
+                if chained and name not in deferred and chained.stream.take_steady(message, now):
+                    inputs.setdefault(name, []).append(Input(chained.stream.seq, now, message))
+                    taken.append(name)
+                    continue
+                deferred.add(name)
+            others.append(message)
+        if taken:
+            self._snapshots.changed.update(taken)
+            self.inputs_recorded += len(taken)
+            self.dirty = True
+        return others
+
+    def take_ahead(self, sample: Sample, only_wakes: bool) -> None:
+        """Takes the copy of an urgent sample, if it can. The sample itself follows, so nothing is lost otherwise."""
+        chained = self.streams.get(sample.workload)
+        state = chained.stream.state if chained else None
+        if not (chained and state) or (only_wakes and state.replicas):
+            return
+        times = chained.stream.samples.times.get(origin_of(sample), [])
+        if len(times) >= _MOST_AHEAD and times[-_MOST_AHEAD] > self.read_until:
+            return
+        try:
+            is_new = chained.stream.admits(sample, self.now)
+        except BadInput:
+            return
+        if is_new:
+            self.take(sample, Origin("", 0))
 
     def remove_absent(self, resync: Resync, origin: Origin) -> None:
         """Removes the cluster's workloads that were deleted while no watcher was looking."""
@@ -173,7 +217,7 @@ class Partition:
         stream = chained.stream
         events = stream.step(observation, self.now)
         self.changes.inputs.setdefault(stream.name, []).append(Input(stream.seq, self.now, observation))
-        self._changed.add(stream.name)
+        self._snapshots.changed.add(stream.name)
         self.dirty = True
         self.inputs_recorded += 1
         self._record_events(chained, events)
@@ -184,7 +228,7 @@ class Partition:
             return
         name = chained.stream.name
         self.changes.entries += chained.chain(events)
-        self._changed.add(name)
+        self._snapshots.changed.add(name)
         self.dirty = True
         for new in events:
             if isinstance(new.event, ORDERS):
@@ -202,14 +246,18 @@ class Partition:
 
     def advance(self, now: float) -> None:
         """Moves the partition's clock on, and fires what is due."""
-        self.now = max(self.now, round(now, 3))
-        for name in self._timers.pop_due(self.now):
+        now = max(self.now, round(now, 3))
+        for name in self._timers.pop_due(now):
             chained = self.streams[name]
-            self._record_events(chained, chained.stream.advance(self.now))
+            # It is told first, as of the last turn, so that no timer takes unread inputs for silence.
+            if self.behind:
+                self._tell_lag(chained)
+            self._record_events(chained, chained.stream.advance(now))
+        self.now = now
         for early in self._early.pop_expired(self.now):
             detail = f"no workload {early.message.workload!r} is declared"
             self.refuse(early.origin, wire.RefusedMessage("unknown_workload", detail, wire.encode(early.message)))
-        if self._changed and self._snapshot_is_due():
+        if self._snapshots.are_due(now, self.read_until):
             self.dirty = True
 
     def goes_back(self, now: float) -> bool:
@@ -242,6 +290,7 @@ class Partition:
     def _skip_to(self, now: float) -> None:
         """Passes over time in which nobody decided, so that no timer fires in the middle of it."""
         last = self.now
+        self.changes.lags += self._lag.end(last)
         self.now = now
         self.dirty = True
         for chained in self.streams.values():
@@ -253,7 +302,8 @@ class Partition:
         """Each workload with a record from `since` on starts afresh, from reports that restate what it knew."""
         last = self.now
         self.now = now
-        self._snapshot_at = 0.0
+        self._snapshots.start_over()
+        self.changes.lags += self._lag.end(last)
         self.dirty = True
         for chained in self.streams.values():
             chained.stream.settle()
@@ -281,22 +331,44 @@ class Partition:
 
     # Lag
 
-    def set_behind(self, behind: bool) -> None:
-        """Records the change in each stream. A workload that is asleep learns of it only if an input comes for it."""
-        self.behind = behind
-        for chained in self.streams.values():
-            state = chained.stream.state
-            if state and (chained.stream.behind or state.replicas or chained.stream.deadline is not None):
-                self._record_lag(chained)
+    @property
+    def read_until(self) -> float:
+        return min(self._read_until, self.now) if self.behind else self.now
 
-    def _record_lag(self, chained: ChainedStream) -> None:
+    def set_behind(self, behind: bool) -> None:
+        """Telling all streams at once would put the decider behind, so `tell_more` goes on with that.
+
+        While it is behind, a stream is told in any case before its next full step. One that is asleep only then.
+        """
+        self.behind = behind
+        if not behind and (ended := self._lag.end(self.now)):
+            self.changes.lags += ended
+            self.dirty = True
+        self.untold = [name for name, chained in self.streams.items() if _has_to_know(chained.stream, behind)]
+        self.tell_more()
+
+    def tell_more(self) -> None:
+        count = max(_FEWEST_TOLD, len(self.streams) // _MOST_STEPS)
+        for name in self.untold[:count]:
+            self._tell_lag(self.streams[name])
+        del self.untold[:count]
+
+    def note_lag(self, lag_s: float) -> None:
+        """Call it in each turn in which the partition is behind."""
+        self._read_until = self.now - lag_s
+        if rows := self._lag.note(self.now, lag_s):
+            self.changes.lags += rows
+            self.dirty = True
+
+    def _tell_lag(self, chained: ChainedStream) -> None:
         state = chained.stream.state
         if state and not state.removed and chained.stream.behind != self.behind:
             self._step(chained, Lag(workload=chained.stream.name, at=self.now, behind=self.behind))
 
     # Commits
 
-    def prepare_commit(self, snapshot: bool = False) -> Commit:
+    def prepare_commit(self, snapshot: bool = False, hurried: bool = False) -> Commit:
+        """With `snapshot`, it has one of each stream that has changed. If `hurried`, it has none."""
         changes = self.changes
         self.changes = Changes()
         self.dirty = self.urgent = False
@@ -304,11 +376,11 @@ class Partition:
         changes.statuses = [
             Status.of(self.streams[name].stream, self.head.partition, last) for name, last in last_events.items()
         ]
-        if snapshot or self._snapshot_is_due():
-            changes.snapshots += [self._snapshot(name) for name in sorted(self._changed)]
-            self._changed = set()
-            self._snapshot_at = self.now
-        progress = Progress(self._bus, self.offsets, self._early.held, self._set_back)
+        if not hurried:
+            names, covered = self._snapshots.take(self.now, self.read_until, self.head.commits + 1, snapshot)
+            changes.snapshots = [self._snapshot(name) for name in names]
+            changes.snapshot_commit = covered
+        progress = Progress(self._bus, self.offsets, self._early.held, self._set_back, self._lag.stored)
         return Commit(self.head, self.now, msgpack.encode(progress), changes)
 
     def _snapshot(self, name: str) -> Snapshot:
@@ -316,18 +388,8 @@ class Partition:
         state = compress(chained.stream.snapshot())
         return Snapshot(name, self.head.partition, chained.stream.seq, chained.hash, state)
 
-    def _snapshot_is_due(self) -> bool:
-        # Each partition has its own moment, or one commit would hold all the snapshots and stall the decider.
-        phase_s = self.head.partition * _GOLDEN_RATIO * SNAPSHOT_S
-        return (self.now + phase_s) // SNAPSHOT_S > (self._snapshot_at + phase_s) // SNAPSHOT_S
 
-
-def _shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
-    """Whether the target holds a later order than the last that the log has."""
-    if not isinstance(message, PodsReport | PoolReport | CommandResult):
+def _has_to_know(stream: QuickStream, behind: bool) -> bool:
+    if stream.state is None or stream.behind == behind:
         return False
-    state = stream.state
-    if not state:
-        return False
-    target_fence = message.found if isinstance(message, CommandResult) else message.fence
-    return NO_FENCE < state.fence < target_fence and state.config.executor != "shadow"
+    return stream.behind or bool(stream.state.replicas) or stream.deadline is not None

@@ -59,13 +59,17 @@ def recover(reader: Reader, head: PartitionHead) -> tuple[dict[str, ChainedStrea
     for snapshot in reader.snapshots(head.partition):
         streams[snapshot.workload] = _from_snapshot(snapshot)
 
+    saved_seqs = {name: chained.stream.seq for name, chained in streams.items()}
     changed = set()
     damage = None
     try:
         for name, inputs in reader.inputs(head.partition, head.snapshot_commit):
-            changed.add(name)
+            chained = streams.get(name) or streams.setdefault(name, ChainedStream(QuickStream(name)))
             for item in inputs:
-                streams.setdefault(name, ChainedStream(QuickStream(name))).replay(item, reader)
+                # A round of snapshots takes many commits, so a snapshot may already hold some of these.
+                if item.seq > saved_seqs.get(name, 0):
+                    changed.add(name)
+                    chained.replay(item, reader)
     except Damaged as error:
         damage = str(error)
 

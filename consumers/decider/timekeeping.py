@@ -4,7 +4,9 @@ import math
 
 from msgspec import Struct
 
-from tidebook.domain.observations import MAX_SKEW_S
+from tidebook.domain.observations import MAX_SKEW_S, NO_FENCE, CommandResult, Message, PodsReport
+from tidebook.domain.pool.observations import PoolMessage, PoolReport
+from tidebook.domain.stream import Stream
 from tidebook.infra.store.rows import Gap, GapCause
 
 # A quiet partition is committed every 10 to 12 s, so only a longer time with no record is a gap.
@@ -45,6 +47,17 @@ def gap_cause(last: float, now: float, after_stop: bool) -> GapCause | None:
     if now - last <= (STOPPED_S if after_stop else GAP_S):
         return None
     return "stopped" if after_stop else "down"
+
+
+def shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
+    """Whether the target holds a later order than the last that the log has."""
+    if not isinstance(message, PodsReport | PoolReport | CommandResult):
+        return False
+    state = stream.state
+    if not state:
+        return False
+    target_fence = message.found if isinstance(message, CommandResult) else message.fence
+    return NO_FENCE < state.fence < target_fence and state.config.executor != "shadow"
 
 
 class Handover:

@@ -75,16 +75,23 @@ class Member(Protocol):
     async def start(self, partition: int, offsets: Mapping[str, Offset] | None = None) -> None:
         """Starts reading at these offsets, which are by topic. With None, at those that the group has committed."""
 
-    async def poll(self, timeout: float) -> list[Record]: ...
+    async def poll(self, timeout: float, defer: str = "") -> list[Record]:
+        """The records of the topic `defer` are not returned. They wait for `next_deferred`, and delay no others."""
+
+    def next_deferred(self) -> Record | None:
+        """One record that `poll` has left waiting. The partitions take turns."""
+
+    def waiting_since(self, partition: int) -> float | None:
+        """When the oldest such record was sent, by its sender's clock. None if none is waiting."""
 
     def lost_messages(self) -> list[LostMessages]:
         """The losses that `poll` has noticed since the last call."""
 
     def offsets(self, partition: int) -> dict[str, Offset]:
-        """For each topic, the offset after the last record that `poll` has returned."""
+        """For each topic, the offset after the last record that has been handed over."""
 
     def current_as_of(self, partition: int) -> float:
-        """A moment before which everything that was sent has been returned by `poll`."""
+        """A moment before which everything that was sent has been handed over."""
 
     def commit(self, partition: int) -> None:
         """Commits the current `offsets` for the group, in the background."""

@@ -1,6 +1,7 @@
 """Reading from Kafka as a member of a consumer group, with the offsets kept by the caller."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
+from tidebook.infra.bus.backlog import Backlog
 from tidebook.infra.bus.base import OWN_KEY, LostMessages, Offset, Record
 from tidebook.infra.runtime.outage import Unavailable
 
@@ -19,14 +21,17 @@ TIMEOUT_S = 5
 SESSION_S = 6
 # If unread records do not arrive for this long, the client is stuck and is made anew.
 STALL_S = 15
+# Records are taken out of the client this many at a time. Those that stay in it are not decompressed.
+_AT_ONCE = 32
 _OWN_KEY = OWN_KEY.encode()
 FAILURES = (errors.KafkaError, OSError)
 # What aiokafka raises for a record that it cannot read, such as one with a header whose name is not UTF-8.
 _UNREADABLE = (ValueError, errors.CorruptRecordException, errors.UnsupportedCodecError)
 
 
-def _digest(message: Any) -> str:
-    return blake2b(b"%d:%b" % (message.timestamp, message.value or b""), digest_size=8).hexdigest()
+def _offset_after(record: Record) -> Offset:
+    content = b"%d:%b" % (round(record.sent_at * 1000), record.value)
+    return Offset(record.offset + 1, "" if record.unreadable else blake2b(content, digest_size=8).hexdigest())
 
 
 class Unassigned(Unavailable):
@@ -65,11 +70,15 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             # Other requests to a broker queue behind a fetch that is waiting.
             fetch_max_wait_ms=500,
             metadata_max_age_ms=TIMEOUT_S * 1000,
-            max_poll_records=2000,
+            max_poll_records=_AT_ONCE,
         )
         self.partitions: frozenset[int] = frozenset()
         self._started: set[int] = set()
+        # How far each place has been fetched. What is in the backlog has not been handed over yet.
         self._offsets: dict[TopicPartition, Offset] = {}
+        self._backlog = Backlog()
+        # For each partition that has a backlog, the record or the offset that comes just before it.
+        self._before_backlog: dict[int, Record | Offset] = {}
         # The record before each of these offsets is read again, to see that it is still the same one.
         self._verifying: set[TopicPartition] = set()
         self._losses: list[LostMessages] = []
@@ -117,6 +126,9 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.seek(place, 0)
         self.partitions = frozenset(place.partition for place in assigned)
         self._assigned = set(assigned)
+        for number in self._started:
+            self._offsets |= self._handed_over(number)
+            self._backlog.drop(number)
         self._started.clear()
         self._to_commit.clear()
 
@@ -137,6 +149,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             offsets = {topic: Offset(offset) for topic, offset in committed.items() if offset is not None}
         for place in places:
             self._offsets[place] = offsets.get(self._topics[place.topic], Offset(0))
+        self._backlog.drop(partition)
         if self._consumer.assignment().issuperset(places):
             for place in places:
                 self._seek(place, self._offsets[place])
@@ -154,27 +167,43 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         else:
             self._consumer.seek(place, offset.next)
 
-    async def poll(self, timeout: float) -> list[Record]:
+    async def poll(self, timeout: float, defer: str = "") -> list[Record]:
         if self._watcher and self._watcher.done():
             self._watcher.result()
         if time.monotonic() < self._one_by_one_until:
-            return await self._poll_one_by_one()
+            return await self._poll_one_by_one(defer)
+        records: list[Record] = []
         try:
-            fetched = await self._fetch(timeout)
-            records = []
-            for place, messages in fetched.items():
-                records += self._accept(place, messages)
-            await self._note_progress(bool(fetched))
+            while fetched := await self._fetch(timeout, defer):
+                self._progress_at = time.monotonic()
+                for place, messages in fetched.items():
+                    records += self._accept(place, self._as_records(place, messages), defer)
+                if sum(map(len, fetched.values())) < _AT_ONCE:
+                    break
+                timeout = 0
+            await self._note_progress()
         except FAILURES as error:
             raise Unavailable("Kafka", error) from None
         return records
 
-    async def _fetch(self, timeout_s: float) -> Any:
-        """The messages that have come, by place."""
+    def next_deferred(self) -> Record | None:
+        record = self._backlog.pop()
+        if record:
+            self._before_backlog[record.partition] = record
+        return record
+
+    def waiting_since(self, partition: int) -> float | None:
+        record = self._backlog.first(partition)
+        return record.sent_at if record else None
+
+    async def _fetch(self, timeout_s: float, defer: str) -> Any:
+        """Some of the messages that have come, by place."""
+        # With no places named, the client takes from all.
+        places = self._with_room(defer) if self._backlog else []
         try:
             # During a rebalance, getmany() waits beyond its own timeout.
             async with asyncio.timeout(timeout_s + 0.25):
-                return await self._consumer.getmany(timeout_ms=timeout_s * 1000)
+                return await self._consumer.getmany(*places, timeout_ms=timeout_s * 1000)
         except TimeoutError:
             self._progress_at = time.monotonic()
         except errors.OffsetOutOfRangeError as error:
@@ -186,19 +215,21 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._seek(place, self._offsets[place])
         return {}
 
-    async def _poll_one_by_one(self) -> list[Record]:
+    async def _poll_one_by_one(self, defer: str) -> list[Record]:
         await asyncio.sleep(0.02)
         records = []
-        for place in self._started_topic_partitions():
+        for place in self._with_room(defer):
             try:
                 with suppress(TimeoutError, errors.OffsetOutOfRangeError):
                     while fetched := await self._fetch_one(place):
-                        records += self._accept(place, fetched[place])
+                        records += self._accept(place, self._as_records(place, fetched[place]), defer)
             except _UNREADABLE as error:
                 offset = self._offsets[place].next
                 cause = f"the Kafka record cannot be read: {error!r}"
-                records.append(Record(self._topics[place.topic], place.partition, offset, self._clock(), b"", cause))
-                self._seek(place, Offset(offset + 1))
+                unread = Record(self._topics[place.topic], place.partition, offset, self._clock(), b"", cause)
+                self._verifying.discard(place)
+                records += self._accept(place, [unread], defer)
+                self._seek(place, self._offsets[place])
                 self._one_by_one_until = time.monotonic() + 1
             except FAILURES as error:
                 raise Unavailable("Kafka", error) from None
@@ -208,33 +239,41 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         async with asyncio.timeout(1):
             return await self._consumer.getmany(place, max_records=1)
 
+    def _with_room(self, defer: str) -> list[TopicPartition]:
+        """The client fetches no more for a place until what it has is taken, so leaving one out bounds the memory."""
+        places = self._started_topic_partitions()
+        return [
+            each for each in places if self._topics[each.topic] != defer or not self._backlog.is_full(each.partition)
+        ]
+
     def _started_topic_partitions(self) -> list[TopicPartition]:
         return [place for number in self._started for place in self._topic_partitions(number)]
 
-    def _accept(self, place: TopicPartition, messages: list[Any]) -> list[Record]:
-        """Turns fetched messages into records, less the one that was read again only to verify it."""
-        topic = self._topics[place.topic]
+    def _as_records(self, place: TopicPartition, messages: list[Any]) -> list[Record]:
+        topic, number = self._topics[place.topic], place.partition
+        return [
+            Record(topic, number, each.offset, each.timestamp / 1000, each.value or b"", own=each.key == _OWN_KEY)
+            for each in messages
+        ]
+
+    def _accept(self, place: TopicPartition, records: list[Record], defer: str) -> list[Record]:
+        """Returns those that are to be handed over now. One that was read again only to verify it is left out."""
         expected = self._offsets[place]
         if place in self._verifying:
             self._verifying.remove(place)
-            if messages[0].offset == expected.next - 1:
-                if _digest(messages[0]) != expected.digest:
+            if records[0].offset == expected.next - 1:
+                if _offset_after(records[0]) != expected:
                     self._start_over(place, f"has another message at offset {expected.next - 1} than before")
                     return []
-                messages = messages[1:]
-        if messages:
-            self._offsets[place] = Offset(messages[-1].offset + 1, _digest(messages[-1]))
-        return [
-            Record(
-                topic,
-                place.partition,
-                message.offset,
-                sent_at=message.timestamp / 1000,
-                value=message.value or b"",
-                own=message.key == _OWN_KEY,
-            )
-            for message in messages
-        ]
+                records = records[1:]
+        if records:
+            self._offsets[place] = _offset_after(records[-1])
+        if self._topics[place.topic] != defer:
+            return records
+        if not self._backlog.first(place.partition):
+            self._before_backlog[place.partition] = expected
+        self._backlog.add(records)
+        return []
 
     async def _return_to_range(self, places: Collection[TopicPartition]) -> None:
         async with asyncio.timeout(TIMEOUT_S):
@@ -265,32 +304,42 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         losses, self._losses = self._losses, []
         return losses
 
-    async def _note_progress(self, fetched: bool) -> None:
-        waiting = False
-        for partition in list(self._started):
+    async def _note_progress(self) -> None:
+        latest_at = self._end_offsets[-1][0] if self._end_offsets else None
+        unread = [number for number in self._started if self._current_as_of.get(number) != latest_at]
+        for partition in unread:
             places = self._topic_partitions(partition)
             # Unlike our own offset, the client's position also passes a producer's transaction markers.
             # Asking for it does not wait for the broker.
-            positions = {place: await self._consumer.position(place) for place in places}
+            positions = {self._topics[place.topic]: await self._consumer.position(place) for place in places}
+            if waiting := self._backlog.first(partition):
+                positions[waiting.topic] = waiting.offset
             for at, ends in reversed(self._end_offsets):
-                if all(place in ends and positions[place] >= ends[place] for place in places):
+                if all(positions[self._topics[place.topic]] >= ends.get(place, math.inf) for place in places):
                     self._current_as_of[partition] = at
                     break
-                waiting = True
-        if fetched or not waiting:
+        if self._backlog or not latest_at or all(self._current_as_of.get(number) == latest_at for number in unread):
             self._progress_at = time.monotonic()
         elif time.monotonic() - self._progress_at > STALL_S:
             raise Unavailable("Kafka", "it has messages that it does not deliver")
 
     def offsets(self, partition: int) -> dict[str, Offset]:
-        return {self._topics[place.topic]: self._offsets[place] for place in self._topic_partitions(partition)}
+        return {self._topics[place.topic]: offset for place, offset in self._handed_over(partition).items()}
+
+    def _handed_over(self, partition: int) -> dict[TopicPartition, Offset]:
+        offsets = {place: self._offsets[place] for place in self._topic_partitions(partition)}
+        if waiting := self._backlog.first(partition):
+            before = self._before_backlog[partition]
+            place = next(place for place in offsets if self._topics[place.topic] == waiting.topic)
+            offsets[place] = before if isinstance(before, Offset) else _offset_after(before)
+        return offsets
 
     def current_as_of(self, partition: int) -> float:
         return self._current_as_of.get(partition, 0.0)
 
     def commit(self, partition: int) -> None:
         if partition in self._started:
-            self._to_commit |= {place: self._offsets[place].next for place in self._topic_partitions(partition)}
+            self._to_commit |= {place: offset.next for place, offset in self._handed_over(partition).items()}
 
     async def _flush_commits(self) -> None:
         offsets, self._to_commit = self._to_commit, {}

@@ -1,17 +1,19 @@
-"""The bus of a single process. Like Kafka it keeps messages after they are read, up to a size."""
+"""The bus of a single process. Like Kafka it keeps messages up to a size, and tells a reader what it has missed."""
 
 import asyncio
+import math
 import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
+from tidebook.infra.bus.backlog import RECORD_OVERHEAD_BYTES, Backlog
 from tidebook.infra.bus.base import DEFAULT_PARTITIONS, OWN_KEY, LostMessages, Offset, Outgoing, Record
 
+# For each partition of a topic. Messages that a group has yet to commit are kept up to the higher limit.
 RETAINED_BYTES = 2 * 2**20
-# Roughly the memory that a record takes besides its value.
-_RECORD_OVERHEAD_BYTES = 200
+UNCOMMITTED_BYTES = 32 * 2**20
 
 
 @dataclass
@@ -26,11 +28,13 @@ class _TopicPartition:
 
     def append(self, record: Record) -> None:
         self.records.append(record)
-        self.size += len(record.value) + _RECORD_OVERHEAD_BYTES
-        if self.size > RETAINED_BYTES:
-            # Dropping a quarter at once spares moving the whole list for each new record.
-            dropped = len(self.records) // 4
-            self.size -= sum(len(old.value) + _RECORD_OVERHEAD_BYTES for old in self.records[:dropped])
+        self.size += len(record.value) + RECORD_OVERHEAD_BYTES
+
+    def trim(self, needed_from: float) -> None:
+        # Dropping a quarter at once spares moving the whole list for each new record.
+        dropped = len(self.records) // 4
+        if self.start + dropped <= needed_from or self.size > UNCOMMITTED_BYTES:
+            self.size -= sum(len(old.value) + RECORD_OVERHEAD_BYTES for old in self.records[:dropped])
             self.start += dropped
             del self.records[:dropped]
 
@@ -56,9 +60,15 @@ class MemoryBus:
         for topic, partition, key, value, _ in messages:
             log = self.logs[topic, partition]
             log.append(Record(topic, partition, log.end, self.clock(), value, own=key == OWN_KEY))
+            if log.size > RETAINED_BYTES:
+                log.trim(needed_from=self._committed_by_all(topic, partition))
             for member in self._members:
                 if (topic, partition) in member.positions:
                     member.arrived.set()
+
+    def _committed_by_all(self, topic: str, partition: int) -> float:
+        by_topic = (group.get(partition, {}) for group in self._committed.values())
+        return min((offsets[topic].next for offsets in by_topic if topic in offsets), default=math.inf)
 
     @asynccontextmanager
     async def join(self, group: str, topics: Sequence[str]) -> AsyncIterator["MemoryMember"]:
@@ -81,7 +91,9 @@ class MemoryMember:
         self._topics = topics
         self._committed = committed
         self.partitions = frozenset(range(bus.partitions))
+        # How far each (topic, partition) has been fetched. What is in the backlog has not been handed over yet.
         self.positions: dict[tuple[str, int], int] = {}
+        self.backlog = Backlog()
         self.arrived = asyncio.Event()
         self._losses: list[LostMessages] = []
 
@@ -92,42 +104,68 @@ class MemoryMember:
         offsets = self._committed.get(partition, {}) if offsets is None else offsets
         for topic in self._topics:
             self.positions[topic, partition] = offsets.get(topic, Offset(0)).next
+        self.backlog.drop(partition)
         self.arrived.set()
 
-    async def poll(self, timeout: float) -> list[Record]:
+    async def poll(self, timeout: float, defer: str = "") -> list[Record]:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self.arrived.wait()
         self.arrived.clear()
-        return self.take(self.positions)
+        return self.take(self.positions, defer)
 
-    def take(self, places: Iterable[tuple[str, int]]) -> list[Record]:
-        """Returns the unread records of each (topic, partition), without waiting."""
+    def take(self, places: Iterable[tuple[str, int]], defer: str) -> list[Record]:
+        """Fetches the unread records of each (topic, partition), without waiting."""
         records = []
-        for topic, partition in places:
-            log = self._bus.logs[topic, partition]
-            position = self.positions[topic, partition]
+        for place in places:
+            topic, partition = place
+            log = self._bus.logs[place]
+            position = self.positions[place]
+            if position == log.end:
+                continue
             if position < log.start:
                 detail = f"{log.start - position} messages of {topic} were dropped before they were read"
                 self._losses.append(LostMessages(partition, "offsets_lost", detail))
-            records += log.records[max(0, position - log.start) :]
-            self.positions[topic, partition] = log.end
+                position = log.start
+            if topic != defer:
+                records += log.records[position - log.start :]
+                position = log.end
+            while position < log.end and not self.backlog.is_full(partition):
+                self.backlog.add([log.records[position - log.start]])
+                position += 1
+            self.positions[place] = position
         return records
+
+    def next_deferred(self) -> Record | None:
+        record = self.backlog.pop()
+        if record and not self.backlog.first(record.partition):
+            place = record.topic, record.partition
+            if self.positions[place] < self._bus.logs[place].end:
+                self.arrived.set()
+        return record
+
+    def waiting_since(self, partition: int) -> float | None:
+        record = self.backlog.first(partition)
+        return record.sent_at if record else None
 
     def lost_messages(self) -> list[LostMessages]:
         losses, self._losses = self._losses, []
         return losses
 
     def offsets(self, partition: int) -> dict[str, Offset]:
-        return {topic: Offset(self.positions[topic, partition]) for topic in self._topics}
+        offsets = {topic: Offset(self.positions[topic, partition]) for topic in self._topics}
+        if waiting := self.backlog.first(partition):
+            offsets[waiting.topic] = Offset(waiting.offset)
+        return offsets
 
     def current_as_of(self, partition: int) -> float:
         moment = self._bus.clock()
-        for topic in self._topics:
+        for topic, offset in self.offsets(partition).items():
             log = self._bus.logs[topic, partition]
-            position = self.positions[topic, partition]
-            if position < log.end:
-                moment = min(moment, log.records[max(0, position - log.start)].sent_at)
+            if offset.next < log.start:
+                return 0.0
+            if offset.next < log.end:
+                moment = min(moment, log.records[offset.next - log.start].sent_at)
         return moment
 
     def commit(self, partition: int) -> None:

@@ -36,10 +36,11 @@ DEAD_LETTER_HEADERS = tuple(f"tidebook-{name}" for name in ("reason", "detail", 
 Message = AutoscalerMessage | PoolMessage | Resync
 MESSAGES: dict[str, Any] = {
     SCRAPES: Sample,
-    PROBES: PodsReport | ScrapeReport | ProbeReport | PoolProbe,
+    # A sample here is a copy of one on `scrapes`, which it overtakes if the decider is behind.
+    PROBES: PodsReport | ScrapeReport | ProbeReport | PoolProbe | Sample,
     CONTROL: Declaration | Removal | CommandResult | OverridesReport | Resync | PoolControl,
 }
-_TOPIC_OF = {kind: topic for topic, kinds in MESSAGES.items() for kind in get_args(kinds) or [kinds]}
+_TOPIC_OF = {kind: topic for topic, kinds in MESSAGES.items() for kind in get_args(kinds)} | {Sample: SCRAPES}
 _ITEM_DECODERS = {topic: json.Decoder(kinds) for topic, kinds in MESSAGES.items()}
 _ARRAY_DECODERS = {topic: json.Decoder(GenericAlias(list, kinds)) for topic, kinds in MESSAGES.items()}
 _MALFORMED = (DecodeError, UnicodeDecodeError, RecursionError)
@@ -51,6 +52,9 @@ class RefusedMessage(NamedTuple):
     reason: str
     detail: str
     value: bytes
+
+
+Unpacked = Message | RefusedMessage
 
 
 class _Versioned(Struct):
@@ -73,9 +77,11 @@ class CloudEvent(Struct, kw_only=True):
     data: Any
 
 
-def pack(messages: Iterable[Message], partitions: int) -> Iterator[Outgoing]:
-    """Puts many observations into each message, and keeps each workload's in order."""
+def pack(messages: Iterable[Message], partitions: int, urgent: Iterable[Sample] = ()) -> Iterator[Outgoing]:
+    """Puts many observations into each message, and keeps each workload's in order. `urgent` ones go on `probes`."""
     groups: defaultdict[tuple[str, int], list[bytes]] = defaultdict(list)
+    for sample in urgent:
+        groups[PROBES, partition_of(sample.workload, partitions)].append(encode(sample))
     for message in messages:
         partition = message.partition if isinstance(message, Resync) else partition_of(message.workload, partitions)
         groups[_TOPIC_OF[type(message)], partition].append(encode(message))
@@ -85,14 +91,14 @@ def pack(messages: Iterable[Message], partitions: int) -> Iterator[Outgoing]:
             yield Outgoing(topic, partition, OWN_KEY, b"[%b]" % b",".join(items[first : first + per_message]))
 
 
-def unpack(topic: str, value: bytes) -> list[Message | RefusedMessage]:
+def unpack(topic: str, value: bytes) -> list[Unpacked]:
     """Reads one observation or an array of them. A bad one is refused, and the rest of its array is still used."""
     if len(value) > MAX_MESSAGE_BYTES:
         return [RefusedMessage("oversized", f"it has {len(value)} bytes, and the limit is {MAX_MESSAGE_BYTES}", value)]
     if not value.lstrip().startswith(b"["):
         return [_unpack_one(topic, value)]
     try:
-        items: list[Message | RefusedMessage] = _ARRAY_DECODERS[topic].decode(value)
+        items: list[Unpacked] = _ARRAY_DECODERS[topic].decode(value)
         return items
     except _MALFORMED:
         try:
@@ -107,7 +113,7 @@ def unpack(topic: str, value: bytes) -> list[Message | RefusedMessage]:
     return [*accepted, RefusedMessage(refused[0].reason, detail, value)]
 
 
-def _unpack_one(topic: str, value: bytes) -> Message | RefusedMessage:
+def _unpack_one(topic: str, value: bytes) -> Unpacked:
     try:
         message: Message = _ITEM_DECODERS[topic].decode(value)
         return message

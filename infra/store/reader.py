@@ -19,6 +19,7 @@ from tidebook.infra.store.rows import (
     Chunk,
     DeadLetter,
     Gap,
+    LagPeriod,
     Misdated,
     Notice,
     PartitionHead,
@@ -230,6 +231,14 @@ class Reader:
             home = select(schema.workloads.c.partition).filter_by(workload=workload)
             query = query.where(row.partition == home.scalar_subquery())
         return [Gap(*fields) for fields in self._run(query.order_by(row.started_at, row.partition))]
+
+    def lags(self, since: float, until: float = 1e18, partition: int | None = None) -> list[LagPeriod]:
+        """The periods of lag that overlap a time range, oldest first. One that has not ended goes on for ever."""
+        row = schema.lags.c
+        query = _select(schema.lags, LagPeriod).where((row.ended_at > since) | (row.lag_s > 0), row.started_at <= until)
+        if partition is not None:
+            query = query.filter_by(partition=partition)
+        return [LagPeriod(*fields) for fields in self._run(query.order_by(row.started_at))]
 
     def _batches_with(self, status: Status, since: float, until: float) -> Iterator[list[Input]]:
         tag = packing.tags([status.workload])

@@ -80,6 +80,7 @@ def expire(
         tally.dropped_notices = connection.execute(delete(notices).where(notices.c.at < expiry.events)).rowcount
         oldest_event_at = _OLDEST_EVENT_AT.select_from(schema.workloads).scalar_subquery()
         connection.execute(delete(schema.gaps).where(schema.gaps.c.ended_at < oldest_event_at))
+        connection.execute(delete(schema.lags).where(schema.lags.c.ended_at < expiry.events))
     return tally
 
 

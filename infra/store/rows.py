@@ -230,6 +230,18 @@ class Gap(NamedTuple):
     cause: GapCause
 
 
+class LagPeriod(NamedTuple):
+    """A time in which the decider was behind a partition's inputs. All of them are on record, but late."""
+
+    partition: int
+    started_at: float
+    # While it lasts, when this row was last written.
+    ended_at: float
+    worst_s: float
+    # The lag at `ended_at`. Zero once the period is over.
+    lag_s: float
+
+
 class Misdated(NamedTuple):
     """What a wrong clock has dated: the inputs from `first_seq` to `last_seq` after `since`, and their events."""
 
@@ -259,13 +271,16 @@ class Changes:
     entries: list[StoredEvent] = field(default_factory=list)
     statuses: list[Status] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
-    # If given, they cover every workload that has changed since the last ones.
     snapshots: list[Snapshot] = field(default_factory=list)
+    # If given, the snapshots now cover all inputs up to and including that commit.
+    snapshot_commit: int | None = None
     dead_letters: list[DeadLetter] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     clock_change: ClockChange | None = None
     # A gap that is already recorded gets the new cause.
     gaps: list[Gap] = field(default_factory=list)
+    # A period that is already recorded is replaced.
+    lags: list[LagPeriod] = field(default_factory=list)
 
 
 class Commit(NamedTuple):

@@ -144,6 +144,9 @@ gaps = _table(
     misdated=Double,
 )
 
+# The periods in which the decider was behind a partition's inputs. `lag_s` is zero unless it still is.
+lags = _table("lags", {"partition": Integer, "started_at": Double}, ended_at=Double, worst_s=Double, lag_s=Double)
+
 # The inputs from `first_seq` to `last_seq`, and their events, that a wrong clock has dated after `since`.
 # They are replayed like the others, but no question about a time finds them.
 misdated = _table("misdated", {"workload": Text, "last_seq": BigInteger}, first_seq=BigInteger, since=Double)

@@ -105,6 +105,8 @@ class Writer:
                 gaps.change_clock(self.database, connection, commit.head.partition, commit.changes.clock_change)
             for gap in commit.changes.gaps:
                 gaps.put_gap(self.database, connection, gap)
+            for period in commit.changes.lags:
+                gaps.put_lag(self.database, connection, period)
         changes = [commit.changes for commit in commits]
         if notices := _rows(change.notices for change in changes):
             connection.execute(schema.notices.insert(), notices)
@@ -136,7 +138,7 @@ def _head_after(commit: Commit) -> PartitionHead:
         commits=head.commits + 1,
         position=head.position + len(changes.entries),
         clock=commit.clock,
-        snapshot_commit=head.commits + 1 if changes.snapshots else head.snapshot_commit,
+        snapshot_commit=changes.snapshot_commit or head.snapshot_commit,
         progress=commit.progress,
     )
 
@@ -154,7 +156,7 @@ def _advance(connection: Connection, commit: Commit) -> bool:
 def _is_unusual(commit: Commit) -> bool:
     """Whether it takes more than the compare-and-set and `_usual_rows`."""
     changes = commit.changes
-    incidents = changes.clock_change or changes.gaps or changes.notices or changes.dead_letters
+    incidents = changes.clock_change or changes.gaps or changes.lags or changes.notices or changes.dead_letters
     return bool(incidents or _maybe_removed(commit))
 
 

@@ -1,4 +1,4 @@
-"""The periods with no record, the records that a wrong clock has dated, and signals in the status row."""
+"""The periods with no record or with lag, the records that a wrong clock has dated, and signals in the status row."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -23,6 +23,12 @@ def upgrade() -> None:
         sa.Column("misdated", sa.Double, nullable=False),
     )
     op.create_table(
+        "lags",
+        sa.Column("partition", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("started_at", sa.Double, primary_key=True),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("ended_at", "worst_s", "lag_s")),
+    )
+    op.create_table(
         "misdated",
         sa.Column("workload", sa.Text, primary_key=True),
         sa.Column("last_seq", sa.BigInteger, primary_key=True, autoincrement=False),
@@ -39,7 +45,7 @@ def upgrade() -> None:
     put_views(connection)
     if connection.dialect.name == "postgresql":
         # Whoever could use the log before can use all of it afterwards.
-        for new_name, model_name in ("gaps", "cuts"), ("misdated", "cuts"), ("ops_gaps", "ops_stuck"):
+        for new_name, model_name in ("gaps", "cuts"), ("lags", "cuts"), ("misdated", "cuts"), ("ops_gaps", "ops_stuck"):
             for right, role in connection.execute(_GRANTS, {"name": model_name}).all():
                 connection.exec_driver_sql(
                     f"GRANT {right} ON {new_name} TO {role}", execution_options={"no_parameters": True}

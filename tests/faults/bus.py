@@ -130,9 +130,11 @@ class Member(MemoryMember):
         same = {topic: offset for topic, offset in offsets.items() if offset.digest == str(self._generations[topic])}
         await super().start(partition, same)
 
-    async def poll(self, timeout):
+    async def poll(self, timeout, defer=""):
         dice = self.process.dice
         loop = self.process.loop
+        if self.process.busy_s:
+            await asyncio.sleep(self.process.busy_s)
         # One that reads nothing polls only to learn of its share.
         wait_s = timeout
         if not self.positions:
@@ -146,6 +148,8 @@ class Member(MemoryMember):
         if self.next_share is not None and loop.time() >= self.learns_at:
             self.partitions = self.next_share
             self.next_share = None
+            for number in range(self._bus.partitions):
+                self.backlog.drop(number)
             self.positions.clear()
         if dice.is_out("bus", loop.time()):
             return await asyncio.sleep(timeout, [])
@@ -154,15 +158,24 @@ class Member(MemoryMember):
             if loop.time() >= self._held_until.get(place, 0) and dice.roll("lag"):
                 self._held_until[place] = loop.time() + dice.expovariate(0.5)
                 loop.call_at(self._held_until[place], self.arrived.set)
-        records = self.take([place for place in places if loop.time() >= self._held_until.get(place, 0)])
-        if records:
+        records = self.take([place for place in places if loop.time() >= self._held_until.get(place, 0)], defer)
+        records = [self._as_stamped(record) for record in records]
+        if places:
             await self.process.step("bus")
         return records
 
-    def take(self, places):
-        stamps = self._bus.stamps
-        records = super().take(places)
-        return [record._replace(sent_at=stamps[record.topic, record.partition][record.offset]) for record in records]
+    def next_deferred(self):
+        record = None if self.broken else super().next_deferred()
+        if record:
+            self.process.work()
+        return record and self._as_stamped(record)
+
+    def waiting_since(self, partition):
+        record = None if self.broken else self.backlog.first(partition)
+        return record and self._as_stamped(record).sent_at
+
+    def _as_stamped(self, record):
+        return record._replace(sent_at=self._bus.stamps[record.topic, record.partition][record.offset])
 
     def current_as_of(self, partition):
         if (self._topics[0], partition) not in self.positions or self.broken:

@@ -108,6 +108,9 @@ class Process:
         self.alive = True
         self.skew = 0.0
         self.stalled_until = 0.0
+        # While its decider is slow, each record of samples takes it this long.
+        self.record_s = 0.0
+        self.slow_until = self._busy_until = 0.0
         self.health = Health()
         self._steady = SteadyClock(lambda: START + self.loop.time() + jumps[name], self.loop.time)
         # The parts to which its connection has been cut since it last called them.
@@ -116,7 +119,16 @@ class Process:
         self.context.run(current.set, self)
 
     def clock(self):
-        return self._steady() + self.skew
+        return self._steady() + self.skew + self.busy_s
+
+    @property
+    def busy_s(self):
+        """The loop's time stands still while code runs. So work shows on the clock at once, and is slept off later."""
+        return max(0.0, self._busy_until - self.loop.time())
+
+    def work(self):
+        if self.dice.active and self.loop.time() < self.slow_until:
+            self._busy_until = self.loop.time() + self.busy_s + self.record_s
 
     @property
     def off_s(self):

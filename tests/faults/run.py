@@ -55,6 +55,7 @@ HAPPENINGS = {
     "rebalance": 3,
     "clock step": 2,
     "outage": 1,
+    "slow decider": 1,
     "scrape outage": 1.5,
     "source outage": 1.5,
     "pod lost": 1,
@@ -341,6 +342,11 @@ class System:
                 cluster.change(POOL, settings=replace(pool.settings, runtime=str(int(pool.settings.runtime) + 1)))
             case "outage":
                 dice.outage(dice.choice(["store", "bus", "cluster"]), self.loop.now + dice.uniform(1, 10))
+            case "slow decider":
+                # Some five records come each second, so this is up to four times what one decider can take.
+                record_s, until = dice.uniform(0.2, 0.8), self.loop.now + dice.uniform(5, 25)
+                for each in self.processes.values():
+                    each.record_s, each.slow_until = record_s, until
             case "rebalance":
                 groups = ["decider", "decider", "relay", "executor", "watcher", "keeper", "scraper", "poller"]
                 self.broker.rebalance(dice.choice(groups))

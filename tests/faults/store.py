@@ -80,7 +80,7 @@ class MemoryLog:
                     commits=batch,
                     position=head.position + len(changes.entries),
                     clock=clock,
-                    snapshot_commit=batch if changes.snapshots else head.snapshot_commit,
+                    snapshot_commit=changes.snapshot_commit or head.snapshot_commit,
                     progress=progress,
                 )
                 self._events[number] += changes.entries

@@ -44,7 +44,9 @@ def test_what_is_committed_is_read_back_exactly(store):
     inputs = {"a/b": [Input(seq, 2.0, sample) for seq, sample in enumerate(samples)]}
     snapshot = Snapshot("a/b", 0, 1, "hash", b"\x00\xff")
 
-    heads = store.commit([commit(store.claim(0, "me"), entry(1), inputs=inputs, snapshots=[snapshot])])
+    heads = store.commit(
+        [commit(store.claim(0, "me"), entry(1), inputs=inputs, snapshots=[snapshot], snapshot_commit=2)]
+    )
 
     with reading(store.database) as reader:
         assert list(reader.entries("a/b")) == [entry(1)]
