@@ -14,6 +14,7 @@ from msgspec import DecodeError, json
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.kubernetes.http_proxy import proxy_for
+from tidebook.infra.kubernetes.library import import_without_models
 from tidebook.infra.runtime.outage import Unavailable
 
 Object = dict[str, Any]
@@ -128,7 +129,7 @@ class Api:
         self._client: Any = None
 
     async def open(self, kubeconfig: str | None = None) -> None:
-        # Importing the client takes a third of a second, and only this platform needs it.
+        import_without_models()
         from kubernetes_asyncio import client
 
         self._kubeconfig = kubeconfig
