@@ -1,74 +1,125 @@
 """Moves inputs out of the commits' batches, into chunks that each hold one workload's."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
-from msgspec import msgpack
+import numpy as np
 from sqlalchemy import delete
 
-from tidebook.domain.stream import Input
 from tidebook.infra.store import columns, packing, schema
 from tidebook.infra.store.database import Database
+from tidebook.infra.store.input_table import Block, Codes, Table, agree, merged
 from tidebook.infra.store.reader import Reader, reading
 from tidebook.infra.store.rows import Notice
 from tidebook.infra.store.writer import Writer
 
 # Chunks are kept small because `explain` has to unpack a whole one to read any of it.
 CHUNK_INPUTS = 2000
-# The limits of one transaction. A million inputs are ten minutes of a partition with 1,600 busy workloads.
-STEP_INPUTS = 1_000_000
+# The limits of one transaction. At 30 bytes an input, that is ten minutes of a partition with 1,800 busy workloads.
+STEP_BYTES = 32 * 2**20
 STEP_BATCHES = 20_000
-# Once this many inputs are in memory they are compressed, which takes a tenth of the room.
-_UNPACKED_INPUTS = 50_000
+# So many inputs are worked on at a time. With fewer, the calls to NumPy would cost more than the work that they do.
+BLOCK_INPUTS = 32_000
+# A batch, or an input that is not a sample, takes about as much time and memory as this many samples.
+_OBJECT_WEIGHT = 20
 
 _inputs = schema.inputs.c
 
 
-@dataclass
-class _Gathered:
-    """A run of batches, sorted by workload."""
+class Gathered:
+    """The inputs of a run of batches."""
 
-    batches: list[int] = field(default_factory=list)
-    damaged: list[int] = field(default_factory=list)
-    inputs: int = 0
-    _unpacked: int = 0
-    _unpacked_by_workload: dict[str, list[Input]] = field(default_factory=lambda: defaultdict(list))
-    _packed_by_workload: dict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    def __init__(self, pause: Callable[[], None]) -> None:
+        self.batches: list[int] = []
+        self.damaged: list[int] = []
+        self.inputs = 0
+        self._pause = pause
+        self._codes = Codes()
+        self._checksum: Counter[str] = Counter()
+        self._blocks: list[Block] = []
+        self._blocks_bytes = 0
+        # The batches that are in no block yet.
+        self._loose: list[packing.Batch] = []
+        self._loose_weight = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._blocks_bytes + self._codes.size_bytes >= STEP_BYTES or len(self.batches) >= STEP_BATCHES
 
     def add(self, number: int, data: bytes) -> None:
         self.batches.append(number)
         try:
-            batch = packing.unpack(data)
+            batch = packing.read_batch(data)
         except packing.Damaged:
             self.damaged.append(number)
             return
-        for name, inputs in batch.items():
-            self._unpacked_by_workload[name] += inputs
-            self.inputs += len(inputs)
-            self._unpacked += len(inputs)
-        if self._unpacked >= _UNPACKED_INPUTS:
-            while self._unpacked_by_workload:
-                name, inputs = self._unpacked_by_workload.popitem()
-                self._packed_by_workload[name].append(packing.pack({name: inputs}))
-            self._unpacked = 0
+        self.inputs += len(batch.seq)
+        self._loose.append(batch)
+        self._loose_weight += len(batch.seq) + _OBJECT_WEIGHT * (1 + len(batch.others))
+        if self._loose_weight >= BLOCK_INPUTS:
+            self._close_block()
 
-    def runs(self) -> Iterator[tuple[str, list[Input]]]:
-        """The inputs of each chunk. A run ends where the time goes back, or where a sequence number is missing."""
-        for name in sorted(self._packed_by_workload.keys() | self._unpacked_by_workload.keys()):
-            run: list[Input] = []
-            for item in self._take(name):
-                if run and (len(run) == CHUNK_INPUTS or item.seq != run[-1].seq + 1 or item.now < run[-1].now):
-                    yield name, run
-                    run = []
-                run.append(item)
-            yield name, run
+    def chunks(self) -> list[dict[str, Any]]:
+        """Their rows, but for the partition."""
+        self._close_block()
+        rows = []
+        checksum: Counter[str] = Counter()
+        for table in self._by_workload():
+            runs = list(self._codes.runs(table, CHUNK_INPUTS))
+            self._pause()
+            packed = columns.pack(runs)
+            self._pause()
+            read_back = columns.read_runs(packed)
+            checksum.update(self._codes.of_runs(read_back).checksum())
+            rows += map(_row, read_back, packed)
+            self._pause()
+        # The batches are about to go, and with them the only other copy.
+        if not agree(checksum, self._checksum):
+            raise RuntimeError(f"repacking would change the inputs of batches {self.batches[0]} to {self.batches[-1]}")
+        return rows
 
-    def _take(self, workload: str) -> Iterator[Input]:
-        for data in self._packed_by_workload.pop(workload, ()):
-            yield from packing.unpack(data)[workload]
-        yield from self._unpacked_by_workload.pop(workload, ())
+    def _close_block(self) -> None:
+        if not self._loose:
+            return
+        table = self._codes.of_batches(self._loose)
+        self._loose, self._loose_weight = [], 0
+        self._checksum.update(table.checksum())
+        self._blocks.append(Block(table))
+        self._blocks_bytes += self._blocks[-1].size_bytes
+        self._pause()
+
+    def _by_workload(self) -> Iterator[Table]:
+        """Tables of a few workloads each. One that has very many inputs is spread over several, in order."""
+        if not self._blocks:
+            return
+        counts = np.zeros(1 + max(block.workload[-1] for block in self._blocks), np.int64)
+        for block in self._blocks:
+            counts += np.bincount(block.workload, minlength=len(counts))
+        firsts = np.flatnonzero(np.diff((counts.cumsum() - counts) // BLOCK_INPUTS, prepend=-1))
+        for first, end in pairwise([*firsts.tolist(), len(counts)]):
+            parts: list[Table] = []
+            size = 0
+            for block in self._blocks:
+                parts.append(block.between(first, end))
+                size += len(parts[-1].seq)
+                if size >= 2 * BLOCK_INPUTS:
+                    yield merged(parts)
+                    parts, size = [], 0
+            if size:
+                yield merged(parts)
+
+
+def _row(run: columns.Run, data: bytes) -> dict[str, Any]:
+    return {
+        "workload": run.groups[0].blanks[0].workload,
+        "first_at": float(run.groups[run.order[0]].values[0, 0]),
+        "last_at": float(run.groups[run.order[-1]].values[0, -1]),
+        "last_seq": run.first_seq + len(run.order) - 1,
+        "count": len(run.order),
+        "data": data,
+    }
 
 
 def repack(database: Database, partition: int, now: float, expired: float, pause: Callable[[], None]) -> int:
@@ -80,10 +131,7 @@ def repack(database: Database, partition: int, now: float, expired: float, pause
             gathered = _gather(reader, partition, after, pause)
         if not gathered.batches:
             return moved
-        chunks = []
-        for name, run in gathered.runs():
-            chunks.append(_chunk(name, partition, run))
-            pause()
+        chunks = [row | {"partition": partition} for row in gathered.chunks()]
         if not _swap(database, partition, gathered, chunks, expired):
             return moved
         if gathered.damaged:
@@ -91,39 +139,22 @@ def repack(database: Database, partition: int, now: float, expired: float, pause
             Writer(database).note(Notice(now, partition, "damaged_batch", detail))
         moved += gathered.inputs
         after = gathered.batches[-1]
+        del gathered, chunks
 
 
-def _gather(reader: Reader, partition: int, after: int, pause: Callable[[], None]) -> _Gathered:
-    gathered = _Gathered()
+def _gather(reader: Reader, partition: int, after: int, pause: Callable[[], None]) -> Gathered:
+    gathered = Gathered(pause)
     # Recovery starts from the snapshots, and needs the batches after them as they are.
     for number, data in reader.batches(partition, after, reader.heads()[partition].snapshot_commit):
         gathered.add(number, data)
-        if gathered.inputs >= STEP_INPUTS or len(gathered.batches) >= STEP_BATCHES:
+        if gathered.is_full:
             break
-        if len(gathered.batches) % 10 == 0:
+        if len(gathered.batches) % 50 == 0:
             pause()
     return gathered
 
 
-def _chunk(workload: str, partition: int, inputs: list[Input]) -> dict[str, Any]:
-    data = columns.pack(inputs)
-    # The batches are about to go, and with them the only other copy.
-    if msgpack.encode(columns.unpack(data)) != msgpack.encode(inputs):
-        raise RuntimeError(f"repacking would change inputs {inputs[0].seq} to {inputs[-1].seq} of {workload}")
-    return {
-        "workload": workload,
-        "partition": partition,
-        "first_at": inputs[0].now,
-        "last_at": inputs[-1].now,
-        "last_seq": inputs[-1].seq,
-        "count": len(inputs),
-        "data": data,
-    }
-
-
-def _swap(
-    database: Database, partition: int, gathered: _Gathered, chunks: list[dict[str, Any]], expired: float
-) -> bool:
+def _swap(database: Database, partition: int, gathered: Gathered, chunks: list[dict[str, Any]], expired: float) -> bool:
     """Replaces the batches by the chunks. Returns False if another compactor has taken any of the batches."""
     delete_batches = delete(schema.inputs).filter_by(partition=partition)
     with database.compacting() as connection:

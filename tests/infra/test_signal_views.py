@@ -8,6 +8,7 @@ import pytest
 
 from tests.domain.test_signals import BACKLOG, CPU, MODEL, QUERY
 from tests.support import world as worlds
+from tests.support.chunks import chunk_of
 from tests.support.logs import cut, rows
 from tests.support.world import NAME, START
 from tidebook.domain import stream
@@ -141,7 +142,7 @@ def test_repacking_keeps_any_value_exactly(seed):
 
     inputs = polls([(value(), value()) for _ in range(chance.choice([1, 2, 300]))], most_pods=6, problem="mail[3]")
 
-    assert columns.unpack(columns.pack(inputs)) == inputs
+    assert columns.unpack(chunk_of(inputs)) == inputs
 
 
 def test_repacking_a_backlog_takes_a_few_bytes_for_each_poll():
@@ -151,4 +152,4 @@ def test_repacking_a_backlog_takes_a_few_bytes_for_each_poll():
         arrived += chance.randrange(400, 600)
         values.append((float(chance.randrange(3000, 4000)), arrived))
 
-    assert len(columns.pack(polls(values, most_pods=6))) < 3 * len(values)
+    assert len(chunk_of(polls(values, most_pods=6))) < 3 * len(values)

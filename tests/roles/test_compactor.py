@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import delete, select, update
 
+from tests.support.chunks import chunk_of
 from tests.support.logs import count, cut, rows, run, settle
 from tests.support.pool_world import HELLO, PoolWorld
 from tests.support.world import NAME, START
@@ -16,7 +17,7 @@ from tidebook.audit.replay.rewind import Dropped
 from tidebook.audit.replay.verify import replay
 from tidebook.consumers.compactor import Ages, Compactor, compact
 from tidebook.consumers.role import cancel
-from tidebook.domain import stream
+from tidebook.domain import quick_stream, stream
 from tidebook.domain.observations import Removal
 from tidebook.infra.store import columns, packing, repacking, retention, schema
 from tidebook.infra.store.reader import reading
@@ -29,9 +30,10 @@ events, cuts, baseline = schema.events, schema.cuts, schema.baseline
 def _small(monkeypatch):
     """A checkpoint each minute, and steps so small that every loop goes round."""
     monkeypatch.setattr(stream, "CHECKPOINT_S", 60)
+    monkeypatch.setattr(quick_stream, "CHECKPOINT_S", 60)
     monkeypatch.setattr(repacking, "CHUNK_INPUTS", 50)
     monkeypatch.setattr(repacking, "STEP_BATCHES", 4)
-    monkeypatch.setattr(repacking, "_UNPACKED_INPUTS", 70)
+    monkeypatch.setattr(repacking, "BLOCK_INPUTS", 70)
     monkeypatch.setattr(retention, "STEP_CHECKPOINTS", 2)
 
 
@@ -244,7 +246,7 @@ def changed_sample(w):
     chunk = run(w, select(schema.chunks).order_by("last_seq"))[1]
     taken = columns.unpack(chunk.data)
     next(item for item in taken if hasattr(item.observation, "rps")).observation.rps = 1.0
-    return update(schema.chunks).filter_by(last_seq=chunk.last_seq).values(data=columns.pack(taken))
+    return update(schema.chunks).filter_by(last_seq=chunk.last_seq).values(data=chunk_of(taken))
 
 
 def event_at(version):
