@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from tidebook.audit.status import lag
 from tidebook.audit.units import moment, span
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap, GapCause, Notice
@@ -24,13 +25,13 @@ def describe(gap: Gap) -> str:
 
 
 def notices(reader: Reader, since: float) -> list[Notice]:
-    """The latest notices and gaps, oldest first. A clean stop was intended, so it is left out."""
+    """The latest notices, gaps and periods of lag, oldest first. A clean stop was intended, so it is left out."""
     # A notice that concerns all partitions is stored once in each.
     by_detail = {notice.detail: notice for notice in reader.notices(50) if notice.at > since}
     latest = list(by_detail.values())[-10:]
     outages = merged(gap for gap in reader.gaps(since=since) if gap.cause != "stopped")
     latest += [Notice(gap.ended_at, gap.partition, "gap", describe(gap)) for gap in outages[-5:]]
-    return sorted(latest)
+    return sorted(latest + lag.notices(reader, since))
 
 
 def gap_at(reader: Reader, workload: str, at: float) -> Gap | None:

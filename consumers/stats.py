@@ -157,7 +157,8 @@ class StatsServer:
             return
         stranded = bool(stat.concurrency) and not workload.ready and now - at < WAITING_S
         if workload.scaled:
-            self._reporter.report(_sample(name, source, at, stat), urgent=stranded)
+            sample = _sample(name, source, at, stat)
+            self._reporter.report(sample, urgent=stranded or workload.is_outgrown_by(sample))
         if stranded:
             self._waiting_at[name] = monotonic()
             self._fallback.watch(name, partial(self._is_waiting, name))

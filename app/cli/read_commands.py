@@ -26,6 +26,7 @@ def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
     from tidebook.audit import gaps
     from tidebook.audit.status.concerns import ConcernFinder
     from tidebook.audit.status.freshness import freshness
+    from tidebook.audit.status.lag import behind_now
 
     with open_log(db) as reader:
         statuses = reader.statuses()
@@ -34,6 +35,7 @@ def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
         notices = gaps.notices(reader, time.time() - 7 * 86400)
         pools = list(_pools_now(reader, statuses))
         fresh = freshness(heads, statuses, time.time())
+        behind = None if fresh.stale else behind_now(reader)
         finder = ConcernFinder(reader, heads.values(), fresh.known_until)
         concerns = {row.workload: finder.concerns(row) for row in statuses}
     if as_json:
@@ -42,10 +44,11 @@ def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
             for row in statuses
         ]
         notice_dicts = [notice._asdict() for notice in notices]
-        return print_json({"workloads": workloads, "pools": pools, "notices": notice_dicts, "dead_letters": letters})
+        answer = {"workloads": workloads, "pools": pools, "notices": notice_dicts, "dead_letters": letters}
+        return print_json(answer | {"behind": behind})
     from tidebook.app.cli import terminal
 
-    return terminal.status(statuses, concerns, pools, notices, letters, fresh.stale)
+    return terminal.status(statuses, concerns, pools, notices, letters, fresh.stale or behind)
 
 
 def _status_fields(row: "Status") -> dict[str, Any]:

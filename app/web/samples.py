@@ -57,8 +57,9 @@ class SampleIntake:
 
     async def _send(self, samples: list[Sample]) -> None:
         """A `Reporter` would only queue them, and the caller must be told if they did not reach the bus."""
+        urgent = [sample for sample in samples if self._inventory.workloads[sample.workload].is_outgrown_by(sample)]
         async with asyncio.timeout(SEND_TIMEOUT_S):
-            messages = wire.pack(samples, await self._bus.connect())
+            messages = wire.pack(samples, await self._bus.connect(), urgent)
             # With Tidebook's own key, a sender's wrong clock would be blamed on one of Tidebook's processes.
             await self._bus.send([message._replace(key=None) for message in messages])
 

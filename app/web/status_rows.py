@@ -12,6 +12,7 @@ from tidebook.app.web.utilization import Utilization, UtilizationCache
 from tidebook.audit import gaps, units
 from tidebook.audit.status.concerns import LEVELS, Concern, ConcernFinder
 from tidebook.audit.status.freshness import freshness, freshness_of
+from tidebook.audit.status.lag import behind_now
 from tidebook.domain.pool.observations import PREFIX
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
@@ -55,6 +56,8 @@ class StatusRow(Struct, kw_only=True):
 class ListSummary(Struct, kw_only=True):
     known_until: float
     stale: str | None
+    # Says how far the decider is behind its samples, if it is.
+    behind: str | None
     # Over all that match the search: the rows for each value of `show`, the pods, and the callers that wait.
     counts: dict[str, int]
     notices: list[str]
@@ -71,6 +74,7 @@ class Pools(ListSummary, kw_only=True):
 class StatusAnswer(Struct):
     known_until: float
     stale: str | None
+    behind: str | None
     status: StatusRow
 
 
@@ -79,7 +83,8 @@ def status_answer(reader: Reader, status: Status, now: float) -> StatusAnswer:
     concerns = ConcernFinder(reader, [reader.heads()[status.partition]], known_until).concerns(status)
     utilization = UtilizationCache(reader, known_until).of(status)
     concerns = _with_waiting(concerns, status, utilization)
-    return StatusAnswer(known_until, stale, _status_row(reader, status, concerns, utilization, known_until))
+    row = _status_row(reader, status, concerns, utilization, known_until)
+    return StatusAnswer(known_until, stale, None if stale else behind_now(reader, status.partition), row)
 
 
 def listing(
@@ -113,7 +118,8 @@ def listing(
     rows = [_status_row(reader, status, concerns, utilizations.of(status), known_until) for _, status, concerns in page]
     counts["waiting"] = sum(utilization.waiting for utilization in utilizations.read.values() if utilization)
     notices = _notices(reader, known_until)
-    return rows, {"known_until": known_until, "stale": stale, "counts": dict(counts), "notices": notices}
+    log = {"known_until": known_until, "stale": stale, "behind": None if stale else behind_now(reader)}
+    return rows, log | {"counts": dict(counts), "notices": notices}
 
 
 def _matches(reader: Reader, status: Status, words: list[str]) -> bool:
@@ -135,9 +141,9 @@ def _groups(status: Status, needs_attention: bool) -> list[str]:
 
 
 def _notices(reader: Reader, now: float) -> list[str]:
-    # The text of a gap already has its times.
+    # The text of a gap or of lag already has its times.
     notices = [
-        notice.detail if notice.kind == "gap" else f"{units.moment(notice.at)}: {notice.detail}"
+        notice.detail if notice.kind in ("gap", "lag") else f"{units.moment(notice.at)}: {notice.detail}"
         for notice in gaps.notices(reader, now - _NOTICES_S)
     ]
     if letters := reader.count_dead_letters():

@@ -22,9 +22,14 @@ def winner_of(state: Autoscaler, views: Sequence[SignalView]) -> SignalView | No
     return next((view for view in views if view.name == state.assessment.winner), None)
 
 
+def hold_of(state: Autoscaler) -> str | None:
+    """Lag is on record as a hold only where it keeps a count up, but it always keeps one from falling."""
+    return "behind" if state.behind else state.evidence.hold
+
+
 def deciding_code(state: Autoscaler, scaling: Scaling, views: Sequence[SignalView]) -> str:
     advice = state.assessment.advice
-    hold = state.evidence.hold
+    hold = hold_of(state)
     if not state.target.epoch:
         return "unknown_pods"
     if state.overrides.active:

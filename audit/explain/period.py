@@ -19,6 +19,7 @@ from tidebook.audit.replay.rewind import (
     rewind,
     timers_until,
 )
+from tidebook.audit.status.lag import behind_within
 from tidebook.audit.units import moment, pods, span
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
@@ -86,6 +87,7 @@ def explain_period(reader: Reader, status: Status, since: float, until: float) -
     gaps = gaps_in(reader, name, period.start, period.end)
     period.seconds_missing = missing_seconds(gaps)
     period.notes += filter(None, [dropped_events(kept, since), *left_out(gaps)])
+    period.notes += behind_within(reader, status.partition, period.start, period.end)
     sampled_from = min(max(period.start, kept.samples_from), period.end)
     checks: list[Iterable[tuple[float, _Causes]]] = []
     if period.start < sampled_from:
@@ -188,7 +190,7 @@ def _causes_at(
     if not (state.replicas or _left_over(state)):
         return _Check({}, _silent_wakers(state))
     if state.behind:
-        return _Check({("behind", None): "Nothing was being decided: Tidebook was down, or behind its inputs."})
+        return _Check({("behind", None): "Tidebook was behind with its samples, and lowered no count meanwhile."})
     explanation = explain(name, state, now)
     if not state.replicas:
         text = f"Zero was ordered, and it still had {pods(_left_over(state))}."

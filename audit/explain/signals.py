@@ -107,7 +107,10 @@ def views_of(state: Autoscaler, now: float) -> list[SignalView]:
     views = []
     for tracker, asks in zip(state.assessment.trackers, state.assessment.counts(state), strict=True):
         situation = tracker.situation(state)
-        hold = holds.for_requests(state, now) if tracker.readings is None else None
+        hold: str | None = None
+        if tracker.readings is None:
+            # While the decider is behind, every sample looks old, which says nothing of its source.
+            hold = state.evidence.hold if state.behind else holds.for_requests(state, now)
         health, problem = _health(tracker, hold)
         advice = tracker.advice
         dropped_early = advice and advice.at_once and advice.observed_stable and not state.replicas

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from tidebook.audit.explain.cause import cause
+from tidebook.audit.explain.cause import cause, hold_of
 from tidebook.audit.explain.explanation import Blocker
 from tidebook.audit.explain.forecast import wakes_at
 from tidebook.audit.explain.signals import SignalView, names
@@ -89,7 +89,7 @@ def _going_down(state: Autoscaler, code: str, views: Sequence[SignalView], now: 
     minimum = state.overrides.minimum
     if minimum and count <= minimum.replicas:
         return f"It cannot go down: a schedule keeps {pods(count)} until {moment(minimum.until)}."
-    if state.evidence.hold:
+    if hold_of(state):
         return _hold(state, views, now).text
     if beginner := next((view for view in views if view.asks.reason == "first_window"), None):
         ends = moment(beginner.outlook.ends.get("panic", now))
@@ -122,7 +122,7 @@ def _panic_ends(state: Autoscaler, views: Sequence[SignalView]) -> float | None:
 
 
 def _hold(state: Autoscaler, views: Sequence[SignalView], now: float) -> Blocker:
-    code = state.evidence.hold or ""
+    code = hold_of(state) or ""
     text = f"It cannot go down because of {cause(code, state, views)}."
     if code.endswith("data"):
         measured_at = state.evidence.measured_at
@@ -157,14 +157,14 @@ def _overrides(state: Autoscaler) -> Iterator[Blocker]:
 
 
 def _load_blockers(state: Autoscaler, views: Sequence[SignalView], now: float) -> Iterator[Blocker]:
-    if state.evidence.hold:
+    if hold_of(state):
         yield _hold(state, views, now)
     for view in views:
         if view.signal.in_requests:
             yield from _in_windows(view, now)
         elif view.advice and not view.is_silent:
             yield from _signal_blockers(state, view, now)
-    if state.assessment.advice is None and not state.evidence.hold and state.status.phase != Phase.INACTIVE:
+    if state.assessment.advice is None and not hold_of(state) and state.status.phase != Phase.INACTIVE:
         if state.settings.names_signals:
             yield Blocker("no_advice", "No count has been worked out from its signals, so the one in force stands.")
         else:

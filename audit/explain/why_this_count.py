@@ -34,7 +34,7 @@ def why_this_count(state: Autoscaler, code: str, views: Sequence[SignalView], no
         lines += [_learnt(code, view), *expected]
         expected = []
     if advice is None:
-        if code not in (*LEARNT, "silent_source"):
+        if code not in (*LEARNT, "silent_source") and not state.behind:
             lines.append(_no_sample(state))
     elif code not in LEARNT or advice.observed_stable:
         if overruled:

@@ -13,6 +13,7 @@ from tidebook.audit.explain.why_this_count import is_plug_in, overruling, why_th
 from tidebook.audit.history import signal_words, words
 from tidebook.audit.replay.rewind import from_events, last_assessment, rewind
 from tidebook.audit.status.freshness import ends_before
+from tidebook.audit.status.lag import behind_at
 from tidebook.audit.units import moment, pods
 from tidebook.domain.autoscaler import settings as switches
 from tidebook.domain.autoscaler.decide import review
@@ -59,7 +60,7 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
         explanation.last_change = f"{moment(entry.at)}: {words.describe_entry(entry, state.settings)}"
     for entry in reader.latest_entries(name, 1, now - state.settings.stable_window, now, "RequestsRefused"):
         explanation.notes.append(f"{moment(entry.at)}: {words.describe_entry(entry)}.")
-    explanation.notes[:0] = ends_before(head, at)
+    explanation.notes[:0] = ends_before(head, at) + behind_at(reader, status.partition, now)
     return explanation
 
 

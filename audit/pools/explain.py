@@ -11,6 +11,7 @@ from tidebook.audit.pools.subjects import Subject
 from tidebook.audit.pools.words import burst, describe, failed_start, why_moved
 from tidebook.audit.replay.rewind import rewind
 from tidebook.audit.status.freshness import ends_before
+from tidebook.audit.status.lag import behind_at
 from tidebook.audit.units import moment, pods, problems, span
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput
@@ -65,7 +66,7 @@ def explain(reader: Reader, subject: Subject, at: float) -> PoolExplanation:
         _add_starts(answer, reader, subject.name)
     elif answer.phase != "Removed":
         answer.sections["Last resizes"] = _event_lines(reader.latest_entries(stream, 3, until=now, kind="PoolResized"))
-    answer.notes[:0] = ends_before(head, at)
+    answer.notes[:0] = ends_before(head, at) + behind_at(reader, head.partition, now)
     return answer
 
 

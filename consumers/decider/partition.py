@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tidebook.consumers.decider.early_messages import EarlyMessage, EarlyMessages, Origin
 from tidebook.consumers.decider.lag import LagRecord
+from tidebook.consumers.decider.overtaking import may_overtake
 from tidebook.consumers.decider.recovery import ChainedStream
 from tidebook.consumers.decider.snapshots import SnapshotRounds
 from tidebook.consumers.decider.timekeeping import (
@@ -24,7 +25,6 @@ from tidebook.consumers.decider.timekeeping import (
 from tidebook.consumers.decider.timers import Timers
 from tidebook.consumers.role import log
 from tidebook.domain.commands import ORDERS
-from tidebook.domain.dedup import REMEMBERED, origin_of
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import LOGIC_VERSION, Faulted
 from tidebook.domain.observations import (
@@ -61,9 +61,6 @@ from tidebook.infra.store.rows import (
 
 MAX_STREAMS = 50_000
 _DEAD_LETTER_REASONS: dict[type[BadInput], str] = {Undeclared: "unknown_workload", FromTheFuture: "far_future"}
-# A stream remembers only so many times of each source. If all were of samples that had overtaken the backlog, those
-# still in it would be taken for repeats.
-_MOST_AHEAD = REMEMBERED // 2
 # Streams are told of a change in lag in steps: at least this many in each, and all within so many steps.
 _FEWEST_TOLD = 16
 _MOST_STEPS = 100
@@ -173,19 +170,9 @@ class Partition:
         return others
 
     def take_ahead(self, sample: Sample, only_wakes: bool) -> None:
-        """Takes the copy of an urgent sample, if it can. The sample itself follows, so nothing is lost otherwise."""
+        """Takes the copy of an urgent sample, if it may."""
         chained = self.streams.get(sample.workload)
-        state = chained.stream.state if chained else None
-        if not (chained and state) or (only_wakes and state.replicas):
-            return
-        times = chained.stream.samples.times.get(origin_of(sample), [])
-        if len(times) >= _MOST_AHEAD and times[-_MOST_AHEAD] > self.read_until:
-            return
-        try:
-            is_new = chained.stream.admits(sample, self.now)
-        except BadInput:
-            return
-        if is_new:
+        if chained and may_overtake(sample, chained.stream, self.now, self.read_until, only_wakes):
             self.take(sample, Origin("", 0))
 
     def remove_absent(self, resync: Resync, origin: Origin) -> None:

@@ -147,7 +147,7 @@ class Router:
                 del self._awake[queue]
             sample = queue.meter.sample(queue.workload, self._source)
             if queue.workload.scaled and not gone:
-                self._reporter.report(sample)
+                self._reporter.report(sample, urgent=queue.workload.is_outgrown_by(sample))
 
     def _ask_for_pod(self, queue: RequestQueue) -> None:
         """A request waits with no ready pod. The decider hears of it at once, and the fallback acts if it does not."""

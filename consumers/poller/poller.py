@@ -150,7 +150,8 @@ class _Polls:
             most_pods=reading.most_pods,
             arrived=None if reading.arrived is None else rounded(reading.arrived, MAX_VALUE),
         )
-        self._reporter.report(sample, urgent=bool(sample.value) and self._inventory.workloads[name].asleep)
+        workload = self._inventory.workloads.get(name) if sample.value else None
+        self._reporter.report(sample, urgent=bool(workload and (workload.asleep or workload.is_outgrown_by(sample))))
 
 
 def _next_tick(name: str, signal: Signal, began: float) -> int:

@@ -20,9 +20,6 @@ from tidebook.infra.platform.workloads import MetricSource, Pod, Workload
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.scraping.scrape_client import LoadEndpoint, ScrapeClient
 
-# While its count stays the same, a workload has at most one urgent sample in this time.
-URGENT_EVERY_S = 30
-
 
 class Tools(NamedTuple):
     """What the scrapers of all workloads have in common."""
@@ -47,7 +44,6 @@ class WorkloadScraper:
         self._stopped = False
         # How many scrapes have begun and not ended.
         self.open = 0
-        self._urgent_from = 0.0
         self._workload = workload
         self._endpoints: dict[Pod, LoadEndpoint] = {}
         self.update(workload)
@@ -56,8 +52,6 @@ class WorkloadScraper:
         source = workload.metrics
         if source is None:
             raise ValueError(f"{workload.name} has no metrics to scrape")
-        if _ordered(workload) != _ordered(self._workload):
-            self._urgent_from = 0.0
         known = self._endpoints if source == self._workload.metrics else {}
         oldest_first = sorted(workload.ready, key=lambda pod: pod.started_at)
         self._endpoints = {pod: known.get(pod) or self._endpoint(source, pod) for pod in oldest_first}
@@ -170,10 +164,7 @@ class WorkloadScraper:
             partial=partial,
         )
         is_too_much = (whole.concurrency or 0) > self._most_concurrency or (whole.rps or 0) > self._most_rps
-        urgent = is_too_much and scrape.began_at >= self._urgent_from
-        if urgent:
-            self._urgent_from = scrape.began_at + URGENT_EVERY_S
-        self._tools.reporter.report(sample, urgent)
+        self._tools.reporter.report(sample, urgent=is_too_much)
 
     def _without_own_request(self, answers: list[Stat]) -> list[Stat]:
         """A gauge that counts the scrape itself can never read below 1. Once it has, nothing is subtracted."""
@@ -183,15 +174,6 @@ class WorkloadScraper:
         return [replace(stat, concurrency=stat.concurrency and stat.concurrency - 1) for stat in answers]
 
 
-def _ordered(workload: Workload) -> int:
-    return workload.target.replicas if workload.target else len(workload.ready)
-
-
 def _capacity(workload: Workload, metric: str) -> float:
-    """The load that the ordered pods can take. It is infinite if more load would bring no more pods."""
-    settings = workload.settings
-    pods = _ordered(workload)
-    if workload.executor == "shadow" or 0 < settings.max_scale <= pods:
-        return math.inf
-    signals = [signal for signal in settings.all_signals if signal.in_requests and signal.metric == metric]
-    return min((pods * settings.for_signal(signal).total for signal in signals), default=math.inf)
+    signals = [signal for signal in workload.settings.all_signals if signal.in_requests and signal.metric == metric]
+    return min(map(workload.capacity, signals), default=math.inf)

@@ -7,6 +7,7 @@ makes every sum exact. Checkpoints store `_Source` and `_Series` as arrays, so t
 from msgspec import Struct
 
 from tidebook.domain.autoscaler import steady
+from tidebook.domain.autoscaler.policy import Situation
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.summed_load import weighted_average
 from tidebook.domain.observations import Sample
@@ -59,7 +60,7 @@ class _Series(Struct, array_like=True):
         del self.totals[:-size]
         self.last_second = second
 
-    def record(self, sample: Sample, second: int, value: int, settings: Settings, ready: int) -> None:
+    def record(self, sample: Sample, second: int, value: int, settings: Settings) -> None:
         """Takes in any sample: late, repeated within its second, partial, or one of several sources."""
         source = self.sources[sample.source]
         if second == source.second and sample.at < source.at:
@@ -78,8 +79,6 @@ class _Series(Struct, array_like=True):
             self._record_latest(source, second, value, settings.stable_window)
         elif second < source.first_second or second in source.missed:
             self._add(second, value - source.missed.pop(second, 0))
-        if len(self.sources) > 1:
-            self._forget_silent(second, not sample.gateway, ready, settings)
 
     def _record_latest(self, source: _Source, second: int, value: int, size: int) -> None:
         if second == source.second:
@@ -105,7 +104,7 @@ class _Series(Struct, array_like=True):
         if age < len(self.totals):
             self.totals[-1 - age] += amount
 
-    def _forget_silent(self, second: int, pods_report: bool, ready: int, settings: Settings) -> None:
+    def forget_silent(self, second: int, pods_report: bool, ready: int, settings: Settings) -> None:
         """Drops the load of silent sources whose requests must have ended.
 
         A gateway's requests end with the gateway. Pods keep theirs when a scraper goes, so its load counts until no
@@ -143,7 +142,8 @@ class CarriedLoad(Struct, tag=True):
         for series in self.series.values():
             del series.totals[: -settings.stable_window]
 
-    def record(self, sample: Sample, settings: Settings, ready: int, now: float) -> None:
+    def record(self, sample: Sample, workload: Situation, now: float) -> None:
+        settings = workload.settings
         at = sample.at
         second = int(at if at < now else now)
         for metric, series in self.series.items():
@@ -170,7 +170,10 @@ class CarriedLoad(Struct, tag=True):
                 source.previous = source.value
                 source.value = source.counted = source.complete = value
             else:
-                series.record(sample, second, value, settings, ready)
+                series.record(sample, second, value, settings)
+                # To a sample that has overtaken a backlog, every source that is still in it looks silent.
+                if len(series.sources) > 1 and not (workload.reads_backlog and now - at <= settings.stale_after):
+                    series.forget_silent(second, not sample.gateway, workload.ready, settings)
 
     def extend(self, samples: list[Sample], times: list[float], settings: Settings) -> bool:
         """Records whole samples of one source, if they are for the very next seconds. If not, it changes nothing."""

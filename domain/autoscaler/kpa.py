@@ -102,7 +102,7 @@ class Kpa(Policy):
         # Summed windows would add a partial scrape to the complete one that follows it.
         if sample.partial and not (PARTIAL_SCRAPES in departures and CARRY_MISSING in departures):
             return False
-        self.load.record(sample, settings, workload.ready, now)
+        self.load.record(sample, workload, now)
         if sample.gateway and sample.concurrency:
             if WAKE_AT_ONCE in departures:
                 self.requested_at = max(self.requested_at or 0, int(sample.at))

@@ -32,6 +32,10 @@ class Situation(Protocol):
     def start_time(self) -> float:
         """Seconds from ordering a pod to its being ready: the median of the last five. Zero until one is known."""
 
+    @property
+    def reads_backlog(self) -> bool:
+        """Whether the decider is behind. An urgent sample may then come ahead of many that were taken before it."""
+
 
 class Advice(Struct, kw_only=True, gc=False):
     at: float

@@ -75,7 +75,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         state._start_screening()
         return state
 
-    # These four make it the `Situation` that a policy reads.
+    # These five make it the `Situation` that a policy reads.
 
     @property
     def settings(self) -> Settings:
@@ -92,6 +92,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     @property
     def start_time(self) -> float:
         return self.pods.start_time
+
+    @property
+    def reads_backlog(self) -> bool:
+        return self.evidence.behind and self.config.logic >= 2
 
     @property
     def may_sleep(self) -> bool:
@@ -270,7 +274,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def _needs_ticks(self, now: float) -> bool:
         """A workload that has nothing left to average, and no hold that time could change, costs no ticks."""
         advice, evidence = self.assessment.advice, self.evidence
-        if evidence.behind and self.config.logic >= 2:
+        if self.reads_backlog:
             # One tick follows each input. More would find nothing new, and would grow with the lag.
             return False
         if advice and not (advice.settled and self.desired == 0):

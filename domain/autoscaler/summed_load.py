@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from tidebook.domain.autoscaler import steady
+from tidebook.domain.autoscaler.policy import Situation
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, Settings
 from tidebook.domain.observations import Sample
 
@@ -127,7 +128,7 @@ class SummedLoad(Struct, tag=True):
         if APPLY_AT_ONCE in settings.departures:
             self.weighted = settings.algorithm != "linear"
 
-    def record(self, sample: Sample, settings: Settings, ready: int, now: float) -> None:
+    def record(self, sample: Sample, workload: Situation, now: float) -> None:
         # With no pod to scrape, Knative records nothing.
         if sample.pods == 0:
             return

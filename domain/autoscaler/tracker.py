@@ -30,6 +30,7 @@ class _SignalSituation(NamedTuple):
     ready: int
     desired: int
     start_time: float
+    reads_backlog: bool
 
 
 class Tracker(Struct, kw_only=True):
@@ -52,7 +53,7 @@ class Tracker(Struct, kw_only=True):
         settings = workload.settings.for_signal(self.signal)
         if settings is workload.settings:
             return workload
-        return _SignalSituation(settings, workload.ready, workload.desired, workload.start_time)
+        return _SignalSituation(settings, workload.ready, workload.desired, workload.start_time, workload.reads_backlog)
 
     def restore_policy(self, settings: Settings) -> None:
         """A checkpoint holds the policy's fields, and only the settings say which class they belong to."""

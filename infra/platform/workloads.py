@@ -1,12 +1,14 @@
 """A workload and its pods, as the platform shows them."""
 
+import math
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import Executor, LoadSource, RouteState
+from tidebook.domain.observations import Executor, LoadSource, RouteState, Sample
 from tidebook.domain.overrides import Override
 from tidebook.domain.target import Target
 from tidebook.infra.scraping import prometheus
@@ -80,6 +82,26 @@ class Workload(Struct, frozen=True, kw_only=True):
     @property
     def asleep(self) -> bool:
         return not self.ready and not (self.target and self.target.replicas)
+
+    def capacity(self, signal: Signal) -> float:
+        """The load that the ordered pods can take. It is infinite if more load would bring no more pods."""
+        pods = self.target.replicas if self.target else len(self.ready)
+        if self.executor == "shadow" or 0 < self.settings.max_scale <= pods or (pods and signal.kind == "requests"):
+            return math.inf
+        return pods * self.settings.for_signal(signal).total
+
+    def is_outgrown_by(self, sample: Sample) -> bool:
+        """Whether it shows more load than that, which makes it urgent."""
+        if not self.target or (sample.most_pods is not None and sample.most_pods <= self.target.replicas):
+            return False
+        for signal in self.settings.all_signals:
+            if signal.in_requests:
+                load = sample.load(signal.metric)
+            else:
+                load = sample.value if signal.name == sample.signal else None
+            if load and load > self.capacity(signal):
+                return True
+        return False
 
     @property
     def scraped(self) -> bool:

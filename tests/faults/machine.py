@@ -11,6 +11,26 @@ from tidebook.infra.runtime.outage import Unavailable
 
 START = 1_800_000_000.0
 current = contextvars.ContextVar("process", default=None)
+# What may happen next, with its weight.
+HAPPENINGS = {
+    "load": 8,
+    "signal": 5,
+    "call": 12,
+    "rebalance": 3,
+    "clock step": 2,
+    "outage": 1,
+    "slow decider": 1,
+    "scrape outage": 1.5,
+    "source outage": 1.5,
+    "pod lost": 1,
+    "pod frozen": 1,
+    "drift": 1,
+    "new code": 1,
+    "new runtime": 1,
+    "topic deleted": 0.3,
+}
+# These are ordinary use. An outage counts itself, under the name of its part.
+_NOT_COUNTED_AS_FAULTS = "load", "signal", "call", "new code", "new runtime", "outage"
 
 
 class Broken(Exception):
@@ -79,6 +99,9 @@ class Dice(Random):
         for name, most in self.RATES:
             rate = self.uniform(0, most)
             self.rates[name] = rate if self.random() < 0.8 else 0.0
+        # In a steady run the load seldom changes, so the faults meet streams that are in their leaps.
+        self.steady = self.random() < 0.3
+        self._happenings = HAPPENINGS | ({"load": 0.5, "signal": 0.5, "slow decider": 3} if self.steady else {})
         self.injected = Counter()
         self.active = False
         self._outages = {}
@@ -88,6 +111,12 @@ class Dice(Random):
         if happens:
             self.injected[fault] += 1
         return happens
+
+    def happening(self):
+        (chosen,) = self.choices(list(self._happenings), list(self._happenings.values()))
+        if chosen not in _NOT_COUNTED_AS_FAULTS:
+            self.injected[chosen] += 1
+        return chosen
 
     def outage(self, part, until):
         self.injected[f"{part} outage"] += 1

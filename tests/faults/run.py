@@ -42,31 +42,13 @@ from tidebook.infra.runtime import backoff
 from tidebook.infra.runtime.clock import LASTS_S
 
 FAULTS_S = 30
+# Time for a panic to end, and for the streams to begin their leaps.
+CALM_S = 25
 SETTLE_S = 200
 DAY_S = 86400
 LOADS = 0, 1, 5, 7
 # The first two run the roles that use the log. The edges run all the others, and in some runs those too.
 PROCESSES = "log-0", "log-1", "edge-0", "edge-1"
-# What may happen next, with its weight.
-HAPPENINGS = {
-    "load": 8,
-    "signal": 5,
-    "call": 12,
-    "rebalance": 3,
-    "clock step": 2,
-    "outage": 1,
-    "slow decider": 1,
-    "scrape outage": 1.5,
-    "source outage": 1.5,
-    "pod lost": 1,
-    "pod frozen": 1,
-    "drift": 1,
-    "new code": 1,
-    "new runtime": 1,
-    "topic deleted": 0.3,
-}
-# These are ordinary use. An outage counts itself, under the name of its part.
-_NOT_COUNTED_AS_FAULTS = "load", "signal", "call", "new code", "new runtime", "outage"
 
 
 class Outcome(NamedTuple):
@@ -128,6 +110,9 @@ class System:
         for name in PROCESSES:
             self._start(name)
         watching = self.loop.create_task(self._watch_counts())
+        if dice.steady:
+            self._change_loads()
+            await asyncio.sleep(CALM_S)
         lasting = [self.loop.create_task(fault()) for fault in (self._jump, self._restore) if dice.random() < 0.3]
         try:
             await self._trouble(FAULTS_S)
@@ -320,10 +305,7 @@ class System:
         cluster = self.cluster
         pool = cluster.pool
         process = dice.choice(list(self.processes.values()))
-        (happening,) = dice.choices(list(HAPPENINGS), list(HAPPENINGS.values()))
-        if happening not in _NOT_COUNTED_AS_FAULTS:
-            dice.injected[happening] += 1
-        match happening:
+        match dice.happening():
             case "load":
                 self.traffic.set(dice.choice(WORKLOADS), dice.choice([0, *LOADS]))
             case "signal":

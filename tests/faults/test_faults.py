@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
 
-from tests.faults.machine import Broken
+from tests.faults.machine import Broken, Dice
 from tests.faults.run import run
 from tests.faults.store import MemoryLog, RealLog
 from tidebook.consumers.decider.partition import Partition
@@ -18,6 +19,7 @@ from tidebook.domain.autoscaler.assessment import Assessment
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.dedup import SampleTimes
 from tidebook.domain.observations import NO_FENCE
+from tidebook.domain.quick_stream import QuickStream
 
 
 @pytest.mark.slow
@@ -30,6 +32,25 @@ def test_no_rule_is_broken_and_all_settles(first):
 
 def test_a_sample_that_was_refused_before_its_declaration_may_count_when_it_comes_again():
     assert run(7919).events
+
+
+def test_the_seeds_leap_also_while_a_slow_decider_is_behind(monkeypatch):
+    """Each run ends with a replay on the plain `Stream`, so this shows that the seeds test the quick one against it."""
+    take_steady = QuickStream.take_steady
+    leapt = Counter()
+
+    def counted(stream, sample, now):
+        taken = take_steady(stream, sample, now)
+        leapt[stream.behind] += taken
+        return taken
+
+    monkeypatch.setattr(QuickStream, "take_steady", counted)
+
+    steady_seeds = [seed for seed in range(100) if Dice(seed).steady][:6]
+    faults = sum((run(seed).faults for seed in steady_seeds), Counter())
+
+    print(leapt, faults["slow decider"])
+    assert faults["slow decider"] and leapt[False] > 100 and leapt[True] > 10
 
 
 def test_a_seed_gives_the_same_run_in_any_process():

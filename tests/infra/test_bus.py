@@ -9,7 +9,7 @@ import pytest
 from tests.faults.bus import Broker, Client
 from tests.faults.machine import Dice, Process
 from tests.support.broker import delete_records
-from tidebook.infra.bus import memory
+from tidebook.infra.bus import backlog, memory
 from tidebook.infra.bus.base import CONTROL, INPUT_TOPICS, SCRAPES, Outgoing, partition_of
 from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
 from tidebook.infra.bus.memory import MemoryBus
@@ -115,6 +115,61 @@ async def test_messages_that_were_dropped_unread_are_told_of(bus, request, monke
     async with started(bus) as member:
         assert await values(member, 3) == [b"1", b"2", b"3"]
         assert [(gap.partition, gap.kind) for gap in member.lost_messages()] == [(0, "offsets_lost")]
+
+
+async def test_a_deferred_topic_delays_no_other_and_counts_as_read_only_when_it_is_taken(bus):
+    await send(bus, b"a", b"b", b"c")
+    await send(bus, b"x", partition=1)
+    await send(bus, b"prompt", topic=CONTROL)
+    sent_at = time.time()
+
+    async with started(bus) as member:
+        records = []
+        async with asyncio.timeout(20):
+            while not (records and member.waiting_since(0) and member.waiting_since(1)):
+                records += await member.poll(0.1, defer=SCRAPES)
+        assert [record.value for record in records] == [b"prompt"]
+        # The partitions take turns.
+        assert {member.next_deferred().value, member.next_deferred().value} == {b"a", b"x"}
+        async with asyncio.timeout(20):
+            while member.current_as_of(1) <= sent_at:
+                await member.poll(0.1, defer=SCRAPES)
+        assert max(member.current_as_of(0), member.waiting_since(0)) <= sent_at
+        after_a = member.offsets(0)
+
+    async with started(bus, offsets=after_a) as member:
+        assert (sorted(await values(member, 3)), member.lost_messages()) == ([b"b", b"c", b"x"], [])
+
+
+async def test_only_a_bounded_part_of_a_backlog_is_held_and_all_of_it_comes_in_order(bus, monkeypatch):
+    monkeypatch.setattr(backlog, "_FULL_BYTES", 2000)
+    sent = [b"%d" % number for number in range(300)]
+    await send(bus, *sent)
+    taken = []
+
+    async with started(bus) as member, asyncio.timeout(20):
+        while len(taken) < len(sent):
+            for _ in range(3):
+                await member.poll(0.01, defer=SCRAPES)
+            held = [record.value for record in iter(member.next_deferred, None)]
+            assert len(held) < 50
+            taken += held
+
+    assert taken == sent
+
+
+async def test_the_in_process_bus_keeps_more_for_a_group_that_is_behind_but_not_without_end(monkeypatch):
+    monkeypatch.setattr(memory, "RETAINED_BYTES", 2000)
+    monkeypatch.setattr(memory, "UNCOMMITTED_BYTES", 20_000)
+    bus = MemoryBus(time.time, 1)
+
+    async with started(bus) as member:
+        member.commit(0)
+        await send(bus, *[b"x"] * 90)
+        assert (len(await member.poll(0)), member.lost_messages()) == (90, [])
+        await send(bus, *[b"x"] * 200)
+        assert len(await member.poll(0)) < 100
+        assert [loss.kind for loss in member.lost_messages()] == ["offsets_lost"]
 
 
 def test_keys_go_where_javas_producer_puts_them():

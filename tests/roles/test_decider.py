@@ -70,6 +70,9 @@ async def test_the_metrics_show_a_silent_source_and_the_age_of_a_backlog(databas
             # As on Kafka, where a reader that is far behind cannot tell.
             return 0.0 if behind else super().current_as_of(partition)
 
+        def next_deferred(self):
+            return None if behind else super().next_deferred()
+
     class Bus(MemoryBus):
         def join(self, group, topics):
             return nullcontext(Backlogged(self, topics, {}))

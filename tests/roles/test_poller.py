@@ -133,7 +133,7 @@ async def test_the_pods_signals_are_polled_only_while_some_are_ready(rig):
     assert len(rig.samples) == 2
 
 
-async def test_only_what_wakes_a_workload_is_urgent(rig):
+async def test_only_what_wakes_a_workload_or_outgrows_its_pods_is_urgent(rig):
     rig.clients["metrics"].answer = Reading(0.0)
     rig.declare(x=query())
     await rig.next()
@@ -141,8 +141,10 @@ async def test_only_what_wakes_a_workload_is_urgent(rig):
     assert (await rig.next()).value == 0.001
     rig.platform.change(target=Target("", 1))
     await rig.next()
+    rig.clients["metrics"].answer = Reading(1e6)
+    await rig.next()
 
-    assert rig.urgent == [False, True, False]
+    assert rig.urgent == [False, True, False, True]
 
 
 @pytest.mark.parametrize(

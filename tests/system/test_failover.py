@@ -15,7 +15,7 @@ from tests.support import broker
 from tests.support.live import NAME, get, until
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.events import Faulted
-from tidebook.domain.observations import Sample
+from tidebook.domain.observations import Lag, Sample, Skip
 from tidebook.infra.bus.base import partition_of
 from tidebook.infra.store.reader import reading
 
@@ -202,7 +202,8 @@ def test_f12_the_only_decider_is_away_and_comes_back(under_load):
     under_load.start(BOOK)
 
     under_load.survives()
-    assert e.HoldChanged("behind") in under_load.events(e.HoldChanged)
+    assert [each.behind for each in under_load.inputs() if type(each) is Lag][-1:] == [False]
+    assert any(type(each) is Skip for each in under_load.inputs())
 
 
 def test_the_database_is_restored_from_an_earlier_backup(under_load, postgres):

@@ -19,6 +19,7 @@ const feeds = new Map();
 let title = "";
 let onchange = () => {};
 let current = false;
+let deciderBehind = false;
 let tokenDeclined = false;
 // Resting feeds wait on `woken`, which `wakeFeeds` resolves.
 let wakeFeeds, woken;
@@ -32,6 +33,9 @@ function stopwatch() {
 
 /** Whether what the page shows may be called live, or now. */
 export const isCurrent = () => current;
+
+/** Whether recent samples may be waiting unread, so that their lack says nothing of their source. */
+export const isDeciderBehind = () => deciderBehind;
 
 /** Begins a page. `relabel` is called whenever it becomes current, or stops being so. */
 export function beginPage(kind, name, relabel) {
@@ -50,7 +54,7 @@ export function refreshNow() {
 
 /**
  * Calls `refresh(signal)` again and again, until `signal` says to stop. It shows what it reads, and resolves to
- * {known_until, stale} as the server gave them, with `period_ms` if it need not be called so often.
+ * {known_until, stale, behind} as the server gave them, with `period_ms` if it need not be called so often.
  *
  * A later feed of the same name takes over this one's age, since what was shown stays until it is replaced.
  */
@@ -95,18 +99,21 @@ function updateFreshness() {
   const late = all.find((feed) => feed.age() > periodOf(feed) + GRACE_MS);
   const behind = failed ?? late;
   const ended = answers.find((answer) => answer.stale);
-  const was = current;
+  const lagging = answers.find((answer) => answer.behind);
+  const [was, wasBehind] = [current, deciderBehind];
   current = answers.length > 0 && !behind && !ended;
 
-  setBanner(stale, !behind && ended?.stale);
+  setBanner(stale, !behind && (ended?.stale ?? lagging?.behind));
+  deciderBehind = Boolean(lagging);
   setBanner(failure, behind && trouble(behind));
   if (behind) fill(pulse, h("span.dot.trouble"), "Not current", behind.answer && `: ${span(behind.age() / 1000)} old`);
   else if (ended) fill(pulse, h("span.dot.watch"), `Log ends ${stamp(ended.known_until)} UTC`);
+  else if (lagging) fill(pulse, h("span.dot.watch"), "Decider behind");
   else if (current) fill(pulse, h("span.dot.good"), `Current at ${clock(answers[0].known_until)} UTC`);
   else fill(pulse, all.some((feed) => !feed.answer) && "Loading…");
   document.title = behind ? `Not current · ${title}` : title;
   document.body.classList.toggle("outdated", Boolean(behind));
-  if (current !== was) onchange();
+  if (current !== was || deciderBehind !== wasBehind) onchange();
 }
 
 function trouble({ error, answer }) {

@@ -2,6 +2,7 @@
 
 import { h, s } from "./dom.js";
 import { compact, count } from "./format.js";
+import { isDeciderBehind } from "./freshness.js";
 import { unitFor } from "./signals.js";
 
 const UNITS = { concurrency: "requests at once", rps: "requests a second", pods: "pods in use" };
@@ -27,6 +28,7 @@ export function utilization(status) {
 
 function withoutLoad({ silent_signals: silent, desired, ready }) {
   if (silent.length) return `no value from ${silent.join(", ")}`;
+  if (isDeciderBehind()) return "samples not read yet";
   return desired || ready ? "no recent samples" : "no load reported";
 }
 
