@@ -104,10 +104,8 @@ class Relay:
         pending = await asyncio.to_thread(self._outbox.pending, self._partitions)
         if len(pending) >= PAGE:
             self._ask_to_read()
-        if pending:
-            await self._publish(pending)
-            await wait(self._bell, LINGER_S)
-            await self._mark()
+        await self._publish(pending)
+        await self._mark()
 
     async def _publish_from_hand(self) -> None:
         """Returns when the log has to be read."""
@@ -138,6 +136,7 @@ class Relay:
         # Commands go first and alone, as requests may be waiting for them.
         if commands:
             await self._bus.send(commands)
+            await wait(self._bell, LINGER_S)
         if events:
             await self._bus.send([wire.cloud_event(entry, partition) for partition, _, entry in events])
         for event in events:

@@ -86,7 +86,8 @@ async def read_commands(member: Member, take: Callable[[Command], None], beat: C
     while True:
         for partition in member.unstarted():
             await member.start(partition)
-        records = await member.poll(1)
+        # A partition that a rebalance brings is started only when this returns.
+        records = await member.poll(0.25)
         for record in records:
             command = wire.unpack_command(record.value)
             if isinstance(command, wire.RefusedMessage):

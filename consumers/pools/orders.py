@@ -105,7 +105,7 @@ class PodOrders:
         deadline = asyncio.get_running_loop().time() + min(timeout_s, function.start_timeout)
         view = await pods.edit(pool, order.pod, lambda pod: target.begin(pod, load, shared))
         if view is None or not target.is_loading(view, load):
-            # A log that was restored may know of this pod only job_name was true long ago.
+            # A log that was restored may know of this pod only what was true long ago.
             report = PoolPodReport(workload=pool.name, at=self._clock(), pod=order.pod, view=without_secrets(view))
             self._reporter.report(report)
             return
@@ -113,6 +113,8 @@ class PodOrders:
             await self._retire(pool, order.pod, "over_cap")
             return
         ended = await self._send_code(pool, order.pod, load, deadline)
+        # The caller that waits for this pod gets its answer before the outcome is written.
+        await asyncio.sleep(0)
         await pods.edit(pool, order.pod, lambda pod: target.finish(pod, ended, shared))
         log.info("Load ended", pod=order.pod, function=load.function, outcome=ended.failure or "serving")
 

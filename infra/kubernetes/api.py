@@ -26,6 +26,10 @@ URGENT, ROUTES, ORDERS, STATUSES = range(4)
 # server that slows down is sent ever more of them, until all time out. Less urgent requests have lower limits,
 # which keeps room for the more urgent.
 MAX_IN_FLIGHT = {URGENT: 64, ROUTES: 32, ORDERS: 24, STATUSES: 16}
+# This share of the rate limit's tokens is kept for urgent requests, so that a wake does not wait for the next one.
+URGENT_SHARE = 0.2
+# The HTTP client closes a connection that has been idle for 15 s.
+KEEP_WARM_S = 10
 _METHODS = {"get": "GET", "list": "GET", "watch": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -106,11 +110,15 @@ class RateLimit:
         """Whether the first in the queue waits for nothing but a token."""
         return bool(self._queue) and self._in_flight + len(self._granted) < MAX_IN_FLIGHT[self._queue[0][0]]
 
+    def _tokens_needed(self) -> int:
+        """For the first in the queue to go."""
+        return 1 if self._queue[0][0] == URGENT else 1 + int(URGENT_SHARE * self._rate)
+
     def _release(self) -> None:
         now = self._clock()
         self._tokens = min(self._rate, self._tokens + max(0, now - self._refilled_at) * self._rate)
         self._refilled_at = now
-        while self._has_room() and self._tokens >= 1:
+        while self._has_room() and self._tokens >= self._tokens_needed():
             _, _, turn = heapq.heappop(self._queue)
             if not turn.cancelled():
                 self._tokens -= 1
@@ -119,7 +127,8 @@ class RateLimit:
         if self._timer:
             self._timer.cancel()
         if self._has_room():
-            self._timer = asyncio.get_running_loop().call_later((1 - self._tokens) / self._rate, self._release)
+            wait_s = (self._tokens_needed() - self._tokens) / self._rate
+            self._timer = asyncio.get_running_loop().call_later(wait_s, self._release)
 
 
 class Api:
@@ -157,6 +166,14 @@ class Api:
         except Exception as error:
             cause = str(error) if isinstance(error, config.ConfigException) else type(error).__name__
             raise BadInput(f"Cannot use the kubeconfig {file or 'of this pod'}: {cause}") from None
+
+    async def keep_warm(self) -> None:
+        """Keeps a connection open beside those of the watches, so that a wake does not wait for a TLS handshake."""
+        while True:
+            await asyncio.sleep(KEEP_WARM_S)
+            # Any account may ask for the API's versions. The watches report an outage.
+            with suppress(Refused, Unavailable):
+                await self.call("get", Kind("", ""))
 
     async def aclose(self) -> None:
         if self._client:

@@ -25,7 +25,7 @@ from tidebook.infra.fission.pods import ClusterPods
 from tidebook.infra.fission.sources import SOURCES
 from tidebook.infra.knative.autoscalers import KnativeAutoscalers
 from tidebook.infra.kubernetes import gateway_drain, pods, routes
-from tidebook.infra.kubernetes.api import ORDERS, URGENT, Api, Kind, Object, Refused, full_name
+from tidebook.infra.kubernetes.api import ORDERS, STATUSES, URGENT, Api, Kind, Object, Refused, full_name
 from tidebook.infra.kubernetes.autoscalers import TidebookAutoscalers
 from tidebook.infra.kubernetes.cache import Cache, Informer, NotSynced, Source
 from tidebook.infra.kubernetes.deletion_cost import DeletionCosts
@@ -79,6 +79,7 @@ class KubernetesPlatform(Platform):
         self._metrics = MetricsApis(self._api, clock, all_namespaces=settings.namespace is None)
         self._deletion_costs = DeletionCosts(self._api, clock)
         self._writer = PlanWriter(self._api, self._targets, writes_up_to, self._note_failure)
+        self._scales = writes_up_to == STATUSES and not settings.shadow
         self._environments: Environments | None = None
         self._kinds: list[Autoscalers] = []
         self._plans: dict[str, Plan] = {}
@@ -101,6 +102,8 @@ class KubernetesPlatform(Platform):
     async def open(self) -> None:
         """Returns once every workload is known. Raises BadInput if a right or a resource definition is missing."""
         await self._api.open(self._settings.kubeconfig)
+        if self._scales:
+            self._cache.tasks.append(asyncio.create_task(self._api.keep_warm()))
         self._kinds = await self._served_kinds()
         informers = [self._cache.follow(kind.source, self._mark_stale) for kind in self._kinds]
         for kind in self._kinds:

@@ -258,6 +258,35 @@ async def test_past_the_rate_limit_wakes_go_first():
     assert order[2:] == ["wake", "order"]
 
 
+async def test_a_wake_finds_a_token_however_many_other_writes_wait():
+    limit = RateLimit(10, lambda: 0.0)
+    others = [asyncio.create_task(limit.turn(ORDERS)) for _ in range(20)]
+    await eventually(lambda: any(task.done() for task in others))
+
+    async with asyncio.timeout(5):
+        await limit.turn(URGENT)
+        await limit.turn(URGENT)
+
+    assert sum(task.done() for task in others) == 8
+    await cancel(*others)
+
+
+async def test_a_connection_is_kept_open_for_the_next_write_even_if_its_request_is_refused(
+    serve, connect, stack, monkeypatch
+):
+    async def handle(request):
+        asked.append((request.path, request.transport.get_extra_info("peername")))
+        return web.json_response({}, status=403)
+
+    asked = []
+    monkeypatch.setattr("tidebook.infra.kubernetes.api.KEEP_WARM_S", 0.01)
+    api = await connect(f"http://{await serve(handle)}")
+    stack.push_async_callback(cancel, asyncio.create_task(api.keep_warm()))
+    await eventually(lambda: len(asked) >= 3)
+
+    assert set(asked) == {("/api", asked[0][1])}
+
+
 @pytest.mark.parametrize(
     ("selector", "matches"),
     [
