@@ -1,14 +1,12 @@
 """How many pods to scrape, and what their answers say of the whole workload."""
 
-import math
 from collections.abc import Sequence
-from operator import attrgetter
+from math import ceil, fsum
 
 from msgspec import Struct
 
 # 1.96² × 100 / 5²: a margin of 5 at 95 % confidence, where the pods' variance is 100.
 _SPREAD = 15.3664
-_LOADS = attrgetter("concurrency", "proxied_concurrency", "rps", "proxied_rps")
 
 
 class Stat(Struct, gc=False):
@@ -28,21 +26,26 @@ class Stat(Struct, gc=False):
 
 
 def sample_size(pods: int) -> int:
-    return pods if pods <= 3 else math.ceil(pods * _SPREAD / (pods + _SPREAD - 1))
+    return pods if pods <= 3 else ceil(pods * _SPREAD / (pods + _SPREAD - 1))
 
 
 def extrapolate(stats: Sequence[Stat], pods: int) -> Stat:
     """The whole workload's load: the mean of the pods that answered, times the number of pods."""
-    concurrency, proxied_concurrency, rps, proxied_rps = zip(*map(_LOADS, stats), strict=True)
+    concurrency, proxied_concurrency, rps, proxied_rps = [], [], [], []
+    # It is spelled out because it runs for every scrape, and a loop over the metrics takes three times as long.
+    for stat in stats:
+        if stat.concurrency is not None:
+            concurrency.append(stat.concurrency)
+        if stat.proxied_concurrency is not None:
+            proxied_concurrency.append(stat.proxied_concurrency)
+        if stat.rps is not None:
+            rps.append(stat.rps)
+        if stat.proxied_rps is not None:
+            proxied_rps.append(stat.proxied_rps)
     return Stat(
         "service-scraper",
-        _whole(concurrency, pods),
-        _whole(proxied_concurrency, pods),
-        _whole(rps, pods),
-        _whole(proxied_rps, pods),
+        fsum(concurrency) / len(concurrency) * pods if concurrency else None,
+        fsum(proxied_concurrency) / len(proxied_concurrency) * pods if proxied_concurrency else None,
+        fsum(rps) / len(rps) * pods if rps else None,
+        fsum(proxied_rps) / len(proxied_rps) * pods if proxied_rps else None,
     )
-
-
-def _whole(loads: Sequence[float | None], pods: int) -> float | None:
-    known = len(loads) - loads.count(None)
-    return math.fsum(filter(None, loads)) / known * pods if known else None

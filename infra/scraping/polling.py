@@ -136,6 +136,10 @@ class KeepAliveClient:
 class _Connection(asyncio.Protocol):
     """Carries one request at a time, and between them waits in `idle`. The parser calls the `on_` methods."""
 
+    __slots__ = (
+        *("_answer", "_body", "_connecting", "_content_type", "_framed", "_has_answered", "_has_head", "_idle"),
+        *("_location", "_parser", "_receive", "_received_bytes", "_request", "_stays_open", "transport", "was_used"),
+    )
     transport: asyncio.Transport
 
     def __init__(self, idle: "dict[str, _Connection]") -> None:
