@@ -9,7 +9,7 @@ import structlog
 
 from tidebook.domain.commands import Command
 from tidebook.infra.bus import wire
-from tidebook.infra.bus.base import COMMANDS, CONTROL, Bus, Member, partition_of
+from tidebook.infra.bus.base import COMMANDS, CONTROL, Bus, Member, Record, partition_of
 
 # Unix time. It can be set, so a duration is taken from the event loop's clock.
 Clock = Callable[[], float]
@@ -58,21 +58,41 @@ async def together(*jobs: Coroutine[Any, Any, None]) -> None:
         await cancel(*tasks)
 
 
-async def work_on_share(bus: Bus, group: str, work: Callable[[Share], Coroutine[Any, Any, None]]) -> None:
-    """Runs `work` on this process's partitions, and starts it again whenever they change."""
+async def work_on_share(
+    bus: Bus,
+    group: str,
+    work: Callable[[Share], Coroutine[Any, Any, None]],
+    take: Callable[[Record], None] | None = None,
+) -> None:
+    """Runs `work` on this process's partitions, and starts it again whenever they change.
+
+    `take` is given their new records on the topic `control`.
+    """
     count = await bus.connect()
     async with bus.join(group, [CONTROL]) as member:
         while True:
             share = Share(member.partitions, count)
             task = asyncio.create_task(work(share))
             try:
-                # Nothing is read: polling keeps this process in its group.
+                # Even if nothing is read, polling keeps this process in its group.
                 while member.partitions == share.partitions and not task.done():
-                    await member.poll(0.25)
+                    if take:
+                        await _read_new(member, take)
+                    else:
+                        await member.poll(0.25)
                 if task.done():
                     return task.result()
             finally:
                 await cancel(task)
+
+
+async def _read_new(member: Member, take: Callable[[Record], None]) -> None:
+    for partition in member.unstarted():
+        await member.start_at_end(partition)
+    for record in await member.poll(0.25):
+        take(record)
+    # The decider reads the same topic, and records its losses.
+    member.lost_messages()
 
 
 async def follow_commands(bus: Bus, group: str, take: Callable[[Command], None], beat: Beat) -> None:

@@ -1,32 +1,56 @@
-"""The watcher: it tells the decider which workloads and pools there are, and what their pods and operators do."""
+"""The watcher: it tells the decider which workloads and pools there are, and what their pods and operators do.
+
+It reports each change once. A report can be lost or refused, and a log restored, so the decider sends back a digest of
+what it has of each partition. When none has matched for a while, the watcher reports the whole partition again.
+"""
 
 import asyncio
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
 
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock, Share, work_on_share
+from tidebook.domain.autoscaler.events import Configured
+from tidebook.domain.digest import Digest, digest_of
+from tidebook.domain.events import LOGIC_VERSION
 from tidebook.domain.observations import Declaration, OverridesReport, PodsReport, Removal, Resync
 from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolPodReport, PoolReport, PoolResync
 from tidebook.domain.report_times import ReportTimes
 from tidebook.domain.target import Target
-from tidebook.infra.bus.base import Bus, partition_of
+from tidebook.infra.bus import wire
+from tidebook.infra.bus.base import Bus, Record, partition_of
 from tidebook.infra.bus.wire import MAX_MESSAGE_BYTES, Message
 from tidebook.infra.platform import schedules
 from tidebook.infra.platform.inventory import Inventory
 from tidebook.infra.platform.pools import LivePool, without_secrets
 from tidebook.infra.platform.workloads import Workload
 
-# Everything is reported again as each minute begins, for schedules and for a log that was lost.
-# The decider stores only what is new.
+# A digest comes every 10 s, and differs while a report is on its way. So one that matches counts for three of them.
+MATCH_LASTS_S = 35
+# While none matches, a partition is reported again this often.
 REPEAT_S = 60
 _MAX_PROBLEMS = 16
 
 # The reports that describe one workload or pool, by their subject. Their `at` stays 0 until they are sent, so two
 # descriptions can be compared.
 Description = dict[Hashable, Message]
+
+
+@dataclass
+class _Partition:
+    """What has been reported of one partition."""
+
+    # On the event loop's clock.
+    repeat_at: float
+    descriptions: dict[str, Description] = field(default_factory=dict)
+    digests: dict[str, int] = field(default_factory=dict)
+    digest: int = 0
+    # Those that are looked at as each minute begins. A schedule may begin or end then, and no digest covers a pool's
+    # pods, so each pool is reported in full.
+    each_minute: dict[str, None] = field(default_factory=dict)
 
 
 class Watcher:
@@ -36,50 +60,114 @@ class Watcher:
         self._reporter = reporter
         self._clock = clock
         self._times = ReportTimes()
+        self._partitions: dict[int, _Partition] = {}
 
     async def run(self, beat: Beat) -> None:
-        await work_on_share(self._bus, "watcher", partial(self._watch, beat))
+        await work_on_share(self._bus, "watcher", partial(self._watch, beat), self._take_digests)
 
     async def _watch(self, beat: Beat, share: Share) -> None:
-        while True:
-            minute = self._clock() // REPEAT_S
-            reported: dict[str, Description] = {}
-            # A new watch first calls back for everything that there is, and then for each change.
-            with self._inventory.watch(partial(self._report_changes, share, reported)):
-                if self._inventory.lists_all:
-                    self._resync(share)
-                    self._inventory.removed.clear()
-                while self._clock() // REPEAT_S == minute:
-                    beat()
-                    await asyncio.sleep(min(1, REPEAT_S - self._clock() % REPEAT_S))
+        time = asyncio.get_running_loop().time
+        self._partitions = {number: _Partition(time() + REPEAT_S) for number in sorted(share.partitions)}
+        minute = self._clock() // 60
+        # A new watch first calls back for everything that there is, and then for each change.
+        with self._inventory.watch(partial(self._report_changes, share)):
+            self._resync(share, self._partitions)
+            while True:
+                beat()
+                await asyncio.sleep(min(1, 60 - self._clock() % 60))
+                if minute != self._clock() // 60:
+                    minute = self._clock() // 60
+                    self._begin_minute(share)
+                due = [number for number, partition in self._partitions.items() if partition.repeat_at <= time()]
+                if due:
+                    self._repeat(share, due)
 
-    def _report_changes(self, share: Share, reported: dict[str, Description], name: str) -> None:
-        if not share.has(name):
+    def _take_digests(self, record: Record) -> None:
+        partition = self._partitions.get(record.partition)
+        # Nearly all that is on the topic is for the decider, and is not worth decoding.
+        if partition and record.own and b'"digest"' in record.value:
+            for message in wire.unpack(record.topic, record.value):
+                if isinstance(message, Digest) and message.digest == partition.digest:
+                    partition.repeat_at = asyncio.get_running_loop().time() + MATCH_LASTS_S
+
+    def _begin_minute(self, share: Share) -> None:
+        for partition in self._partitions.values():
+            for name in list(partition.each_minute):
+                self._report_changes(share, name, in_full=name in self._inventory.pools)
+        if self._inventory.lists_all:
+            # A resync tells of every removal.
+            self._inventory.removed.clear()
+
+    def _repeat(self, share: Share, numbers: list[int]) -> None:
+        inventory = self._inventory
+        for number in numbers:
+            self._partitions[number] = _Partition(asyncio.get_running_loop().time() + REPEAT_S)
+        for name in (*inventory.workloads, *inventory.pools, *inventory.removed):
+            if partition_of(name, share.out_of) in numbers:
+                self._report_changes(share, name)
+        self._resync(share, numbers)
+
+    def _report_changes(self, share: Share, name: str, in_full: bool = False) -> None:
+        partition = self._partitions.get(partition_of(name, share.out_of))
+        if partition is None:
             return
-        previous = reported.get(name, {})
-        current = reported[name] = self._describe(name, previous)
+        previous = {} if in_full else partition.descriptions.get(name, {})
+        entry = self._inventory.find(name)
+        current = self._describe(name, entry, previous)
         for subject, message in current.items():
             if message != previous.get(subject):
                 self._send(message)
+        partition.descriptions[name] = current
+        if current != previous:
+            partition.digest ^= partition.digests.get(name, 0)
+            partition.digests[name] = _digest(name, current)
+            partition.digest ^= partition.digests[name]
+        if entry and (isinstance(entry, LivePool) or entry.overrides or entry.schedules):
+            partition.each_minute[name] = None
+        else:
+            partition.each_minute.pop(name, None)
+        if entry is None:
+            del partition.descriptions[name]
+            partition.digests.pop(name, None)
 
-    def _describe(self, name: str, previous: Description) -> Description:
-        workload = self._inventory.find(name)
-        if isinstance(workload, LivePool):
-            return _describe_pool(workload, previous)
-        if workload and workload.scaled:
-            return {type(message): message for message in _describe_workload(workload, self._clock())}
+    def _describe(self, name: str, entry: Workload | LivePool | None, previous: Description) -> Description:
+        if isinstance(entry, LivePool):
+            return _describe_pool(entry, previous)
+        if entry and entry.scaled:
+            return {type(message): message for message in _describe_workload(entry, self._clock())}
         return {Removal: Removal(workload=name, at=0)}
 
-    def _resync(self, share: Share) -> None:
+    def _resync(self, share: Share, numbers: Iterable[int]) -> None:
         """Lists all that each partition should have, so that the decider can remove the rest."""
-        known = sorted(self._inventory.workloads.keys() | self._inventory.pools.keys() | self._inventory.pending)
-        for partition in sorted(share.partitions):
-            present = tuple(name for name in known if partition_of(name, share.out_of) == partition)
+        if not self._inventory.lists_all:
+            return
+        names: dict[int, list[str]] = {number: [] for number in numbers}
+        for name in sorted(self._inventory.workloads.keys() | self._inventory.pools.keys() | self._inventory.pending):
+            names.get(partition_of(name, share.out_of), []).append(name)
+        for number, present in names.items():
             if _fit_in_message(present, other_bytes=200):
-                self._send(Resync(at=0, partition=partition, out_of=share.out_of, present=present))
+                self._send(Resync(at=0, partition=number, out_of=share.out_of, present=tuple(present)))
 
     def _send(self, message: Message) -> None:
         self._reporter.report(replace(message, at=self._times.next(self._clock())))
+
+
+def _digest(name: str, description: Description) -> int:
+    """What the decider will make of these reports."""
+    if Removal in description:
+        return 0
+    if PoolDeclaration in description:
+        return digest_of(name)
+    config = pods = overrides = None
+    for sent in description.values():
+        match wire.as_received(sent):
+            case Declaration() as declaration:
+                config = Configured.of(replace(declaration, logic=LOGIC_VERSION))
+            case PodsReport() as pods_report:
+                pods = pods_report
+            case OverridesReport() as overrides_report:
+                overrides = overrides_report
+    return digest_of(name, config, pods, overrides)
 
 
 def _fit_in_message(names: Iterable[str], other_bytes: int) -> bool:

@@ -19,7 +19,7 @@ DOCS = Path(__file__).parent
 TOPICS = {
     "scrapes": "Load, and the values of signals. One sample, or an array of them.",
     "probes": "Pod readiness, scrape health and probe answers. One report, or an array of them.",
-    "control": "Declarations, removals and command results. One message, or an array of them.",
+    "control": "Declarations, removals, command results and the decider's digests. One message, or an array of them.",
     "commands": "What the decider asks of executors and probers. The key is the workload.",
     "events": "Every event of the log as a CloudEvent, in order for each workload. The key is the workload.",
 }

@@ -12,12 +12,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 
 from tidebook.consumers.decider import gauges
+from tidebook.consumers.decider.digests import send_digests
 from tidebook.consumers.decider.early_messages import Origin
 from tidebook.consumers.decider.lag import NO_BACKLOG_S, UNHEALTHY_S, InputLag
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.decider.timekeeping import ClockWatch
 from tidebook.consumers.role import Beat, Clock, log
+from tidebook.domain.digest import Digest
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Resync, Sample
 from tidebook.infra.bus import wire
@@ -108,6 +110,7 @@ class Decider:
         await asyncio.to_thread(self._writer.note, Notice(self._clock(), 0, kind, detail))
 
     async def _take_turns(self, member: Member, beat: Beat) -> None:
+        digests = asyncio.create_task(send_digests(self._partitions, self._bus, self._clock))
         try:
             while True:
                 await self._turn(member)
@@ -120,6 +123,7 @@ class Decider:
                 await asyncio.to_thread(self._writer.release, self._owner)
             raise
         finally:
+            digests.cancel()
             for number in list(self._partitions):
                 self._drop(number)
 
@@ -214,6 +218,8 @@ class Decider:
         for message in partition.take_steady(messages) if record.topic == SCRAPES else messages:
             if isinstance(message, wire.RefusedMessage):
                 partition.refuse(origin, message)
+            elif isinstance(message, Digest):
+                continue
             elif isinstance(message, Resync):
                 if message.partition == record.partition and message.out_of == self._log_partitions:
                     partition.remove_absent(message, origin)

@@ -15,7 +15,7 @@ GAP_S = 15
 STOPPED_S = 2
 # A handover that takes longer may have been a restore, so no timer fires until its end.
 HANDOVER_S = 4
-# Every workload is reported each minute, so a restore shows within two.
+# A workload of which the log has an old report is reported again within a minute, so a restore shows within two.
 RESTORE_SHOWS_S = 120
 # A clock that is further behind the log than this was set back. Otherwise the decider waits for it to catch up.
 SET_BACK_S = 20

@@ -75,6 +75,9 @@ class Member(Protocol):
     async def start(self, partition: int, offsets: Mapping[str, Offset] | None = None) -> None:
         """Starts reading at these offsets, which are by topic. With None, at those that the group has committed."""
 
+    async def start_at_end(self, partition: int) -> None:
+        """Starts reading what is sent from now on."""
+
     async def poll(self, timeout: float, defer: str = "") -> list[Record]:
         """The records of the topic `defer` are not returned. They wait for `next_deferred`, and delay no others."""
 

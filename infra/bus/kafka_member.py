@@ -158,6 +158,14 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             self._current_as_of.pop(partition, None)
             self._check_now.set()
 
+    async def start_at_end(self, partition: int) -> None:
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                ends = await self._consumer.end_offsets(self._topic_partitions(partition))
+        except FAILURES as error:
+            raise Unavailable("Kafka", error) from None
+        await self.start(partition, {self._topics[place.topic]: Offset(end) for place, end in ends.items()})
+
     def _seek(self, place: TopicPartition, offset: Offset) -> None:
         self._offsets[place] = offset
         self._verifying.discard(place)

@@ -107,6 +107,10 @@ class MemoryMember:
         self.backlog.drop(partition)
         self.arrived.set()
 
+    async def start_at_end(self, partition: int) -> None:
+        for topic in self._topics:
+            self.positions[topic, partition] = self._bus.logs[topic, partition].end
+
     async def poll(self, timeout: float, defer: str = "") -> list[Record]:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):

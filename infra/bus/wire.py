@@ -10,6 +10,7 @@ from msgspec import DecodeError, Raw, Struct, json
 
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.commands import Command
+from tidebook.domain.digest import Digest
 from tidebook.domain.observations import (
     CommandResult,
     Declaration,
@@ -33,12 +34,12 @@ MAX_REFUSALS = 16
 _PACK_BYTES = 64 * 1024
 DEAD_LETTER_HEADERS = tuple(f"tidebook-{name}" for name in ("reason", "detail", "topic", "partition", "offset"))
 
-Message = AutoscalerMessage | PoolMessage | Resync
+Message = AutoscalerMessage | PoolMessage | Resync | Digest
 MESSAGES: dict[str, Any] = {
     SCRAPES: Sample,
     # A sample here is a copy of one on `scrapes`, which it overtakes if the decider is behind.
     PROBES: PodsReport | ScrapeReport | ProbeReport | PoolProbe | Sample,
-    CONTROL: Declaration | Removal | CommandResult | OverridesReport | Resync | PoolControl,
+    CONTROL: Declaration | Removal | CommandResult | OverridesReport | Resync | Digest | PoolControl,
 }
 _TOPIC_OF = {kind: topic for topic, kinds in MESSAGES.items() for kind in get_args(kinds)} | {Sample: SCRAPES}
 _ITEM_DECODERS = {topic: json.Decoder(kinds) for topic, kinds in MESSAGES.items()}
@@ -83,7 +84,10 @@ def pack(messages: Iterable[Message], partitions: int, urgent: Iterable[Sample] 
     for sample in urgent:
         groups[PROBES, partition_of(sample.workload, partitions)].append(encode(sample))
     for message in messages:
-        partition = message.partition if isinstance(message, Resync) else partition_of(message.workload, partitions)
+        if isinstance(message, (Resync, Digest)):
+            partition = message.partition
+        else:
+            partition = partition_of(message.workload, partitions)
         groups[_TOPIC_OF[type(message)], partition].append(encode(message))
     for (topic, partition), items in groups.items():
         per_message = max(1, _PACK_BYTES // max(map(len, items)))
@@ -111,6 +115,11 @@ def unpack(topic: str, value: bytes) -> list[Unpacked]:
     accepted = [item for item in items if not isinstance(item, RefusedMessage)]
     detail = f"{len(refused)} items; the first: {refused[0].detail}"
     return [*accepted, RefusedMessage(refused[0].reason, detail, value)]
+
+
+def as_received(message: Message) -> Message | RefusedMessage:
+    """What the decider reads when this is sent: a whole number may have become a float, for example."""
+    return _unpack_one(_TOPIC_OF[type(message)], encode(message))
 
 
 def _unpack_one(topic: str, value: bytes) -> Unpacked:
