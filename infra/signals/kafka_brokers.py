@@ -26,7 +26,8 @@ TIMEOUT_S = 4.0
 # After a failure, reads wait only for this first part of a new attempt, so that one broker holds up no other.
 _RECONNECT_WAIT_S = 0.5
 # A broker answers one connection's requests in turn. With few under way, a late answer means that it hangs.
-_MOST_IN_FLIGHT = 16
+# With too few, a busy event loop sets the pace: each request keeps its place for several of its turns.
+_MOST_IN_FLIGHT = 64
 
 # These reach the log, so they hold no address.
 NO_ANSWER = "Kafka does not answer"
