@@ -34,7 +34,7 @@ async def send_digests(partitions: Mapping[int, Partition], bus: Bus, clock: Clo
         # The decider's own loop reports an outage. A watcher that hears no digest repeats its reports.
         with suppress(Unavailable):
             if digests:
-                await bus.send(list(wire.pack(digests, len(partitions))))
+                await bus.send(list(wire.pack(digests, await bus.connect())))
 
 
 def _digest(partition: Partition, hashed: _Hashed) -> int:

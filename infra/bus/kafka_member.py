@@ -159,11 +159,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             self._check_now.set()
 
     async def start_at_end(self, partition: int) -> None:
-        try:
-            async with asyncio.timeout(TIMEOUT_S):
-                ends = await self._consumer.end_offsets(self._topic_partitions(partition))
-        except FAILURES as error:
-            raise Unavailable("Kafka", error) from None
+        ends = await self._ends_of(self._topic_partitions(partition))
         await self.start(partition, {self._topics[place.topic]: Offset(end) for place, end in ends.items()})
 
     def _seek(self, place: TopicPartition, offset: Offset) -> None:
@@ -380,16 +376,18 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 async with asyncio.timeout(1 if self._started else 3):
                     await self._check_now.wait()
 
+    async def _ends_of(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+        with suppress(*FAILURES):
+            async with asyncio.timeout(TIMEOUT_S):
+                return dict(await self._consumer.end_offsets(places))
+        raise Unavailable("Kafka", f"no answer about {', '.join(self._topics)} within {TIMEOUT_S} s")
+
     async def _read_end_offsets(self) -> None:
         asked_at = self._clock()
         # A member that reads nothing asks about partition 0, so that it notices an outage too.
         places = [place for number in self._started or {0} for place in self._topic_partitions(number)]
         offsets_before = {place: self._offsets[place] for place in places if place.partition in self._started}
-        try:
-            async with asyncio.timeout(TIMEOUT_S):
-                ends = await self._consumer.end_offsets(places)
-        except FAILURES:
-            raise Unavailable("Kafka", f"no answer about {', '.join(self._topics)} within {TIMEOUT_S} s") from None
+        ends = await self._ends_of(places)
         for place, offset in offsets_before.items():
             # A fetch does not notice when the topic is shorter by exactly the record that is read again.
             if ends[place] < offset.next and self._offsets[place] is offset and place.partition in self._started:
