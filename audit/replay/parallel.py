@@ -6,9 +6,11 @@ That hash covers every event, input and state on the way. Where it differs, `ver
 import importlib
 import signal
 import threading
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec import DecodeError
@@ -23,6 +25,8 @@ from tidebook.infra.store.rows import Chunk
 
 # The fewest inputs in a segment. Two neighbours both read the chunk between them, which at this length adds little.
 SEGMENT_INPUTS = 5000
+# With fewer, starting the processes takes longer than they save.
+_FEWEST_SEGMENTS = 3
 
 
 class Segment(NamedTuple):
@@ -51,19 +55,29 @@ class Workers:
         # It is not safe to fork while other threads run.
         if not self._processes and (cores == 1 or threading.active_count() > 1):
             return
-        segments: list[Segment] = []
-        with suppress(Damaged):
-            segments.extend(_segments(reader, stream, previous_hash))
-        if not segments or segments[-1].end.seq - stream.seq < 3 * SEGMENT_INPUTS:
+        segments = _readable(_segments(reader, stream, previous_hash))
+        first = list(islice(segments, _FEWEST_SEGMENTS))
+        if not first or first[-1].end.seq - stream.seq < _FEWEST_SEGMENTS * SEGMENT_INPUTS:
             return
         if not self._processes:
             # Before the fork, so that NumPy is imported once.
             importlib.import_module("tidebook.infra.store.columns")
             self._processes = worker_pool(cores, on_interrupt=signal.SIG_IGN)
-        for segment, agrees in zip(segments, self._processes.map(_agrees, segments), strict=True):
-            if not agrees:
+        submit = self._processes.submit
+        submitted = ((segment, submit(_agrees, segment)) for segment in chain(first, segments))
+        # One waits for each process that works, so that none is idle and the history is never all in memory.
+        under_way = deque(islice(submitted, 2 * cores))
+        while under_way:
+            segment, agrees = under_way.popleft()
+            if not agrees.result():
                 return
+            under_way.extend(islice(submitted, 1))
             yield segment
+
+
+def _readable(segments: Iterator[Segment]) -> Iterator[Segment]:
+    with suppress(Damaged):
+        yield from segments
 
 
 def _segments(reader: Reader, stream: Stream, previous_hash: str) -> Iterator[Segment]:
@@ -72,11 +86,11 @@ def _segments(reader: Reader, stream: Stream, previous_hash: str) -> Iterator[Se
     seq = stream.seq
     chunks = reader.chunks(name)
     taken: list[Chunk] = []
-    ends = reader.latest_entries(name, None, since=stream.now, kind="Checkpointed")
-    for end in ends:
+    last_two = reader.latest_entries(name, 2, kind="Checkpointed")
+    for end in reader.entries(name, stream.version, dated=True, kind="Checkpointed"):
         # Short segments may end at the last two checkpoints, so that little is left for one core alone.
         # It takes two because the inputs before the very last may not be in a chunk yet.
-        may_be_short = end in ends[-2:] and seq not in (end.seq, stream.seq)
+        may_be_short = end in last_two and seq not in (end.seq, stream.seq)
         if end.seq - seq < SEGMENT_INPUTS and not may_be_short:
             continue
         while not taken or taken[-1].last_seq < end.seq:

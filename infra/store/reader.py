@@ -83,6 +83,9 @@ class Reader:
         known = self._run(select(schema.workloads.c.workload)).scalars()
         raise BadInput(f"The log has no workload {workload!r}.{did_you_mean(name, known)}")
 
+    def partitions_in_use(self) -> list[int]:
+        return list(self._run(select(schema.workloads.c.partition).distinct()).scalars())
+
     def partitions_by_workload(self) -> dict[str, int]:
         """Each workload's partition, even if only its events, its chunks or its status are left."""
         tables = schema.events, schema.chunks, schema.workloads
@@ -115,13 +118,15 @@ class Reader:
         query = _select(schema.baseline, StoredEvent).filter_by(workload=workload).order_by("version")
         return [StoredEvent(*row) for row in self._run(query)]
 
-    def entries(self, workload: str, after: int = 0, dated: bool = False) -> Iterator[StoredEvent]:
+    def entries(self, workload: str, after: int = 0, dated: bool = False, kind: str = "") -> Iterator[StoredEvent]:
         """The events past version `after`. `dated` leaves out the misdated ones, so that times never go back."""
         query = _select(schema.events, StoredEvent).filter_by(workload=workload).order_by("version")
+        if kind:
+            query = query.where(_events.type == kind)
         if dated:
             query = query.where(schema.not_misdated(schema.events))
         # Many callers want only the first few, and a replay has every workload of a partition open at once.
-        for size in chain([20], repeat(_PAGE)):
+        for size in chain([20], repeat(20 if kind else _PAGE)):
             page = list(map(StoredEvent._make, self._run(query.where(_events.version > after).limit(size)).all()))
             yield from page
             if len(page) < size:
@@ -208,7 +213,7 @@ class Reader:
         """
         query = _select(schema.chunks, Chunk).filter_by(workload=workload).order_by("last_seq")
         query = query.where(_chunks.last_at >= since, _chunks.first_at <= until)
-        for size in chain([3], repeat(50)):
+        for size in chain([3], repeat(12)):
             page = list(map(Chunk._make, self._run(query.where(_chunks.last_seq > after).limit(size))))
             yield from page
             if len(page) < size:
