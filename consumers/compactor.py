@@ -19,8 +19,9 @@ from tidebook.infra.store.retention import CompactionTally, Expiry, expire
 
 # Batches are gathered for this long, as a chunk needs some hundreds of samples to pay for its row.
 PERIOD_S = 600
-# Cutting ten minutes off a workload's history costs as much as cutting an hour, so the cut waits for an hour's worth.
-SLACK_S = 3600
+# Cutting a workload's history takes about 7 ms however little is cut, so the cut waits for this much, or for a tenth of
+# the age if that is less.
+SLACK_S = 4 * 3600
 _FIRST_PASS_S = 60
 _BEAT_S = 2
 
@@ -57,7 +58,8 @@ def compact(
             from tidebook.infra.store.repacking import repack
 
             repacked += repack(database, partition, now, expiry.samples, pause)
-    tally = expire(database, expiry, patience * SLACK_S / PERIOD_S, now, pause)
+    slack_s = min(SLACK_S, min(ages) / 10) if patience else 0
+    tally = expire(database, expiry, slack_s, now, pause)
     return replace(tally, repacked_inputs=repacked)
 
 
@@ -70,7 +72,7 @@ def _recorded_before(reader: Reader, age: float, now: float, unattended: bool) -
     heads = reader.heads()
     gaps = reader.gaps()
     moments = [now - age]
-    for number in {status.partition for status in reader.statuses()}:
+    for number in reader.partitions_in_use():
         head = heads[number]
         end = min(now, head.clock) if head.owner or unattended else now
         moment = end - age

@@ -53,7 +53,7 @@ class Table(NamedTuple):
             keys = _mixed(keys + column.view(np.uint64))
         keys |= np.uint64(1)
         sums = {name: int(_mixed(values.view(np.uint64) ^ _NONE_BITS) @ keys) for name, values in self.numbers.items()}
-        return Counter(sums, rows=int(keys.sum()))
+        return Counter(sums | {"rows": int(keys.sum())})
 
 
 def _mixed(bits: Any) -> Any:
@@ -197,7 +197,8 @@ class _Narrow:
     def __getitem__(self, rows: slice) -> Integers:
         if self._distances is None:
             return np.full(rows.stop - rows.start, self._least)
-        return self._distances[rows].astype(np.int64) + self._least
+        values: Integers = self._distances[rows].astype(np.int64) + self._least
+        return values
 
 
 class Block:

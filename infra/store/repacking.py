@@ -64,7 +64,7 @@ class Gathered:
     def chunks(self) -> list[dict[str, Any]]:
         """Their rows, but for the partition."""
         self._close_block()
-        rows = []
+        rows: list[dict[str, Any]] = []
         checksum: Counter[str] = Counter()
         for table in self._by_workload():
             runs = list(self._codes.runs(table, CHUNK_INPUTS))

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from sqlalchemy import delete, select, update
@@ -327,6 +328,21 @@ def test_a_replay_on_all_cores_reports_what_one_on_one_core_does(small_log, monk
     assert bool(agreed) == (what != "a sample")
 
 
+def test_a_replay_on_all_cores_reads_only_a_few_segments_ahead(small_log, monkeypatch):
+    cut(small_log)
+    read, segments = [], parallel._segments
+    monkeypatch.setattr(parallel, "SEGMENT_INPUTS", 30)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(parallel.threading, "active_count", lambda: 1)
+    monkeypatch.setattr(parallel, "_segments", lambda *given: (read.append(1) or each for each in segments(*given)))
+
+    with reading(small_log.database) as reader, closing(parallel.Workers()) as workers:
+        agreeing = workers.agreeing(reader, stream.Stream(NAME), "")
+        ahead = [len(read) - done for done, _ in enumerate(agreeing, 1)]
+
+    assert (len(ahead), max(ahead)) == (8, 4)
+
+
 def test_a_later_cut_does_not_vouch_for_what_was_changed(small_log):
     w = small_log
     cut(w, samples=190, events=130)
@@ -399,3 +415,13 @@ async def test_the_role_compacts_by_its_clock_and_beats_meanwhile(small_log):
 
     assert count(small_log, "inputs") == 0
     sound(small_log)
+
+
+@pytest.mark.parametrize(("late_s", "is_cut"), [(20, False), (40, True)])
+def test_the_role_leaves_a_cut_until_it_is_a_tenth_of_the_age_late(small_log, late_s, is_cut):
+    settle(small_log)
+    (first,) = run(small_log, select(events.c.at).filter_by(type="Checkpointed").order_by("version").limit(1))
+
+    done = compact(small_log.database, Ages(300, 300), first.at + 300 + late_s, patience=5)
+
+    assert bool(done.dropped_events) == is_cut
