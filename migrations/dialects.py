@@ -100,6 +100,10 @@ class Dialect(ABC):
         """Joins to the event `e` the first matching event of its workload, which the clauses call `candidate`."""
 
     @abstractmethod
+    def looked_up(self, column: str, subquery: str) -> str:
+        """The condition that a column has a subquery's value, in a form that only an index can join by."""
+
+    @abstractmethod
     def each(self, column: str, alias: str) -> str:
         """A table with a row for each object in a column's JSON list, which may be empty text. See `field`."""
 
@@ -135,6 +139,10 @@ class Postgres(Dialect):
         first = _first_candidate("*", f"{where} ORDER BY {order_by}")
         return f"LEFT JOIN LATERAL ({first}) {alias} ON TRUE"
 
+    def looked_up(self, column: str, subquery: str) -> str:
+        # With a plain equality, Postgres may choose to hash the subquery's value for every event in the log.
+        return f"{column} = ANY(ARRAY[{subquery}])"
+
     def each(self, column: str, alias: str) -> str:
         return f"json_array_elements(CAST(nullif({column}, '') AS json)) {alias}"
 
@@ -161,6 +169,9 @@ class Sqlite(Dialect):
     def join_first(self, alias: str, where: str, order_by: str) -> str:
         first = _first_candidate("rowid", f"{where} ORDER BY {order_by}")
         return f"LEFT JOIN events {alias} ON {alias}.rowid = ({first})"
+
+    def looked_up(self, column: str, subquery: str) -> str:
+        return f"{column} = {subquery}"
 
     def each(self, column: str, alias: str) -> str:
         return f"json_each(nullif({column}, '')) {alias}"

@@ -4,10 +4,15 @@ from tidebook.migrations.dialects import not_misdated
 
 # The events that order a count of pods or a route for an autoscaler.
 ORDERS = "'ScaleDecided', 'RouteDecided', 'CommandIssued'"
+# The events that end a count of an autoscaler's pods, and those about one pod of a pool. Each has partial indexes,
+# which SQLite uses only for a query that has the same list.
+COUNTS = "'PodsChanged', 'Removed', 'Faulted'"
+POD_STEPS = "'PodMoved', 'LoadChanged', 'ClaimEnded'"
+RESIZES = "'ScaleDecided', 'PoolResized'"
 NO_TEXT = "CAST(NULL AS text)"
 NEWEST_FIRST = "candidate.at DESC, candidate.version DESC"
 # The table of the baseline: the events from before a retention cut that still held at it.
-_BASELINE = "standing"
+BASELINE = "standing"
 
 
 def is_before(alias: str) -> str:
@@ -31,7 +36,7 @@ def latest(value: str, event_type: str, of: str, before: str = "", table: str = 
 def latest_or_baseline(value: str, event_type: str, of: str, before: str = "", where: str = "TRUE") -> str:
     """Like `latest`, but also finds an event that is older than the retention cut."""
     in_events = latest(value, event_type, of, before, where=where)
-    in_baseline = latest(value, event_type, of, before, _BASELINE, where)
+    in_baseline = latest(value, event_type, of, before, BASELINE, where)
     return f"coalesce({in_events}, {in_baseline})"
 
 
@@ -44,11 +49,9 @@ def time_of_next(event_type: str) -> str:
         ORDER BY later.at, later.version LIMIT 1)"""
 
 
-def events_and_baseline(event_types: str) -> str:
-    """A table of all events of these types, with those that are older than the retention cut and still held at it."""
-    selects = [
-        f"SELECT workload, version, at, type, payload FROM {table} s WHERE type IN ({event_types})"
-        f" AND {not_misdated('s')}"
-        for table in ("events", _BASELINE)
-    ]
-    return f"({' UNION ALL '.join(selects)})"
+def first(value: str, table: str, where: str, of: str = "e", backwards: bool = False) -> str:
+    """A value from a workload's first matching event, by version. The value and `where` call that event `candidate`."""
+    return f"""(
+        SELECT {value} FROM {table} candidate
+        WHERE candidate.workload = {of}.workload AND {where} AND {not_misdated("candidate")}
+        ORDER BY candidate.version {"DESC" if backwards else "ASC"} LIMIT 1)"""

@@ -9,18 +9,18 @@ retention cut, and `g` a gap. `candidate` is the event that a subquery is search
 from sqlalchemy import Connection
 
 from tidebook.migrations.dialects import Dialect, dialect_of, not_misdated
+from tidebook.migrations.pod_views import pod_seconds, pool_pods
 from tidebook.migrations.stuck_view import stuck
 from tidebook.migrations.subqueries import (
     NEWEST_FIRST,
     NO_TEXT,
     ORDERS,
-    events_and_baseline,
+    RESIZES,
     is_before,
     latest_or_baseline,
     time_of_next,
 )
 
-_RESIZES = "'ScaleDecided', 'PoolResized'"
 _COMMANDS = f"{ORDERS}, 'PoolResized', 'PodClaimed', 'PodDismissed'"
 # A change of count is a reversal if it goes against one that was made within this time before it.
 _REVERSAL_S = 300
@@ -34,11 +34,11 @@ def put_views(connection: Connection) -> None:
         "ops_workloads": _workloads(sql),
         "ops_decisions": _decisions(sql),
         "ops_cold_starts": f"{_autoscaler_cold_starts(sql)} UNION ALL {_pool_cold_starts(sql)}",
-        "ops_pod_seconds": f"{_autoscaler_pod_seconds(sql)} UNION ALL {_pool_pod_seconds(sql)}",
+        "ops_pod_seconds": pod_seconds(sql),
         "ops_flapping": _flapping(sql),
         "ops_stuck": stuck(sql),
         "ops_commands": _commands(sql),
-        "ops_pool_pods": _pool_pods(sql),
+        "ops_pool_pods": pool_pods(sql),
         "ops_gaps": _gaps(sql),
     }
     for name, query in views.items():
@@ -94,7 +94,7 @@ def _decisions(sql: Dialect) -> str:
             {signals} AS signals
         FROM events e
         {sql.join_first("assessment", is_assessment, order_by=NEWEST_FIRST)}
-        WHERE e.type IN ({_RESIZES}) AND {not_misdated("e")}"""
+        WHERE e.type IN ({RESIZES}) AND {not_misdated("e")}"""
 
 
 def _autoscaler_cold_starts(sql: Dialect) -> str:
@@ -152,68 +152,6 @@ def _pool_cold_starts(sql: Dialect) -> str:
         FROM events e WHERE e.type = 'ClaimEnded' AND {not_misdated("e")}"""
 
 
-def _autoscaler_pod_seconds(sql: Dialect) -> str:
-    """A period for each count of pods."""
-    event = sql.payload("e")
-    counts = f"""
-        SELECT workload, version, at, type, payload, lead(at) OVER (PARTITION BY workload ORDER BY version) AS until
-        FROM {events_and_baseline("'PodsChanged', 'Removed', 'Faulted'")} e"""
-    return _pod_seconds(
-        sql,
-        source=counts,
-        where="e.type = 'PodsChanged'",
-        ended="coalesce(e.until, p.clock)",
-        pod=NO_TEXT,
-        # After a scale-down, more pods are ready than ordered for a while.
-        pods=f"{sql.greatest}({event.integer('replicas')}, {event.integer('ready')})",
-        ready=event.integer("ready"),
-    )
-
-
-def _pool_pod_seconds(sql: Dialect) -> str:
-    """A period for each stage of each pod."""
-    event = sql.payload("e")
-    moves = f"""
-        SELECT workload, version, at, {event.code("pod")} AS pod, {event.code("stage")} AS stage,
-            lead(coalesce({event.real("stopped_at")}, at))
-                OVER (PARTITION BY workload, {event.code("pod")} ORDER BY version) AS until
-        FROM {events_and_baseline("'PodMoved'")} e"""
-    return _pod_seconds(
-        sql,
-        source=moves,
-        where="e.stage <> 'gone'",
-        ended=f"coalesce(e.until, {time_of_next('Faulted')}, p.clock)",
-        pod="e.pod",
-        pods="1",
-        ready="(CASE WHEN e.stage IN ('starting', 'draining', 'quarantined') THEN 0 ELSE 1 END)",
-    )
-
-
-def _pod_seconds(sql: Dialect, *, source: str, where: str, ended: str, pod: str, pods: str, ready: str) -> str:
-    """Multiplies pods by time. Each row `e` of `source` holds from its `at` to its `until`, less any gaps."""
-    # An event of the baseline counts only from the retention cut.
-    began = f"{sql.greatest}(e.at, CASE WHEN c.events_from <= p.clock THEN c.events_from ELSE 0 END)"
-    periods = f"""
-        SELECT e.workload, e.version, w.partition, {pod} AS pod, {began} AS began, {ended} AS ended,
-            {pods} AS pods, {ready} AS ready
-        FROM ({source}) e
-        JOIN workloads w ON w.workload = e.workload
-        JOIN partitions p ON p.partition = w.partition
-        LEFT JOIN cuts c ON c.workload = e.workload
-        WHERE {where} AND (e.until IS NULL OR e.until > {began})"""
-    unknown_s = f"""coalesce((
-        SELECT sum(g.ended_at - {sql.greatest}(g.started_at, began)) FROM gaps g
-        WHERE g.partition = periods.partition AND g.ended_at > began AND g.ended_at <= ended AND g.misdated = 0), 0)"""
-    seconds = sql.duration(f"ended - began - {unknown_s}")
-    return f"""
-        SELECT workload, version, pod, {sql.time("began")} AS at, {sql.time("ended")} AS ended_at,
-            {seconds} AS seconds, pods, ready,
-            pods * {seconds} AS pod_seconds,
-            ready * {seconds} AS ready_pod_seconds,
-            {sql.duration(unknown_s)} AS unknown_seconds
-        FROM ({periods}) periods"""
-
-
 def _flapping(sql: Dialect) -> str:
     def change(alias: str) -> str:
         resize = sql.payload(alias)
@@ -227,7 +165,7 @@ def _flapping(sql: Dialect) -> str:
             CASE WHEN {change("e")} * {change("earlier")} < 0 THEN 1 ELSE 0 END AS reversal
         FROM events e
         {sql.join_first("earlier", is_recent_resize, order_by=NEWEST_FIRST)}
-        WHERE e.type IN ({_RESIZES}) AND {not_misdated("e")}"""
+        WHERE e.type IN ({RESIZES}) AND {not_misdated("e")}"""
     return f"""
         SELECT workload, hour, count(*) AS changes, sum(reversal) AS reversals, sum(wake) AS wakes,
             min(replicas) AS min_replicas, max(replicas) AS max_replicas
@@ -259,62 +197,6 @@ def _commands(sql: Dialect) -> str:
         FROM events e
         {sql.join_first("result", is_result, order_by="candidate.version DESC")}
         WHERE e.type IN ({_COMMANDS}) AND NOT coalesce({event.flag("shadow")}, FALSE) AND {not_misdated("e")}"""
-
-
-def _pod_lives(sql: Dialect) -> str:
-    """Each event about a pool's pod, together with the facts of that pod's whole life."""
-
-    def reached(*stages: str) -> str:
-        return f"min(CASE WHEN stage IN ({', '.join(map(repr, stages))}) THEN at END) OVER life"
-
-    event = sql.payload("e")
-    failure = f"CASE WHEN {event.code('state')} = 'failed' THEN {event.text('failure')} END"
-    steps = f"""
-        SELECT workload, version, at, payload, {event.code("pod")} AS pod,
-            CASE WHEN e.type = 'PodMoved' THEN {event.code("stage")} END AS stage,
-            CASE WHEN e.type = 'ClaimEnded' THEN {event.real("queued_s")} END AS queued_s,
-            CASE WHEN e.type = 'LoadChanged' THEN {event.real("load_s")} END AS load_s,
-            CASE WHEN e.type = 'LoadChanged' THEN {failure} END AS failure
-        FROM {events_and_baseline("'PodMoved', 'LoadChanged', 'ClaimEnded'")} e"""
-    # With GROUP BY in place of these windows, SQLite would not use its index to find one workload.
-    # The inner window also makes Postgres read each step's stage once, instead of once for each column.
-    return f"""
-        SELECT workload, version, at, payload, pod, stage,
-            max(CASE WHEN stage IS NOT NULL THEN version END) OVER life AS latest, created,
-            {reached("warm")} AS warm,
-            {reached("claimed", "specializing")} AS claimed,
-            {reached("serving")} AS serving,
-            {reached("draining", "quarantined")} AS retired,
-            max(CASE WHEN stage IN ('draining', 'quarantined') THEN {sql.payload().code("reason")} END)
-                OVER life AS why,
-            max(queued_s) OVER life AS queued_s,
-            max(load_s) OVER life AS load_s,
-            max(failure) OVER life AS failure
-        FROM (SELECT *, min(at) OVER (PARTITION BY workload, pod) AS created FROM ({steps}) steps) steps
-        WINDOW life AS (PARTITION BY workload, pod)"""
-
-
-def _pool_pods(sql: Dialect) -> str:
-    last_move = sql.payload("e")
-    # A pod that is `Missing` went while nothing watched it, so the time is not known.
-    gone_at = f"""CASE WHEN stage = 'gone' AND {last_move.code("reason")} <> 'Missing'
-        THEN coalesce({last_move.real("stopped_at")}, at) END"""
-    # After a fault, a pool records only the pods that it finds again. What became of the others is not known.
-    is_lost = f"stage <> 'gone' AND {time_of_next('Faulted')} IS NOT NULL"
-    return f"""
-        SELECT workload, pod, {last_move.code("function")} AS function,
-            CASE WHEN {is_lost} THEN 'Inactive' ELSE {last_move.code("phase")} END AS phase,
-            CASE WHEN {is_lost} THEN 'unknown' ELSE stage END AS stage,
-            {last_move.code("reason")} AS reason,
-            {sql.time("at")} AS since,
-            {sql.time("created")} AS created_at,
-            {sql.time("warm")} AS warm_at,
-            {sql.time("claimed")} AS claimed_at,
-            {sql.time("serving")} AS serving_at,
-            {sql.time("retired")} AS retired_at,
-            {sql.time(gone_at)} AS gone_at,
-            why AS retired_reason, queued_s AS queued_seconds, nullif(load_s, 0) AS load_seconds, failure
-        FROM ({_pod_lives(sql)}) e WHERE version = latest"""
 
 
 def _gaps(sql: Dialect) -> str:

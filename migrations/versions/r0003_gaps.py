@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
+from tidebook.migrations.dialects import Dialect, Postgres, dialect_of
+from tidebook.migrations.subqueries import BASELINE, COUNTS, POD_STEPS, RESIZES
 from tidebook.migrations.views import put_views
 
 revision = "0003"
@@ -11,6 +13,21 @@ down_revision = "0002"
 _GRANTS = sa.text("""
     SELECT privilege_type, CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
     FROM pg_class, aclexplode(relacl) WHERE oid = CAST(:name AS regclass)""")
+
+
+def range_indexes(sql: Dialect) -> list[str]:
+    """The indexes by which the views read only the range of time that a query asks for."""
+    pod = sql.payload().code("pod")
+    # Postgres has `ops_recent` for the other views. SQLite cannot tell that one list of types lies within another.
+    of_pods = f"WHERE type IN ({COUNTS}, {POD_STEPS})" if isinstance(sql, Postgres) else ""
+    return [
+        f"CREATE INDEX ops_times ON events (workload, type, ({sql.time('at')}), at, version) {of_pods}",
+        f"CREATE INDEX ops_hours ON events (workload, ({sql.hour('at')})) WHERE type IN ({RESIZES})",
+        f"CREATE INDEX ops_counts ON events (workload, version, at, seq) WHERE type IN ({COUNTS})",
+        # With the workload first, SQLite would prefer these to `ops_times` for a range of time.
+        f"CREATE INDEX ops_pods ON events (({pod}), workload, version) WHERE type IN ({POD_STEPS})",
+        f"CREATE INDEX ops_old_pods ON {BASELINE} (({pod}), workload, version) WHERE type IN ({POD_STEPS})",
+    ]
 
 
 def upgrade() -> None:
@@ -42,6 +59,8 @@ def upgrade() -> None:
     op.create_index("gaps_by_cause", "gaps", ["cause"])
     op.create_index("chunks_in_order", "chunks", ["workload", "last_seq", "first_at", "last_at"])
     connection = op.get_bind()
+    for statement in range_indexes(dialect_of(connection)):
+        connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
     put_views(connection)
     if connection.dialect.name == "postgresql":
         # Whoever could use the log before can use all of it afterwards.
