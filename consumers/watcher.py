@@ -32,6 +32,7 @@ from tidebook.infra.platform.workloads import Workload
 MATCH_LASTS_S = 35
 # While none matches, a partition is reported again this often.
 REPEAT_S = 60
+_CLOCK_SET_S = 2
 _MAX_PROBLEMS = 16
 
 # The reports that describe one workload or pool, by their subject. Their `at` stays 0 until they are sent, so two
@@ -68,17 +69,22 @@ class Watcher:
     async def _watch(self, beat: Beat, share: Share) -> None:
         time = asyncio.get_running_loop().time
         self._partitions = {number: _Partition(time() + REPEAT_S) for number in sorted(share.partitions)}
-        minute = self._clock() // 60
+        looked_at = self._clock()
+        offset_s = looked_at - time()
         # A new watch first calls back for everything that there is, and then for each change.
         with self._inventory.watch(partial(self._report_changes, share)):
             self._resync(share, self._partitions)
             while True:
                 beat()
                 await asyncio.sleep(min(1, 60 - self._clock() % 60))
-                if minute != self._clock() // 60:
-                    minute = self._clock() // 60
+                now = self._clock()
+                if now // 60 != looked_at // 60:
                     self._begin_minute(share)
-                due = [number for number, partition in self._partitions.items() if partition.repeat_at <= time()]
+                # What was sent before the clock was set may have been refused, or taken for old.
+                was_set = abs(now - time() - offset_s) > _CLOCK_SET_S
+                looked_at = now
+                offset_s = now - time()
+                due = [number for number, each in self._partitions.items() if was_set or each.repeat_at <= time()]
                 if due:
                     self._repeat(share, due)
 

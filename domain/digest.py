@@ -7,7 +7,7 @@ from hashlib import blake2b
 from typing import Annotated
 
 from msgspec import Meta, msgpack
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from tidebook.domain.autoscaler.events import Configured
 from tidebook.domain.observations import Count, Observed, OverridesReport, PodsReport
@@ -34,6 +34,7 @@ def digest_of(
         # The watcher does not see its pods.
         pods = None
     overrides = overrides or OverridesReport(workload=name, at=0.0)
-    known = name, config, pods and replace(pods, at=0.0), replace(overrides, at=0.0)
+    # As tuples, because the encoding of a report leaves out some defaults and not others that are equal.
+    known = name, config, pods and astuple(replace(pods, at=0.0)), astuple(replace(overrides, at=0.0))
     # 52 bits are a whole number to any reader of JSON.
     return int.from_bytes(blake2b(_encode(known), digest_size=8).digest()) >> 12
