@@ -36,6 +36,8 @@ COMMIT_S = 0.1
 KAFKA_COMMIT_S = 0.5
 # A turn takes samples from the backlog for this long, and urgent ones that wake no workload for as long again.
 BUDGET_S = 0.025
+# Reading a flood of declarations pauses this often, so that the decider is not taken for stalled or down.
+PAUSE_EVERY_S = 0.25
 # The time between two steps in telling a partition's streams of a change in lag.
 TELLING_S = 0.1
 # Timers that fall this close together share one turn. Each still counts as fired at its own deadline.
@@ -113,11 +115,8 @@ class Decider:
         digests = asyncio.create_task(send_digests(self._partitions, self._bus, self._clock))
         try:
             while True:
-                await self._turn(member)
-                if problem := self._health_problem():
-                    beat(problem)
-                elif not self._unclaimed(member):
-                    beat()
+                await self._turn(member, beat)
+                self._report_health(member, beat)
         except asyncio.CancelledError:
             with suppress(Unavailable):
                 await asyncio.to_thread(self._writer.release, self._owner)
@@ -127,20 +126,21 @@ class Decider:
             for number in list(self._partitions):
                 self._drop(number)
 
-    def _health_problem(self) -> str:
+    def _report_health(self, member: Member, beat: Beat) -> None:
         now = self._clock()
         if skew := self._clock_watch.problem(now):
-            return skew
-        if any(lag.seconds(now) > UNHEALTHY_S for lag in self._lags.values()):
-            return f"it is more than {UNHEALTHY_S} s behind its inputs"
-        return ""
+            beat(skew)
+        elif any(lag.seconds(now) > UNHEALTHY_S for lag in self._lags.values()):
+            beat(f"it is more than {UNHEALTHY_S} s behind its inputs")
+        elif not self._unclaimed(member):
+            beat()
 
-    async def _turn(self, member: Member) -> None:
+    async def _turn(self, member: Member, beat: Beat) -> None:
         await self._follow_assignment(member)
         records = await self._poll(member)
+        await self._advance(member)
+        await self._take(member, records, beat)
         now = self._clock()
-        await self._advance(member, now)
-        await self._take(member, records, now)
         self._tell_of_lag(now)
         await self._commit_if_due(member, now)
         if not 0 <= now - self._ownership_checked_at < OWNERSHIP_CHECK_S:
@@ -172,8 +172,9 @@ class Decider:
                 wake_times.append(now + TELLING_S)
         return max(MIN_POLL_S, min(wake_times) - now)
 
-    async def _advance(self, member: Member, now: float) -> None:
-        """Brings each partition's clock to `now`, which fires its timers."""
+    async def _advance(self, member: Member) -> None:
+        """Brings each partition's clock up to date, which fires its timers."""
+        now = self._clock()
         jumped = self._clock_watch.check_for_jump(now, asyncio.get_running_loop().time())
         if any(partition.dirty and partition.goes_back(now) for partition in self._partitions.values()):
             # The times in one commit never go back.
@@ -185,22 +186,33 @@ class Decider:
                 partition.set_behind(True)
             partition.advance(now)
 
-    async def _take(self, member: Member, records: list[Record], now: float) -> None:
+    async def _take(self, member: Member, records: list[Record], beat: Beat) -> None:
         misplaced: list[wire.Message] = []
         read = {record.partition for record in records}
-        budget_ends = self._clock() + BUDGET_S
+        paused_at = self._clock()
+        budget_ends = paused_at + BUDGET_S
         for record in sorted(records, key=lambda record: INPUT_TOPICS.index(record.topic)):
             misplaced += self._take_record(record, budget_ends)
+            if self._clock() - paused_at > PAUSE_EVERY_S:
+                await self._pause(member, beat)
+                paused_at = self._clock()
         last_sent_at: dict[int, float] = {}
         began_at = self._clock()
         while 0 <= self._clock() - began_at < BUDGET_S and (waiting := member.next_deferred()):
             misplaced += self._take_record(waiting, budget_ends)
             last_sent_at[waiting.partition] = waiting.sent_at
         self._note_progress(member, read | last_sent_at.keys())
-        self._update_lags(member, now, last_sent_at)
+        self._update_lags(member, began_at, last_sent_at)
         if misplaced:
             # They are sent on before the offsets are committed, so that a crash repeats them rather than loses them.
             await self._bus.send(list(wire.pack(misplaced, self._log_partitions)))
+
+    async def _pause(self, member: Member, beat: Beat) -> None:
+        """The offsets stay as they were, so after a crash these records are read again, and passed over as repeats."""
+        await self._commit_if_due(member, self._clock())
+        self._report_health(member, beat)
+        await asyncio.sleep(MIN_POLL_S)
+        await self._advance(member)
 
     def _take_record(self, record: Record, budget_ends: float) -> list[wire.Message]:
         """Hands a record's messages to its partition. Returns those whose workload belongs to another partition."""

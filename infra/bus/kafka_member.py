@@ -14,7 +14,7 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
 from tidebook.infra.bus.backlog import Backlog
 from tidebook.infra.bus.base import OWN_KEY, LostMessages, Offset, Record
-from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.runtime.outage import Unavailable, within_running_time
 
 TIMEOUT_S = 5
 # How long a dead process keeps its partitions. By default, a broker allows no less.
@@ -378,8 +378,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _ends_of(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
         with suppress(*FAILURES):
-            async with asyncio.timeout(TIMEOUT_S):
-                return dict(await self._consumer.end_offsets(places))
+            return dict(await within_running_time(TIMEOUT_S, self._consumer.end_offsets(places)))
         raise Unavailable("Kafka", f"no answer about {', '.join(self._topics)} within {TIMEOUT_S} s")
 
     async def _read_end_offsets(self) -> None:

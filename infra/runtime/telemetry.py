@@ -10,11 +10,11 @@ from tidebook.infra.platform.traffic import PodTraffic
 
 _SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30)
 
-LAG = Gauge("tidebook_lag_seconds", "How long the decider's oldest unread input may have waited", ["partition"])
+LAG = Gauge("tidebook_lag_seconds", "The age of the decider's oldest unread input", ["partition"])
 ROLE_WORKING = Gauge("tidebook_role_working", "1 while the role does its job, and otherwise 0", ["role"])
 LOAD_IN_DOUBT = Gauge("tidebook_load_in_doubt", "1 while a workload's load is not known", ["workload", "cause"])
 DECISION_TIME = Histogram(
-    "tidebook_decision_seconds", "From a batch's oldest message to the commit of its events", buckets=_SECONDS
+    "tidebook_decision_seconds", "From the sending of a message to the commit of its events", buckets=_SECONDS
 )
 APPLY_TIME = Histogram("tidebook_apply_seconds", "From a decision to its write to the target", buckets=_SECONDS)
 COMMANDS = Counter("tidebook_commands", "Scale commands, by what came of them", ["outcome"])

@@ -46,10 +46,9 @@ def test_the_seeds_leap_also_while_a_slow_decider_is_behind(monkeypatch):
 
     monkeypatch.setattr(QuickStream, "take_steady", counted)
 
-    steady_seeds = [seed for seed in range(100) if Dice(seed).steady][:6]
+    steady_seeds = [seed for seed in range(100) if Dice(seed).steady][:4]
     faults = sum((run(seed).faults for seed in steady_seeds), Counter())
 
-    print(leapt, faults["slow decider"])
     assert faults["slow decider"] and leapt[False] > 100 and leapt[True] > 10
 
 

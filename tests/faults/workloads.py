@@ -26,6 +26,9 @@ def draw_workload(dice, name):
         "target-burst-capacity": dice.choice(["0", "-1", "4"]),
         "policy": dice.choice(["standard", "standard", "adaptive"]),
     }
+    if dice.steady:
+        # A leap takes only samples that are well within the window, so with a short one it would not outlast any lag.
+        choices["window"] = "12s"
     settings = setting_keys.parse(SETTINGS | choices)
     target = Target("uid", dice.randrange(3))
     workload = Workload(name=name, settings=settings, executor="cluster", target=target)

@@ -16,6 +16,7 @@ from tidebook.app.config.kafka_settings import kafka_settings
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import EVENTS, INPUT_TOPICS, SCRAPES, Outgoing
 from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
+from tidebook.infra.bus.kafka_member import TIMEOUT_S
 from tidebook.infra.runtime.outage import Unavailable
 
 pytestmark = pytest.mark.slow
@@ -45,6 +46,23 @@ async def test_members_share_the_partitions_and_one_that_restarts_gets_its_own_b
         async with connect("two").join("readers", INPUT_TOPICS) as again:
             await one.poll(1.5)
             assert (again.partitions, one.unstarted()) == (two.partitions, [])
+
+
+async def test_a_process_that_was_too_busy_to_read_an_answer_does_not_blame_kafka(connect, monkeypatch):
+    async with started(bus := connect()) as member:
+        ask, stalled = member._consumer.end_offsets, asyncio.Event()
+
+        async def ask_and_stall(places):
+            if not stalled.is_set():
+                asyncio.get_running_loop().call_soon(time.sleep, TIMEOUT_S + 0.1)
+                stalled.set()
+            return await ask(places)
+
+        monkeypatch.setattr(member._consumer, "end_offsets", ask_and_stall)
+        await stalled.wait()
+        await send(bus, b"a")
+
+        assert await values(member, 1) == [b"a"]
 
 
 async def test_input_topics_with_different_partition_counts_are_refused(connect, kafka, prefix):

@@ -10,6 +10,7 @@ from tests.support.live import eventually
 from tests.support.roles import NAME, start
 from tidebook.consumers.decider import decider
 from tidebook.consumers.decider.decider import Decider
+from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.role import cancel
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.observations import Declaration, Sample
@@ -136,3 +137,26 @@ async def test_a_stop_in_the_middle_of_a_commit_still_counts_as_clean(database, 
     )
 
     assert [gap.cause for gap in await eventually(lambda: read(database, "gaps"))] == ["stopped"]
+
+
+async def test_a_flood_of_declarations_is_neither_a_stall_nor_a_gap(database, stack, monkeypatch):
+    take, spent_s, beats = Partition.take, [0.0], []
+
+    def slowly(*arguments):
+        spent_s[0] += 1
+        take(*arguments)
+
+    def clock():
+        return time.time() + spent_s[0]
+
+    monkeypatch.setattr(Partition, "take", slowly)
+    bus = MemoryBus(clock, 1)
+    for number in range(30):
+        declare(bus, f"many/w{number}")
+    role = Decider(Writer(database), partial(reading, database), bus, clock, "me", lambda _: None).run
+
+    stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": beats.append(spent_s[0]))))
+
+    await eventually(lambda: beats.count(30) > 2)
+    assert (len(read(database, "statuses")), read(database, "gaps")) == (30, [])
+    assert set(beats) >= set(range(1, 31))
