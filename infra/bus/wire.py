@@ -80,19 +80,27 @@ class CloudEvent(Struct, kw_only=True):
 
 def pack(messages: Iterable[Message], partitions: int, urgent: Iterable[Sample] = ()) -> Iterator[Outgoing]:
     """Puts many observations into each message, and keeps each workload's in order. `urgent` ones go on `probes`."""
-    groups: defaultdict[tuple[str, int], list[bytes]] = defaultdict(list)
+    groups: defaultdict[tuple[str, int], list[Message]] = defaultdict(list)
     for sample in urgent:
-        groups[PROBES, partition_of(sample.workload, partitions)].append(encode(sample))
+        groups[PROBES, partition_of(sample.workload, partitions)].append(sample)
     for message in messages:
         if isinstance(message, (Resync, Digest)):
             partition = message.partition
         else:
             partition = partition_of(message.workload, partitions)
-        groups[_TOPIC_OF[type(message)], partition].append(encode(message))
+        groups[_TOPIC_OF[type(message)], partition].append(message)
     for (topic, partition), items in groups.items():
-        per_message = max(1, _PACK_BYTES // max(map(len, items)))
-        for first in range(0, len(items), per_message):
-            yield Outgoing(topic, partition, OWN_KEY, b"[%b]" % b",".join(items[first : first + per_message]))
+        for value in _as_arrays(items):
+            yield Outgoing(topic, partition, OWN_KEY, value)
+
+
+def _as_arrays(items: list[Message]) -> list[bytes]:
+    """Encoding them all at once costs less than encoding each, and the result is nearly always small enough."""
+    value = encode(items)
+    if len(value) <= _PACK_BYTES or len(items) == 1:
+        return [value]
+    size = max(1, len(items) * _PACK_BYTES // len(value))
+    return [part for first in range(0, len(items), size) for part in _as_arrays(items[first : first + size])]
 
 
 def unpack(topic: str, value: bytes) -> list[Unpacked]:
