@@ -22,9 +22,25 @@ from tidebook.infra.kubernetes.targets import DEPLOYMENTS, ScaleTarget
 from tidebook.infra.platform.workloads import MetricSource, Workload
 
 OUR_CLASS, OUR_PREFIX = "kpa.tidebook.dev", "tidebook.dev/"
-AUTOSCALERS = Source(Kind("autoscaling.internal.knative.dev/v1alpha1", "podautoscalers"))
-SERVERLESS_SERVICES = Source(Kind("networking.internal.knative.dev/v1alpha1", "serverlessservices"))
 QUEUE_PORT, STATS_PORT = 8012, 9090
+_SKS_STATUS = ("serviceName", "privateServiceName", "observedGeneration")
+_SKS_CONDITIONS = ("Ready", "ActivatorEndpointsPopulated")
+
+
+def _trim_sks(sks: Object) -> Object:
+    metadata = sks["metadata"]
+    status = {key: value for key, value in (sks.get("status") or {}).items() if key in _SKS_STATUS}
+    status["conditions"] = [condition(name, True) for name in _SKS_CONDITIONS if has_condition(sks, name)]
+    return {
+        "metadata": {key: metadata[key] for key in ("namespace", "name", "resourceVersion", "generation")},
+        "owners": [owner["uid"] for owner in metadata.get("ownerReferences", ())],
+        "spec": sks.get("spec", {}),
+        "status": status,
+    }
+
+
+AUTOSCALERS = Source(Kind("autoscaling.internal.knative.dev/v1alpha1", "podautoscalers"))
+SERVERLESS_SERVICES = Source(Kind("networking.internal.knative.dev/v1alpha1", "serverlessservices"), trim=_trim_sks)
 
 
 class KnativeAutoscalers:
@@ -51,7 +67,7 @@ class KnativeAutoscalers:
             return None
         plan = Plan(resource)
         sks = self._cache.get(SERVERLESS_SERVICES, metadata["namespace"], metadata["name"])
-        if sks and not any(owner["uid"] == metadata["uid"] for owner in sks["metadata"].get("ownerReferences", ())):
+        if sks and metadata["uid"] not in sks["owners"]:
             return self._refuse(plan, "NotOwned", f"The ServerlessService {metadata['name']} has another owner.", now)
         try:
             scale_target = plan.scale_target = self._context.targets.find(resource, resource["spec"]["scaleTargetRef"])
@@ -124,7 +140,7 @@ class KnativeAutoscalers:
     def _workload(self, plan: Plan, scale_target: ScaleTarget, sks: Object | None, valid: bool) -> Workload:
         namespace = plan.owner["metadata"]["namespace"]
         name = full_name(plan.owner)
-        sks_status = (sks or {}).get("status") or {}
+        sks_status = sks["status"] if sks else {}
         public, private = sks_status.get("serviceName"), sks_status.get("privateServiceName")
         service = self._cache.get(SERVICES, namespace, public) if public and not self._shadow else None
         port = 81 if plan.owner["spec"].get("protocolType") == "h2c" else 80

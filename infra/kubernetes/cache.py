@@ -8,18 +8,20 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import structlog
-from msgspec import json
+from msgspec import Raw, Struct, json
 
 from tidebook.infra.http.keepalive import keep_alive
-from tidebook.infra.kubernetes.api import SERVICE, Api, Kind, Object, Refused
+from tidebook.infra.kubernetes.api import SERVICE, TIMEOUT_S, Api, Kind, Object, Refused
 from tidebook.infra.runtime.backoff import Backoff
 from tidebook.infra.runtime.outage import Unavailable
 
 PAGE = 500
+_MOST_SHARED_LENGTH = 256
 # The server ends a watch after this long, and the next replays whatever it missed. So this bounds how long a watch that
 # is open but silent can hide a change. One that outlasts its time by LATE_S is given up.
 WATCH_S, LATE_S = 20, 10
@@ -52,6 +54,12 @@ class Source(NamedTuple):
     namespace: str | None = None
     # Watches only the objects with these labels.
     selector: str = ""
+
+
+class _Page(Struct):
+    metadata: Object
+    # They are decoded one by one. All at once they would take several times the memory of what is kept of them.
+    items: list[Raw]
 
 
 class Informer:
@@ -135,12 +143,12 @@ class Informer:
         gone = set(self.objects)
         query: dict[str, Any] = {"limit": PAGE, "labelSelector": self._source.selector}
         while True:
-            page = await self._api.call("list", self._source.kind, self._namespace, **query)
-            for item in page["items"]:
+            page = await self._page(query)
+            for item in map(json.decode, page.items):
                 key = _key(item)
                 gone.discard(key)
                 self._put(key, item)
-            query["continue"] = page["metadata"].get("continue")
+            query["continue"] = page.metadata.get("continue")
             if not query["continue"]:
                 break
         for key in gone:
@@ -148,7 +156,13 @@ class Informer:
         if not self.listed:
             self.listed = True
             self._changed(None)
-        return str(page["metadata"]["resourceVersion"])
+        return str(page.metadata["resourceVersion"])
+
+    async def _page(self, query: dict[str, Any]) -> _Page:
+        request = self._api.request("list", self._source.kind, self._namespace, "", None, TIMEOUT_S, **query)
+        with self._api.limit.in_flight():
+            async with request as answer:
+                return json.decode(await answer.read(), type=_Page)
 
     async def _watch(self, version: str) -> str:
         """Returns the version that it has reached when the server ends it."""
@@ -183,7 +197,7 @@ class Informer:
         try:
             if item:
                 item["metadata"].pop("managedFields", None)
-                item = self._source.trim(item)
+                item = _sharing_strings(self._source.trim(item))
             before = set(self._source.keys(old)) if old else set()
             after = set(self._source.keys(item)) if item else set()
         except Exception as error:
@@ -210,7 +224,23 @@ class Informer:
 
 
 def _key(item: Object) -> tuple[str, str]:
-    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+    return _shared(item["metadata"].get("namespace", "")), _shared(item["metadata"]["name"])
+
+
+@lru_cache(maxsize=2048)
+def _shared(text: str) -> str:
+    """An equal string that was seen lately. Python 3.12 would never free one from `sys.intern`."""
+    return text
+
+
+def _sharing_strings(value: Any) -> Any:
+    """A copy of the JSON value. Most of its strings are also in other objects: namespaces, labels, conditions."""
+    kind = type(value)
+    if kind is str:
+        return _shared(value) if len(value) < _MOST_SHARED_LENGTH else value
+    if kind is dict:
+        return {_sharing_strings(key): _sharing_strings(each) for key, each in value.items()}
+    return list(map(_sharing_strings, value)) if kind is list else value
 
 
 class Cache:
