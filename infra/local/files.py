@@ -80,6 +80,14 @@ def _replace(path: Path, data: bytes) -> None:
         raise
 
 
+def _decode(copies: list[bytes], kind: Any) -> Any:
+    for data in copies:
+        # Only a power cut leaves half a file, and then no pod is left either.
+        with suppress(DecodeError):
+            return json.decode(data, type=kind)
+    return {}
+
+
 class Files:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -89,6 +97,8 @@ class Files:
         )
         self._gateway_name = f"gateway-{os.getpid()}-{id(self)}"
         self._gateway_lock: BinaryIO | None = None
+        # By file: its bytes when they were last decoded, and what they hold.
+        self._views: dict[str, tuple[list[bytes], Mapping[str, Any]]] = {}
 
     def close(self) -> None:
         if self._gateway_lock:
@@ -114,8 +124,8 @@ class Files:
         """False if the file should be written again: it is in shared memory, or has been deleted."""
         return [place for place in self._places() if (place / f"{name}.json").exists()] == [self.folder]
 
-    def targets(self) -> dict[str, Target]:
-        return dict(self._read("targets", dict[str, Target]))
+    def targets(self) -> Mapping[str, Target]:
+        return self._view("targets", dict[str, Target])
 
     def editing_targets(self) -> AbstractAsyncContextManager[dict[str, Target]]:
         return self._editing("targets", dict[str, Target])
@@ -133,15 +143,15 @@ class Files:
                 async with self._locked(name):
                     self._write(name, self._read(name, Any))
 
-    def pod_sets(self) -> dict[str, PodSet]:
-        return dict(self._read("pods", dict[str, PodSet]))
+    def pod_sets(self) -> Mapping[str, PodSet]:
+        return self._view("pods", dict[str, PodSet])
 
     def write_pod_sets(self, pod_sets: Mapping[str, PodSet]) -> None:
         self._write("pods", pod_sets)
 
-    def newest_digests(self) -> dict[str, str]:
+    def newest_digests(self) -> Mapping[str, str]:
         """`Declared.digests` of the process that read tidebook.yaml last."""
-        return dict(self._read("declared", dict[str, str]))
+        return self._view("declared", dict[str, str])
 
     def write_newest_digests(self, digests: Mapping[str, str]) -> None:
         self._write("declared", digests)
@@ -195,12 +205,22 @@ class Files:
                 return [self._memory_folder, self.folder]
         return [self.folder]
 
+    def _view(self, name: str, kind: Any) -> Mapping[str, Any]:
+        """The same object for as long as the file stays the same, so nothing in it may be changed."""
+        copies = self._copies(name)
+        if name not in self._views or self._views[name][0] != copies:
+            self._views[name] = copies, _decode(copies, kind)
+        return self._views[name][1]
+
     def _read(self, name: str, kind: Any) -> Any:
+        return _decode(self._copies(name), kind)
+
+    def _copies(self, name: str) -> list[bytes]:
+        copies = []
         for place in self._places():
-            # Only a power cut leaves half a file, and then no pod is left either.
-            with suppress(FileNotFoundError, DecodeError):
-                return json.decode((place / f"{name}.json").read_bytes(), type=kind)
-        return {}
+            with suppress(FileNotFoundError):
+                copies.append((place / f"{name}.json").read_bytes())
+        return copies
 
     def _write(self, name: str, value: object) -> None:
         data, file = json.encode(value), f"{name}.json"

@@ -9,7 +9,8 @@ import math
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, ExitStack, suppress
-from operator import add
+from copy import deepcopy
+from operator import add, is_
 from pathlib import Path
 from time import monotonic
 from typing import BinaryIO
@@ -47,6 +48,11 @@ BEHIND_S = 10.0
 log = structlog.get_logger()
 
 
+def _are_same(these: tuple[object, ...], those: tuple[object, ...]) -> bool:
+    """By identity, which takes the same time for any number of workloads."""
+    return len(these) == len(those) and all(map(is_, these, those))
+
+
 class LocalPlatform(Platform):
     def __init__(self, folder: Path, declared: Declared, clock: Callable[[], float], supervise: bool) -> None:
         super().__init__()
@@ -63,6 +69,11 @@ class LocalPlatform(Platform):
         self._changed = asyncio.Event()
         # None unless this process is the supervisor.
         self._replica_sets: dict[str, ReplicaSet] | None = None
+        # Those that have pods or should have. The others are not looked at until a count or tidebook.yaml changes.
+        self._awake: list[ReplicaSet] = []
+        self._awake_for: tuple[object, ...] = ()
+        # What the inventory's workloads were last made from.
+        self._listed_from: tuple[object, ...] = ()
         self._saved = b""
         self._published: Mapping[str, PodTraffic] | None = None
         self._disk_problem = ""
@@ -181,15 +192,18 @@ class LocalPlatform(Platform):
             for name in declared.templates.keys() - self._replica_sets.keys():
                 self._replica_sets[name] = self._replica_set(name, PodSet())
 
-    async def _read_or_create_targets(self) -> dict[str, Target]:
+    async def _read_or_create_targets(self) -> Mapping[str, Target]:
         stored = self._files.targets()
+        if _are_same((self._declared, stored), self._listed_from[:2]):
+            return stored
         initial_counts = self._declared.initial_counts
         if initial_counts.keys() - stored.keys():
-            async with self._files.editing_targets() as stored:
+            async with self._files.editing_targets() as edited:
                 for name, count in initial_counts.items():
                     # If the file was deleted under us, the count stays what it was.
                     entry = self.inventory.find(name)
-                    stored.setdefault(name, (entry and entry.target) or Target(secrets.token_hex(8), count))
+                    edited.setdefault(name, (entry and entry.target) or Target(secrets.token_hex(8), count))
+            return edited
         return stored
 
     def _publish_traffic(self) -> None:
@@ -204,7 +218,7 @@ class LocalPlatform(Platform):
 
     async def _tidy(self) -> None:
         self._tidied_at = monotonic()
-        for replica_set in (self._replica_sets or {}).values():
+        for replica_set in self._awake:
             replica_set.trim_logs()
         self._disk_problem = self._files.why_unwritable()
         if not self._disk_problem:
@@ -231,7 +245,7 @@ class LocalPlatform(Platform):
         lock = try_lock(self._folder / "supervisor.lock") if self._replica_sets is None else None
         if lock:
             self._cleanup.enter_context(lock)
-            records = {name: PodSet() for name in self._declared.templates} | self._files.pod_sets()
+            records = {name: PodSet() for name in self._declared.templates} | deepcopy(dict(self._files.pod_sets()))
             self._replica_sets = {name: self._replica_set(name, record) for name, record in records.items()}
         return self._replica_sets is not None
 
@@ -254,19 +268,29 @@ class LocalPlatform(Platform):
         # There are no targets during shutdown, when a pool's taken pods must stop too.
         taken = self._pools.taken() if stored else {}
         replica_sets = self._replica_sets or {}
-        for name, replica_set in list(replica_sets.items()):
+        if not _are_same((self._declared, stored), self._awake_for):
+            self._awake_for = self._declared, stored
+            self._awake = [each for each in replica_sets.values() if self._needs_care(each, stored)]
+        for replica_set in list(self._awake):
+            name = replica_set.name
             if stored and self._has_newer_pods(replica_set):
                 replica_set.leave_as_is()
             else:
                 replica_set.reconcile(stored[name].replicas if name in stored else 0, traffic, taken.get(name, {}))
             if name not in self._declared.templates and not replica_set.record.pods:
                 del replica_sets[name]
+                self._awake.remove(replica_set)
         # `check_disk` names the cause, and the next turn tries again.
         with suppress(OSError):
             self._save()
 
+    def _needs_care(self, replica_set: ReplicaSet, stored: Mapping[str, Target]) -> bool:
+        name = replica_set.name
+        is_wanted = name in stored and stored[name].replicas > 0
+        return is_wanted or replica_set.record != PodSet() or name not in self._declared.templates
+
     def _save(self) -> None:
-        records = {name: replica_set.record for name, replica_set in (self._replica_sets or {}).items()}
+        records = {replica_set.name: replica_set.record for replica_set in self._awake}
         encoded = json.encode(records)
         if encoded != self._saved:
             self._files.write_pod_sets(records)
@@ -274,12 +298,18 @@ class LocalPlatform(Platform):
             self._changed.set()
 
     def _update_inventory(self, stored: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> None:
+        sources = self._declared, stored, pod_sets, self._newest, self._disk_problem
+        if not _are_same(sources, self._listed_from):
+            self._update_workloads(stored, pod_sets)
+            self._listed_from = sources
+        for pool in self._pools.live_pools(stored, pod_sets):
+            self.inventory.update(pool.name, pool)
+
+    def _update_workloads(self, stored: Mapping[str, Target], pod_sets: Mapping[str, PodSet]) -> None:
         for workload in self._declared.workloads:
             if workload.name in self._declared.programs:
                 workload = self._with_pods(workload, stored[workload.name], pod_sets.get(workload.name, PodSet()))
             self.inventory.update(workload.name, replace(workload, overrides=stored[workload.name].overrides))
-        for pool in self._pools.live_pools(stored, pod_sets):
-            self.inventory.update(pool.name, pool)
         known = stored.keys() | self.inventory.workloads.keys() | self.inventory.pools.keys()
         undeclared = known - self._declared.digests.keys()
         # What another process has added is not reported as removed, only because this one has yet to reload.
