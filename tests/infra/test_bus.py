@@ -175,3 +175,14 @@ async def test_the_in_process_bus_keeps_more_for_a_group_that_is_behind_but_not_
 def test_keys_go_where_javas_producer_puts_them():
     # murmur2("foobar") is -790332482 in Kafka's own tests.
     assert partition_of("foobar", 1000) == (-790332482 & 0x7FFFFFFF) % 1000
+
+
+async def test_a_member_that_starts_at_the_end_reads_only_what_is_sent_later(bus):
+    await send(bus, b"before", topic=CONTROL)
+
+    async with bus.join("latecomers", [CONTROL]) as member:
+        for partition in member.unstarted():
+            await member.start_at_end(partition)
+        await send(bus, b"after", topic=CONTROL)
+
+        assert [record.value for record in await read(member, 1)] == [b"after"]
