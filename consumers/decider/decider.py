@@ -45,6 +45,10 @@ TIMER_SLACK_S = 0.1
 # Even with a backlog a turn waits this long, in which the process's other tasks run, such as Kafka's heartbeats.
 MIN_POLL_S = 0.001
 MAX_POLL_S = 0.5
+# Samples that trickle in would each cost a fetch and a turn. So with no backlog, turns that read samples are this far
+# apart on average. The average is over half a second, so that a short burst is not slowed.
+SAMPLE_TURN_S = 0.02
+_AVERAGED_OVER_S = 0.5
 OWNERSHIP_CHECK_S = 2
 # A partition with no inputs is committed this often, so that readers can tell a quiet log from one with no decider.
 SIGN_OF_LIFE_S = 10
@@ -79,6 +83,8 @@ class Decider:
         # When all partitions were last committed together.
         self._committed_at = 0.0
         self._told_at = 0.0
+        # By the event loop's clock.
+        self._next_turn_at = 0.0
         self._ownership_checked_at = 0.0
         # For each partition, when the first record that has led to an uncommitted event was sent.
         self._caused_at: dict[int, float] = {}
@@ -150,6 +156,8 @@ class Decider:
 
     async def _poll(self, member: Member) -> list[Record]:
         try:
+            if (early_s := self._next_turn_at - asyncio.get_running_loop().time()) > 0:
+                await asyncio.sleep(early_s)
             return await member.poll(self._poll_timeout_s(member), defer=SCRAPES)
         except asyncio.CancelledError:
             # A clean stop leaves snapshots, so the next owner has nothing to work through.
@@ -203,6 +211,9 @@ class Decider:
             last_sent_at[waiting.partition] = waiting.sent_at
         self._note_progress(member, read | last_sent_at.keys())
         self._update_lags(member, began_at, last_sent_at)
+        if last_sent_at and not any(lag.has_backlog for lag in self._lags.values()):
+            earliest = asyncio.get_running_loop().time() - _AVERAGED_OVER_S
+            self._next_turn_at = max(self._next_turn_at, earliest) + SAMPLE_TURN_S
         if misplaced:
             # They are sent on before the offsets are committed, so that a crash repeats them rather than loses them.
             await self._bus.send(list(wire.pack(misplaced, self._log_partitions)))

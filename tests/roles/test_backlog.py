@@ -6,10 +6,14 @@ from tests.support.world import NAME, START
 from tidebook.consumers.decider.early_messages import Origin
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
+from tidebook.consumers.reporter import Reporter
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.observations import Declaration, Sample
 from tidebook.domain.stream import Stream
+from tidebook.infra.bus import wire
+from tidebook.infra.bus.base import PROBES, SCRAPES
+from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.store.reader import reading
 
 
@@ -170,3 +174,16 @@ def test_while_behind_snapshots_go_by_the_samples_that_are_read_but_do_not_stop(
             taken_at.append(second)
 
     assert taken_at == [177, 478]
+
+
+async def test_an_urgent_sample_and_the_next_of_its_source_are_copied_ahead():
+    bus = MemoryBus(lambda: START, 1)
+    reporter = Reporter(bus)
+    samples = [sample(START + second, 1, source) for second in range(4) for source in "ab"]
+
+    for each in samples:
+        reporter.report(each, urgent=each is samples[2])
+    await reporter.flush()
+
+    sent = {topic: wire.unpack(topic, log.records[0].value) for (topic, _), log in bus.logs.items()}
+    assert sent == {SCRAPES: samples, PROBES: [samples[2], samples[4]]}

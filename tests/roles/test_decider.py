@@ -160,3 +160,20 @@ async def test_a_flood_of_declarations_is_neither_a_stall_nor_a_gap(database, st
     await eventually(lambda: beats.count(30) > 2)
     assert (len(read(database, "statuses")), read(database, "gaps")) == (30, [])
     assert set(beats) >= set(range(1, 31))
+
+
+async def test_samples_that_trickle_in_share_their_turns(database, stack):
+    bus, turns = MemoryBus(time.time, 1), []
+    declare(bus, NAME)
+    role = Decider(Writer(database), partial(reading, database), bus, time.time, "me", lambda _: None).run
+    stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": turns.append(problem))))
+    await eventually(lambda: turns)
+    began_at, turns_before = time.monotonic(), len(turns)
+
+    for number in range(400):
+        sample = Sample(workload=NAME, at=time.time(), source=f"s{number % 100}", concurrency=0.0)
+        bus.deliver(list(wire.pack([sample], 1)))
+        await asyncio.sleep(0.001)
+
+    # Half a second's worth may come at once, and timers and commits add a few.
+    assert len(turns) - turns_before < 70 * (time.monotonic() - began_at + 0.5)
