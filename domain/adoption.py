@@ -3,7 +3,9 @@
 Where the two differ, the target's count is either adopted as the new starting point, or put right as drift.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from tidebook.domain.observations import Fence
 
@@ -25,7 +27,7 @@ Difference = Literal[
 NEW_EPOCH: tuple[Difference, ...] = ("first_seen", "recreated", "fence_ahead")
 
 
-class Count(NamedTuple):
+class Count(Struct, gc=False):
     """A count of pods, and the order that it belongs to."""
 
     uid: str

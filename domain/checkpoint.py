@@ -126,11 +126,18 @@ def encode(stream: Any) -> bytes:
     return msgpack.encode(record)
 
 
+def encode_fault(cause: str) -> bytes:
+    """Stands in for the record of a state that is about to be dropped. `decode` refuses it, and gives the cause."""
+    return msgpack.encode({"format": FORMAT, "fault": cause})
+
+
 def decode(data: bytes) -> dict[str, Any]:
     """The stream's fields, nested as in memory, for `msgspec.convert`. Raises DecodeError."""
     record = msgpack.decode(data, type=dict[str, Any])
     if record.get("format", 1) not in range(1, FORMAT + 1):
         raise ValidationError(f"it is in format {record['format']}, and this release reads up to {FORMAT}")
+    if "fault" in record:
+        raise ValidationError(str(record["fault"]))
     fields = _scatter(record, _STREAM)
     if record.get("state") is not None:
         state = convert(record["state"], dict[str, Any])

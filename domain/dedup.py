@@ -1,7 +1,6 @@
 """Tells a new sample from one that has been delivered before. A sample is known by its origin and its time."""
 
 from bisect import insort
-from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -58,15 +57,15 @@ class SampleTimes(Struct):
         times += [sample.at for sample in samples]
         del times[:-REMEMBERED]
 
-    def are_known(self, latest: Mapping[str, Sample], since: float) -> bool:
-        """Whether these are the last samples of all origins that have sent one lately, none of them in a flood."""
-        for origin, times in self.times.items():
-            if origin in latest:
-                if latest[origin].at != times[-1] or (len(times) == REMEMBERED and times[-1] < times[0] + 1):
-                    return False
-            elif times[-1] >= since:
-                return False
-        return latest.keys() <= self.times.keys()
+    def is_last(self, sample: Sample) -> bool:
+        """Whether it is the newest of its origin, and not the end of a flood that could refuse the next."""
+        times = self.times.get(origin_of(sample))
+        if not times or times[-1] != sample.at:
+            return False
+        return len(times) < REMEMBERED or times[-1] >= times[0] + 1
+
+    def origins_since(self, since: float) -> set[str]:
+        return {origin for origin, times in self.times.items() if times[-1] >= since}
 
     def _silent_sources(self, at: float) -> list[str]:
         return [source for source, times in self.times.items() if times[-1] < at - FORGET_SOURCE_S]

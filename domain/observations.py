@@ -199,7 +199,10 @@ Observation = Message | Lag | Reset | Skip
 
 def rounded(load: float, most: float = MAX_LOAD) -> float:
     """Three decimals keep the log small. A load above zero never becomes zero."""
-    return min(most, max(round(load, 3), 0.001)) if load > 0 else 0.0
+    if not load > 0:
+        return 0.0
+    load = round(load, 3) or 0.001
+    return load if load < most else most
 
 
 def printable(text: object, limit: int | None = 500) -> str:

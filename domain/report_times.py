@@ -3,6 +3,7 @@
 A report has no id. It is known by its sender and its time, and the later of two wins, so no two may share one.
 """
 
+from tidebook.domain import machine
 from tidebook.domain.observations import MAX_SKEW_S
 
 
@@ -16,6 +17,6 @@ class ReportTimes:
     def next(self, now: float) -> float:
         # After the clock has been set back, going on from the last time would date every report in the future.
         earliest = self._last + self._step_s if self._last <= now + MAX_SKEW_S else now
-        at = max(now, earliest)
-        self._last = round(at, 3) if self._whole_ms else at
+        at = now if now > earliest else earliest
+        self._last = machine.whole_ms(at) if self._whole_ms else at
         return self._last

@@ -147,6 +147,10 @@ class Stream(Struct):
         """Takes in an observation that `admits` has let through."""
         # No timer fires within time that was skipped, since nothing was done then.
         events = self._fire_timers(observation.at if type(observation) is Skip else now)
+        self._take(observation, now, events)
+        return events
+
+    def _take(self, observation: AnyObservation, now: float, events: list[NewEvent]) -> None:
         self.seq += 1
         self._count_inputs([observation], [now])
         if type(observation) is Sample:
@@ -158,7 +162,6 @@ class Stream(Struct):
         else:
             self._react(observation, events)
         self._checkpoint_if_due(events)
-        return events
 
     def _count_inputs(self, observations: Sequence[AnyObservation], times: Sequence[float]) -> None:
         # A pool's inputs come in bursts and are costly to work through again, so each counts in full.

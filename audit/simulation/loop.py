@@ -11,11 +11,11 @@ from tidebook.audit.simulation.pods import PodModel
 from tidebook.audit.simulation.polls import Polls
 from tidebook.audit.simulation.tracks import Track
 from tidebook.domain import target as targets
-from tidebook.domain.autoscaler.policy import TICK_S
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.commands import Probe, Scale, command_for
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import LOGIC_VERSION, Faulted
+from tidebook.domain.machine import whole_ms
 from tidebook.domain.observations import (
     CommandResult,
     Declaration,
@@ -26,6 +26,7 @@ from tidebook.domain.observations import (
     PodsReport,
     ProbeReport,
 )
+from tidebook.domain.quick_stream import QuickStream
 from tidebook.domain.report_times import ReportTimes
 from tidebook.domain.stream import NewEvent, Stream
 from tidebook.infra.traces.trace import Requests
@@ -48,7 +49,7 @@ def declare(name: str, at: float, settings: Settings) -> Declaration:
 
 
 class Simulation:
-    """With `inputs`, every input of the decider is added to that list, and no idle time is skipped.
+    """With `inputs`, every input of the decider is added to that list, and takes the full step.
 
     `tracks` are the workload's named signals. With `idle_after`, they go on with no load once their record has ended.
     """
@@ -69,7 +70,7 @@ class Simulation:
     ) -> None:
         start = float(floor(start))
         self.name = name
-        self.stream = Stream(name)
+        self.stream = QuickStream(name, simulated=True) if inputs is None else Stream(name)
         self.inputs = inputs
         self.counts: list[Count] = []
         self.over = False
@@ -107,14 +108,15 @@ class Simulation:
         Past the trace's `end` it runs until the last pod that can go has gone, so that every pod's whole life counts.
         """
         pods = self._pods
-        self._advance(max(self.now, min(until, end)))
+        last = max(self.now, min(until, end))
+        self._advance(last, last)
         while self.now < until and not self.over:
             settings = pods.settings
             fewest = max(settings.min_scale, 0 if settings.enable_scale_to_zero else 1)
             at_rest = self._target.replicas <= fewest and self.polls.drained
             self.over = pods.finished and (at_rest or self.now > end + _TAIL_S)
             if not self.over:
-                self._advance(min(until, self.due))
+                self._advance(min(until, self.due), min(until, end + _TAIL_S))
         pods.count()
         outcome, pods.outcome = pods.outcome, Outcome()
         return outcome
@@ -123,16 +125,21 @@ class Simulation:
         return self.run(inf, end)
 
     def _next_step(self, timer: float) -> float:
+        at = timer if timer < self._sample_at else self._sample_at
+        if self.polls.due < at:
+            at = self.polls.due
         starting, changes = self._pods.starting, self._changes
-        sample_at = min(self._sample_at, self.polls.due)
-        return min(timer, sample_at, starting[0] if starting else inf, changes[0].at if changes else inf)
+        if starting and starting[0] < at:
+            at = starting[0]
+        return changes[0].at if changes and changes[0].at < at else at
 
-    def _advance(self, until: float) -> None:
+    def _advance(self, until: float, horizon: float) -> None:
+        """Samples of no load may be left out up to the `horizon`, which the run is sure to reach."""
         pods, stream = self._pods, self.stream
         while True:
             timer = stream.deadline or inf
             at = self._next_step(timer)
-            if pods.run(min(at, until)):
+            if pods.run(at if at < until else until):
                 self._resume_sampling()
                 if sample := pods.first_request():
                     self._at_rest = False
@@ -140,17 +147,9 @@ class Simulation:
             elif at > until:
                 return
             elif at == timer:
-                if events := stream.advance(at):
-                    self._events += events
-                elif self._at_rest and self.inputs is None:
-                    self._skip_idle_time(until)
-            elif at == self._sample_at and not (pods.on_record and pods.settings.serves):
-                self._sample_at = inf
+                self._events += stream.advance(at)
             elif at == self._sample_at:
-                self._at_rest = pods.idle
-                # As in the gateway, sampling stops after a sample of no load from a workload with no pod.
-                self._sample_at = inf if self._at_rest and not self._target.replicas else at + 1
-                self._send(pods.sample())
+                self._sample(horizon)
             elif pods.starting and at == pods.starting[0]:
                 pods.finish_starting(at)
                 self._report_pods()
@@ -161,31 +160,30 @@ class Simulation:
             if self._events:
                 self._run_commands()
 
-    def _skip_idle_time(self, until: float) -> None:
-        """Passes over the samples of no load, and the ticks, that the policy says will change nothing."""
+    def _sample(self, horizon: float) -> None:
         pods = self._pods
-        now = pods.now
-        state = self.stream.autoscaler
-        if pods.next_arrival < now + 2 * TICK_S or not (pods.idle and pods.ready) or pods.starting or not state:
+        if not (pods.on_record and pods.settings.serves):
+            self._sample_at = inf
             return
-        # The leap follows one policy, and would pass over the samples of named signals.
-        if state.settings.names_signals:
+        was_at_rest, self._at_rest = self._at_rest, pods.idle
+        if was_at_rest and self._at_rest and self._rest(horizon):
             return
-        assessment = state.assessment
-        (tracker,) = assessment.trackers
-        advice = assessment.advice
-        if state.evidence.hold or not advice or advice.at != now or advice.desired != state.desired:
-            return
-        until = min(until, pods.next_arrival, state.review_at or inf, self._changes[0].at if self._changes else inf)
-        until = min(until, tracker.policy.steady_until(state, now), advice.next_at or inf)
-        last_tick = until - (until - state.created_at) % TICK_S
-        if last_tick > (assessment.tick_at or inf):
-            sampled_at = last_tick - _SAMPLE_PHASE
-            assessment.tick_at = last_tick
-            state.evidence.measured_at = sampled_at
-            tracker.policy.rest(state, sampled_at)
-            pods.meter.begin_period(sampled_at)
-            self._sample_at = sampled_at + 1
+        # As in the gateway, sampling stops after a sample of no load from a workload with no pod.
+        self._sample_at = inf if self._at_rest and not self._target.replicas else pods.now + 1
+        self._send(pods.sample())
+
+    def _rest(self, horizon: float) -> bool:
+        """Spares a stream that is in a leap its samples of no load, up to whatever happens next."""
+        pods, stream = self._pods, self.stream
+        if type(stream) is not QuickStream or not (stream.leap and pods.ready) or pods.starting:
+            return False
+        until = min(horizon, pods.next_arrival, self.polls.due, self._changes[0].at if self._changes else inf)
+        sampled_at = stream.rest(until, _SAMPLE_PHASE)
+        if sampled_at is None:
+            return False
+        pods.meter.begin_period(sampled_at)
+        self._sample_at = sampled_at + 1
+        return True
 
     def _resume_sampling(self) -> None:
         if self._sample_at == inf and self._pods.settings.serves:
@@ -210,12 +208,12 @@ class Simulation:
         self._pods.on_record = not edge.behind
         self.polls.set_on_record(not edge.behind, self.now)
         self._at_rest = False
-        self._events += self.stream.step(edge, round(self.now, 3))
+        self._events += self.stream.step(edge, whole_ms(self.now))
         if not edge.behind and self._target.replicas:
             self._resume_sampling()
 
     def _send(self, message: Message) -> None:
-        now = round(self._pods.now, 3)
+        now = whole_ms(self._pods.now)
         self._events += self.stream.step(message, now)
         if self.inputs is not None:
             self.inputs.append((now, message))
@@ -233,13 +231,16 @@ class Simulation:
                 self._execute(command)
 
     def _execute(self, command: Scale) -> None:
-        before = self._target.replicas
+        before, mode_before = self._target.replicas, self._target.mode
         outcome, self._target, _ = targets.apply(command, self._target, command.at)
         if self._target.replicas != before:
             self._pods.outcome.scale_changes += 1
             self._pods.scale(self._target.replicas)
         self._send(CommandResult(workload=self.name, at=command.at, fence=command.fence, outcome=outcome))
-        self._report_pods()
+        # A report in which only the fence is new decides nothing, so it is made only for a log.
+        changed = self._target.replicas != before or self._target.mode != mode_before
+        if changed or self.inputs is not None:
+            self._report_pods()
 
     def _report_pods(self) -> None:
         target = self._target

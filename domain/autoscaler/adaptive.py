@@ -64,7 +64,7 @@ class Adaptive(Kpa):
             # The spell must go on with no pause. Advice can prolong it, so no load may ask for that between two ticks.
             high = min(band.high, workload.desired * workload.settings.target)
             return None if self.periods else Band(max(band.low, 0.001), high, band.until, PAUSE_S - 1)
-        if self.history.spells and not self.periods:
+        if band.low or (self.history.spells and not self.periods):
             return None
         return Band(0.0, 0.0, min(band.until, (self._next_edge(now) or math.inf) - TICK_S))
 

@@ -35,14 +35,17 @@ class Assessment(Struct, kw_only=True):
     @property
     def deciding(self) -> Tracker | None:
         """The signal that won, or before any has, the first. None for a workload with only schedules."""
-        return self.find(self.winner) or next(iter(self.trackers), None)
+        return self.find(self.winner) or (self.trackers[0] if self.trackers else None)
 
     @property
     def drops_last_pod_at_once(self) -> bool:
         return self.advice is not None and self.advice.at_once
 
     def find(self, name: str) -> Tracker | None:
-        return next((tracker for tracker in self.trackers if tracker.signal.name == name), None)
+        for tracker in self.trackers:
+            if tracker.signal.name == name:
+                return tracker
+        return None
 
     # Settings
 

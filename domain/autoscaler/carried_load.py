@@ -156,13 +156,13 @@ class CarriedLoad(Struct, tag=True):
             if source is None:
                 source = _Source(sample.gateway, first_second=second, second=second - 1)
                 series.sources[sample.source] = source
-            value = round(load * _UNIT)
+            value = round(load * _UNIT) if load else 0
             if not value and load > 0:
                 value = 1
             in_step = second == series.last_second == source.second + 1 and at > source.at
-            if in_step and source.measuring and not (sample.partial or source.missed or len(series.sources) > 1):
-                # Nearly every sample is the next one of a single source. `_Series.record` would give the same
-                # result, but takes three times as long.
+            if in_step and source.measuring and not (sample.partial or source.missed):
+                # Nearly every sample is its source's next. `_Series.record` would give the same result, but takes
+                # three times as long.
                 series.totals[-1] += value - source.value
                 source.second = second
                 source.at = at
@@ -171,9 +171,9 @@ class CarriedLoad(Struct, tag=True):
                 source.value = source.counted = source.complete = value
             else:
                 series.record(sample, second, value, settings)
-                # To a sample that has overtaken a backlog, every source that is still in it looks silent.
-                if len(series.sources) > 1 and not (workload.reads_backlog and now - at <= settings.stale_after):
-                    series.forget_silent(second, not sample.gateway, workload.ready, settings)
+            # To a sample that has overtaken a backlog, every source that is still in it looks silent.
+            if len(series.sources) > 1 and not (workload.reads_backlog and now - at <= settings.stale_after):
+                series.forget_silent(second, not sample.gateway, workload.ready, settings)
 
     def extend(self, samples: list[Sample], times: list[float], settings: Settings) -> bool:
         """Records whole samples of one source, if they are for the very next seconds. If not, it changes nothing."""
@@ -216,6 +216,8 @@ class CarriedLoad(Struct, tag=True):
                 source.second = second
                 source.at = at
                 source.counted = source.previous = 0
+                if source.missed:
+                    source.missed = {at: carried for at, carried in source.missed.items() if at > second - size}
 
     def averages(self, settings: Settings, now: float) -> tuple[float, float] | None:
         """Over the stable window and the panic window. None if there is no data."""
@@ -234,12 +236,20 @@ class CarriedLoad(Struct, tag=True):
     def window(self, settings: Settings, load: float) -> steady.Window | None:
         """None unless all that it carries is the `load` of the sources that are reporting."""
         series = self.series[settings.metric]
-        carried = sum(source.value for source in series.sources.values())
-        if abs(carried - load * _UNIT) > len(series.sources) or self.silent(settings):
+        carried = 0
+        for source in series.sources.values():
+            carried += source.value
+        several = len(series.sources) > 1
+        if abs(carried - load * _UNIT) > len(series.sources) or (several and self.silent(settings)):
             return None
-        loads = [total / _UNIT for total in series.totals]
-        is_mean = settings.algorithm == "linear"
-        return steady.Window(loads, series.last_second, settings.stable_window, settings.panic_window, is_mean)
+        return steady.Window(
+            [total / _UNIT for total in series.totals],
+            series.last_second,
+            settings.stable_window,
+            settings.panic_window,
+            carried=settings.algorithm == "linear",
+            unconfirmed=carried / _UNIT - self.sustained(settings) if several else 0.0,
+        )
 
     def latest(self, settings: Settings) -> float:
         totals = self.series[settings.metric].totals

@@ -9,13 +9,14 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.autoscaler import reports, scaler
+from tidebook.domain.autoscaler import holds, reports, scaler
 from tidebook.domain.autoscaler.parts import CONTESTED_S, GatewayProbe
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.policy import Advice
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, MAX_COUNT
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.events import Event
+from tidebook.domain.machine import whole_ms
 from tidebook.domain.observations import Declaration, Observation
 
 # The prober tries for 45 s, so an answer that takes longer than this was lost.
@@ -61,15 +62,19 @@ def next_review(state: Autoscaler, now: float) -> float | None:
 
 def next_wait(state: Autoscaler, now: float) -> float | None:
     """When the next wait ends that no sample can prolong."""
-    target, overrides = state.target, state.overrides
-    times = [ending.until for ending in (overrides.active, overrides.minimum) if ending]
+    target, overrides, order = state.target, state.overrides, state.order
+    times = []
+    if overrides.active:
+        times.append(overrides.active.until)
+    if overrides.minimum:
+        times.append(overrides.minimum.until)
     if target.held_until > now:
         times.append(target.held_until)
-    if target.is_contested(now):
+    if target.drifts and target.is_contested(now):
         times.append(target.drifts[0] + CONTESTED_S)
-    if target.epoch and state.order.resend_at is not None:
-        times.append(state.order.resend_at)
-    if state.replicas and (state.desired <= 0 or state.evidence.hold):
+    if target.epoch and order.resend_at is not None:
+        times.append(order.resend_at)
+    if order.replicas and (state.assessment.desired <= 0 or state.evidence.hold):
         scaling = review(state, now).scaling
         times += [now + wait for wait in (scaling.recheck_in, scaling.ends_in) if wait is not None]
         if scaling.needs_probe:
@@ -89,7 +94,8 @@ def review(state: Autoscaler, now: float) -> scaler.Review:
         # The route may have changed since the probe, so it is made again before the last pod goes.
         workload.probe_ok = False
         result = scaler.apply_bounds_and_lifecycle(settings, workload)
-    _apply_hold(state, result.scaling)
+    if state.evidence.hold:
+        _apply_hold(state, result.scaling)
     if result.scaling.reason == "min_scale" and scheduled:
         result.scaling.reason = "schedule"
     elif override and override.action == "pause":
@@ -108,18 +114,20 @@ def _ended_override(state: Autoscaler, now: float) -> Event | None:
 
 def _changed_signal(state: Autoscaler, now: float) -> Event | None:
     # While the decider is behind, every reading looks old, which says nothing of its source.
-    return None if state.behind else state.assessment.changed_signal(state, now)
+    if state.config.settings.signals is UNSET or state.behind:
+        return None
+    return state.assessment.changed_signal(state, now)
 
 
 def _changed_hold(state: Autoscaler, now: float) -> Event | None:
-    hold = state.hold_at(now)
+    hold = holds.hold_at(state, now)
     return e.HoldChanged(hold) if hold != state.evidence.hold else None
 
 
 def _has_count_to_adopt(state: Autoscaler) -> bool:
     if reports.has_lost_history(state):
         return True
-    return state.config.logic >= 2 and not state.behind and reports.has_kept_more_pods(state)
+    return state.order.at_least and state.config.logic >= 2 and not state.behind and reports.has_kept_more_pods(state)
 
 
 def _judged_gauge(state: Autoscaler) -> Event | None:
@@ -173,13 +181,13 @@ def _scaler_input(state: Autoscaler, now: float) -> scaler.ScalerInput:
         replicas=state.replicas,
         ready=pods.ready,
         phase=state.status.phase,
-        age=round(now - _phase_timed_from(state, now), 3),
+        age=whole_ms(now - _phase_timed_from(state, now)),
         initialized=state.status.initialized,
         excess_burst=state.assessment.excess_burst,
         route=pods.route,
         mode=state.order.mode,
         activators=state.order.activators,
-        proxy_for=0.0 if pods.proxy_since is None else round(now - pods.proxy_since, 3),
+        proxy_for=0.0 if pods.proxy_since is None else whole_ms(now - pods.proxy_since),
         # Tidebook cannot probe what it does not run.
         probe_ok=state.probe.state == "ok" or state.config.executor in ("external", "shadow"),
         pinned=pinned,
@@ -188,6 +196,8 @@ def _scaler_input(state: Autoscaler, now: float) -> scaler.ScalerInput:
 
 
 def _desired(state: Autoscaler) -> int:
+    if state.assessment.desired >= 0 and state.evidence.hold is None:
+        return state.assessment.desired
     activating = state.status.phase == Phase.ACTIVATING
     held = state.evidence.hold is not None and not _signal_wants_pods(state)
     if activating and held and not state.ready and state.desired <= state.replicas:
@@ -232,19 +242,11 @@ def _act(state: Autoscaler, now: float) -> list[Event]:
 def _order(state: Autoscaler, result: scaler.Review, phase: Phase, phase_reason: str, now: float) -> e.Order | None:
     """The command to send, if the count, the route or the shown status has changed, or a repeat is due."""
     scaling, last = result.scaling, state.order
-    reason = _scale_reason(state, scaling)
-    shown = None
-    if state.config.executor == "cluster":
-        before = last.shown_status
-        shown = e.ShownStatus(
-            phase=phase,
-            phase_reason=phase_reason,
-            initialized=result.initialized,
-            desired=result.shown_scale(before.desired if before else None),
-            scale_reason=before.scale_reason if before and scaling.write is None else reason,
-            contested=state.target.is_contested(now),
-            silent=state.assessment.silent or UNSET,
-        )
+    shown = _shown_status(state, result, phase, phase_reason, now) if state.config.executor == "cluster" else None
+    route_changes = result.mode != last.mode or result.activators != last.activators
+    repeat_is_due = last.resend_at is not None and last.resend_at <= now
+    if scaling.write is None and not (route_changes or repeat_is_due) and shown == last.shown_status:
+        return None
     fields: dict[str, Any] = {
         "replicas": state.replicas if scaling.write is None else scaling.write,
         "mode": result.mode,
@@ -257,16 +259,26 @@ def _order(state: Autoscaler, result: scaler.Review, phase: Phase, phase_reason:
         "shadow": state.config.executor == "shadow",
     }
     if scaling.write is not None:
+        reason = _scale_reason(state, scaling)
         limited = reason == "scale_down_rate"
         signal = state.assessment.winner if scaling.reason in ("load", "max_scale") and not limited else ""
         return e.ScaleDecided(reason, **fields, previous=state.replicas, signal=signal or UNSET)
-    if (result.mode, result.activators) != (last.mode, last.activators):
+    if route_changes:
         return e.RouteDecided("no_pods_wanted" if scaling.want <= 0 else "burst_capacity", **fields)
-    if last.resend_at is not None and last.resend_at <= now:
-        return e.CommandIssued(last.resend_reason, **fields)
-    if shown != last.shown_status:
-        return e.CommandIssued("status", **fields)
-    return None
+    return e.CommandIssued(last.resend_reason if repeat_is_due else "status", **fields)
+
+
+def _shown_status(state: Autoscaler, result: scaler.Review, phase: Phase, reason: str, now: float) -> e.ShownStatus:
+    before, scaling = state.order.shown_status, result.scaling
+    return e.ShownStatus(
+        phase=phase,
+        phase_reason=reason,
+        initialized=result.initialized,
+        desired=result.shown_scale(before.desired if before else None),
+        scale_reason=before.scale_reason if before and scaling.write is None else _scale_reason(state, scaling),
+        contested=state.target.is_contested(now),
+        silent=state.assessment.silent or UNSET,
+    )
 
 
 def _scale_reason(state: Autoscaler, scaling: scaler.Scaling) -> str:

@@ -28,11 +28,11 @@ def for_requests(state: "Autoscaler", now: float) -> Hold | None:
     evidence = state.evidence
     if waits_for_outside_source(state) and not is_fresh(state, evidence.measured_at or state.created_at, now):
         return "silent_source"
-    if not state.settings.needs_evidence:
+    if not state.config.settings.needs_evidence:
         return None
-    if not state.replicas or is_fresh(state, evidence.measured_at, now):
-        some_come_late = evidence.screening and is_fresh(state, evidence.screening.late_at, now)
-        return "partial_data" if some_come_late else None
+    if not state.order.replicas or is_fresh(state, evidence.measured_at, now):
+        late_at = evidence.screening.late_at if evidence.screening else None
+        return "partial_data" if late_at is not None and is_fresh(state, late_at, now) else None
     if is_fresh(state, evidence.partial_at, now):
         return "partial_data"
     return "new_pods" if is_fresh(state, state.pods.first_ready_at, now) else "no_data"
@@ -49,8 +49,9 @@ def could_lower(state: "Autoscaler") -> bool:
 def waits_for_outside_source(state: "Autoscaler") -> bool:
     """Whether it is at zero until a producer on the topic reports requests."""
     config = state.config
-    outside = "external" in (config.load_from, config.executor) and config.settings.serves
-    return outside and not state.replicas and config.logic >= 2
+    if config.load_from != "external" and config.executor != "external":
+        return False
+    return config.settings.serves and not state.replicas and config.logic >= 2
 
 
 def is_fresh(state: "Autoscaler", at: float | None, now: float) -> bool:

@@ -37,7 +37,7 @@ def _limited(pods: int, reason: str, settings: Settings, ready: int) -> tuple[in
     """Applies the scale rates and the activation scale. The reason changes if one of them decides the count."""
     ceiling = math.ceil(min(settings.max_scale_up_rate * ready, MAX_COUNT))
     floor = math.floor(ready / settings.max_scale_down_rate) if settings.reachable else 0
-    limited = min(max(pods, floor), ceiling)
+    limited = pods if floor <= pods <= ceiling else min(max(pods, floor), ceiling)
     if pods > 0 and limited < settings.activation_scale:
         return settings.activation_scale, "activation_scale"
     if limited == pods:
@@ -48,13 +48,13 @@ def _limited(pods: int, reason: str, settings: Settings, ready: int) -> tuple[in
 def _panic_limits(settings: Settings, ready: int, load: float) -> Limits:
     """Between which loads there is no panic, and the excess burst keeps its sign."""
     calm_pods = math.ceil(settings.panic_threshold * max(1, ready) / _JUST_OVER) - 1
-    limits = Limits(-1.0, calm_pods * settings.target / _JUST_OVER)
+    calm = calm_pods * settings.target / _JUST_OVER
     spare = ready * settings.total - settings.target_burst_capacity
     if settings.target_burst_capacity <= 0 or spare < 0:
-        return limits
+        return Limits(-1.0, calm)
     if excess_burst(settings, ready, load) < 0:
-        return limits._replace(low=spare * _JUST_OVER)
-    return limits._replace(high=min(limits.high, spare / _JUST_OVER))
+        return Limits(spare * _JUST_OVER, calm)
+    return Limits(-1.0, min(calm, spare / _JUST_OVER))
 
 
 class Kpa(Policy):
@@ -202,21 +202,34 @@ class Kpa(Policy):
     def band(self, workload: Situation, load: float, now: float) -> Band | None:
         settings = workload.settings
         # A slow start looks for ramps at every tick. In a longer window, the least load is rounded to zero.
-        if self.panic_since is not None or self.slow_start or settings.stable_window > 1800:
+        if self.slow_start or settings.stable_window > 1800:
             return None
         averages = self.load.averages(settings, now)
         window = self.load.window(settings, load)
         if averages is None or window is None:
             return None
-        pods = math.ceil(averages[0] / settings.target)
-        stable = Limits((pods - 1) * settings.target * _JUST_OVER, pods * settings.target / _JUST_OVER)
         panic = _panic_limits(settings, workload.ready, averages[1])
         # The panic window leaves out a rise that only one sample has shown, and so may be as low as this.
-        band = steady.band(window, stable, panic) if self.load.sustained(settings) > panic.low else None
-        if band and not pods and self.requested_at is not None and self.requested_at + settings.stable_window > now:
-            band.until = min(band.until, self.requested_at + settings.stable_window - TICK_S)
-        if band and len(self.delayed) > 1:
-            band.until = min(band.until, (self.delayed[0][0] - 1) * TICK_S + self.delay)
+        if panic.low >= 0 and self.load.sustained(settings) <= panic.low:
+            return None
+        until = math.inf
+        if self.panic_since is None:
+            pods = math.ceil(averages[0] / settings.target)
+            stable = Limits((pods - 1) * settings.target * _JUST_OVER, pods * settings.target / _JUST_OVER)
+            if not pods and self.requested_at is not None and self.requested_at + settings.stable_window > now:
+                until = self.requested_at + settings.stable_window
+        elif self.peak >= max(1, settings.activation_scale):
+            # Until the panic ends, its peak stands for any load that so many pods can take.
+            stable = Limits(-1.0, self.peak * settings.target / _JUST_OVER)
+            panic.high = min(panic.high, stable.high)
+            until = self.panic_since + settings.stable_window
+        else:
+            return None
+        if len(self.delayed) > 1:
+            until = min(until, (self.delayed[0][0] - 1) * TICK_S + self.delay)
+        band = steady.band(window, stable, panic)
+        if band and until < band.until:
+            band.until = until
         return band
 
     def rest(self, workload: Situation, at: float) -> None:

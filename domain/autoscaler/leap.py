@@ -5,15 +5,17 @@ verdict on the gauge, and every timer. Where that cannot be shown simply, there 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from msgspec import Struct
 
+from tidebook.domain.autoscaler import holds, registry
 from tidebook.domain.autoscaler.decide import next_wait
-from tidebook.domain.autoscaler.holds import could_lower
-from tidebook.domain.autoscaler.policy import TICK_S, Band, Policy
+from tidebook.domain.autoscaler.policy import TICK_S, Band
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.autoscaler.tracker import Tracker
+from tidebook.domain.dedup import origin_of
+from tidebook.domain.machine import whole_ms
 from tidebook.domain.observations import SCRAPER, Sample
 
 # A sender's clock may be this far ahead of the decider's.
@@ -22,16 +24,22 @@ _AHEAD_S = 1
 _ROUNDING = 0.001
 
 
-class Lane(Struct, gc=False):
-    """What one source's next sample must be like."""
+class Heard(Struct, gc=False):
+    """A source's latest sample."""
 
-    # Its latest sample. The next must be of the same form, and from a later second.
     last: Sample
-    # For each field that is scaled on, the least and the most.
-    limits: tuple[tuple[str, float, float], ...]
+    # Its time, or when it was taken in if that is earlier. Silence counts from here.
+    heard_at: float
+
+
+class Lane(Heard, gc=False):
+    """What one source's next sample must be like: of the same form as its last, and from a later second."""
+
     # The longest that it may be silent, and how late a sample may be.
     patience_s: float
     late_s: float = math.inf
+    # For each field that is scaled on, the least and the most.
+    limits: tuple[tuple[str, float, float], ...] = ()
     # Its samples must show no request at all, not even one that another source counts.
     idle: bool = False
 
@@ -40,7 +48,7 @@ class Lane(Struct, gc=False):
         at = sample.at
         if not (last.at // 1 + 1 <= at <= last.at + self.patience_s and now - self.late_s <= at <= now + _AHEAD_S):
             return False
-        if sample.partial or sample.timed_out or sample.overflowed or sample.problem:
+        if sample.partial or sample.timed_out or sample.overflowed or sample.problem or sample.signal != last.signal:
             return False
         if sample.signal:
             _, low, high = self.limits[0]
@@ -62,95 +70,146 @@ class Leap(Struct):
     lanes: dict[str, Lane]
     # When it ends, even if every sample fits.
     until: float
-    # While the decider is behind, no source is taken for silent.
+    # While the decider is behind, the clock does not show a source to be silent.
     behind: bool
+    # Whether a simulation may leave out its samples of no load.
+    may_rest: bool = False
+    # When it ends if no more samples come, or earlier: it is worked out again only once it has passed.
+    deadline: float = 0.0
 
     @property
-    def deadline(self) -> float:
-        """When it ends if no more samples come."""
-        deadline = self.until
-        for lane in () if self.behind else self.lanes.values():
-            silent_at = lane.last.at + lane.patience_s
-            if silent_at < deadline:
-                deadline = silent_at
-        return deadline
+    def silent_at(self) -> float:
+        """When the first of its sources is taken for silent, if no more samples come."""
+        first = math.inf
+        for lane in self.lanes.values():
+            if lane.heard_at + lane.patience_s < first:
+                first = lane.heard_at + lane.patience_s
+        return first
+
+    def renew(self) -> None:
+        self.deadline = self.until if self.behind else min(self.until, self.silent_at)
+
+    def lasts(self, now: float) -> bool:
+        if now >= self.deadline:
+            self.renew()
+        return now < self.deadline
+
+    def take(self, sample: Sample, now: float) -> bool:
+        """Returns whether the sample fits. If so, it is its source's latest from here on."""
+        if now >= self.deadline and not self.lasts(now):
+            return False
+        lane = self.lanes.get(origin_of(sample) if sample.signal else sample.source)
+        if lane is None or not lane.fits(sample, now):
+            return False
+        # In a backlog, a source is still seen to be silent once the others have gone on without it.
+        if self.behind and len(self.lanes) > 1 and sample.at >= self.silent_at:
+            return False
+        lane.last = sample
+        lane.heard_at = sample.at if sample.at < now else now
+        return True
 
 
-def find(state: Autoscaler, latest: dict[str, Sample], since: float, now: float, simulated: bool) -> Leap | None:
-    """Call it just after a tick. `latest` has the last sample of each origin, and those from `since` on are active."""
+def could_begin(state: Autoscaler, now: float) -> bool:
+    """A leap begins just after a tick, for a workload with no hold and nothing in doubt."""
     evidence = state.evidence
-    if evidence.hold or evidence.screening is None or evidence.gauge != "sound" or not state.target.epoch:
-        return None
-    if state.behind and not outlasts_lag(state):
-        return None
-    leap = Leap({}, next_wait(state, now) or math.inf, state.behind)
-    requests = {origin: sample for origin, sample in latest.items() if not sample.signal and sample.at >= since}
-    if requests and not _add_requests(leap, state, requests, now):
-        return None
-    for tracker in state.assessment.trackers:
-        if not (simulated or _has_own_band(tracker.policy)):
-            return None
-        if tracker.readings:
-            steady = _add_signal(leap, state, tracker, latest, now)
-        elif requests:
-            steady = _limit_requests(leap, state, tracker, requests, now)
-        else:
-            steady = tracker.advice is None and not state.replicas
-        if not steady:
-            return None
-    return leap if leap.lanes else None
+    if evidence.hold or evidence.gauge != "sound" or state.removed or state.config.logic < 2 or not state.target.epoch:
+        return False
+    # A leap would soon end if a pod has just been ordered, or if the gateways are about to stop sampling.
+    if state.pods.starting and now < state.pods.starting[0] + 2 * TICK_S:
+        return False
+    if not state.replicas and state.config.load_from == "gateway" and not state.settings.names_signals:
+        return False
+    following = state.next_tick(now)
+    if whole_ms(following - TICK_S) != now or (evidence.behind and not outlasts_lag(state)):
+        return False
+    if state.needs_ticks(now):
+        return state.assessment.tick_at == following
+    return state.assessment.tick_at is None
 
 
 def outlasts_lag(state: Autoscaler) -> bool:
-    """Whether a leap can go on while the decider is behind. A named signal would grow stale, and so lose its say."""
-    return not (state.settings.names_signals or could_lower(state))
+    """Whether a leap can go on while the decider is behind.
+
+    A named signal would grow stale, and so lose its say. A time that the policy has asked for would move the ticks.
+    """
+    advice = state.assessment.advice
+    return not (state.settings.names_signals or holds.could_lower(state) or (advice and advice.next_at))
 
 
-def _has_own_band(policy: Policy) -> bool:
-    """`steady_until` need only be good enough for a simulation. A log must replay exactly."""
-    return type(policy).band is not Policy.band
+def find(state: Autoscaler, latest: dict[str, Heard], since: float, now: float, simulated: bool) -> Leap | None:
+    """`latest` has the last sample of each origin. The sources of requests that are active have one from `since` on."""
+    settings, trackers = state.settings, state.assessment.trackers
+    if not (simulated or all(registry.has_band(tracker.policy) for tracker in trackers)):
+        return None
+    # Each reading puts off the review at which its signal would be silent.
+    review_at = next_wait(state, now) if settings.names_signals else state.review_at
+    leap = Leap({}, review_at or math.inf, state.behind)
+    requests = {origin: heard for origin, heard in latest.items() if not heard.last.signal and heard.last.at >= since}
+    if requests and not _add_requests(leap, state, requests):
+        return None
+    if not requests and holds.waits_for_outside_source(state):
+        return None
+    request_lanes = list(leap.lanes.values())
+    for tracker in trackers:
+        if tracker.readings:
+            steady = _add_signal(leap, state, tracker, latest, now)
+        elif requests:
+            steady = _limit_requests(leap, state, tracker, request_lanes, now)
+        else:
+            steady = _is_asleep(tracker) and not state.replicas
+        if not steady:
+            return None
+    if simulated and len(leap.lanes) == len(request_lanes) == 1:
+        takes_no_load = not any(low for _, low, _ in request_lanes[0].limits)
+        leap.may_rest = takes_no_load and all(registry.can_rest(tracker.policy) for tracker in trackers)
+    return leap if leap.lanes else None
 
 
-def _add_requests(leap: Leap, state: Autoscaler, requests: dict[str, Sample], now: float) -> bool:
+def _is_asleep(tracker: Tracker) -> bool:
+    """Whether its policy gives no advice, and will give none without a sample. A plug-in has not promised that."""
+    return tracker.advice is None and registry.is_built_in(tracker.policy)
+
+
+def _add_requests(leap: Leap, state: Autoscaler, requests: dict[str, Heard]) -> bool:
     settings = state.settings
-    samples = requests.values()
+    samples = [heard.last for heard in requests.values()]
+    if not settings.request_metrics or not any(map(state.is_measured_by, samples)):
+        return False
     seconds = [sample.at // 1 for sample in samples]
     if max(seconds) - min(seconds) > 1 or any(sample.partial or sample.pods == 0 for sample in samples):
         return False
-    if not any(map(state.is_measured_by, samples)):
-        return False
     screening = state.evidence.screening
-    if screening and _could_judge_gauge(samples):
+    if screening and len(samples) > 1 and _could_judge_gauge(samples):
         leap.until = min(leap.until, screening.flat_since + settings.stable_window)
     patience_s = min(math.floor(settings.stale_after), settings.stable_window - 1)
     # The window must still reach back to a sample at the tick that follows it.
     late_s = settings.stable_window - TICK_S - 1
-    leap.lanes |= {origin: Lane(sample, (), patience_s, late_s) for origin, sample in requests.items()}
+    for origin, heard in requests.items():
+        leap.lanes[origin] = Lane(heard.last, heard.heard_at, patience_s, late_s)
     return True
 
 
-def _could_judge_gauge(samples: Iterable[Sample]) -> bool:
-    sources = {"gateway" if sample.gateway else sample.source for sample in samples}
-    return {"gateway", SCRAPER} <= sources
+def _could_judge_gauge(samples: Collection[Sample]) -> bool:
+    has_gauge = any(sample.source == SCRAPER and sample.proxied_concurrency is None for sample in samples)
+    return has_gauge and any(sample.gateway for sample in samples)
 
 
-def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, requests: dict[str, Sample], now: float) -> bool:
+def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list[Lane], now: float) -> bool:
     """Shares the policy's band out among the sources."""
     metric = tracker.signal.metric
-    loads = {origin: sample.load(metric) or 0.0 for origin, sample in requests.items()}
-    total = sum(loads.values())
-    band = _band(leap, state, tracker, total, now)
-    if band is None or min(loads.values()) < 0:
+    loads = [lane.last.load(metric) or 0.0 for lane in lanes]
+    total = sum(loads)
+    band = _band(leap, state, tracker, total, now) if min(loads) >= 0 else None
+    if band is None:
         return False
     slack = _ROUNDING * len(loads)
     room = band.high - total - slack
     if band.high and room < 0:
         return False
-    for origin, load in loads.items():
-        lane = leap.lanes[origin]
-        # Half of the room goes to the sources that have load, and half to all alike.
-        share = (load / total + 1 / len(loads)) / 2 if total else 1 / len(loads)
-        low = min(load, (band.low + slack) * load / total) if band.low else 0.0
+    for lane, load in zip(lanes, loads, strict=True):
+        # Most of the room goes to the sources that have load, and a tenth to all alike.
+        share = 0.9 * load / total + 0.1 / len(loads) if total else 1 / len(loads)
+        low = min(load, (band.low + slack) * load / total) if band.low > 0 else 0.0
         lane.limits += ((metric, low, load + share * room if band.high else 0.0),)
         lane.idle |= not band.high
         lane.patience_s = min(lane.patience_s, band.patience_s)
@@ -159,31 +218,40 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, requests: d
     return True
 
 
-def _add_signal(leap: Leap, state: Autoscaler, tracker: Tracker, latest: dict[str, Sample], now: float) -> bool:
+def _add_signal(leap: Leap, state: Autoscaler, tracker: Tracker, latest: dict[str, Heard], now: float) -> bool:
     readings = tracker.readings
     if not tracker.is_readable(state):
         return True
     if readings is None or readings.recorded_problem or readings.partial or len(readings.sources) != 1:
         return False
     name = tracker.signal.name
-    origin, last = next(((origin, last) for origin, last in latest.items() if last.signal == name), ("", None))
-    if last is None or last.source not in readings.sources or last.value != readings.value:
+    heard = next((each for each in latest.values() if each.last.signal == name), None)
+    if heard is None or readings.sources.get(heard.last.source) != (heard.heard_at, heard.last.value):
+        return False
+    if not readings.is_fresh(tracker.signal, now) or heard.last.value != readings.value:
+        return False
+    if tracker.advice and (tracker.advice.panic or tracker.advice.reason == "first_window"):
+        # In a signal's first window, whether it counts as a panic depends on more than the policy's count.
         return False
     if state.replicas or state.desired:
         # The policy is given a new value only from the next whole second on, so it may not have seen this one.
         band = _band(leap, state, tracker, readings.value, now) if readings.held_to > readings.valued_at else None
     else:
         # Its policy is given no samples while it sleeps, and has nothing left to forget once it gives no advice.
-        band = Band(0.0, 0.0) if tracker.advice is None and not readings.value else None
+        band = Band(0.0, 0.0) if _is_asleep(tracker) and not readings.value else None
     if band is None:
         return False
     limits = ("value", band.low and band.low + _ROUNDING, band.high and band.high - _ROUNDING)
-    leap.lanes[origin] = Lane(last, (limits,), tracker.signal.stale_after - _AHEAD_S - 0.01)
+    patience_s = tracker.signal.stale_after - 0.01
+    leap.lanes[origin_of(heard.last)] = Lane(heard.last, heard.heard_at, patience_s, limits=(limits,))
     return True
 
 
 def _band(leap: Leap, state: Autoscaler, tracker: Tracker, load: float, now: float) -> Band | None:
-    band: Band | None = tracker.policy.band(tracker.situation(state), load, now) if tracker.advice else None
+    advice = tracker.advice
+    if advice is None or advice.at != now:
+        return None
+    band = registry.band(tracker.policy, tracker.situation(state), load, advice)
     if band is None or not band.low <= load <= band.high:
         return None
     leap.until = min(leap.until, float(band.until))

@@ -9,6 +9,8 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from tidebook.domain.lifecycle import Lifecycle, Transition
 
 
@@ -48,7 +50,7 @@ SUB_STATES = {Phase.ACTIVATING: _ACTIVATING, Phase.ACTIVE: _ACTIVE, Phase.INACTI
 _ENTERED = {sub_states[0]: phase for phase, sub_states in SUB_STATES.items()}
 
 
-class Conditions(NamedTuple):
+class Conditions(Struct, frozen=True, gc=False):
     # The count that load, bounds and overrides call for: none, some, or not known yet.
     no_load: bool = False
     has_load: bool = False

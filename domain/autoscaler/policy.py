@@ -13,6 +13,7 @@ __all__ = ["Advice", "Band", "Outlook", "Policy", "Sample", "Settings", "Situati
 
 TICK_S = 2
 _Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]
+_NotNegative = Annotated[float, Meta(ge=0)]
 
 
 class Situation(Protocol):
@@ -62,11 +63,11 @@ class Advice(Struct, kw_only=True, gc=False):
 class Band(Struct, gc=False):
     """The load of each second, summed over its sources, within which a policy's advice stands."""
 
-    low: float
-    high: float
-    until: float = math.inf
+    low: _NotNegative
+    high: _NotNegative
+    until: _NotNegative = math.inf
     # The longest that a source may then go without a sample, if that is less than `stale-after`.
-    patience_s: float = math.inf
+    patience_s: _NotNegative = math.inf
 
 
 class Outlook(Struct):
@@ -112,10 +113,11 @@ class Policy(Struct):
         """Lets the ticks be left out while the load is steady. Asked just after advice, with the latest load.
 
         While each source sends at most one sample a second and their sum stays in the band, no advice may differ from
-        this one in its count, its panic, `settled` or the sign of its excess burst. `record` still gets each sample,
-        and the last tick is made. The policy's fields must then be what they would have been after all of the ticks.
+        this one in `desired`, `panic`, `settled`, `at_once`, the sign of `excess_burst`, or whether it has a `next_at`.
+        `record` still gets each sample, and the last tick is made. The policy's fields must then be what they would
+        have been after all of the ticks. This call must not change them.
         """
-        return None if load else Band(0.0, 0.0, self.steady_until(workload, now))
+        return None
 
     def record_all(self, samples: list[Sample], workload: Situation, times: list[float]) -> None:
         """Within a band, takes in a run of one source's samples, each with its `now`. Override it only for speed."""

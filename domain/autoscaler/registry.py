@@ -1,10 +1,12 @@
 """The installed policies, and all that an autoscaler needs to know of particular ones."""
 
+import math
+
 from msgspec import msgpack
 
 from tidebook.domain.autoscaler.adaptive import Adaptive
 from tidebook.domain.autoscaler.kpa import Kpa
-from tidebook.domain.autoscaler.policy import Advice, Policy, Situation
+from tidebook.domain.autoscaler.policy import Advice, Band, Policy, Situation
 from tidebook.domain.errors import BadInput, did_you_mean
 
 # Plug-ins are added at start-up, from the entry point group `tidebook.policies`.
@@ -45,3 +47,33 @@ def advise(policy: Policy, workload: Situation, now: float) -> Advice | None:
     # A plug-in may return or remember what the log cannot hold. That must fail here, and not in a commit.
     msgpack.decode(msgpack.encode(policy), type=type(policy))
     return advice and msgpack.decode(msgpack.encode(advice), type=Advice)
+
+
+def is_built_in(policy: Policy) -> bool:
+    return type(policy) in (Kpa, Adaptive)
+
+
+def has_band(policy: Policy) -> bool:
+    """A band that is inherited says nothing of the advice of a subclass."""
+    return "band" in vars(type(policy))
+
+
+def can_rest(policy: Policy) -> bool:
+    """A policy that gives a band expects every sample, unless it also says how to do without them."""
+    return is_built_in(policy) or not has_band(policy) or "rest" in vars(type(policy))
+
+
+def band(policy: Policy, workload: Situation, load: float, advice: Advice) -> Band | None:
+    """Call it just after that advice. For a policy with no band of its own, it is good enough only for a simulation."""
+    if is_built_in(policy):
+        return policy.band(workload, load, advice.at)
+    try:
+        if has_band(policy):
+            given = policy.band(workload, load, advice.at)
+        else:
+            until = min(policy.steady_until(workload, advice.at), advice.next_at or math.inf) if not load else 0.0
+            given = Band(0.0, 0.0, until)
+        return msgpack.decode(msgpack.encode(given), type=Band)
+    except Exception:
+        # A replay asks for no band, so a failure here must leave no trace in the log.
+        return None

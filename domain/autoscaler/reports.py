@@ -39,9 +39,9 @@ def events_of(state: Autoscaler, observation: Observation, now: float) -> list[E
 def has_lost_history(state: Autoscaler) -> bool:
     """Whether the target shows an order that this log does not have, and its count has yet to be adopted."""
     report = state.target.report
-    if state.config.logic < 2 or state.config.executor == "shadow" or not report:
+    if report is None or report.fence <= state.order.fence:
         return False
-    return report.fence > state.fence and report.fence.epoch >= state.target.epoch
+    return state.config.logic >= 2 and state.config.executor != "shadow" and report.fence.epoch >= state.target.epoch
 
 
 def has_kept_more_pods(state: Autoscaler) -> bool:
@@ -85,12 +85,14 @@ def _of_pods(state: Autoscaler, report: PodsReport) -> list[Event]:
 
 def _adopt_or_repair(state: Autoscaler, report: PodsReport) -> list[Event]:
     target, override = state.target, state.overrides.active
+    live = adoption.Count(report.uid, report.fence, report.mark, report.replicas)
+    ordered = adoption.Count(target.uid, state.fence, target.mark, state.replicas) if target.epoch else None
+    if live == ordered and not target.lost_fence:
+        return []
 
     def adopted(reason: e.AdoptionReason, replicas: int = report.replicas, *, epoch: int, held: bool = True) -> Event:
         return e.Adopted(reason, replicas, report.uid, epoch, report.mark or target.mark, held)
 
-    live = adoption.Count(report.uid, report.fence, report.mark, report.replicas)
-    ordered = adoption.Count(target.uid, state.fence, target.mark, state.replicas) if target.epoch else None
     difference = adoption.compare(live, ordered)
     new_epoch = adoption.next_epoch(target.epoch, report.fence)
     if difference == "first_seen":

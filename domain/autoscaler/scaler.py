@@ -107,7 +107,9 @@ def _min_scale(settings: Settings) -> int:
 
 def _pods_needed(settings: Settings, workload: ScalerInput) -> int:
     """How many pods must be ready for the workload to count as serving."""
-    needed = max(_min_scale(settings), 1 if workload.initialized else settings.initial_scale)
+    needed = 1 if workload.initialized else settings.initial_scale
+    if settings.min_scale > needed and settings.reachable:
+        needed = settings.min_scale
     return needed if workload.pinned is None else min(needed, workload.pinned)
 
 
@@ -117,7 +119,7 @@ def _bounded(settings: Settings, workload: ScalerInput) -> Scaling:
     if workload.desired < 0 and workload.phase != Phase.ACTIVATING:
         return Scaling(workload.desired, "unknown_load")
     least, reason = _min_scale(settings), "min_scale"
-    if settings.initial_scale > max(1, least) and settings.reachable and not workload.initialized:
+    if not workload.initialized and settings.initial_scale > max(1, least) and settings.reachable:
         least, reason = settings.initial_scale, "initial_scale"
     if workload.desired < least:
         want = least
@@ -144,18 +146,21 @@ def _is_probed(settings: Settings) -> bool:
 
 
 def _conditions(settings: Settings, workload: ScalerInput, bounded: Scaling, needed: int, ready: int) -> Conditions:
+    # A pin at zero takes no steps.
+    no_load = bounded.want == 0 and workload.pinned is None
+    age = workload.age
     return Conditions(
-        # A pin at zero takes no steps.
-        no_load=bounded.want == 0 and workload.pinned is None,
+        no_load=no_load,
         has_load=bounded.want > 0,
         load_unknown=bounded.want < 0,
         needs_pods=needed > 0,
         enough_ready=ready >= needed,
-        deadline_passed=workload.age > _activation_timeout(settings),
-        window_passed=workload.age >= settings.stable_window or workload.at_once,
-        gateway_in_path=workload.probe_ok or not _is_probed(settings),
-        retention_passed=workload.age >= _retention_period(settings),
-        grace_passed=max(workload.age, workload.proxy_for) >= settings.grace_period,
+        # The waits matter only on the way to zero.
+        deadline_passed=no_load and age > _activation_timeout(settings),
+        window_passed=no_load and (age >= settings.stable_window or workload.at_once),
+        gateway_in_path=no_load and (workload.probe_ok or not _is_probed(settings)),
+        retention_passed=no_load and age >= _retention_period(settings),
+        grace_passed=no_load and (age >= settings.grace_period or workload.proxy_for >= settings.grace_period),
     )
 
 

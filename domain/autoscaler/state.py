@@ -25,7 +25,7 @@ from tidebook.domain.autoscaler.screening import Screening
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, MAX_COUNT, Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import CommandFinished, Event, Removed
-from tidebook.domain.machine import RESEND_S, is_newer_report
+from tidebook.domain.machine import RESEND_S, is_newer_report, whole_ms
 from tidebook.domain.observations import (
     CommandResult,
     Declaration,
@@ -83,7 +83,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
 
     @property
     def ready(self) -> int:
-        return self.pods.ready
+        latest = self.pods.latest
+        return latest.ready if latest else 0
 
     @property
     def desired(self) -> int:
@@ -223,18 +224,6 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         from_pods = not sample.gateway and sample.pods != 0
         return from_pods or self.config.load_from == "gateway" or not self.ready
 
-    def rest(self, at: float) -> None:
-        """Takes the place of samples of no requests, in each second up to `at`."""
-        self.evidence.measured_at = at
-        self.assessment.tick_at = self.next_tick(at)
-        for tracker in self.assessment.trackers:
-            tracker.policy.rest(tracker.situation(self), at)
-
-    def has_just_ticked(self, now: float) -> bool:
-        """Whether a tick was due at this moment, and no other is set but the next in turn."""
-        following = self.next_tick(now)
-        return round(following - TICK_S, 3) == now and self.assessment.tick_at in (None, following)
-
     def note_requests(self, sample: Sample, now: float) -> bool:
         """Returns whether a policy wants to be asked at once."""
         evidence = self.evidence
@@ -265,13 +254,13 @@ class Autoscaler(Struct, kw_only=True, tag=True):
 
     def _schedule_tick(self, now: float) -> None:
         assessment = self.assessment
-        assessment.tick_at = self.next_tick(now) if self._needs_ticks(now) else None
+        assessment.tick_at = self.next_tick(now) if self.needs_ticks(now) else None
         if assessment.advice and assessment.advice.next_at:
             asked_for = round(assessment.advice.next_at, 3)
             if now < asked_for < (assessment.tick_at or math.inf):
                 assessment.tick_at = asked_for
 
-    def _needs_ticks(self, now: float) -> bool:
+    def needs_ticks(self, now: float) -> bool:
         """A workload that has nothing left to average, and no hold that time could change, costs no ticks."""
         advice, evidence = self.assessment.advice, self.evidence
         if self.reads_backlog:
@@ -288,7 +277,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def next_tick(self, now: float) -> float:
         """Ticks fall at whole periods from the workload's creation."""
         ticks = math.floor((now - self.created_at + 0.0005) / TICK_S) + 1
-        return round(self.created_at + ticks * TICK_S, 3)
+        return whole_ms(self.created_at + ticks * TICK_S)
 
     def _start_screening(self) -> None:
         if self.config.logic >= 2 and not self.evidence.screening:

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from tidebook.domain.autoscaler.policy import TICK_S, Band
+from msgspec import Struct
+
+from tidebook.domain.autoscaler.policy import Band
 
 # The least load that still asks for a pod after a whole window of averaging.
 _LEAST = 0.001
 
 
-class Limits(NamedTuple):
+class Limits(Struct, gc=False):
     """The load must stay above `low`, and at or below `high`."""
 
     low: float
     high: float
 
 
-class Window(NamedTuple):
+class Window(Struct, gc=False):
     # The load in each second, oldest first.
     loads: Sequence[float]
     last_second: int
@@ -27,6 +28,8 @@ class Window(NamedTuple):
     # Whether it is a plain mean in which a second with no sample has the load of the one before. Otherwise all that is
     # known is that it is no more than the highest load, and above zero while any is.
     carried: bool
+    # With several sources: how much of the latest load is a rise, which the panic window may yet leave out.
+    unconfirmed: float = 0.0
 
 
 def band(window: Window, stable: Limits, panic: Limits) -> Band | None:
@@ -40,15 +43,26 @@ def band(window: Window, stable: Limits, panic: Limits) -> Band | None:
         return None if most else Band(0.0, 0.0)
     high = min(stable.high, panic.high)
     if stable.low > 0 or panic.low >= 0:
+        panic = Limits(panic.low + window.unconfirmed, panic.high) if panic.low >= 0 else panic
         return _between(window, stable, panic, least, most) if window.carried else None
     if most > stable.high and not window.carried:
         return None
     until = math.inf if most <= stable.high else _holds_until(window, Limits(-1.0, stable.high), 0.0, high)
+    if stable.low < 0:
+        return Band(0.0, high, until)
     if least >= _LEAST and window.carried:
         return Band(_LEAST, high, until)
-    # One pod is wanted for as long as any load is left in the window.
-    idle_s = next((age for age, load in enumerate(reversed(loads)) if load >= _LEAST), window.size)
-    return Band(0.0, high, min(until, window.last_second - idle_s + window.size - TICK_S))
+    return Band(0.0, high, min(until, _empties_at(window)))
+
+
+def _empties_at(window: Window) -> float:
+    """The first second in which the window could have no load left, and so call for no pod."""
+    for age, load in enumerate(reversed(window.loads)):
+        if load >= _LEAST:
+            # A carried load in the last second may yet be replaced. A summed window follows a clock that is ahead.
+            early_s = 0 if age and window.carried else 1
+            return window.last_second - age + window.size - early_s
+    return 0.0
 
 
 def _between(window: Window, stable: Limits, panic: Limits, least: float, most: float) -> Band:

@@ -34,3 +34,15 @@ def apply_run(state: Autoscaler, samples: list[Sample], times: list[float]) -> N
     for tracker in state.assessment.trackers:
         if tracker.readings is None:
             tracker.policy.record_all(samples, tracker.situation(state), times)
+
+
+def rest(state: Autoscaler, last: Sample) -> None:
+    """Takes the place of a sample of no load in each second, from a workload's only source, up to this one."""
+    evidence = state.evidence
+    evidence.note_measurement(last, last.at)
+    if evidence.screening:
+        evidence.screening.screen(last, state.settings, last.at)
+    state.assessment.tick_at = state.next_tick(last.at)
+    for tracker in state.assessment.trackers:
+        if tracker.readings is None:
+            tracker.policy.rest(tracker.situation(state), last.at)

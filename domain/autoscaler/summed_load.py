@@ -75,7 +75,8 @@ class Window(Struct, array_like=True):
     def newest(self, count: int) -> list[float]:
         last = self.last or 0
         size = len(self.buckets)
-        return [self.buckets[(last - back) % size] for back in range(min(count, size))]
+        newest = last % size
+        return (self.buckets[newest::-1] + self.buckets[:newest:-1])[:count]
 
     def average(self, second: int, weighted: bool) -> float:
         size = len(self.buckets)
@@ -152,10 +153,10 @@ class SummedLoad(Struct, tag=True):
         return stable.average(int(now), self.weighted), panic.average(int(now), self.weighted)
 
     def window(self, settings: Settings, load: float) -> steady.Window | None:
-        """None if its last second has more than the `load` of the sources' latest samples."""
+        """None if its last second has more than the `load` of the sources' latest samples, or its sum has drifted."""
         stable = self.windows[settings.metric][0]
         loads = stable.newest(settings.stable_window)[::-1]
-        if stable.last is None or loads[-1] > load:
+        if stable.last is None or loads[-1] > load or abs(stable.total - sum(loads)) > 1e-8:
             return None
         return steady.Window(loads, stable.last, settings.stable_window, settings.panic_window, carried=False)
 

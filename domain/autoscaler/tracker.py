@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from msgspec import Struct, convert
+from msgspec import UNSET, Struct, convert
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import registry
@@ -50,10 +50,16 @@ class Tracker(Struct, kw_only=True):
 
     def situation(self, workload: Workload) -> Situation:
         """The workload as its policy sees it: with this signal's target, as if there were no other."""
-        settings = workload.settings.for_signal(self.signal)
-        if settings is workload.settings:
+        settings = workload.settings
+        if settings.signals is UNSET:
             return workload
-        return _SignalSituation(settings, workload.ready, workload.desired, workload.start_time, workload.reads_backlog)
+        return _SignalSituation(
+            settings.for_signal(self.signal),
+            workload.ready,
+            workload.desired,
+            workload.start_time,
+            workload.reads_backlog,
+        )
 
     def restore_policy(self, settings: Settings) -> None:
         """A checkpoint holds the policy's fields, and only the settings say which class they belong to."""

@@ -1,19 +1,27 @@
 """The closed loop: what it counts, that it measures as the gateway does, and that its leaps change nothing."""
 
+from collections import Counter
+from functools import partial
+
 import pytest
 
+from tests.support.plug_ins import Banded, Lingering
 from tests.support.simulated import NAME, bursts, requests, trace
 from tidebook.audit.simulation import loop
 from tidebook.audit.simulation.fleet import simulate
 from tidebook.audit.simulation.loop import Simulation
 from tidebook.audit.simulation.pods import SOURCE, PodModel
+from tidebook.audit.simulation.tracks import Point, Track
 from tidebook.consumers.gateway.meter import Meter
+from tidebook.domain.autoscaler import signal_keys
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.commands import command_for
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, CommandFinished
+from tidebook.domain.observations import Sample
+from tidebook.domain.quick_stream import QuickStream
 from tidebook.domain.stream import Stream
 from tidebook.infra.platform.workloads import Workload
 from tidebook.infra.traces.trace import ORIGIN, WorkloadTrace
@@ -122,25 +130,69 @@ def test_the_decider_would_admit_every_input(policy):
         stream.step(message, now)
 
 
-@pytest.mark.parametrize("policy", sorted(POLICIES))
-@pytest.mark.parametrize("seed", range(len(VARIED)))
-def test_leaping_over_idle_time_gives_the_same_decisions(monkeypatch, policy, seed):
-    events, settings = [], VARIED[seed]
+def with_and_without_leaps(monkeypatch, simulate):
+    """Checks that both give the same events and outcome. Returns how many inputs and full steps leaping has saved."""
+    events, steps = [], Counter()
+    react = Stream._react
 
     def note(name, version, at, event):
-        # Versions count checkpoints, which come with the number of inputs.
+        # Versions count checkpoints, which a simulation makes only for a log.
         if not isinstance(event, Checkpointed | CommandFinished):
             events.append((at, event))
         return command_for(name, version, at, event)
 
+    def count(stream, observation, into):
+        steps[type(stream)] += type(observation) is Sample
+        react(stream, observation, into)
+
     monkeypatch.setattr(loop, "command_for", note)
-    plain, expected = run(bursts(seed, 20, 60), settings | {"policy": policy}, inputs=[])
+    monkeypatch.setattr(Stream, "_react", count)
+    plain, expected = simulate(inputs=[])
     decisions, events[:] = events[:], []
 
-    quick, outcome = run(bursts(seed, 20, 60), settings | {"policy": policy})
+    quick, outcome = simulate()
 
-    assert events == decisions and outcome == expected
-    assert quick.stream.seq < plain.stream.seq
+    assert events == decisions and outcome == expected and quick.counts == plain.counts
+    return plain.stream.seq - quick.stream.seq, steps[Stream] - steps[QuickStream]
+
+
+@pytest.mark.parametrize("policy", sorted(POLICIES))
+@pytest.mark.parametrize("seed", range(len(VARIED)))
+def test_leaping_gives_the_same_decisions(monkeypatch, policy, seed):
+    settings = VARIED[seed] | {"policy": policy}
+
+    _, steps_saved = with_and_without_leaps(monkeypatch, partial(run, bursts(seed, 20, 60), settings))
+
+    assert steps_saved > 10
+
+
+@pytest.mark.parametrize(("policy", "rests"), [(Lingering, True), (Banded, False)])
+def test_a_plug_in_leaps_and_is_spared_samples_only_if_it_can_rest(monkeypatch, policy, rests):
+    monkeypatch.setitem(POLICIES, "own", policy)
+    settings = {"policy": "own", "min-scale": "1"}
+
+    inputs_saved, steps_saved = with_and_without_leaps(monkeypatch, partial(run, bursts(3, 20, 60), settings))
+
+    assert steps_saved > 300 and (inputs_saved > 300) == rests
+
+
+@pytest.mark.parametrize("policy", sorted(POLICIES))
+def test_a_worker_leaps_with_the_same_decisions(monkeypatch, policy):
+    query = {"source": "metrics", "query": "up", "target": 10, "period": "5s"}
+    settings = signal_keys.add(
+        parse({"policy": policy}), {"jobs": query}, serves=False, by_metric=False, in_cluster=True
+    )
+    (signal,) = settings.all_signals
+    values = [value + step % 3 * bool(value) for value in (0, 4, 35, 0, 75, 12, 0) for step in range(50)]
+    points = [Point(ORIGIN + 5 * step + 0.25, signal, float(value)) for step, value in enumerate(values)]
+
+    def work(**options):
+        simulation = Simulation(NAME, requests([]), settings, ORIGIN, tracks=[Track(points)], **options)
+        return simulation, simulation.finish(points[-1].at)
+
+    _, steps_saved = with_and_without_leaps(monkeypatch, work)
+
+    assert steps_saved > 20
 
 
 def test_a_workloads_outcome_does_not_depend_on_the_others():
