@@ -104,7 +104,7 @@ def read_runs(chunks: Sequence[bytes]) -> list[Run]:
     """Raises Damaged."""
     try:
         decoded = [_chunk.decode(decompress(data, _FORMAT)) for data in chunks]
-        lengths = [np.bincount(chunk.order, minlength=len(chunk.groups)).tolist() for chunk in decoded]
+        lengths = list(map(_lengths, decoded))
         by_length: dict[int, list[_PackedGroup]] = defaultdict(list)
         for chunk, of_groups in zip(decoded, lengths, strict=True):
             for packed, length in zip(chunk.groups, of_groups, strict=True):
@@ -114,7 +114,7 @@ def read_runs(chunks: Sequence[bytes]) -> list[Run]:
             Run(chunk.first_seq, chunk.order, [next(groups[length]) for length in of_groups])
             for chunk, of_groups in zip(decoded, lengths, strict=True)
         ]
-    except (DecodeError, ValueError, LookupError, OverflowError, TypeError, MemoryError) as error:
+    except (DecodeError, ValueError, LookupError, OverflowError) as error:
         raise Damaged(error) from None
 
 
@@ -127,6 +127,15 @@ def unpack(data: bytes) -> list[Input]:
     times = [iter(group.values[0].tolist()) for group in run.groups]
     observations = [iter(_observations(group)) for group in run.groups]
     return [Input(next(seqs), next(times[group]), next(observations[group])) for group in run.order]
+
+
+def _lengths(chunk: _Chunk) -> list[int]:
+    """How many inputs each group has."""
+    order = np.array(chunk.order, np.int64)
+    if order.max() >= len(chunk.groups):
+        raise ValueError("an input is in no group")
+    lengths: list[int] = np.bincount(order, minlength=len(chunk.groups)).tolist()
+    return lengths
 
 
 def _observations(group: Group) -> Sequence[AnyObservation]:

@@ -38,6 +38,7 @@ class Table(NamedTuple):
 
     workload: Integers
     seq: Integers
+    # It is below zero for an input that is not a sample, of whose numbers only the times mean anything.
     label: Integers
     # A column that is None in all rows may be left out.
     numbers: dict[str, Floats]
@@ -52,8 +53,11 @@ class Table(NamedTuple):
         for column in self.workload, self.seq, self.label:
             keys = _mixed(keys + column.view(np.uint64))
         keys |= np.uint64(1)
-        sums = {name: int(_mixed(values.view(np.uint64) ^ _NONE_BITS) @ keys) for name, values in self.numbers.items()}
-        return Counter(sums | {"rows": int(keys.sum())})
+        of_samples = keys * (self.label >= 0)
+        sums = Counter(rows=int(keys.sum()))
+        for name, values in self.numbers.items():
+            sums[name] = int(_mixed(values.view(np.uint64) ^ _NONE_BITS) @ (keys if name in TIMES else of_samples))
+        return sums
 
 
 def _mixed(bits: Any) -> Any:
@@ -96,16 +100,12 @@ class Codes:
         names: list[Any] = []
         seqs: list[int] = []
         labels: list[int] = []
-        others: list[int] = []
         for batch in batches:
-            others += [len(seqs) + row for row in batch.others]
             names += batch.column("workload")
             seqs += batch.seq
             labels += self._labels_of(batch)
         stored = set(_ALWAYS).union(*(batch.columns for batch in batches))
         numbers = {name: _floats(batches, name) for name in NUMBERS if name in stored}
-        for name in numbers.keys() - TIMES:
-            numbers[name][others] = _NONE
         workloads = map(self._names.__getitem__, names)
         workload, seq, label = (np.fromiter(column, np.int64, len(seqs)) for column in (workloads, seqs, labels))
         return Table(workload, seq, label, numbers)
@@ -117,7 +117,7 @@ class Codes:
         else:
             labels = [self._labels[next(zip(*stored, strict=True))]] * len(batch.seq)
         for row, other in batch.others.items():
-            labels[row] = self._labels[msgpack.encode(replace(other, at=0.0))]
+            labels[row] = ~self._labels[msgpack.encode(replace(other, at=0.0))]
         return labels
 
     def of_runs(self, runs: Sequence[Run]) -> Table:
@@ -135,7 +135,7 @@ class Codes:
                 if type(blanks[0]) is Sample:
                     labels[rows] = self._labels[_label_of(blanks[0])]
                 else:
-                    labels[rows] = [self._labels[msgpack.encode(blank)] for blank in blanks]
+                    labels[rows] = [~self._labels[msgpack.encode(blank)] for blank in blanks]
                 for name, column in zip(columns.numbers_of(blanks[0]), values, strict=True):
                     numbers[name][rows] = column
         return Table(workloads, seqs, labels, numbers)
@@ -148,9 +148,7 @@ class Codes:
         kinds = table.label << len(NUMBERS)
         for index, column in enumerate(values):
             kinds |= (column != _NONE).astype(np.int64) << index
-        present = np.unique(table.label)
-        others = [label for label in present.tolist() if type(self._labels.known[label]) is bytes]
-        kinds[np.isin(table.label, others)] = -1
+        kinds[table.label < 0] = -1
         ends = (np.diff(table.workload) != 0) | (np.diff(table.seq) != 1) | (np.diff(table.numbers["now"]) < 0)
         for first, last in pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(kinds)]):
             for start in range(first, last, longest):
@@ -163,7 +161,7 @@ class Codes:
         for kind in distinct.tolist():
             members = np.flatnonzero(kinds == kind)
             if kind < 0:
-                blanks = [_other.decode(self._labels.known[label]) for label in table.label[rows][members].tolist()]
+                blanks = [_other.decode(self._labels.known[~label]) for label in table.label[rows][members].tolist()]
                 kept = list(range(len(TIMES)))
             else:
                 kept = [index for index in range(len(names)) if kind >> index & 1]
@@ -205,8 +203,9 @@ class Block:
     """A table that is sorted by workload, and kept in about a third of its room."""
 
     def __init__(self, table: Table) -> None:
-        order = np.argsort(table.workload.astype(np.min_scalar_type(table.workload.max())), kind="stable")
-        self.workload = table.workload[order].astype(np.int32)
+        workloads = table.workload.astype(np.min_scalar_type(table.workload.max()))
+        order = np.argsort(workloads, kind="stable")
+        self.workload = workloads[order]
         self._seq = _Narrow(table.seq[order])
         self._label = _Narrow(table.label[order])
         self._numbers = {name: tuple(map(_Narrow, columns.split(each[order]))) for name, each in table.numbers.items()}
@@ -215,7 +214,7 @@ class Block:
 
     def between(self, first: int, end: int) -> Table:
         """The rows of the workloads whose codes are from `first` to just before `end`."""
-        rows = slice(*np.searchsorted(self.workload, np.array([first, end], np.int32)).tolist())
+        rows = slice(*np.searchsorted(self.workload, [first, end]).tolist())
         numbers = {name: columns.join(whole[rows], rests[rows]) for name, (whole, rests) in self._numbers.items()}
         return Table(self.workload[rows].astype(np.int64), self._seq[rows], self._label[rows], numbers)
 

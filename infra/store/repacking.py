@@ -17,11 +17,11 @@ from tidebook.infra.store.writer import Writer
 
 # Chunks are kept small because `explain` has to unpack a whole one to read any of it.
 CHUNK_INPUTS = 2000
-# The limits of one transaction. At 30 bytes an input, that is ten minutes of a partition with 1,800 busy workloads.
+# The limits of one transaction. At 25 bytes an input, that is ten minutes of a partition with 2,200 busy workloads.
 STEP_BYTES = 32 * 2**20
 STEP_BATCHES = 20_000
 # So many inputs are worked on at a time. With fewer, the calls to NumPy would cost more than the work that they do.
-BLOCK_INPUTS = 32_000
+BLOCK_INPUTS = 24_000
 # A batch, or an input that is not a sample, takes about as much time and memory as this many samples.
 _OBJECT_WEIGHT = 20
 
@@ -66,19 +66,23 @@ class Gathered:
         self._close_block()
         rows: list[dict[str, Any]] = []
         checksum: Counter[str] = Counter()
-        for table in self._by_workload():
-            runs = list(self._codes.runs(table, CHUNK_INPUTS))
-            self._pause()
-            packed = columns.pack(runs)
-            self._pause()
-            read_back = columns.read_runs(packed)
-            checksum.update(self._codes.of_runs(read_back).checksum())
-            rows += map(_row, read_back, packed)
-            self._pause()
+        for packed in map(self._pack, self._by_workload()):
+            rows += self._read_back(packed, checksum)
         # The batches are about to go, and with them the only other copy.
         if not agree(checksum, self._checksum):
             raise RuntimeError(f"repacking would change the inputs of batches {self.batches[0]} to {self.batches[-1]}")
         return rows
+
+    def _pack(self, table: Table) -> list[bytes]:
+        self._pause()
+        return columns.pack(list(self._codes.runs(table, CHUNK_INPUTS)))
+
+    def _read_back(self, packed: list[bytes], checksum: Counter[str]) -> list[dict[str, Any]]:
+        """The rows of those chunks. Adds what they hold to the checksum."""
+        self._pause()
+        runs = columns.read_runs(packed)
+        checksum.update(self._codes.of_runs(runs).checksum())
+        return list(map(_row, runs, packed))
 
     def _close_block(self) -> None:
         if not self._loose:
@@ -94,7 +98,7 @@ class Gathered:
         """Tables of a few workloads each. One that has very many inputs is spread over several, in order."""
         if not self._blocks:
             return
-        counts = np.zeros(1 + max(block.workload[-1] for block in self._blocks), np.int64)
+        counts = np.zeros(1 + max(int(block.workload[-1]) for block in self._blocks), np.int64)
         for block in self._blocks:
             counts += np.bincount(block.workload, minlength=len(counts))
         firsts = np.flatnonzero(np.diff((counts.cumsum() - counts) // BLOCK_INPUTS, prepend=-1))

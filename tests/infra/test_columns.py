@@ -87,6 +87,15 @@ def test_a_changed_or_shortened_chunk_is_damaged():
             columns.unpack(broken)
 
 
+@pytest.mark.parametrize("order", [[], [0], [0] * 80, [2**40] * 50, [-1] * 50])
+def test_a_chunk_whose_order_does_not_fit_its_groups_is_damaged(order):
+    data = chunk_of(list(noisy(50)))
+    first_seq, _, groups = msgpack.decode(zstandard.decompress(data[1:]))
+
+    with pytest.raises(Damaged):
+        columns.unpack(data[:1] + zstandard.compress(msgpack.encode([first_seq, order, groups])))
+
+
 def fleet(seed):
     """Batches of workloads that differ in their sources, their numbers and how often they report, and all inputs."""
     random = Random(seed)

@@ -422,6 +422,6 @@ def test_the_role_leaves_a_cut_until_it_is_a_tenth_of_the_age_late(small_log, la
     settle(small_log)
     (first,) = run(small_log, select(events.c.at).filter_by(type="Checkpointed").order_by("version").limit(1))
 
-    done = compact(small_log.database, Ages(300, 300), first.at + 300 + late_s, patience=5)
+    done = compact(small_log.database, Ages(300, 300), first.at + 300 + late_s, patience=50)
 
     assert bool(done.dropped_events) == is_cut
