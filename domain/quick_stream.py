@@ -245,10 +245,16 @@ class QuickStream(Stream):
         steady_inputs.rest(state, last)
 
     def _apply(self, state: Autoscaler, inputs: list[Any], times: list[float]) -> None:
+        leap = self.leap
+        if leap and leap.behind != state.behind and len(inputs) > 1 and Lag in map(type, inputs):
+            # The samples on either side of the Lag are still applied in runs, so falling behind costs no more.
+            index = list(map(type, inputs)).index(Lag)
+            for part in slice(index), slice(index, index + 1), slice(index + 1, None):
+                if inputs[part]:
+                    self._apply(state, inputs[part], times[part])
+            return
         self._count_inputs(inputs, times)
-        # If the leap is behind and the state is not yet, a Lag is among those that have been put aside.
-        one_source = self.leap and len(self.leap.lanes) == 1 and self.leap.behind == state.behind
-        if one_source and not inputs[0].signal:
+        if leap and len(leap.lanes) == 1 and type(inputs[0]) is Sample and not inputs[0].signal:
             self.samples.remember_run(inputs)
             steady_inputs.apply_run(state, inputs, times)
             return

@@ -85,6 +85,8 @@ def run(seed, log=None):
 
 
 class System:
+    jump_chance = 0.3
+
     def __init__(self, dice, log):
         self.dice = dice
         self.log = log
@@ -113,7 +115,8 @@ class System:
         if dice.steady:
             self._change_loads()
             await asyncio.sleep(CALM_S)
-        lasting = [self.loop.create_task(fault()) for fault in (self._jump, self._restore) if dice.random() < 0.3]
+        chances = {self._jump: self.jump_chance, self._restore: 0.3}
+        lasting = [self.loop.create_task(fault()) for fault, chance in chances.items() if dice.random() < chance]
         try:
             await self._trouble(FAULTS_S)
             await asyncio.gather(*lasting)

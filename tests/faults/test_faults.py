@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.faults.machine import Broken, Dice
-from tests.faults.run import run
+from tests.faults.run import System, run
 from tests.faults.store import MemoryLog, RealLog
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.timekeeping import Skew
@@ -95,6 +95,9 @@ def _unfenced(command, found, now, apply=target.apply):
 )
 def test_it_finds_that_a_safeguard_is_missing(monkeypatch, owner, name, without, rule):
     monkeypatch.setattr(owner, name, without)
+    if rule == "health is green":
+        # Only a few of the clock's jumps show these, and each seed takes most of a second.
+        monkeypatch.setattr(System, "jump_chance", 1)
 
     with pytest.raises(Broken, match=rule):
         for seed in range(55, 155):
