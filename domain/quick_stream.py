@@ -20,7 +20,7 @@ from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.dedup import origin_of
 from tidebook.domain.machine import whole_ms
 from tidebook.domain.observations import Lag, Sample, Skip
-from tidebook.domain.stream import CHECKPOINT_S, AnyObservation, NewEvent, Stream
+from tidebook.domain.stream import AnyObservation, NewEvent, Stream
 
 # Samples are applied in runs of about this many, which bounds their memory.
 _RUN = 16
@@ -164,7 +164,7 @@ class QuickStream(Stream):
             return
         if not self.simulated:
             # The input that completes a checkpoint's worth of activity takes the full step.
-            leap.until = min(leap.until, self.input_at + CHECKPOINT_S - self.active_s - 0.01)
+            leap.until = min(leap.until, self.earliest_checkpoint_at - 0.01)
         if leap.until >= now + _SHORTEST_S and leap.lasts(lasting_to):
             self.leap = leap
 

@@ -109,6 +109,11 @@ class Stream(Struct):
         """When its next timer is due."""
         return self.state.deadline if self.state else None
 
+    @property
+    def earliest_checkpoint_at(self) -> float:
+        """No input before this completes a checkpoint's worth of activity."""
+        return self.input_at + CHECKPOINT_S - self.active_s
+
     def admits(self, observation: AnyObservation, now: float) -> bool:
         """Whether an observation tells anything new. Raises BadInput for one that cannot be used."""
         if observation.at > now + MAX_SKEW_S:

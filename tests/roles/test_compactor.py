@@ -18,7 +18,7 @@ from tidebook.audit.replay.rewind import Dropped
 from tidebook.audit.replay.verify import replay
 from tidebook.consumers.compactor import Ages, Compactor, compact
 from tidebook.consumers.role import cancel
-from tidebook.domain import quick_stream, stream
+from tidebook.domain import stream
 from tidebook.domain.observations import Removal
 from tidebook.infra.store import columns, packing, repacking, retention, schema
 from tidebook.infra.store.reader import reading
@@ -31,7 +31,6 @@ events, cuts, baseline = schema.events, schema.cuts, schema.baseline
 def _small(monkeypatch):
     """A checkpoint each minute, and steps so small that every loop goes round."""
     monkeypatch.setattr(stream, "CHECKPOINT_S", 60)
-    monkeypatch.setattr(quick_stream, "CHECKPOINT_S", 60)
     monkeypatch.setattr(repacking, "CHUNK_INPUTS", 50)
     monkeypatch.setattr(repacking, "STEP_BATCHES", 4)
     monkeypatch.setattr(repacking, "BLOCK_INPUTS", 70)
