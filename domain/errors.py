@@ -27,3 +27,8 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
 
     nearest = max(sorted(known, reverse=True), key=likeness, default=None)
     return f" Did you mean {nearest!r}?" if nearest else ""
+
+
+def key_hint(key: str, value: object, known: Iterable[str]) -> str:
+    """What may have led to an unknown key. In braces, YAML takes what follows a comma for a key with no value."""
+    return " A value with a comma needs quotes." if value in (None, "") else did_you_mean(key, known)

@@ -75,7 +75,7 @@ def schedule(
 def unschedule(
     workload: Name, reason: Reason = "no reason given", by: By = None, url: Url = _URL, as_json: Json = False
 ) -> None:
-    """End all of a workload's schedules."""
+    """End a workload's schedules, except those in its manifest."""
     _send(url, workload, as_json, "unschedule", by, reason)
 
 

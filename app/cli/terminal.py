@@ -89,6 +89,9 @@ def _pool_rows(pool: "PoolExplanation") -> Iterable[tuple[str, ...]]:
 def _status_row(status: Status, concerns: Sequence["Concern"]) -> tuple[str, ...]:
     since = units.moment(status.phase_since or status.updated_at)
     ready = f"{status.ready}/{status.desired}"
+    if status.phase == "Removed":
+        # The row still holds its last phase's start and counts, but nothing is known of its pods any more.
+        since, ready = units.moment(status.updated_at), "-"
     notes = ". ".join(concern.text for concern in concerns)
     return status.workload, status.phase, since, ready, status.mode, status.policy, notes
 

@@ -64,9 +64,11 @@ def _needs(view: SignalView, load: float) -> str:
 def _in_panic(view: SignalView) -> str:
     threshold = number(view.settings.panic_threshold)
     subject = capitalized(view.subject) if view.settings.names_signals else "It"
+    # After a restart, a silence or an edit, a signal's policy starts anew, and so in panic if it finds pods.
+    anew = "" if view.signal.in_requests else ", or when its values begin or resume beside running pods"
     return (
         f"{subject} is in panic, which is how it meets a burst: it follows the higher of the two windows and removes "
-        f"no pod. That begins when the load needs {threshold} times the ready pods."
+        f"no pod. That begins when the load needs {threshold} times the ready pods{anew}."
     )
 
 

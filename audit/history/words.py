@@ -48,7 +48,7 @@ def override(change: Override) -> str:
     elif change.action == "pin":
         what = f"Pinned at {pods(change.replicas)}"
     elif change.action == "unschedule":
-        what = "Schedules cleared"
+        what = "Schedules cleared, except any in its manifest"
     else:
         what = f"{change.action.capitalize()}d"
     until = f" until {moment(change.until)}" if change.until else ""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, count, duration, one_of, quantity
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.signal import MAX_SIGNALS, MAX_VALUE, NAME_PATTERN, Kind, Signal
-from tidebook.domain.errors import BadInput, did_you_mean, within
+from tidebook.domain.errors import BadInput, key_hint, within
 
 # The settings that describe the signal `concurrency` or `rps`.
 METRIC_KEYS = frozenset({"metric", "target", "target-utilization-percentage"})
@@ -165,6 +165,9 @@ def _signal(name: str, entry: Any, in_cluster: bool) -> Signal:
         raise BadInput(f"it must have exactly one of the keys {', '.join(_KEYS)}{has}.")
     needed, optional = _KEYS[given[0]]
     _check_keys(entry, (*given, *needed, "target"), (*optional, "period", "fallback"))
+    if re.search("[:@]", str(entry.get("source", ""))):
+        # It is not repeated, as an address can hold a password.
+        raise BadInput("source must be the name of one of the operator's `sources`, not an address.")
     kind, fields = _reads(given[0], entry)
     for key, form in _FORMS.items():
         if key in entry:
@@ -179,9 +182,9 @@ def _signal(name: str, entry: Any, in_cluster: bool) -> Signal:
 
 def _check_keys(entry: Mapping[str, Any], needed: tuple[str, ...], optional: tuple[str, ...]) -> None:
     keys = (*needed, *optional)
-    for key in entry:
+    for key, value in entry.items():
         if key not in keys:
-            raise BadInput(f"{key!r} is not a key here.{did_you_mean(key, keys)} The keys are {', '.join(keys)}.")
+            raise BadInput(f"{key!r} is not a key here.{key_hint(key, value, keys)} The keys are {', '.join(keys)}.")
     for key in needed:
         if entry.get(key) in (None, "", []):
             raise BadInput(f"it needs `{key}`.")

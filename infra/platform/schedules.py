@@ -8,7 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from tidebook.domain.autoscaler.setting_syntax import count
-from tidebook.domain.errors import BadInput, did_you_mean, within
+from tidebook.domain.errors import BadInput, key_hint, within
 from tidebook.domain.overrides import MAX_SCHEDULES, Override, Weekly
 
 # When one minimum follows another, the second is reported as its minute begins. The first is extended by this much
@@ -36,9 +36,9 @@ def read(raw: Any) -> tuple[Override, ...]:
 
 
 def _schedule(entry: Mapping[str, Any]) -> Override:
-    for key in entry:
+    for key, value in entry.items():
         if key not in _KEYS:
-            raise BadInput(f"{key!r} is not a key here.{did_you_mean(key, _KEYS)} Write it like {_LIKE}.")
+            raise BadInput(f"{key!r} is not a key here.{key_hint(key, value, _KEYS)} Write it like {_LIKE}.")
     for key in _KEYS[:-1]:
         if key not in entry:
             raise BadInput(f"it needs `{key}`. Write it like {_LIKE}.")

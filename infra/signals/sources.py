@@ -78,8 +78,10 @@ def _source(entry: dict[str, Any], folder: Path) -> Source:
     for key in entry:
         if key not in keys:
             # In braces, YAML takes what follows a comma for the next key.
-            hint = " A value with a comma needs quotes." if ":" in key else did_you_mean(key, keys)
-            shown = repr(key) if re.fullmatch(r"[\w.:-]+", key) else "one of its keys"
+            slip = " A value with a comma needs quotes, and a colon needs a space after it."
+            hint = slip if ":" in key else did_you_mean(key, keys)
+            # Without that space, `password:VALUE` is all one key.
+            shown = repr(key) if re.fullmatch(r"[\w.-]+", key) else "one of its keys"
             raise BadInput(f"{shown} is not a key here.{hint} The keys are {', '.join(keys)}.")
     fields: dict[str, Any] = {}
     for key, value in entry.items():
