@@ -62,11 +62,20 @@ class PeriodExplanation(Struct):
     notes: list[str] = []
 
 
+class _Key(NamedTuple):
+    """What tells one cause from another."""
+
+    code: str
+    signal: str | None = None
+    # Each silent signal, and why. One outage's time must not be put down to the cause of another.
+    silences: tuple[tuple[str, str | None], ...] = ()
+
+
 class _Check(NamedTuple):
     """What holds from a moment on."""
 
-    # The text of each cause, by its code and signal. Empty at zero.
-    causes: dict[tuple[str, str | None], str]
+    # The text of each cause. Empty at zero.
+    causes: dict[_Key, str]
     silent_at_zero: Sequence[str] = ()
 
 
@@ -103,8 +112,8 @@ def explain_period(reader: Reader, status: Status, since: float, until: float) -
 
 
 def _add_up(period: PeriodExplanation, checks: Iterable[tuple[float, _Causes]], gaps: Sequence[Gap]) -> None:
-    causes: dict[tuple[str, str | None], Cause] = {}
-    longest: dict[tuple[str, str | None], float] = {}
+    causes: dict[_Key, Cause] = {}
+    longest: dict[_Key, float] = {}
     for (checked_at, in_force), (next_check_at, _) in pairwise(checks):
         if in_force is None:
             continue
@@ -116,8 +125,7 @@ def _add_up(period: PeriodExplanation, checks: Iterable[tuple[float, _Causes]], 
             for name in in_force.silent_at_zero:
                 period.seconds_silent_at_zero[name] = period.seconds_silent_at_zero.get(name, 0.0) + seconds
             for key, text in in_force.causes.items():
-                code, signal = key
-                cause = causes.setdefault(key, Cause(code, 0, start, text, signal))
+                cause = causes.setdefault(key, Cause(key.code, 0, start, text, key.signal))
                 cause.seconds += seconds
                 # The example comes from the longest part, as a cause's first and last moments are the least typical.
                 if seconds >= longest.get(key, 0):
@@ -188,20 +196,24 @@ def _causes_at(
     if not (state.replicas or _left_over(state)):
         return _Check({}, _silent_wakers(state))
     if state.behind:
-        return _Check({("behind", None): "Nothing was being decided: Tidebook was down, or behind its inputs."})
+        return _Check({_Key("behind"): "Nothing was being decided: Tidebook was down, or behind its inputs."})
     explanation = explain(name, state, now)
     if not state.replicas:
         text = f"Zero was ordered, and it still had {pods(_left_over(state))}."
-        return _Check({("not_applied", None): " ".join([text, *explanation.notes])})
+        return _Check({_Key("not_applied"): " ".join([text, *explanation.notes])})
     earlier_steps = [blocker for blocker in explanation.keeps_from_zero if blocker.code not in _LAST_STEPS]
     blockers = earlier_steps or explanation.keeps_from_zero
-    in_force = {(blocker.code, blocker.signal): blocker.text for blocker in blockers}
+    silences = tuple((each.name, each.problem) for each in explanation.signals if each.silent_since is not None)
+    in_force = {
+        _Key(blocker.code, blocker.signal, silences if blocker.code == "silent_signal" else ()): blocker.text
+        for blocker in blockers
+    }
     if not in_force:
         signal = explanation.deciding_signal if state.settings.names_signals else None
-        in_force = {(explanation.reason, signal): explanation.summary}
+        in_force = {_Key(explanation.reason, signal): explanation.summary}
     # The notes name the pods, scrapes or signals that are in trouble.
     for key in in_force:
-        if key[0] in ("no_data", "partial_data", "activating", "silent_signal"):
+        if key.code in ("no_data", "partial_data", "activating", "silent_signal"):
             in_force[key] = " ".join([in_force[key], *explanation.notes])
     return _Check(in_force)
 

@@ -2,12 +2,15 @@
 
 import pytest
 
+from tests.support.world import NAME, START
 from tidebook.app.cli import terminal
 from tidebook.app.config.file import load
 from tidebook.audit import units
+from tidebook.audit.explain.period import explain_period
 from tidebook.audit.history import words
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override
+from tidebook.infra.store.reader import reading
 from tidebook.infra.store.rows import Status
 
 FILE = """
@@ -83,3 +86,21 @@ def test_a_signal_that_returns_beside_running_pods_is_not_said_to_have_met_a_bur
 
     [sentence] = [line for line in w.explain().why_this_count if "in panic" in line]
     assert (w.replicas, sentence.endswith("or when its values begin or resume beside running pods.")) == (7, True)
+
+
+def test_two_silences_of_one_signal_each_have_their_own_cause_and_time(world):
+    signals = {"signups": {"source": "metrics", "query": "up", "target": 50}}
+    w = world({}, replicas=0, load_from="none", signals=signals)
+    for seconds, problem in (300, "Prometheus is down"), (20, "the password is wrong"):
+        w.poll(100, signups=80)
+        for _ in range(seconds // 5):
+            w.read("signups", None, problem=problem)
+            w.wait(5)
+    w.commit()
+
+    with reading(w.database) as reader:
+        causes = explain_period(reader, reader.status(NAME), START, w.now).causes
+
+    longer, shorter = (cause for cause in causes if cause.code == "silent_signal")
+    assert ("is down" in longer.text, longer.seconds) == (True, pytest.approx(300, abs=5))
+    assert ("is wrong" in shorter.text, shorter.seconds) == (True, pytest.approx(20, abs=5))
