@@ -34,6 +34,7 @@ def load(path: Path) -> Config:
         alone = servers + len(parts["functions"]) == 1
         state = path_of("state-directory", top.get("state-directory", f".tidebook/{path.stem}"), folder)
         config = Config(listen, state, sources.read(top.get("sources"), folder))
+        sources.check_files(config.sources)
         for key, entry in parts["workloads"].items():
             with within(f"workload {key}"):
                 # The loader refuses a repeated key, but NAME and default/NAME are also the same workload.

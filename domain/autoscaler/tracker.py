@@ -119,10 +119,9 @@ class Tracker(Struct, kw_only=True):
             # The second that is under way is left for a reading that may come in it.
             self._hold(readings, int(now) - 1, workload, now)
             advice = registry.advise(self.policy, self.situation(workload), now)
-            in_first_window = now <= readings.windows_from + workload.settings.stable_window
-            if advice and advice.reason == "panic_hold" and in_first_window:
-                # A policy that starts beside running pods keeps them by starting in panic, with no burst to blame.
-                advice = replace(advice, reason="first_window", panic=False)
+            if advice and advice.panic and self._only_began_in_panic(readings, advice, workload, now):
+                reason = "first_window" if advice.reason == "panic_hold" else advice.reason
+                advice = replace(advice, reason=reason, panic=False)
             self.advice = _capped(advice, readings.most_pods)
         elif readings.health == "fallback":
             unmeasured: dict[str, Any] = {"observed_stable": 0.0, "observed_panic": 0.0}
@@ -131,6 +130,13 @@ class Tracker(Struct, kw_only=True):
             )
         else:
             self.advice = None
+
+    def _only_began_in_panic(self, readings: Readings, advice: Advice, workload: Workload, now: float) -> bool:
+        """A policy that starts beside running pods keeps them by starting in panic, with no burst to blame."""
+        first_window_ends = readings.windows_from + workload.settings.stable_window
+        if now > first_window_ends or advice.reason in ("panic_load", "jump"):
+            return False
+        return bool(self.policy.outlook(self.situation(workload), now).ends.get("panic") == first_window_ends)
 
     def change(self, workload: Workload, now: float) -> SignalChanged | None:
         """The event, if its health is not what is on record."""

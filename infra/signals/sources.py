@@ -1,5 +1,6 @@
 """The operator's sources. A workload can only name one, so their addresses and credentials never reach the log."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -167,6 +168,17 @@ def _path(name: str, value: Any, folder: Path) -> Path:
         return folder / Path(_text(name, value)).expanduser()
     except RuntimeError:
         raise BadInput(f"{name} begins with a home folder that is not known.") from None
+
+
+def check_files(sources: Mapping[str, Source]) -> None:
+    """The path is not shown, as it may be the secret itself, written in the wrong place."""
+    for name, source in sources.items():
+        paths = {key.replace("_", "-"): value for key, value in vars(source).items() if isinstance(value, Path)}
+        if isinstance(source, PrometheusSource):
+            paths |= {f"file for the header {header}": path for header, path in source.header_files}
+        for key, path in paths.items():
+            if not os.access(path, os.R_OK):
+                raise BadInput(f"source {name}: its {key} is missing or cannot be read.")
 
 
 def fits(source: Source, signal: Signal) -> bool:

@@ -84,8 +84,7 @@ def test_a_signal_that_returns_beside_running_pods_is_not_said_to_have_met_a_bur
     w.poll(600, signups=None)
     w.poll(30, signups=350)
 
-    [sentence] = [line for line in w.explain().why_this_count if "in panic" in line]
-    assert (w.replicas, sentence.endswith("or when its values begin or resume beside running pods.")) == (7, True)
+    assert [line for line in w.explain().why_this_count if "in panic" in line or "burst" in line] == []
 
 
 def test_two_silences_of_one_signal_each_have_their_own_cause_and_time(world):
@@ -104,3 +103,16 @@ def test_two_silences_of_one_signal_each_have_their_own_cause_and_time(world):
     longer, shorter = (cause for cause in causes if cause.code == "silent_signal")
     assert ("is down" in longer.text, longer.seconds) == (True, pytest.approx(300, abs=5))
     assert ("is wrong" in shorter.text, shorter.seconds) == (True, pytest.approx(20, abs=5))
+
+
+def test_a_source_whose_file_is_missing_is_refused_without_its_path(tmp_path):
+    path = tmp_path / "tidebook.yaml"
+    path.write_text(
+        "sources: {metrics: {prometheus: 'http://127.0.0.1:1', token-file: hunter2}}\nworkloads: {a: {command: 'true'}}"
+    )
+    with pytest.raises(BadInput, match="source metrics: its token-file is missing") as refusal:
+        load(path)
+    assert "hunter2" not in str(refusal.value)
+
+    (tmp_path / "hunter2").write_text("token")
+    assert list(load(path).sources) == ["metrics"]

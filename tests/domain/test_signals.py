@@ -159,6 +159,18 @@ def test_after_a_long_silence_the_count_is_kept_for_a_window_and_no_burst_is_bla
     assert w.replicas == 2
 
 
+def test_a_signal_that_is_added_beside_running_pods_is_in_panic_only_for_a_burst(worker):
+    w = worker(QUERY)
+    w.poll(200, signups=200)
+    w.signals = BACKLOG
+    w.configure({})
+    w.poll(20, backlog=4000)
+    assert (w.replicas, w.explain().reason, w.explain().panic) == (4, "stable_load", False)
+
+    w.poll(10, backlog=9000)
+    assert (w.replicas, w.explain().panic) == (9, True)
+
+
 def test_each_signal_is_fresh_for_three_of_its_own_periods(worker):
     slow = {"signups": QUERY["signups"] | {"period": "2m"}}
     w = worker(slow | BACKLOG)
