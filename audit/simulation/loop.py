@@ -114,15 +114,24 @@ class Simulation:
             settings = pods.settings
             fewest = max(settings.min_scale, 0 if settings.enable_scale_to_zero else 1)
             at_rest = self._target.replicas <= fewest and self.polls.drained
-            self.over = pods.finished and (at_rest or self.now > end + _TAIL_S)
+            self.over = pods.finished and (at_rest or self.now >= end + _TAIL_S)
             if not self.over:
-                self._advance(min(until, self.due), min(until, end + _TAIL_S))
+                self._advance_tail(until, end + _TAIL_S)
         pods.count()
         outcome, pods.outcome = pods.outcome, Outcome()
         return outcome
 
     def finish(self, end: float) -> Outcome:
         return self.run(inf, end)
+
+    def _advance_tail(self, until: float, latest: float) -> None:
+        """Goes on to the next moment at which the run could be over. A tick is none, since a leap leaves it out."""
+        if self._pods.finished:
+            horizon = min(until, latest)
+            self._advance(min(horizon, self.due), horizon)
+        else:
+            step = min(until, self._sample_at if self._sample_at < inf else self.due)
+            self._advance(step, step)
 
     def _next_step(self, timer: float) -> float:
         at = timer if timer < self._sample_at else self._sample_at

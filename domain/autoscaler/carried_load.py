@@ -4,6 +4,8 @@ So a lost sample leaves no hole, and two samples in one second do not add up. Va
 makes every sum exact. Checkpoints store `_Source` and `_Series` as arrays, so their fields keep their order.
 """
 
+from operator import attrgetter
+
 from msgspec import Struct
 
 from tidebook.domain.autoscaler import steady
@@ -176,7 +178,10 @@ class CarriedLoad(Struct, tag=True):
                 series.forget_silent(second, not sample.gateway, workload.ready, settings)
 
     def extend(self, samples: list[Sample], times: list[float], settings: Settings) -> bool:
-        """Records whole samples of one source, if they are for the very next seconds. If not, it changes nothing."""
+        """Records whole samples of one source, if they are for the very next seconds. If not, it changes nothing.
+
+        Either all of the samples have a proxied part, or none has.
+        """
         last = samples[-1]
         seconds = [int(at if (at := sample.at) < now else now) for sample, now in zip(samples, times, strict=True)]
         first = seconds[0]
@@ -184,7 +189,10 @@ class CarriedLoad(Struct, tag=True):
             return False
         runs = []
         for metric, series in self.series.items():
-            loads = [sample.load(metric) for sample in samples]
+            if last.proxied_concurrency is None:
+                loads = list(map(attrgetter(metric), samples))
+            else:
+                loads = [sample.load(metric) for sample in samples]
             if None in loads:
                 if any(load is not None for load in loads):
                     return False

@@ -206,16 +206,26 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list
     room = band.high - total - slack
     if band.high and room < 0:
         return False
-    for lane, load in zip(lanes, loads, strict=True):
-        # Most of the room goes to the sources that have load, and a tenth to all alike.
-        share = 0.9 * load / total + 0.1 / len(loads) if total else 1 / len(loads)
-        low = min(load, (band.low + slack) * load / total) if band.low > 0 else 0.0
+    for lane, load, low in zip(lanes, loads, _least_loads(loads, band.low + slack if band.low else 0.0), strict=True):
+        # Most of the room goes to the sources that have load, and some to all alike.
+        share = 0.8 * load / total + 0.2 / len(loads) if total else 1 / len(loads)
         lane.limits += ((metric, low, load + share * room if band.high else 0.0),)
         lane.idle |= not band.high
         lane.patience_s = min(lane.patience_s, band.patience_s)
         if lane.idle and (lane.last.concurrency or lane.last.rps):
             return False
     return True
+
+
+def _least_loads(loads: list[float], least: float) -> list[float]:
+    """How far each load may fall, so that their sum stays at the least."""
+    total, most = sum(loads), max(loads)
+    if not least:
+        return [0.0] * len(loads)
+    if total - most < (total - least) / 2:
+        # The others have little, as gateways do beside a scraper, and it may fall to nothing at any time.
+        return [least if load == most else 0.0 for load in loads]
+    return [min(load, least * load / total) for load in loads]
 
 
 def _add_signal(leap: Leap, state: Autoscaler, tracker: Tracker, latest: dict[str, Heard], now: float) -> bool:

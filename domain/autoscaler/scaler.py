@@ -196,5 +196,6 @@ def _activators(settings: Settings, ready: int) -> int:
     """How many gateways it takes to carry the ready pods' capacity and the target burst."""
     if settings.target_burst_capacity == 0:
         return MIN_ACTIVATORS
-    capacity = ready * settings.total + max(settings.target_burst_capacity, 0)
-    return max(MIN_ACTIVATORS, math.ceil(min(MAX_COUNT, capacity / settings.activator_capacity)))
+    burst = settings.target_burst_capacity if settings.target_burst_capacity > 0 else 0
+    needed = (ready * settings.total + burst) / settings.activator_capacity
+    return MIN_ACTIVATORS if needed <= MIN_ACTIVATORS else math.ceil(min(MAX_COUNT, needed))

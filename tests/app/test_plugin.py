@@ -11,9 +11,9 @@ from tests.support.live import ROOT, TIDEBOOK
 
 def test_the_policy_in_the_docs_decides_and_is_explained(tmp_path):
     page = (ROOT / "docs/guides/own-policy.md").read_text()
-    blocks = dict(re.findall(r"```(python|toml)\n(.*?)```", page, re.DOTALL))
-    ((group, entries),) = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
-    (tmp_path / "my_package.py").write_text(blocks["python"])
+    (toml,) = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    ((group, entries),) = tomllib.loads(toml)["project"]["entry-points"].items()
+    (tmp_path / "my_package.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
     installed = tmp_path / "my_package-1.dist-info"
     installed.mkdir()
     (installed / "METADATA").write_text("Name: my_package\nVersion: 1\n")
@@ -22,7 +22,9 @@ def test_the_policy_in_the_docs_decides_and_is_explained(tmp_path):
 
     def run(*words):
         command = [*TIDEBOOK, *words, "--db", "log.db", "--json"]
-        env = os.environ | {"PYTHONPATH": str(tmp_path)}
+        env = os.environ | {
+            "PYTHONPATH": os.pathsep.join([str(tmp_path), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+        }
         return json.loads(subprocess.check_output(command, cwd=tmp_path, env=env))
 
     assert run("simulate", "trace.csv", "--policy", "spare", "--jobs", "1")["pod_starts"] == 2

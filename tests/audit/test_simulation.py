@@ -166,6 +166,14 @@ def test_leaping_gives_the_same_decisions(monkeypatch, policy, seed):
     assert steps_saved > 10
 
 
+@pytest.mark.parametrize("least", ["0", "1"])
+def test_leaping_does_not_move_the_end_of_a_run(monkeypatch, least):
+    monkeypatch.setattr(loop, "_TAIL_S", 100.6)
+    settings = {"min-scale": least, "window": "5m"}
+
+    with_and_without_leaps(monkeypatch, partial(run, requests([1, 99], 12.7), settings))
+
+
 @pytest.mark.parametrize(("policy", "rests"), [(Lingering, True), (Banded, False)])
 def test_a_plug_in_leaps_and_is_spared_samples_only_if_it_can_rest(monkeypatch, policy, rests):
     monkeypatch.setitem(POLICIES, "own", policy)

@@ -28,12 +28,17 @@ def faults(w):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("policy", ["standard", "knative", "adaptive", "banded"])
 def test_the_quick_path_gives_what_the_full_step_gives(policy, shape):
-    runs = [Twins(seed, policy, shape) for seed in range(3)]
-    for twins in runs:
+    events = steady = 0
+    # Some runs are too troubled to leap much, so it takes more seeds until enough samples have been in a leap.
+    for seed in range(12):
+        twins = Twins(seed, policy, shape)
         twins.run(700)
+        events += twins.full.version
+        steady += twins.steady
+        if seed >= 2 and steady > 150:
+            break
 
-    assert sum(twins.full.version for twins in runs) > 50
-    assert sum(twins.steady for twins in runs) > 15
+    assert events > 50 and steady > 150
 
 
 @pytest.mark.parametrize(("field", "change"), [("high", 1.3), ("low", 0.7), ("until", 1 + 3e-9)])
@@ -49,7 +54,7 @@ def test_that_check_fails_if_a_band_is_too_wide(monkeypatch, field, change):
     monkeypatch.setattr(Kpa, "band", wider)
 
     with pytest.raises(AssertionError):
-        for seed in range(20):
+        for seed in range(0, 40, 2):
             Twins(seed, "standard", "gateway").run(700)
 
 

@@ -37,6 +37,7 @@ class Banded(Spare):
 
     def band(self, workload, load, now):
         if load != sum(self.loads.values()):
+            # It still counts a source that has stopped.
             return None
         target = workload.settings.target
         needed = math.ceil(load / target)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tidebook.domain import target as targets
 from tidebook.domain.autoscaler import setting_keys, signal_keys
+from tidebook.domain.autoscaler.events import ScaleDecided
 from tidebook.domain.commands import Probe, Scale, command_for
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import LOGIC_VERSION, Faulted
@@ -48,7 +49,7 @@ SHAPES = {
     "concurrency and rps": (["gateway-0", "gateway-1"], ["rps"]),
 }
 SETTINGS = {
-    "window": ["6s", "20s", "20s", "60s", "60s", "5m"],
+    "window": ["6s", "20s", "20s", "20s", "30s", "30s", "60s", "60s", "5m"],
     "metric-aggregation-algorithm": ["linear"] * 5 + ["weighted-exponential"],
     "target-burst-capacity": ["211", "0", "-1", "15"],
     "panic-threshold-percentage": ["200", "200", "120"],
@@ -58,7 +59,7 @@ SETTINGS = {
     "min-scale": ["0", "0", "0", "2"],
     "max-scale": ["0", "0", "6"],
     "stale-after": ["5s", "5s", "2500ms", "30s"],
-    "allow-for-start-time": ["false"] * 19 + ["true"],
+    "allow-for-start-time": ["false"] * 29 + ["true"],
 }
 
 
@@ -81,6 +82,8 @@ class Twins:
     def __init__(self, seed, policy, shape):
         self.dice = dice = Random(f"{seed} {policy} {shape}")
         self.policy = policy
+        # With an even seed less goes wrong, so its leaps are long enough to meet the ends of their bands.
+        self.calm = seed % 2 == 0
         self.sources, self.signals = SHAPES[shape]
         self.quick, self.full = QuickStream(NAME), Stream(NAME)
         self.now = START + dice.choice([0, 0.5, round(dice.random(), 3)])
@@ -154,13 +157,17 @@ class Twins:
         for new in full:
             assert type(new.event) is not Faulted
             command = command_for(NAME, new.version, new.at, new.event)
-            if type(command) is Probe and self.dice.random() < 0.9:
+            if self.executor == "shadow" and type(new.event) is ScaleDecided:
+                # The scaler that it shadows comes to the same count.
+                self.target = targets.Target("uid", new.event.replicas)
+                self.ready_at = self.now
+            elif type(command) is Probe and self.dice.random() < 0.9:
                 self.report(ProbeReport, version=command.version, ok=self.dice.random() < 0.9)
             elif type(command) is Scale and self.dice.random() < 0.97:
                 outcome, self.target, _ = targets.apply(command, self.target, self.now)
                 self.ready = min(self.ready, self.target.replicas)
                 if self.ready < self.target.replicas:
-                    self.ready_at = min(self.ready_at, self.now + self.dice.choice([0, 1, 2, 4, 4, 70]))
+                    self.ready_at = min(self.ready_at, self.now + self.dice.choice([0, 1, 2, 4] * 4 + [70]))
                 self.report(CommandResult, fence=command.fence, outcome=outcome)
                 self.report_pods()
 
@@ -192,6 +199,8 @@ class Twins:
         roll = dice.random() * 1000
         if roll < 6:
             self.change_load()
+        elif roll < 30 and self.calm and dice.random() < 0.7:
+            pass
         elif roll < 11:
             sender.silent_until = self.now + dice.choice([2, 3, 4, 4, 5, 6, 40])
         elif roll < 19:
@@ -218,6 +227,8 @@ class Twins:
         elif roll < 30 or (self.behind_s and roll < 55):
             self.behind_s = 0 if self.behind_s else 1
             self.tell(Lag(workload=NAME, at=self.now, behind=bool(self.behind_s)))
+        elif 900 < roll < 915:
+            sender.level *= dice.choice([0.75, 1.25])
         elif roll > 980:
             for each in self.senders.values():
                 each.skew_s = each.delay_s = each.loss = 0.0
@@ -228,8 +239,8 @@ class Twins:
         dice = self.dice
         self.noise = dice.choice([0, 0, 0.05, 0.05, 0.3, 1])
         # A load that creeps up or down meets the very edge of its band.
-        self.trend = dice.choice([1, 0.997, 1.003])
-        levels = dice.choice([[0], [0, 0.01, 1, 3], [0, 0.01, 4, 9.7, 25, 64], [10.5, 21, 31, 60]])
+        self.trend = dice.choice([1, 0.996, 1.004])
+        levels = dice.choice([[0], [0, 0.01, 1, 3], [0, 0.01, 4, 9.7, 25, 64], [13, 26, 37, 57], [26]])
         for sender in self.senders.values():
             sender.level = dice.choice(levels)
             # Requests that come in spells give a policy something to learn.
@@ -241,7 +252,7 @@ class Twins:
         sender.level *= self.trend
         level = sender.level if sender.level >= 0 else float(second % 9 == 0)
         load = round(level * dice.uniform(1 - self.noise, 1 + self.noise), 3)
-        odd = dice.random() < 0.002
+        odd = dice.random() < (0.0005 if self.calm else 0.003)
         fields = (
             self.requests(name, sender, load, odd) if name in self.sources else self.reading(name, second, load, odd)
         )
@@ -268,7 +279,7 @@ class Twins:
         else:
             fields |= {"source": f"{name}-{sender.restarts}", "gateway": True, "timed_out": int(odd)}
         if SCRAPER in self.sources and self.ready and self.pods_count_proxied == (name == SCRAPER):
-            proxied = round(load * self.dice.choice([0.9, 1.0] * 200 + [1.1]), 3) if name != SCRAPER else load / 4
+            proxied = round(load * self.dice.choice([0.99, 1.0] * 200 + [1.1]), 3) if name != SCRAPER else load / 4
             fields |= {"proxied_concurrency": proxied, "proxied_rps": 10 * proxied}
         return fields
 
