@@ -75,7 +75,7 @@ tidebook status --json: [workloads, pools, notices, dead_letters, workloads.work
   workloads.capped, workloads.as_of, pools.workload, pools.subject, pools.at, pools.phase, pools.desired, pools.reason,
   pools.summary, pools.sections, pools.functions, pools.pods, pools.notes, pools.observed_stable, pools.observed_panic,
   notices.at, notices.partition, notices.kind, notices.detail, workloads.concerns, workloads.stuck_gauge, workloads.troubled,
-  pools.basis, workloads.deciding_signal, workloads.silent_signals, workloads.signal_problems]
+  pools.basis, behind, workloads.deciding_signal, workloads.silent_signals, workloads.signal_problems]
 tidebook history --json: [workload, subject, events, dropped, events.version, events.at, events.type, events.data,
   events.text, gaps]
 tidebook dead-letters --json: [dead_letters, resent, dead_letters.id, dead_letters.at, dead_letters.topic, dead_letters.partition,
@@ -96,12 +96,12 @@ variables: [ENABLE_ISTIO, FETCHER_IMAGE, FETCHER_IMAGE_PULL_POLICY, FETCHER_MAXC
   TIDEBOOK_TOKEN, TIDEBOOK_URL, FETCHER_ALLOW_INSECURE_REGISTRIES, FISSION_INTERNAL_AUTH_SECRET_NAME, FISSION_BUILDER_NAMESPACE,
   TIDEBOOK_PYTHON]
 entry point groups: [tidebook.policies]
-tidebook.domain.autoscaler.policy: [Advice, Outlook, Policy, Sample, Settings, Situation]
+tidebook.domain.autoscaler.policy: [Advice, Outlook, Policy, Sample, Settings, Situation, Band]
 Python Advice: [at, at_once, desired, excess_burst, next_at, observed_panic, observed_stable, panic, ready, reason,
   settled, sustained]
 Python Outlook: [ends, missing_seconds, silent]
 Python Policy: ['advise(workload,now)', 'outlook(workload,now)', 'reconfigure(workload,now)', 'record(sample,workload,now)',
-  'rest(workload,at)', 'start(workload,now)', 'steady_until(workload,now)']
+  'rest(workload,at)', 'start(workload,now)', 'steady_until(workload,now)', 'band(workload,load,now)', 'record_all(samples,workload,times)']
 Python Sample: [at, concurrency, gateway, load(metric), overflowed, partial, pods, proxied_concurrency, proxied_rps,
   queued, rps, sampled, source, timed_out, v, workload, cold_starts, arrived, most_pods, problem, signal, value]
 Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_start_time, cold_start_cost, container_concurrency,
@@ -110,7 +110,7 @@ Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_sta
   queue_depth, queue_timeout, reachable, retention_period, scale_down_delay, scraped, stable_window, stale_after,
   target, target_burst_capacity, total, request_timeout, response_idle_timeout, response_start_timeout, timeouts,
   trust_idle_gateway, protocol, serves, signals]
-Python Situation: [desired, ready, settings, start_time]
+Python Situation: [desired, ready, settings, start_time, reads_backlog]
 GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, stale, counts, notices, workloads,
   workloads.workload, workloads.policy, workloads.phase, workloads.phase_since, workloads.desired, workloads.ready,
   workloads.mode, workloads.panic, workloads.hold, workloads.override, workloads.executor, workloads.version, workloads.updated_at,
@@ -118,7 +118,7 @@ GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, st
   workloads.last_change_at, workloads.trend, workloads.utilization, workloads.utilization.unit, workloads.utilization.load,
   workloads.utilization.partial, workloads.utilization.capacity, workloads.utilization.target, workloads.utilization.waiting,
   workloads.unrecorded, workloads.unrecorded.started_at, workloads.unrecorded.ended_at, workloads.unrecorded.cause,
-  workloads.unrecorded.text, workloads.deciding_signal, workloads.silent_signals, workloads.utilization.signal,
+  workloads.unrecorded.text, behind, workloads.deciding_signal, workloads.silent_signals, workloads.utilization.signal,
   workloads.utilization.signal.name, workloads.utilization.signal.kind, workloads.utilization.signal.unit]
 GET /api/v1/workloads/{namespace}/{name}: [known_until, stale, status, status.workload, status.policy, status.phase,
   status.phase_since, status.desired, status.ready, status.mode, status.panic, status.hold, status.override, status.executor,
@@ -126,8 +126,8 @@ GET /api/v1/workloads/{namespace}/{name}: [known_until, stale, status, status.wo
   status.last_change, status.last_change_at, status.trend, status.utilization, status.utilization.unit, status.utilization.load,
   status.utilization.partial, status.utilization.capacity, status.utilization.target, status.utilization.waiting,
   status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text,
-  status.deciding_signal, status.silent_signals, status.utilization.signal, status.utilization.signal.name, status.utilization.signal.kind,
-  status.utilization.signal.unit]
+  behind, status.deciding_signal, status.silent_signals, status.utilization.signal, status.utilization.signal.name,
+  status.utilization.signal.kind, status.utilization.signal.unit]
 GET /api/v1/workloads/{namespace}/{name}/history: ['?type', '?before', '?limit', '?from', '?to', events, events.workload,
   events.version, events.at, events.type, events.data, events.text, next, dropped]
 GET /api/v1/workloads/{namespace}/{name}/explain: ['?at', as explain --json]
@@ -139,16 +139,16 @@ GET /api/v1/pools: ['?search', '?show', '?offset', '?limit', known_until, stale,
   pools.concerns.text, pools.last_change, pools.last_change_at, pools.trend, pools.utilization, pools.utilization.unit,
   pools.utilization.load, pools.utilization.partial, pools.utilization.capacity, pools.utilization.target, pools.utilization.waiting,
   pools.unrecorded, pools.unrecorded.started_at, pools.unrecorded.ended_at, pools.unrecorded.cause, pools.unrecorded.text,
-  pools.deciding_signal, pools.silent_signals, pools.utilization.signal, pools.utilization.signal.name, pools.utilization.signal.kind,
-  pools.utilization.signal.unit]
+  behind, pools.deciding_signal, pools.silent_signals, pools.utilization.signal, pools.utilization.signal.name,
+  pools.utilization.signal.kind, pools.utilization.signal.unit]
 GET /api/v1/pools/{namespace}/{name}: [known_until, stale, status, status.workload, status.policy, status.phase,
   status.phase_since, status.desired, status.ready, status.mode, status.panic, status.hold, status.override, status.executor,
   status.version, status.updated_at, status.concerns, status.concerns.level, status.concerns.code, status.concerns.text,
   status.last_change, status.last_change_at, status.trend, status.utilization, status.utilization.unit, status.utilization.load,
   status.utilization.partial, status.utilization.capacity, status.utilization.target, status.utilization.waiting,
   status.unrecorded, status.unrecorded.started_at, status.unrecorded.ended_at, status.unrecorded.cause, status.unrecorded.text,
-  status.deciding_signal, status.silent_signals, status.utilization.signal, status.utilization.signal.name, status.utilization.signal.kind,
-  status.utilization.signal.unit]
+  behind, status.deciding_signal, status.silent_signals, status.utilization.signal, status.utilization.signal.name,
+  status.utilization.signal.kind, status.utilization.signal.unit]
 GET /api/v1/pools/{namespace}/{name}/history: ['?type', '?before', '?limit', '?function', '?pod', '?from', '?to',
   events, events.workload, events.version, events.at, events.type, events.data, events.text, next, dropped]
 GET /api/v1/pools/{namespace}/{name}/explain: ['?at', '?function', '?pod', as explain POOL --json]
@@ -298,6 +298,7 @@ event dev.tidebook.StartedDirectly.v1: [pod, function, started_at]
 SQL ops_gaps: [workload, at, ended_at, seconds, cause]
 tidebook demo --worker --json: [workload, jobs, unfinished, peak_backlog, peak_replicas, final_replicas, phases,
   pod_seconds, whatif_changes, whatif_pod_seconds, mismatches]
+Python Band: [high, low, patience_s, until]
 POST /api/v1/samples: []
 histogram tidebook_poll_seconds: [kind]
 histogram tidebook_poll_lateness_seconds: [kind]

@@ -35,6 +35,7 @@ channels:
               - $ref: '#/components/schemas/PoolPodReport'
               - $ref: '#/components/schemas/PoolResync'
               - $ref: '#/components/schemas/Usage'
+              - $ref: '#/components/schemas/Sample'
           - anyOf:
             - $ref: '#/components/schemas/PodsReport'
             - $ref: '#/components/schemas/ScrapeReport'
@@ -43,13 +44,14 @@ channels:
             - $ref: '#/components/schemas/PoolPodReport'
             - $ref: '#/components/schemas/PoolResync'
             - $ref: '#/components/schemas/Usage'
+            - $ref: '#/components/schemas/Sample'
   control:
     address: tidebook.control
     messages:
       control:
         payload:
-          description: Declarations, removals and command results. One message, or
-            an array of them.
+          description: Declarations, removals, command results and the decider's digests.
+            One message, or an array of them.
           anyOf:
           - type: array
             items:
@@ -59,6 +61,7 @@ channels:
               - $ref: '#/components/schemas/CommandResult'
               - $ref: '#/components/schemas/OverridesReport'
               - $ref: '#/components/schemas/Resync'
+              - $ref: '#/components/schemas/Digest'
               - $ref: '#/components/schemas/PoolDeclaration'
               - $ref: '#/components/schemas/FunctionReport'
               - $ref: '#/components/schemas/Claim'
@@ -69,6 +72,7 @@ channels:
             - $ref: '#/components/schemas/CommandResult'
             - $ref: '#/components/schemas/OverridesReport'
             - $ref: '#/components/schemas/Resync'
+            - $ref: '#/components/schemas/Digest'
             - $ref: '#/components/schemas/PoolDeclaration'
             - $ref: '#/components/schemas/FunctionReport'
             - $ref: '#/components/schemas/Claim'
@@ -1494,6 +1498,41 @@ components:
       - partition
       - out_of
       - present
+      additionalProperties: false
+    Digest:
+      title: Digest
+      description: 'From the decider to the watcher: a hash of the declarations, pods
+        and overrides that it has of one partition.'
+      type: object
+      properties:
+        type:
+          enum:
+          - digest
+        workload:
+          type: string
+          default: ''
+        at:
+          description: Unix time, in seconds
+          type: number
+          minimum: 0
+          maximum: 1000000000000000.0
+        v:
+          enum:
+          - 1
+          default: 1
+        partition:
+          type: integer
+          minimum: 0
+          maximum: 2147483647
+        digest:
+          type: integer
+          minimum: 0
+          exclusiveMaximum: 4503599627370496
+      required:
+      - type
+      - at
+      - partition
+      - digest
       additionalProperties: false
     PoolDeclaration:
       title: PoolDeclaration
