@@ -115,14 +115,15 @@ _POOL = {
 }
 # By the state's `type` in the record, which is also the tag of its class.
 _STATES = {"Autoscaler": _AUTOSCALER, "Pool": _POOL}
+_GETTERS = {kind: (table, attrgetter(*table.values())) for kind, table in (_STATES | {"stream": _STREAM}).items()}
 
 
 def encode(stream: Any) -> bytes:
-    record = {"format": FORMAT} | _gather(stream, _STREAM)
+    record = {"format": FORMAT} | _gather(stream, "stream")
     state: Struct | None = stream.state
     if state is not None:
         kind = str(state.__struct_config__.tag)
-        record["state"] = {"type": kind} | _gather(state, _STATES[kind])
+        record["state"] = {"type": kind} | _gather(state, kind)
     return msgpack.encode(record)
 
 
@@ -155,8 +156,9 @@ def _one_signal(state: Mapping[str, Any]) -> dict[str, Any]:
     return {"trackers": [tracker]}
 
 
-def _gather(value: object, table: Mapping[str, str]) -> dict[str, Any]:
-    return dict(zip(table, attrgetter(*table.values())(value), strict=True))
+def _gather(value: object, kind: str) -> dict[str, Any]:
+    names, values_of = _GETTERS[kind]
+    return dict(zip(names, values_of(value), strict=True))
 
 
 def _scatter(record: Mapping[str, Any], table: Mapping[str, str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ same `now`, always give the same events.
 from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
+from zlib import crc32
 
 from msgspec import Struct, convert, field, msgpack
 
@@ -25,6 +26,9 @@ from tidebook.domain.pool.state import Pool
 
 # A checkpoint is made after so much activity, which bounds the inputs that `explain` has to work through.
 CHECKPOINT_S = 600
+# A stream's first checkpoint comes earlier by up to this share, or a fleet that was adopted at once would have all its
+# checkpoints at once, for ever.
+_CHECKPOINT_SPREAD = 0.1
 # No input counts as more activity than this, so time asleep brings no checkpoint nearer.
 _MAX_ACTIVITY_S = 2.0
 # Rules that still return events after so many rounds are going in circles.
@@ -201,6 +205,8 @@ class Stream(Struct):
         kind = _STATES[type(declaration)]
         config = _RULES[kind].configured(declaration)
         self._emit(config, events)
+        if self.seq == 1 and config.logic >= 2:
+            self.active_s += int(CHECKPOINT_S * _CHECKPOINT_SPREAD * crc32(self.name.encode()) / 2**32)
         self.state = kind.start(config, self.now)
         state: State = self.state
         state.observe(declaration, self.now)
