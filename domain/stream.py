@@ -205,7 +205,7 @@ class Stream(Struct):
         kind = _STATES[type(declaration)]
         config = _RULES[kind].configured(declaration)
         self._emit(config, events)
-        if self.seq == 1 and config.logic >= 2:
+        if self.seq == 1 and declaration.logic >= 2:
             self.active_s += int(CHECKPOINT_S * _CHECKPOINT_SPREAD * crc32(self.name.encode()) / 2**32)
         self.state = kind.start(config, self.now)
         state: State = self.state
