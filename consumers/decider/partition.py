@@ -171,6 +171,9 @@ class Partition:
 
     def take_ahead(self, sample: Sample, only_wakes: bool) -> None:
         """Takes the copy of an urgent sample, if it may."""
+        if self._handover and sample.at < self._handover.ended_at:
+            # After a restore, it must not overtake the reports which show that its order has already been given.
+            return
         chained = self.streams.get(sample.workload)
         if chained and may_overtake(sample, chained.stream, self.now, self.read_until, only_wakes):
             self.take(sample, Origin("", 0))

@@ -56,7 +56,7 @@ def shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
     state = stream.state
     if not state:
         return False
-    target_fence = message.found if isinstance(message, CommandResult) else message.fence
+    target_fence = max(message.found, message.fence) if isinstance(message, CommandResult) else message.fence
     return NO_FENCE < state.fence < target_fence and state.config.executor != "shadow"
 
 
@@ -69,6 +69,10 @@ class Handover:
     def __init__(self, partition: int, started_at: float, ended_at: float) -> None:
         self._gap = Gap(partition, started_at, ended_at, "restored")
         self._recorded = False
+
+    @property
+    def ended_at(self) -> float:
+        return self._gap.ended_at
 
     def blame_for_restore(self, now: float) -> Gap | None:
         """The gap to record for a restore that shows now. It is given once, and only soon after the handover."""
