@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 
 def hold_at(state: "Autoscaler", now: float) -> Hold | None:
+    """Why load may not lower the count at this moment, or None if it may."""
     evidence = state.evidence
     if evidence.behind:
         # Lag says nothing of a workload's own samples, and is worth an event only where it keeps a count up.

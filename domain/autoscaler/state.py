@@ -206,10 +206,6 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             # The result of the command may be in the backlog, which is read first.
             self.order.resend_at = max(self.order.resend_at, round(now + RESEND_S, 3))
 
-    def hold_at(self, now: float) -> e.Hold | None:
-        """Why load may not lower the count at this moment, or None if it may."""
-        return holds.hold_at(self, now)
-
     def has_new_advice(self, now: float) -> bool:
         return self.assessment.has_new_advice(self.evidence.hold is not None, now)
 
@@ -241,7 +237,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return True
         if screening and (screening.late_at == now or screening.verdict(settings) != evidence.gauge):
             return True
-        return evidence.hold is not None and evidence.hold != self.hold_at(now)
+        return evidence.hold is not None and evidence.hold != holds.hold_at(self, now)
 
     def _fire_timers(self, now: float) -> bool:
         review_due = self.review_at is not None and self.review_at <= now
@@ -250,7 +246,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return review_due
         self.assessment.ask(self, now)
         self._schedule_tick(now)
-        return review_due or self.has_new_advice(now) or self.evidence.hold != self.hold_at(now)
+        return review_due or self.has_new_advice(now) or self.evidence.hold != holds.hold_at(self, now)
 
     def _schedule_tick(self, now: float) -> None:
         assessment = self.assessment

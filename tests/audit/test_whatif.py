@@ -270,11 +270,13 @@ def test_it_begins_where_retention_has_cut_and_says_so(tmp_path):
 
         with reading(log) as reader:
             found = whatif(reader, NAME, {"window": "6s"})
+            cut_at = reader.kept(NAME).samples_from
             with pytest.raises(BadInput, match="Retention has dropped the samples"):
                 whatif(reader, NAME, {"window": "6s"}, ORIGIN, ORIGIN + 500)
 
-    assert found.since == pytest.approx(ORIGIN + 1200, abs=5) and "Retention has dropped" in found.warnings[0]
-    assert found.requests == pytest.approx(80, abs=1) and abs(found.model_error) < 0.02
+    # The cut is at the second checkpoint, which comes up to a minute early, as a fleet's are spread out.
+    assert ORIGIN + 1140 < found.since == cut_at < ORIGIN + 1205 and "Retention has dropped" in found.warnings[0]
+    assert found.requests == pytest.approx((ORIGIN + 2000 - cut_at) / 10, abs=1) and abs(found.model_error) < 0.02
 
 
 def test_a_warm_pool_is_refused(tmp_path):

@@ -14,9 +14,8 @@ from tests.faults.store import MemoryLog, RealLog
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.timekeeping import Skew
 from tidebook.domain import target
-from tidebook.domain.autoscaler import tracker
+from tidebook.domain.autoscaler import holds, tracker
 from tidebook.domain.autoscaler.assessment import Assessment
-from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.dedup import SampleTimes
 from tidebook.domain.observations import NO_FENCE
 from tidebook.domain.quick_stream import QuickStream
@@ -76,7 +75,7 @@ def _unfenced(command, found, now, apply=target.apply):
         (target, "apply", _unfenced, "an older command undid a newer"),
         (MemoryLog, "is_current", lambda *_: True, "two writers"),
         (SampleTimes, "is_new", lambda *_: True, "counted twice"),
-        (Autoscaler, "hold_at", lambda *_: None, "no fresh"),
+        (holds, "for_requests", lambda *_: None, "no fresh sample"),
         (Assessment, "hold", lambda *_: None, "no fresh value"),
         (tracker, "_capped", lambda advice, _: advice, "more pods than there are partitions"),
         (Partition, "goes_back", lambda *_: False, "health is green"),
