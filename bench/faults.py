@@ -1,5 +1,6 @@
-"""Seeded runs of the real decider, relay, executor, watcher, gateway, scraper and pool leader in four processes
-on a virtual clock, with two workloads and a pool. Each has 30 s of faults, with the rules checked at every commit,
+"""Seeded runs of the real decider, relay, executor, watcher, gateway, scraper, poller and pool leader in four
+processes on a virtual clock, with two servers, a worker and a pool.
+Each has 30 s of faults, with the rules checked at every commit,
 message and write, and must then settle and replay.
 `--first N --seeds 1` runs one seed again, exactly.
 """

@@ -20,7 +20,6 @@ from bench.revisions import Revisions
 
 CASES = ("scraped", "sent", "zero")
 AT_ZERO_FOR_EACH_BUSY = 2
-# Tidebook reports every workload again once a minute.
 ZERO_MEASURED_S = 60
 
 
