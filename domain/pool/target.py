@@ -44,10 +44,15 @@ def cap(settings: PoolSettings, function: Function) -> float:
 
 
 def is_over_cap(pods: Iterable[PodView], settings: PoolSettings, function: Function) -> bool:
-    """Whether a direct start has given the function too many pods. Without one, the decider holds the cap."""
+    """Whether the function has too many pods, for a cause that the decider could not see.
+
+    That is a direct start, or a restored log that gives a second pod to a claim which has been served.
+    """
     loads = (pod.load_of(function.name) for pod in pods if not pod.retired)
     current = [load for load in loads if load and load.version == function.version]
-    return len(current) > cap(settings, function) and any(load.direct_at for load in current)
+    served = {load.claim for load in current if load.state == "serving"}
+    unseen = any(load.direct_at or (load.state == "loading" and load.claim in served) for load in current)
+    return unseen and len(current) > cap(settings, function)
 
 
 def _with_load(pod: PodView, load: CodeLoad) -> PodView:
