@@ -46,7 +46,7 @@ def count(w, table):
 
 
 def settle(w, relay=True):
-    """Commits with snapshots, as a decider does every 30 s, and lets the relay catch up."""
+    """Commits with snapshots, as a decider does each minute, and lets the relay catch up."""
     w.partition.head = w.writer.commit([w.partition.prepare_commit(snapshot=True)])[0]
     w.commit()
     if relay:
