@@ -161,9 +161,9 @@ def with_and_without_leaps(monkeypatch, simulate):
 def test_leaping_gives_the_same_decisions(monkeypatch, policy, seed):
     settings = VARIED[seed] | {"policy": policy}
 
-    _, steps_saved = with_and_without_leaps(monkeypatch, partial(run, bursts(seed, 20, 60), settings))
+    inputs_saved, steps_saved = with_and_without_leaps(monkeypatch, partial(run, bursts(seed, 20, 60), settings))
 
-    assert steps_saved > 10
+    assert steps_saved > 10 and inputs_saved > 0
 
 
 @pytest.mark.parametrize("least", ["0", "1"])
