@@ -11,6 +11,7 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Executor, LoadSource, RouteState, Sample
 from tidebook.domain.overrides import Override
 from tidebook.domain.target import Target
+from tidebook.infra.platform.callers import Callers
 from tidebook.infra.scraping import prometheus
 
 
@@ -56,6 +57,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     name: str
     settings: Settings
     hosts: tuple[str, ...] = ()
+    # None if anyone may call it.
+    callers: Callers | None = None
     load_from: LoadSource = "gateway"
     metrics: MetricSource | None = None
     executor: Executor = "local"
