@@ -4,11 +4,13 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
+from tidebook.app.cli.flags import option, with_flag_groups
+from tidebook.app.cli.gateway_options import GatewayFlags
 from tidebook.app.cli.log_commands import parse_ages
 from tidebook.app.cli.options import DEFAULT_DB, Db, Kafka
 from tidebook.domain.errors import BadInput, did_you_mean
@@ -16,14 +18,12 @@ from tidebook.domain.errors import BadInput, did_you_mean
 app = typer.Typer()
 
 
-def _option(metavar: str, text: str, *names: str, envvar: str | None = None) -> Any:
-    return Option(*names, metavar=metavar, help=text, envvar=envvar)
-
-
 @app.command()
+@with_flag_groups
 def run(
-    config: Annotated[Path | None, _option("FILE", "Local workloads. tidebook.yaml, unless a cluster is used.")] = None,
-    role: Annotated[list[str] | None, _option("ROLE", "Run only these roles. Repeat, or use commas.", "--role")] = None,
+    *,
+    config: Annotated[Path | None, option("FILE", "Local workloads. tidebook.yaml, unless a cluster is used.")] = None,
+    role: Annotated[list[str] | None, option("ROLE", "Run only these roles. Repeat, or use commas.", "--role")] = None,
     db: Db = DEFAULT_DB,
     kafka: Kafka = None,
     kubernetes: Annotated[bool, Option("--kubernetes", help="Serve Tidebook's PodAutoscaler resources.")] = False,
@@ -34,40 +34,40 @@ def run(
     fission: Annotated[bool, Option("--fission", help="Keep Fission's warm pools, in place of its executor.")] = False,
     shadow: Annotated[bool, Option("--shadow", help="Record and decide for a cluster, and change nothing.")] = False,
     kubeconfig: Annotated[
-        str | None, _option("FILE", "KUBECONFIG, the pod's account or ~/.kube/config.", "--kubeconfig")
+        str | None, option("FILE", "KUBECONFIG, the pod's account or ~/.kube/config.", "--kubeconfig")
     ] = None,
-    namespace: Annotated[str | None, _option("NAME", "Watch only this namespace.")] = None,
+    namespace: Annotated[str | None, option("NAME", "Watch only this namespace.")] = None,
     defaults: Annotated[
-        list[str] | None, _option("KEY=VALUE", "A default setting for a cluster's workloads.", "--set")
+        list[str] | None, option("KEY=VALUE", "A default setting for a cluster's workloads.", "--set")
     ] = None,
-    sources: Annotated[Path | None, _option("FILE", "The `sources` that a cluster's signals can name.")] = None,
+    sources: Annotated[Path | None, option("FILE", "The `sources` that a cluster's signals can name.")] = None,
     gateway_service: Annotated[
-        str, _option("NAMESPACE/NAME", "The Service of the gateways.")
+        str, option("NAMESPACE/NAME", "The Service of the gateways.")
     ] = "tidebook/tidebook-gateway",
-    gateway_listen: Annotated[str, _option("HOST:PORT", "The gateway's address in a cluster.")] = "127.0.0.1:8000",
-    stats_listen: Annotated[str, _option("HOST:PORT", "Where Knative's activators report.")] = "127.0.0.1:8080",
-    executor_listen: Annotated[str, _option("HOST:PORT", "Where Fission's router calls.")] = "127.0.0.1:8888",
+    gateway: GatewayFlags,
+    stats_listen: Annotated[str, option("HOST:PORT", "Where Knative's activators report.")] = "127.0.0.1:8080",
+    executor_listen: Annotated[str, option("HOST:PORT", "Where Fission's router calls.")] = "127.0.0.1:8888",
     advertise: Annotated[
-        str | None, _option("HOST", "Where other processes reach --executor-listen.", envvar="TIDEBOOK_ADVERTISE")
+        str | None, option("HOST", "Where other processes reach --executor-listen.", envvar="TIDEBOOK_ADVERTISE")
     ] = None,
-    pass_stats_to: Annotated[str | None, _option("URL", "ws:// address of Knative's own autoscaler.")] = None,
-    knative_namespace: Annotated[str, _option("NAME", "Where Knative's ConfigMaps are.")] = "knative-serving",
-    cluster_domain: Annotated[str, _option("NAME", "The end of a Service's full name.")] = "cluster.local",
+    pass_stats_to: Annotated[str | None, option("URL", "ws:// address of Knative's own autoscaler.")] = None,
+    knative_namespace: Annotated[str, option("NAME", "Where Knative's ConfigMaps are.")] = "knative-serving",
+    cluster_domain: Annotated[str, option("NAME", "The end of a Service's full name.")] = "cluster.local",
     api_rate: Annotated[float, Option(metavar="N", min=1, help="Writes a second to the Kubernetes API.")] = 50,
     scrape_through_api: Annotated[
         bool, Option("--scrape-through-api", help="For a shadow outside the cluster, which cannot reach pods.")
     ] = False,
     admin: Annotated[
-        str | None, _option("HOST:PORT", "For the dashboard, API, health and metrics. 127.0.0.1:9091 if free.")
+        str | None, option("HOST:PORT", "For the dashboard, API, health and metrics. 127.0.0.1:9091 if free.")
     ] = None,
     instance: Annotated[
-        str | None, _option("NAME", "This process's lasting, unique name.", envvar="TIDEBOOK_INSTANCE")
+        str | None, option("NAME", "This process's lasting, unique name.", envvar="TIDEBOOK_INSTANCE")
     ] = None,
     keep_samples: Annotated[
-        str | None, _option("AGE", "Drop older samples. 7d, or `forever`.", envvar="TIDEBOOK_KEEP_SAMPLES")
+        str | None, option("AGE", "Drop older samples. 7d, or `forever`.", envvar="TIDEBOOK_KEEP_SAMPLES")
     ] = None,
     keep_events: Annotated[
-        str | None, _option("AGE", "Drop older events. 90d, or `forever`.", envvar="TIDEBOOK_KEEP_EVENTS")
+        str | None, option("AGE", "Drop older events. 90d, or `forever`.", envvar="TIDEBOOK_KEEP_EVENTS")
     ] = None,
     json_logs: Annotated[bool | None, Option("--json-logs/--text-logs", help="JSON, unless to a terminal.")] = None,
 ) -> None:
@@ -150,7 +150,7 @@ def run(
         platform=platform,
         kafka=kafka_settings(kafka, os.environ) if kafka else None,
         admin=Address.parse("--admin", admin) if admin else None,
-        gateway=platform.listen if isinstance(platform, Config) else Address.parse("--gateway-listen", gateway_listen),
+        gateway=gateway.options(platform if isinstance(platform, Config) else None),
         stats=Address.parse("--stats-listen", stats_listen),
         pools=executor,
         advertise=advertise,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tidebook.app.config.address import Address
 from tidebook.app.config.workloads import Config
+from tidebook.app.service.gateway_wiring import GatewayOptions
 from tidebook.consumers.compactor import Ages
 from tidebook.infra.bus.kafka import KafkaSettings
 from tidebook.infra.kubernetes.plan import ClusterSettings
@@ -38,7 +39,7 @@ class Options:
     platform: Config | ClusterSettings | None
     kafka: KafkaSettings | None
     admin: Address | None
-    gateway: Address
+    gateway: GatewayOptions
     stats: Address
     pools: Address
     advertise: str | None
@@ -49,5 +50,5 @@ class Options:
     @property
     def traffic_addresses(self) -> dict[str, Address]:
         """Where each of this process's roles that takes traffic listens."""
-        addresses = {"gateway": self.gateway, "stats": self.stats, "pools": self.pools}
+        addresses = {"gateway": self.gateway.address, "stats": self.stats, "pools": self.pools}
         return {role: address for role, address in addresses.items() if role in self.roles}

@@ -10,11 +10,12 @@ from functools import partial
 
 from tidebook.app.config.address import Address
 from tidebook.app.service.admin import Admin
+from tidebook.app.service.gateway_wiring import Drain
 from tidebook.app.service.hangup import Hangups
 from tidebook.app.service.health import Health
 from tidebook.app.service.options import LOG_ROLES, Options
 from tidebook.app.service.reload import ConfigFile, SourcesFile, keep_reloading
-from tidebook.app.service.wiring import Drain, wire
+from tidebook.app.service.wiring import wire
 from tidebook.app.web.server import listen
 from tidebook.consumers.role import cancel, log
 from tidebook.domain.errors import BadInput

@@ -18,24 +18,22 @@ import asyncio
 import itertools
 import re
 import socket
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from prometheus_client import REGISTRY
-
 from tidebook.app.config.address import Address
 from tidebook.app.config.workloads import Config
 from tidebook.app.service.admin import Admin
+from tidebook.app.service.gateway_wiring import Drain, GatewayWiring
 from tidebook.app.service.options import Options
 from tidebook.app.web.access import private_folder, token
 from tidebook.app.web.server import listen
 from tidebook.consumers.compactor import Compactor
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
-from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.poller.poller import Poller
 from tidebook.consumers.pools.server import PoolServer
 from tidebook.consumers.prober import Prober
@@ -55,7 +53,6 @@ from tidebook.infra.kubernetes.plan import ClusterSettings
 from tidebook.infra.kubernetes.platform import KubernetesPlatform
 from tidebook.infra.local.platform import LocalPlatform
 from tidebook.infra.platform.base import Platform
-from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.signals.clients import connect
@@ -66,9 +63,6 @@ from tidebook.infra.store.writer import Writer
 
 # How long a frozen database is waited for before it counts as unavailable.
 PATIENCE_S = 30
-
-# Waits until a server has no more requests to finish.
-Drain = Callable[[], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -94,9 +88,9 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
         return Wired({name: roles[name] for name in options.roles}, [])
 
     # The ports come first, so that one that is taken stops the process before it has touched a pod.
-    listeners = {
-        role: stack.enter_context(listen(role, *address)) for role, address in options.traffic_addresses.items()
-    }
+    gateway = GatewayWiring(options.gateway, stack) if "gateway" in options.roles else None
+    addresses = {role: address for role, address in options.traffic_addresses.items() if role != "gateway"}
+    listeners = {role: stack.enter_context(listen(role, *address)) for role, address in addresses.items()}
     platform, background = await _open_platform(options.platform, options.roles, stack, clock)
     admin.take_overrides(platform)
     admin.take_samples(platform, bus)
@@ -121,12 +115,12 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
             background["pools"] = partial(_once_there_are_pools, platform, pool_server.run)
             background["keeper"] = partial(_once_there_are_pools, platform, background["keeper"])
         drains.append(pool_server.drain)
-    if "gateway" in listeners:
-        gateway = Gateway(platform, reporter, clock, instance, listeners["gateway"], leader)
-        roles["gateway"] = gateway.run
-        # Callers keep arriving until no Service routes here. The pool server drains last, as the gateway needs it.
-        drains = [partial(platform.wait_until_unrouted, listeners["gateway"]), gateway.drain, *drains]
-        _export_traffic_metrics(gateway, platform)
+    if gateway:
+        wired = await gateway.wire(platform, reporter, clock, instance, leader)
+        background |= wired.roles
+        roles |= wired.roles
+        # The pool server drains last, as the gateway needs it.
+        drains = wired.drains + drains
     if "stats" in listeners:
         roles["stats"] = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to).run
 
@@ -177,11 +171,6 @@ async def _once_there_are_pools(platform: Platform, role: Role, beat: Beat) -> N
         beat()
         await asyncio.sleep(0.5)
     await role(beat)
-
-
-def _export_traffic_metrics(gateway: Gateway, platform: Platform) -> None:
-    REGISTRY.register(telemetry.InFlight(gateway.in_flight))
-    REGISTRY.register(telemetry.Traffic(lambda: platform.hooks.traffic() if platform.hooks.traffic else {}))
 
 
 async def _open_platform(
