@@ -17,7 +17,7 @@ REASONS = {
     "Broken": "it restarted or stopped being ready, and may have lost its code",
     "RequestTimedOut": "a request in it got no answer within its function's timeout",
     "LeaseExpired": "a slot in it was held for its function's whole timeout, so a request hung or its release was lost",
-    "OverCap": "with a pod that was started directly, its function would have passed its cap on pods",
+    "OverCap": "with a pod that the log did not yet know of, its function would have passed its cap on pods",
     "StayedUnready": "it stopped being ready, and did not recover",
     "FoundRetired": "it was found retired",
     "FunctionRemoved": "its function was deleted",

@@ -134,7 +134,18 @@ class PodOrders:
         return replace(ended, load_s=round(loop.time() - began_at, 4))
 
     async def _is_over_cap(self, pool: LivePool, function: Function) -> bool:
-        """An order and a direct start may take two pods at once. Each writes and then reads, so the later sees both."""
+        """The decider cannot hold the cap alone: it may not have read of a direct start, and a restore makes it forget.
+
+        Each start writes its pod and then reads the others, so of two that race, the later sees both.
+        """
         if pool.settings.shared or target.cap(pool.settings, function) > len(pool.pods) + _FAR_FROM_CAP:
             return False
-        return target.is_over_cap(await self._platform.pool_pods.read(pool, function.name), pool.settings, function)
+        while True:
+            retiring = [task for (name, _, job), task in self._tasks.items() if (name, job) == (pool.name, "retire")]
+            pods = await self._platform.pool_pods.read(pool, function.name)
+            if not target.is_over_cap(pods, pool.settings, function):
+                return False
+            if not retiring:
+                return True
+            # This pod may be the replacement of one whose retirement is still being written.
+            await asyncio.wait(retiring, return_when=asyncio.FIRST_COMPLETED)

@@ -44,15 +44,8 @@ def cap(settings: PoolSettings, function: Function) -> float:
 
 
 def is_over_cap(pods: Iterable[PodView], settings: PoolSettings, function: Function) -> bool:
-    """Whether the function has too many pods, for a cause that the decider could not see.
-
-    That is a direct start, or a restored log that gives a second pod to a claim which has been served.
-    """
     loads = (pod.load_of(function.name) for pod in pods if not pod.retired)
-    current = [load for load in loads if load and load.version == function.version]
-    served = {load.claim for load in current if load.state == "serving"}
-    unseen = any(load.direct_at or (load.state == "loading" and load.claim in served) for load in current)
-    return unseen and len(current) > cap(settings, function)
+    return sum(1 for load in loads if load and load.version == function.version) > cap(settings, function)
 
 
 def _with_load(pod: PodView, load: CodeLoad) -> PodView:

@@ -195,9 +195,8 @@ class Rules:
                 live += [(name, load) for load in pod.view.loads]
         ordered = [load for _, load in live if not load.direct_at]
         if self._restored:
-            # The log may have forgotten that a claim was served. Its second pod must give way in the same manner.
-            served = {load.claim for load in ordered if load.state == "serving"}
-            ordered = [load for load in ordered if load.state != "loading" or load.claim not in served]
+            # The log may have forgotten a function's pods. Another pod must then give way in the same manner.
+            ordered = [load for load in ordered if load.state != "loading"]
         with_code = [load for name, load in live if name in self._code]
         for name, load in live:
             on_record = load.direct_at or (name, load.claim) in self._claimed

@@ -18,6 +18,11 @@ def of(platform, kind):
     return [message for message in platform.reports if isinstance(message, kind)]
 
 
+def specialize(platform, pod, claim):
+    load = CodeLoad(HELLO, "v1", claim, "loading")
+    return Specialize(workload=POOL, at=platform.clock(), version=1, pod=pod, load=load, until=platform.clock() + 60)
+
+
 def order(platform, pod):
     """The decider's answer to the first claim."""
     claim, orders = of(platform, Claim)[0], PodOrders(platform, SimpleNamespace(report=print), platform.clock)
@@ -147,3 +152,39 @@ def test_a_pod_that_makes_fissions_router_time_out_is_retired_and_a_slow_one_is_
         assert (pods, platform.view("pod-001").retired_for) == (["pod-001", "pod-001", "pod-002"], "lease_expired")
 
     run(scenario, timeout=10)
+
+
+def test_an_order_from_a_log_that_has_forgotten_the_functions_pod_gives_way_before_any_code_is_sent():
+    async def scenario(platform, leader):
+        orders = PodOrders(platform, SimpleNamespace(report=print), platform.clock)
+        orders.take(specialize(platform, "pod-001", claim="before the restore"))
+        await asyncio.sleep(1)
+        orders.take(specialize(platform, "pod-002", claim="after it"))
+        await asyncio.sleep(1)
+
+        assert (platform.sent, platform.view("pod-002").retired_for) == ([("pod-001", HELLO)], "over_cap")
+
+    run(scenario, max_pods=1)
+
+
+def test_a_pod_that_replaces_another_at_the_cap_waits_for_that_ones_slow_retirement():
+    async def scenario(platform, leader):
+        orders = PodOrders(platform, SimpleNamespace(report=print), platform.clock)
+        orders.take(specialize(platform, "pod-001", claim="first"))
+        await asyncio.sleep(1)
+        edit = platform.edit
+
+        async def slow_for_the_first_pod(pool, pod, change):
+            await asyncio.sleep(2 if pod == "pod-001" else 0)
+            return await edit(pool, pod, change)
+
+        platform.edit = slow_for_the_first_pod
+        orders.retire(POOL, "pod-001", "request_timeout")
+        orders.take(specialize(platform, "pod-002", claim="second"))
+        await asyncio.sleep(1)
+        assert platform.sent == [("pod-001", HELLO)]
+        await asyncio.sleep(2)
+
+        assert (platform.sent[1:], platform.view("pod-002").retired) == ([("pod-002", HELLO)], False)
+
+    run(scenario, max_pods=1)
