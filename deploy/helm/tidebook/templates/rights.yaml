@@ -29,11 +29,15 @@ rules:
   - {apiGroups: [custom.metrics.k8s.io, external.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
   {{- if $writes }}
   - {apiGroups: [tidebook.dev], resources: [podautoscalers/status], verbs: [patch]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [endpoints], verbs: [list, watch, create, patch, delete]}
   {{- end }}
   {{- end }}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- if .Values.fission.enabled }}
   - {apiGroups: [fission.io], resources: [environments], verbs: [get, list, watch]}
   - {apiGroups: [fission.io], resources: [functions], verbs: [get, list, watch, patch]}
