@@ -41,6 +41,8 @@ class ClusterSettings:
     cluster_domain: str = "cluster.local"
     # NAMESPACE/NAME of the Service in front of the gateways.
     gateway_service: str = "tidebook/tidebook-gateway"
+    # Whether this process has a gateway. Only then does it keep track of who may call each workload.
+    gateway: bool = True
     api_rate: float = 50
     shadow: bool = False
     scrape_through_api: bool = False

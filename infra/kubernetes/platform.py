@@ -55,16 +55,17 @@ class Autoscalers(Protocol):
 
 
 async def _wait_until_listed(informers: list[Informer]) -> None:
-    """Waits through an outage, but raises if the server refuses a kind."""
+    """Waits through an outage, but raises if the server refuses any kind. The error names all that it refuses."""
     has_warned = False
-    while not all(informer.listed for informer in informers):
-        await asyncio.sleep(_POLL_S)
-        for informer in informers:
-            if isinstance(informer.error, Refused):
-                raise informer.error
+    while waiting := [each for each in informers if not (each.listed or isinstance(each.error, Refused))]:
+        for informer in waiting:
             if informer.error and not has_warned:
                 log.warning(f"{informer.error}. Waiting.")
                 has_warned = True
+        await asyncio.sleep(_POLL_S)
+    refusals = {str(informer.error) for informer in informers if isinstance(informer.error, Refused)}
+    if refusals:
+        raise BadInput("\n".join(sorted(refusals)))
 
 
 class KubernetesPlatform(Platform):

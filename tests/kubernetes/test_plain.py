@@ -404,9 +404,12 @@ def test_a_missing_right_names_the_verb_and_the_resource(rig):
     done = rig.cli("run", "--kubernetes")
 
     assert done.returncode == 2
-    assert re.search(
-        r"lacks the right to list (horizontalpodautoscalers|services|endpointslices)\S* in all", done.stderr
-    )
+    assert re.findall(r"lacks the right to list (\S+) in all namespaces", done.stderr) == [
+        "endpoints",
+        "endpointslices.discovery.k8s.io",
+        "horizontalpodautoscalers.autoscaling",
+        "services",
+    ]
 
 
 def test_a_service_is_taken_over_and_deleting_the_resource_hands_a_running_workload_back(rig):
