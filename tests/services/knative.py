@@ -1,9 +1,10 @@
-"""Knative's released autoscaler, which the benchmarks run beside Tidebook. Run this module to install it."""
+"""Knative's released programs, which benchmarks and tests run beside Tidebook. Run this module to install some."""
 
 import json
 import os
 import shutil
 import subprocess
+import sys
 
 from tests.services import install
 
@@ -37,14 +38,18 @@ spec:
 """
 
 
-def program():
+def _go(*arguments, **variables):
+    go = shutil.which("go") or install._from_conda_forge("go", "go-nocgo>=1.25") / "go"
+    env = os.environ | {"CGO_ENABLED": "0"} | variables
+    return subprocess.run([go, *arguments], env=env, stdout=subprocess.PIPE, check=True).stdout
+
+
+def program(name="autoscaler"):
     """Builds it the first time, which takes some minutes and needs the network."""
-    with install._once(f"knative-{VERSION}") as (folder, missing):
+    with install._once(f"knative-{VERSION}-{name}") as (folder, missing):
         if missing:
-            go = shutil.which("go") or install._from_conda_forge("go", "go-nocgo>=1.25") / "go"
-            env = os.environ | {"GOBIN": str(folder.resolve()), "CGO_ENABLED": "0"}
-            subprocess.run([go, "install", f"knative.dev/serving/cmd/autoscaler@{VERSION}"], env=env, check=True)
-    return folder / "autoscaler"
+            _go("install", f"knative.dev/serving/cmd/{name}@{VERSION}", GOBIN=str(folder.resolve()))
+    return folder / name
 
 
 def prepare(cluster):
@@ -80,4 +85,5 @@ def launch(kubeconfig, pod_name, ip, log):
 
 
 if __name__ == "__main__":
-    program()
+    for name in sys.argv[1:] or ["autoscaler"]:
+        program(name)
