@@ -14,15 +14,26 @@ class Meter(LoadMeter):
         super().__init__(clock())
         self._clock = clock
         self._refusals_reported_at = 0.0
+        # False if the proxy adds up the request-seconds itself, and gives them to `correct`.
+        self.adds_up_seconds = True
 
     @property
     def idle(self) -> bool:
         return not (self.has_load or self.timed_out or self.overflowed)
 
+    def count(self, now: float, queued: int = 0, forwarded: int = 0) -> None:
+        sums = self._queued_s, self._forwarded_s
+        super().count(now, queued, forwarded)
+        if not self.adds_up_seconds:
+            self._queued_s, self._forwarded_s = sums
+
     def change(self, queued: int = 0, forwarded: int = 0) -> None:
         self.count(self._clock(), queued, forwarded)
         if forwarded > 0:
             self.passed_on += 1
+
+    def set(self, queued: int, forwarded: int) -> None:
+        self.count(self._clock(), queued - self._queued, forwarded - self._forwarded)
 
     def restart(self) -> None:
         self.begin_period(self._clock())

@@ -1,16 +1,24 @@
-"""One workload's requests in the gateway: which pod each goes to, who waits, and how many there are."""
+"""The built-in proxy's request queues: which pod each request goes to, and who waits. There are no sockets here."""
 
 import asyncio
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
-from tidebook.consumers.gateway.meter import Meter
-from tidebook.consumers.role import Clock
-from tidebook.infra.platform.traffic import PodTraffic
+from tidebook.consumers.gateway.counts import RequestCounts
+from tidebook.consumers.gateway.proxy import Proxy, Route
 from tidebook.infra.platform.workloads import Pod, Workload
+
+if TYPE_CHECKING:
+    from tidebook.consumers.gateway.router import Router
 
 # A pod that refused a connection is left alone this long. By then its end has usually been noticed.
 AVOID_S = 0.5
+# The name of the `Pod` that stands for another gateway. No real pod can have it.
+PEER = "(peer)"
 
 
 class QueueFull(Exception):
@@ -22,38 +30,25 @@ class QueueTimeout(Exception):
 
 
 class RequestQueue:
-    def __init__(self, workload: Workload, clock: Clock, on_stranded: Callable[["RequestQueue"], None]) -> None:
-        """`on_stranded` is called when requests begin to wait with no ready pod."""
-        self.workload = workload
-        self.meter = Meter(clock)
-        # Requests by pod. A pod that is no longer ready stays here, and in `traffic`, until its last request ends.
-        self.in_flight: Counter[str] = Counter()
-        self.traffic: defaultdict[str, PodTraffic] = defaultdict(PodTraffic)
-        self._on_stranded = on_stranded
+    def __init__(self, counts: RequestCounts) -> None:
+        self.counts = counts
+        self._route = Route(counts.workload, {})
         # The ready pods, least recently chosen first.
-        self._pods = {pod.name: pod for pod in workload.ready}
+        self._pods: dict[str, Pod] = {}
+        # By address.
         self._avoided: set[str] = set()
         # A future for each waiting request, first in line first. Any of them can leave in constant time.
         self._waiting: OrderedDict[asyncio.Future[Pod], None] = OrderedDict()
 
     @property
-    def waiting(self) -> int:
-        return len(self._waiting)
+    def workload(self) -> Workload:
+        return self.counts.workload
 
-    @property
-    def stranded(self) -> bool:
-        """Whether requests wait with no ready pod."""
-        return bool(self._waiting) and not self._pods
-
-    def update(self, workload: Workload) -> None:
-        was_stranded = self.stranded
-        self.workload = workload
-        self._pods = {pod.name: pod for pod in workload.ready}
-        for name in self.traffic.keys() - self._pods.keys() - self.in_flight.keys():
-            del self.traffic[name]
+    def update(self, route: Route) -> None:
+        self._route = route
+        self._pods = {pod.name: pod for pod in route.workload.ready}
         self._serve_waiting()
-        if self.stranded and not was_stranded:
-            self._on_stranded(self)
+        self.counts.route_applied()
 
     async def acquire(self, deadline: float, is_retry: bool = False) -> Pod:
         """A slot on a pod, to be given back with `release`. Raises QueueFull, or TimeoutError at the deadline.
@@ -68,9 +63,7 @@ class RequestQueue:
         turn: asyncio.Future[Pod] = asyncio.get_running_loop().create_future()
         self._waiting[turn] = None
         self._waiting.move_to_end(turn, last=not is_retry)
-        self.meter.change(queued=1)
-        if self.stranded and len(self._waiting) == 1:
-            self._on_stranded(self)
+        self.counts.change_waiting(1)
         try:
             async with asyncio.timeout_at(deadline):
                 return await turn
@@ -83,37 +76,49 @@ class RequestQueue:
             raise
 
     def release(self, pod: Pod) -> None:
-        self.in_flight[pod.name] -= 1
-        if not self.in_flight[pod.name]:
-            del self.in_flight[pod.name]
-            if pod.name not in self._pods:
-                self.traffic.pop(pod.name, None)
-        self.meter.change(forwarded=-1)
+        if pod.name == PEER:
+            self.counts.change_passed(-1)
+        else:
+            self.counts.end(pod.name)
         self._serve_waiting()
 
     def avoid(self, pod: Pod) -> None:
-        if pod.name not in self._avoided:
-            self._avoided.add(pod.name)
-            asyncio.get_running_loop().call_later(AVOID_S, self._stop_avoiding, pod.name)
+        if pod.address not in self._avoided:
+            self._avoided.add(pod.address)
+            asyncio.get_running_loop().call_later(AVOID_S, self._stop_avoiding, pod.address)
 
-    def _stop_avoiding(self, name: str) -> None:
-        self._avoided.remove(name)
+    def _stop_avoiding(self, address: str) -> None:
+        self._avoided.remove(address)
         self._serve_waiting()
 
     def _take_slot(self) -> Pod | None:
-        """Takes a slot on the pod with the fewest requests. None if every pod is full."""
-        usable = [name for name in self._pods if name not in self._avoided] if self._avoided else self._pods
-        name = min(usable, key=self.in_flight.__getitem__, default=None)
-        if name is None or 0 < self.workload.settings.container_concurrency <= self.in_flight[name]:
-            return None
-        self.in_flight[name] += 1
-        self.meter.change(forwarded=1)
+        """Takes a slot on the pod with the fewest requests, or else with the peer. None if there is no room."""
+        slots = self._route.slots
+        in_flight = self.counts.in_flight
+        usable: Iterable[str] = self._pods
+        if self._avoided:
+            usable = [name for name, pod in self._pods.items() if pod.address not in self._avoided]
+        if slots is not None:
+            usable = [name for name in usable if in_flight[name] < slots.get(name, 0)]
+        name = min(usable, key=in_flight.__getitem__, default=None)
+        if name is None:
+            return self._take_peer_slot()
+        self.counts.begin(name)
         pod = self._pods[name] = self._pods.pop(name)
         return pod
 
+    def _take_peer_slot(self) -> Pod | None:
+        peer = self._route.peer
+        if peer is None or peer.address in self._avoided:
+            return None
+        if self.counts.passed >= (math.inf if peer.slots is None else peer.slots):
+            return None
+        self.counts.change_passed(1)
+        return Pod(PEER, peer.address, "", 0.0)
+
     def _leave(self, turn: "asyncio.Future[Pod]") -> None:
         del self._waiting[turn]
-        self.meter.change(queued=-1)
+        self.counts.change_waiting(-1)
 
     def _serve_waiting(self) -> None:
         while self._waiting:
@@ -137,9 +142,7 @@ class Ticket:
         self._deadline = asyncio.get_running_loop().time() + queue.workload.settings.queue_timeout
         self._pod: Pod | None = None
         self._tries = 0
-        queue.meter.arrived += 1
-        if not queue.workload.ready:
-            queue.meter.cold_starts += 1
+        queue.counts.arrive()
 
     async def __aenter__(self) -> Pod:
         self._tries += 1
@@ -149,13 +152,50 @@ class Ticket:
                 raise TimeoutError
             self._pod = await self.queue.acquire(self._deadline, is_retry=self._tries > 1)
         except QueueFull:
-            self.queue.meter.overflowed += 1
+            self.queue.counts.meter.overflowed += 1
             raise
         except TimeoutError:
-            self.queue.meter.timed_out += 1
+            self.queue.counts.meter.timed_out += 1
             raise QueueTimeout from None
         return self._pod
 
     async def __aexit__(self, *_: object) -> None:
         if self._pod:
             self.queue.release(self._pod)
+
+
+class RequestQueues(Proxy):
+    """A queue for each route. By itself it is a proxy for a simulation, whose requests are `Ticket`s."""
+
+    def __init__(self) -> None:
+        self.queues: dict[str, RequestQueue] = {}
+        self.peers: frozenset[str] = frozenset()
+        # Those of removed workloads, for as long as a request holds on to them.
+        self._removed: WeakValueDictionary[str, RequestQueue] = WeakValueDictionary()
+
+    def serving(self, router: "Router") -> AbstractAsyncContextManager[object]:
+        return nullcontext()
+
+    def set_route(self, route: Route, counts: RequestCounts) -> None:
+        name = route.workload.name
+        queue = self.queues.get(name) or self._removed.pop(name, None)
+        if queue is None or queue.counts is not counts:
+            queue = RequestQueue(counts)
+        self.queues[name] = queue
+        queue.update(route)
+
+    def remove_route(self, name: str) -> None:
+        queue = self._removed[name] = self.queues.pop(name)
+        queue.update(Route(queue.workload, {}))
+
+    def set_host(self, host: str, name: str | None) -> None:
+        """It keeps no copy, as it can ask the router."""
+
+    def set_peers(self, ips: frozenset[str]) -> None:
+        self.peers = ips
+
+    async def settle(self) -> None:
+        """Each change is in force at once."""
+
+    async def drain(self, timeout_s: float) -> None:
+        """It has no callers of its own."""

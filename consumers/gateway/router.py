@@ -1,4 +1,4 @@
-"""Which workload a request is for, and the reports of each one's load.
+"""What both proxies have in common: which workload a request is for, the reports of its load, and waking it.
 
 There are no sockets here, and no time but the loop's and the given clock's, so it also runs in a simulation.
 """
@@ -9,7 +9,10 @@ from collections import Counter
 from msgspec.structs import replace
 
 from tidebook.consumers.fallback_activator import FallbackActivator
-from tidebook.consumers.gateway.request_queue import RequestQueue, Ticket
+from tidebook.consumers.gateway.counts import RequestCounts
+from tidebook.consumers.gateway.hosts import Hosts
+from tidebook.consumers.gateway.proxy import Proxy, Route
+from tidebook.consumers.gateway.request_queue import RequestQueues
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock
 from tidebook.domain.autoscaler.settings import CARRY_MISSING
@@ -22,135 +25,136 @@ REPORT_S = 1.0
 
 
 class Router:
-    def __init__(self, platform: Platform, reporter: Reporter, clock: Clock, source: str) -> None:
-        self._platform = platform
+    def __init__(
+        self, platform: Platform, reporter: Reporter, clock: Clock, source: str, proxy: Proxy | None = None
+    ) -> None:
+        """With no `proxy`, it has request queues that no socket leads to."""
+        self.platform = platform
+        self.proxy = proxy or RequestQueues()
         self._reporter = reporter
         self._clock = clock
         self._source = source
-        self.queues: dict[str, RequestQueue] = {}
-        # The workload that a host leads to, or else the pool and the function.
-        self.workloads: dict[str, str] = {}
-        self.functions: dict[str, tuple[str, str]] = {}
-        self._pool_hosts: dict[str, dict[str, str]] = {}
+        self.hosts = Hosts(platform, self.proxy.set_host)
+        # For each workload that has a route.
+        self.counts: dict[str, RequestCounts] = {}
         # The calls to functions that are in each pod, by its pool and its name.
         self.calls: Counter[tuple[str, str]] = Counter()
-        # The queues that are reported on, as an ordered set. A workload that is asleep costs nothing.
-        self._awake: dict[RequestQueue, None] = {}
+        # The counts that are reported on, as an ordered set. A workload that is asleep costs nothing.
+        self._awake: dict[RequestCounts, None] = {}
         self._fallback = FallbackActivator(platform, clock, source)
 
     async def run(self, beat: Beat) -> None:
-        time = asyncio.get_running_loop().time
-        self._platform.hooks.in_flight = self.in_flight
-        self._platform.hooks.traffic = self.traffic
+        self.platform.hooks.in_flight = self.in_flight
+        self.platform.hooks.traffic = self.traffic
         try:
-            with self._platform.inventory.watch(self._follow):
-                due = time()
-                while True:
-                    beat()
-                    due = max(due + REPORT_S, time() + REPORT_S / 2)
-                    await asyncio.sleep(due - time())
-                    self._report_loads()
+            with self.platform.inventory.watch(self._follow):
+                async with self.proxy.serving(self):
+                    await self._keep_reporting(beat)
         finally:
             await self._fallback.aclose()
 
-    def admit(self, name: str) -> Ticket:
-        """Counts a request for one of the workloads in `queues`. Entering the ticket waits for a slot on a pod."""
-        queue = self.queues[name]
-        self._start_reporting(queue)
-        return Ticket(queue)
+    def peer_report(self) -> bytes:
+        """What the other gateways need to know of this one."""
+        return b"{}"
 
     def in_flight(self) -> dict[str, int]:
-        counts: Counter[str] = Counter()
-        for queue in self._awake:
-            counts.update({pod.name: 0 for pod in queue.workload.ready} | queue.in_flight)
-        return dict(counts)
+        in_flight: Counter[str] = Counter()
+        for counts in self._awake:
+            in_flight.update({pod.name: 0 for pod in counts.workload.ready} | counts.in_flight)
+        return dict(in_flight)
 
     def traffic(self) -> dict[str, PodTraffic]:
         """Copies, for the same pods as `in_flight`, and for those of a removed pool that still have calls."""
         traffic = {name: PodTraffic() for name in self.in_flight()}
-        for queue in self._awake:
-            traffic |= {name: replace(pod_traffic) for name, pod_traffic in queue.traffic.items()}
+        for counts in self._awake:
+            traffic |= {name: replace(pod_traffic) for name, pod_traffic in counts.traffic.items()}
         # While a pool exists, it is the pool that waits for a pod's calls before the pod is stopped.
-        pools = self._platform.inventory.pools
+        pools = self.platform.inventory.pools
         return traffic | {
             pod: PodTraffic(callers=count) for (pool, pod), count in self.calls.items() if pool not in pools
         }
 
     def drain_timeout(self) -> float:
         """The longest that any request which is here now may be waited for."""
-        # A request wakes its queue only once its body has come, so there may be one while all queues sleep.
-        timeouts = [queue.workload.settings.drain_timeout for queue in self._awake or self.queues.values()]
-        timeouts += [pool.settings.drain_timeout for pool in self._platform.inventory.pools.values()]
+        # A request is counted only once its body has come, so there may be one while all workloads sleep.
+        timeouts = [counts.workload.settings.drain_timeout for counts in self._awake or self.counts.values()]
+        timeouts += [pool.settings.drain_timeout for pool in self.platform.inventory.pools.values()]
         return max(timeouts, default=0)
 
-    def _follow(self, name: str) -> None:
-        """Brings the routes and the queue of one workload or pool in line with the platform."""
-        if name.startswith(PREFIX):
-            self._follow_pool(name)
-            return
-        workload = self._platform.inventory.workloads.get(name)
-        queue = self.queues.get(name)
-        if queue:
-            for host in queue.workload.hosts:
-                if self.workloads.get(host) == name:
-                    del self.workloads[host]
-        if workload is None or workload.target is None or not workload.settings.serves:
-            if queue:
-                del self.queues[name]
-                queue.update(replace(queue.workload, ready=()))
-            return
-        if queue is None:
-            queue = self.queues[name] = self._queue_for(workload)
-        self._update_queue(queue, workload)
-        self.workloads |= dict.fromkeys(workload.hosts, name)
-        if not workload.asleep:
-            self._start_reporting(queue)
+    def on_load(self, counts: RequestCounts) -> None:
+        if counts not in self._awake:
+            counts.meter.restart()
+            self._awake[counts] = None
 
-    def _follow_pool(self, name: str) -> None:
-        pool = self._platform.inventory.pools.get(name)
-        hosts = pool.hosts if pool else {}
-        for host in self._pool_hosts.pop(name, {}).keys() - hosts.keys():
-            # Another pool may have taken the host over already.
-            if self.functions.get(host, ("", ""))[0] == name:
-                del self.functions[host]
-        if hosts:
-            self._pool_hosts[name] = hosts
-            self.functions |= {host: (name, function) for host, function in hosts.items()}
+    def on_stranded(self, counts: RequestCounts) -> None:
+        """The decider hears of it at once, and the fallback acts if it does not."""
+        if sample := counts.meter.first_request(counts.workload, self._source):
+            self._reporter.report(sample, urgent=True)
+        self._fallback.watch(counts.workload.name, lambda: counts.stranded)
 
-    def _queue_for(self, workload: Workload) -> RequestQueue:
-        # Requests that were waiting when the workload went, as when a Deployment is replaced, are still served.
-        for queue in self._awake:
-            if queue.workload.name == workload.name:
-                return queue
-        return RequestQueue(workload, self._clock, self._ask_for_pod)
-
-    def _update_queue(self, queue: RequestQueue, workload: Workload) -> None:
-        """If waiting requests go on to pods, which will count them too, the decider hears of that at once."""
-        waiting_before = queue.waiting
-        queue.update(workload)
+    def on_released(self, counts: RequestCounts) -> None:
+        """If the pods will count those requests too, the decider hears at once that they wait no more."""
+        workload = counts.workload
         # An extra sample is safe only where it replaces the earlier one. Knative's windows would add the two up.
         settings = workload.settings
         replaces_earlier = CARRY_MISSING in settings.departures and settings.request_metrics == ("concurrency",)
-        if queue.waiting < waiting_before and workload.pods_count_proxied and replaces_earlier:
-            self._reporter.report(queue.meter.handed_over(workload, self._source), urgent=True)
+        if workload.pods_count_proxied and replaces_earlier:
+            self._reporter.report(counts.meter.handed_over(workload, self._source), urgent=True)
 
-    def _start_reporting(self, queue: RequestQueue) -> None:
-        if queue not in self._awake:
-            queue.meter.restart()
-            self._awake[queue] = None
+    def _follow(self, name: str) -> None:
+        """Brings the hosts and the route of one workload or pool in line with the platform."""
+        inventory = self.platform.inventory
+        if name.startswith(PREFIX):
+            pool = inventory.pools.get(name)
+            self.hosts.update(name, pool.hosts if pool else ())
+            return
+        workload = inventory.workloads.get(name)
+        if workload is None or workload.target is None or not workload.settings.serves:
+            self._remove(name)
+            return
+        if name not in self.counts:
+            self.counts[name] = self._counts_for(workload)
+        counts = self.counts[name]
+        limit = workload.settings.container_concurrency
+        counts.follow(workload)
+        self.proxy.set_route(Route(workload, {pod.name: limit for pod in workload.ready} if limit else None), counts)
+        self.hosts.update(name, workload.hosts)
+        if not workload.asleep:
+            self.on_load(counts)
+
+    def _remove(self, name: str) -> None:
+        self.hosts.update(name, ())
+        if counts := self.counts.pop(name, None):
+            counts.follow(replace(counts.workload, ready=()))
+            self.proxy.remove_route(name)
+
+    def _counts_for(self, workload: Workload) -> RequestCounts:
+        # Requests that were waiting when the workload went, as when a Deployment is replaced, are still served.
+        for counts in self._awake:
+            if counts.workload.name == workload.name:
+                return counts
+        return RequestCounts(workload, self._clock, self)
+
+    async def _keep_reporting(self, beat: Beat) -> None:
+        time = asyncio.get_running_loop().time
+        due = time()
+        while True:
+            if problem := self.proxy.problem():
+                beat(problem)
+            else:
+                beat()
+            due = max(due + REPORT_S, time() + REPORT_S / 2)
+            await asyncio.sleep(due - time())
+            await self.proxy.refresh()
+            self._report_loads()
 
     def _report_loads(self) -> None:
-        for queue in list(self._awake):
-            gone = self.queues.get(queue.workload.name) is not queue
-            # A queue that falls asleep is reported once more, so that its last sample is a zero.
-            if queue.meter.idle and (gone or queue.workload.asleep):
-                del self._awake[queue]
-            sample = queue.meter.sample(queue.workload, self._source)
-            if queue.workload.scaled and not gone:
-                self._reporter.report(sample, urgent=queue.workload.is_outgrown_by(sample))
-
-    def _ask_for_pod(self, queue: RequestQueue) -> None:
-        """A request waits with no ready pod. The decider hears of it at once, and the fallback acts if it does not."""
-        if sample := queue.meter.first_request(queue.workload, self._source):
-            self._reporter.report(sample, urgent=True)
-        self._fallback.watch(queue.workload.name, lambda: queue.stranded)
+        for counts in list(self._awake):
+            workload = counts.workload
+            gone = self.counts.get(workload.name) is not counts
+            # A workload that falls asleep is reported once more, so that its last sample is a zero.
+            if counts.idle and (gone or workload.asleep):
+                del self._awake[counts]
+            sample = counts.meter.sample(workload, self._source)
+            if workload.scaled and not gone:
+                self._reporter.report(sample, urgent=workload.is_outgrown_by(sample))

@@ -148,7 +148,7 @@ class Port:
         self._socket.close()
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
-                await self._until_quiet()
+                await self.until_quiet()
 
     def forget(self, connection: Accepted) -> None:
         self._open.pop(connection, None)
@@ -165,7 +165,7 @@ class Port:
             if self._accepted == before:
                 await asyncio.sleep(_DRAIN_POLL_S)
 
-    async def _until_quiet(self) -> None:
+    async def until_quiet(self) -> None:
         quiet_s = 0.0
         while self._open and quiet_s < _QUIET_S:
             await asyncio.sleep(_DRAIN_POLL_S)

@@ -13,6 +13,10 @@ from tidebook.infra.platform.traffic import PodTraffic
 
 PROXY_HEADER = "K-Proxy-Request"
 PROBE_HEADER = "K-Network-Probe"
+# On a request from one gateway to another, it names the workload.
+ROUTE_HEADER = "Tidebook-Route"
+# On the peer port, a request with this header asks for that gateway's report.
+REPORT_HEADER = "Tidebook-Peer-Report"
 ACTIVATOR = "activator"
 # Bodies up to this size are held, so that the request can be tried on another pod.
 BUFFERED_BYTES = 64 * 1024
@@ -27,7 +31,9 @@ CLOSING_S = 30.0
 _IDEMPOTENT = (b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE")
 _BODILESS = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 # The gateway answers `Expect` itself, since it cannot know whether the pod would. It rewrites the others.
-_REPLACED = frozenset((b"expect", b"host", b"x-forwarded-for", PROXY_HEADER.lower().encode()))
+_REPLACED = frozenset(
+    name.lower().encode() for name in ("Expect", "Host", "X-Forwarded-For", PROXY_HEADER, ROUTE_HEADER, REPORT_HEADER)
+)
 _MARK = f"{PROXY_HEADER}: {ACTIVATOR}\r\n".encode()
 
 
@@ -52,8 +58,10 @@ class PodTimedOut(Exception):
 class Exchange:
     """A request on its way to a pod. After PodUnreachable it can be sent to another."""
 
-    def __init__(self, request: Request, pods: PodConnections) -> None:
+    def __init__(self, request: Request, pods: PodConnections, from_peer: bool = False) -> None:
+        """`from_peer` says that another gateway has passed it on, and has added the caller's address."""
         self.request = request
+        self._from_peer = from_peer
         self._pods = pods
         # Whether it is safe to send again after PodBroke.
         self.repeatable = False
@@ -81,9 +89,17 @@ class Exchange:
         It keeps `traffic` up to date meanwhile.
         """
         pod = await self._pods.connect(address)
-        attempt = _Attempt(self.request, pod, self._pods, timeouts, traffic)
+        await self._make(_Attempt(self.request, pod, self._pods, timeouts, traffic), address)
+
+    async def pass_to(self, address: str, workload: str) -> None:
+        """Sends it to another gateway, which applies the timeouts. Raises PodUnreachable or PodBroke."""
+        peer = await self._pods.connect(address)
+        attempt = _Attempt(self.request, peer, self._pods, Timeouts(), PodTraffic(), waits_for_pod=False)
+        await self._make(attempt, address, f"{ROUTE_HEADER}: {workload}\r\n".encode())
+
+    async def _make(self, attempt: "_Attempt", address: str, fields: bytes = b"") -> None:
         try:
-            await attempt.run(_head_for_pod(self.request, address) + self._held_body)
+            await attempt.run(_head_for_pod(self.request, address, self._from_peer, fields) + self._held_body)
         except Truncated:
             if attempt.passed_on_half_close:
                 # The pod stopped because the caller did, as at the end of every stream of events. Nothing broke.
@@ -113,15 +129,18 @@ def _body_may_follow(request: Request, answer: MessageHead) -> bool:
     return request.head.method == b"HEAD"
 
 
-def _head_for_pod(request: Request, address: str) -> bytes:
+def _head_for_pod(request: Request, address: str, from_peer: bool, fields: bytes) -> bytes:
     head = request.head
     host = request.host or address.encode()
-    callers = b", ".join([*head.values(b"x-forwarded-for"), (request.caller.address or "unknown").encode()])
+    callers = head.values(b"x-forwarded-for")
+    if not from_peer:
+        callers = [*callers, (request.caller.address or "unknown").encode()]
     lines = [
         b"%b %b HTTP/1.1\r\nHost: %b\r\n" % (head.method, request.target, host),
         head.end_to_end(without=_REPLACED),
         _MARK,
-        b"X-Forwarded-For: %b\r\n" % callers,
+        b"X-Forwarded-For: %b\r\n" % b", ".join(callers),
+        fields,
     ]
     if not head.values(b"x-forwarded-host"):
         lines.append(b"X-Forwarded-Host: %b\r\n" % host)
@@ -140,8 +159,16 @@ class _Attempt:
     """One attempt to pass on a request and its answer, over one connection to a pod."""
 
     def __init__(
-        self, request: Request, pod: PodConnection, pods: PodConnections, timeouts: Timeouts, traffic: PodTraffic
+        self,
+        request: Request,
+        pod: PodConnection,
+        pods: PodConnections,
+        timeouts: Timeouts,
+        traffic: PodTraffic,
+        waits_for_pod: bool = True,
     ) -> None:
+        """Without `waits_for_pod`, the connection is reset as soon as the caller leaves."""
+        self._waits_for_pod = waits_for_pod
         self._request = request
         self._pod = pod
         self._pods = pods
@@ -280,6 +307,8 @@ class _Attempt:
     async def _wait_for_pod_to_finish(self) -> None:
         """Tells the pod that the caller has left. It may work on all the same, so its slot is not yet free."""
         self._stop_counting_caller()
+        if not self._waits_for_pod:
+            return
         if self._upload:
             self._upload.cancel()
         self._pod.half_close()

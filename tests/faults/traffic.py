@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 
 from tests.faults.workloads import WORKLOADS
-from tidebook.consumers.gateway.request_queue import QueueTimeout
+from tidebook.consumers.gateway.request_queue import QueueTimeout, Ticket
 from tidebook.infra.scraping.polling import Answer, AwaitingClient, Unreachable
 
 # How long a request takes, and how long its caller waits for a pod that has frozen.
@@ -38,7 +38,7 @@ class Traffic(AwaitingClient):
     async def _keep_calling(self, name):
         while True:
             workload = self._cluster.objects[name]
-            edges = [edge for edge in self._edges() if name in edge.router.queues]
+            edges = [edge for edge in self._edges() if name in edge.router.counts]
             if not workload.proxying:
                 await self._work(self._dice.choice(workload.ready).name)
             elif edges:
@@ -53,7 +53,7 @@ class Traffic(AwaitingClient):
 
     async def _through(self, edge, name):
         with suppress(QueueTimeout):
-            async with edge.router.admit(name) as pod:
+            async with Ticket(edge.router.proxy.queues[name]) as pod:
                 await self._work(pod.name)
 
     async def _work(self, pod):

@@ -9,6 +9,7 @@ from tests.support.live import eventually
 from tests.support.roles import NAME, MemoryPlatform, Reports, start
 from tidebook.consumers.gateway import router
 from tidebook.consumers.gateway.meter import Meter
+from tidebook.consumers.gateway.request_queue import Ticket
 from tidebook.consumers.gateway.router import Router
 from tidebook.infra.platform.workloads import MetricSource, Pod
 
@@ -21,7 +22,7 @@ async def test_each_request_that_finds_no_ready_pod_is_one_cold_start(stack, mon
     await start(stack, routes.run)
 
     async def call():
-        ticket = routes.admit(NAME)
+        ticket = Ticket(routes.proxy.queues[NAME])
         # The second slot is what it takes after its first pod has failed.
         for _ in range(2):
             async with ticket:

@@ -12,7 +12,7 @@ from aiohttp import web
 from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET, Rig, call, head, post
 from tests.support.live import eventually
 from tidebook.app.web.server import Server
-from tidebook.consumers.gateway import gateway, request_queue
+from tidebook.consumers.gateway import builtin, request_queue
 from tidebook.consumers.listener import Listener
 from tidebook.infra.http import pods, port, proxy
 from tidebook.infra.platform.traffic import PodTraffic
@@ -177,7 +177,7 @@ async def test_pods_that_take_no_connection_are_not_tried_past_the_queue_timeout
 
 @pytest.mark.parametrize("stopping", [False, True], ids=["running", "stopping"])
 async def test_past_its_share_of_the_files_the_gateway_makes_callers_wait_and_loses_none(rig, monkeypatch, stopping):
-    monkeypatch.setattr(gateway, "FILES_SHARE", 4.5 / resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    monkeypatch.setattr(builtin, "FILES_SHARE", 4.5 / resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     await rig.start()
 
     held = rig.send(12)
@@ -280,7 +280,7 @@ async def test_a_pod_that_ignores_a_hang_up_does_not_keep_the_slot_for_good(rig,
 
 
 async def test_connections_whose_callers_left_give_way_when_files_are_short(rig, monkeypatch):
-    monkeypatch.setattr(gateway, "FILES_SHARE", 2.5 / resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    monkeypatch.setattr(builtin, "FILES_SHARE", 2.5 / resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     await rig.start(pods=0)
     await rig.add_raw_pod(lambda *_: asyncio.Future())
 

@@ -110,7 +110,7 @@ class Rig:
 
     @property
     def queue(self):
-        return self.gateway.router.queues[NAME]
+        return self.gateway.router.counts[NAME]
 
     async def next_sample(self):
         """The first whose whole period lies ahead."""
