@@ -25,6 +25,9 @@ Role = Callable[[Beat], Awaitable[None]]
 
 log = structlog.get_logger()
 
+# A role with nothing to do beats this often. Each waking of an idle process costs far more than the work that it does.
+IDLE_BEAT_S = 3
+
 
 class Share(NamedTuple):
     """The partitions that fall to this process."""
@@ -73,13 +76,14 @@ async def work_on_share(
         while True:
             share = Share(member.partitions, count)
             task = asyncio.create_task(work(share))
+            task.add_done_callback(lambda _: member.interrupt())
             try:
                 # Even if nothing is read, polling keeps this process in its group.
                 while member.partitions == share.partitions and not task.done():
                     if take:
                         await _read_new(member, take)
                     else:
-                        await member.poll(0.25)
+                        await member.poll(IDLE_BEAT_S)
                 if task.done():
                     return task.result()
             finally:
@@ -89,7 +93,7 @@ async def work_on_share(
 async def _read_new(member: Member, take: Callable[[Record], None]) -> None:
     for partition in member.unstarted():
         await member.start_at_end(partition)
-    for record in await member.poll(0.25):
+    for record in await member.poll(IDLE_BEAT_S):
         take(record)
     # The decider reads the same topic, and records its losses.
     member.lost_messages()
@@ -106,8 +110,7 @@ async def read_commands(member: Member, take: Callable[[Command], None], beat: C
     while True:
         for partition in member.unstarted():
             await member.start(partition)
-        # A partition that a rebalance brings is started only when this returns.
-        records = await member.poll(0.25)
+        records = await member.poll(IDLE_BEAT_S)
         for record in records:
             command = wire.unpack_command(record.value)
             if isinstance(command, wire.RefusedMessage):

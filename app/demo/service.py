@@ -19,7 +19,7 @@ from tidebook.app.service.diagnostics import configure_logging
 from tidebook.app.service.options import roles_for
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.kafka import KafkaBus
-from tidebook.infra.bus.kafka_member import SESSION_S
+from tidebook.infra.bus.kafka_consumer import SESSION_S
 from tidebook.infra.local.process import HOST, free_port
 
 

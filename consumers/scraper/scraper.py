@@ -8,7 +8,7 @@ from functools import partial
 from random import Random
 
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Beat, Clock, Share, work_on_share
+from tidebook.consumers.role import IDLE_BEAT_S, Beat, Clock, Share, wait, work_on_share
 from tidebook.consumers.scraper.workload import Tools, WorkloadScraper
 from tidebook.infra.bus.base import Bus, partition_of
 from tidebook.infra.platform.base import Platform
@@ -45,6 +45,7 @@ class Scraper:
         self._clock = clock
         self._random = random
         self._http = http
+        self._has_added = asyncio.Event()
 
     async def run(self, beat: Beat) -> None:
         time = asyncio.get_running_loop().time
@@ -73,11 +74,16 @@ class Scraper:
             group[name].update(workload)
         else:
             group[name] = WorkloadScraper(tools, workload)
+            self._has_added.set()
 
     async def _take_turns(self, groups: list[_Group], beat: Beat) -> None:
         last_seconds: dict[float, float] = {}
         for moment_s, group in itertools.cycle(zip(MOMENTS_S, groups, strict=True)):
             beat()
+            while not any(groups):
+                self._has_added.clear()
+                await wait(self._has_added, IDLE_BEAT_S)
+                beat()
             late_s = (self._clock() - moment_s) % 1
             await asyncio.sleep(1 - late_s if late_s > _MOST_LATE_S else 0)
             second = self._clock() // 1

@@ -79,7 +79,13 @@ class Member(Protocol):
         """Starts reading what is sent from now on."""
 
     async def poll(self, timeout: float, defer: str = "") -> list[Record]:
-        """The records of the topic `defer` are not returned. They wait for `next_deferred`, and delay no others."""
+        """Returns early when records come, or a rebalance ends.
+
+        The records of the topic `defer` are not returned. They wait for `next_deferred`, and delay no others.
+        """
+
+    def interrupt(self) -> None:
+        """Ends the wait of `poll`, or if it is not waiting, its next."""
 
     def next_deferred(self) -> Record | None:
         """One record that `poll` has left waiting. The partitions take turns."""

@@ -16,7 +16,8 @@ from aiokafka.helpers import create_ssl_context
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import DEAD_LETTERS, DEFAULT_PARTITIONS, INPUT_TOPICS, SCRAPES, TOPICS, Outgoing
-from tidebook.infra.bus.kafka_member import FAILURES, TIMEOUT_S, KafkaMember, Unassigned
+from tidebook.infra.bus.kafka_consumer import FAILURES, TIMEOUT_S
+from tidebook.infra.bus.kafka_member import KafkaMember, Unassigned
 from tidebook.infra.runtime.outage import Unavailable
 
 # Samples are in the log within a second. The topic need only bridge an outage.

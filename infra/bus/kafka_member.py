@@ -9,22 +9,16 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
-from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
 
 from tidebook.infra.bus.backlog import Backlog
-from tidebook.infra.bus.base import OWN_KEY, LostMessages, Offset, Record
+from tidebook.infra.bus.base import OWN_KEY, SCRAPES, LostMessages, Offset, Record
+from tidebook.infra.bus.kafka_consumer import AT_ONCE, FAILURES, SESSION_S, TIMEOUT_S, Consumer
 from tidebook.infra.runtime.outage import Unavailable, within_running_time
 
-TIMEOUT_S = 5
-# How long a dead process keeps its partitions. By default, a broker allows no less.
-SESSION_S = 6
 # If unread records do not arrive for this long, the client is stuck and is made anew.
 STALL_S = 15
-# Records are taken out of the client this many at a time. Those that stay in it are not decompressed.
-_AT_ONCE = 32
 _OWN_KEY = OWN_KEY.encode()
-FAILURES = (errors.KafkaError, OSError)
 # What aiokafka raises for a record that it cannot read, such as one with a header whose name is not UTF-8.
 _UNREADABLE = (ValueError, errors.CorruptRecordException, errors.UnsupportedCodecError)
 
@@ -57,21 +51,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._count = count
         self._clock = clock
         self._count_members = count_members
-        self._consumer = AIOKafkaConsumer(
-            **client,
-            partition_assignment_strategy=(RangePartitionAssignor,),
-            enable_auto_commit=False,
-            # Any other policy skips or rewinds in silence.
-            auto_offset_reset="none",
-            isolation_level="read_committed",
-            session_timeout_ms=SESSION_S * 1000,
-            heartbeat_interval_ms=1000,
-            request_timeout_ms=3 * SESSION_S * 1000,
-            # Other requests to a broker queue behind a fetch that is waiting.
-            fetch_max_wait_ms=500,
-            metadata_max_age_ms=TIMEOUT_S * 1000,
-            max_poll_records=_AT_ONCE,
-        )
+        self._consumer = Consumer(client)
         self.partitions: frozenset[int] = frozenset()
         self._started: set[int] = set()
         # How far each place has been fetched. What is in the backlog has not been handed over yet.
@@ -102,6 +82,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         except FAILURES as error:
             raise Unavailable("Kafka", error) from None
         self._watcher = asyncio.create_task(self._watch_broker())
+        self._watcher.add_done_callback(lambda _: self.interrupt())
 
     async def close(self) -> None:
         if self._watcher:
@@ -131,6 +112,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             self._backlog.drop(number)
         self._started.clear()
         self._to_commit.clear()
+        self.interrupt()
 
     def _topic_partitions(self, partition: int) -> list[TopicPartition]:
         return [TopicPartition(topic, partition) for topic in self._topics]
@@ -182,13 +164,16 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._progress_at = time.monotonic()
                 for place, messages in fetched.items():
                     records += self._accept(place, self._as_records(place, messages), defer)
-                if sum(map(len, fetched.values())) < _AT_ONCE:
+                if sum(map(len, fetched.values())) < AT_ONCE:
                     break
                 timeout = 0
             await self._note_progress()
         except FAILURES as error:
             raise Unavailable("Kafka", error) from None
         return records
+
+    def interrupt(self) -> None:
+        self._consumer.interrupt()
 
     def next_deferred(self) -> Record | None:
         record = self._backlog.pop()
@@ -202,12 +187,8 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _fetch(self, timeout_s: float, defer: str) -> Any:
         """Some of the messages that have come, by place."""
-        # With no places named, the client takes from all.
-        places = self._with_room(defer) if self._backlog else []
         try:
-            # During a rebalance, getmany() waits beyond its own timeout.
-            async with asyncio.timeout(timeout_s + 0.25):
-                return await self._consumer.getmany(*places, timeout_ms=timeout_s * 1000)
+            return await self._consumer.take(self._with_room(defer) if self._backlog else [], timeout_s)
         except TimeoutError:
             self._progress_at = time.monotonic()
         except errors.OffsetOutOfRangeError as error:
@@ -313,6 +294,9 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         unread = [number for number in self._started if self._current_as_of.get(number) != latest_at]
         for partition in unread:
             places = self._topic_partitions(partition)
+            # The client takes up a new assignment some turns of the event loop before it tells of it.
+            if not self._consumer.assignment().issuperset(places):
+                continue
             # Unlike our own offset, the client's position also passes a producer's transaction markers.
             # Asking for it does not wait for the broker.
             positions = {self._topics[place.topic]: await self._consumer.position(place) for place in places}
@@ -364,7 +348,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             raise Unassigned
 
     async def _watch_broker(self) -> None:
-        """aiokafka retries for ever and says nothing, so the broker is asked for its end offsets each second."""
+        """aiokafka retries for ever and says nothing, so the broker is asked for its end offsets again and again."""
         while True:
             self._check_now.clear()
             await self._read_end_offsets()
@@ -372,8 +356,8 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             await self._check_assignment()
             await self._flush_commits()
             with suppress(TimeoutError):
-                # A member that reads nothing has no lag to measure.
-                async with asyncio.timeout(1 if self._started else 3):
+                # Only a reader of samples has a lag to measure.
+                async with asyncio.timeout(1 if self._started and SCRAPES in self._topics.values() else 3):
                     await self._check_now.wait()
 
     async def _ends_of(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:

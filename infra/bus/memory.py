@@ -118,6 +118,9 @@ class MemoryMember:
         self.arrived.clear()
         return self.take(self.positions, defer)
 
+    def interrupt(self) -> None:
+        self.arrived.set()
+
     def take(self, places: Iterable[tuple[str, int]], defer: str) -> list[Record]:
         """Fetches the unread records of each (topic, partition), without waiting."""
         records = []

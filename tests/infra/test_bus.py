@@ -186,3 +186,17 @@ async def test_a_member_that_starts_at_the_end_reads_only_what_is_sent_later(bus
         await send(bus, b"after", topic=CONTROL)
 
         assert [record.value for record in await read(member, 1)] == [b"after"]
+
+
+@pytest.mark.parametrize("after_s", [None, 0.1], ids=["before it", "during it"])
+async def test_a_wait_can_be_interrupted_and_the_next_still_gets_its_records(bus, after_s):
+    async with started(bus) as member:
+        await member.poll(0)
+        if after_s:
+            asyncio.get_running_loop().call_later(after_s, member.interrupt)
+        else:
+            member.interrupt()
+
+        assert await asyncio.wait_for(member.poll(600), 20) == []
+        await send(bus, b"a")
+        assert await values(member, 1) == [b"a"]

@@ -16,7 +16,7 @@ from tidebook.app.config.kafka_settings import kafka_settings
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import EVENTS, INPUT_TOPICS, SCRAPES, Outgoing
 from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
-from tidebook.infra.bus.kafka_member import TIMEOUT_S
+from tidebook.infra.bus.kafka_consumer import TIMEOUT_S
 from tidebook.infra.runtime.outage import Unavailable
 
 pytestmark = pytest.mark.slow
@@ -46,6 +46,16 @@ async def test_members_share_the_partitions_and_one_that_restarts_gets_its_own_b
         async with connect("two").join("readers", INPUT_TOPICS) as again:
             await one.poll(1.5)
             assert (again.partitions, one.unstarted()) == (two.partitions, [])
+
+
+async def test_a_rebalance_ends_a_wait_so_that_new_partitions_are_started_at_once(connect):
+    async with started(connect("one")) as one:
+        await one.poll(0)
+        polling = asyncio.create_task(one.poll(600))
+        async with connect("two").join("readers", INPUT_TOPICS):
+            await asyncio.wait_for(polling, 20)
+
+        assert len(one.unstarted()) == 2
 
 
 async def test_a_process_that_was_too_busy_to_read_an_answer_does_not_blame_kafka(connect, monkeypatch):
