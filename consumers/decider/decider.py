@@ -19,6 +19,7 @@ from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.decider.timekeeping import ClockWatch
 from tidebook.consumers.role import Beat, Clock, log
+from tidebook.consumers.shortcut import Shortcut
 from tidebook.domain.digest import Digest
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import Resync, Sample
@@ -65,6 +66,7 @@ class Decider:
         clock: Clock,
         instance: str,
         on_events: Callable[[list[Commit]], None],
+        shortcut: Shortcut | None = None,
     ) -> None:
         """`on_events` is given the commits that hold events, as soon as they are stored."""
         self._writer = writer
@@ -72,6 +74,7 @@ class Decider:
         self._bus = bus
         self._clock = clock
         self._on_events = on_events
+        self._shortcut = shortcut or Shortcut(clock)
         self._owner = f"{instance}/{secrets.token_hex(4)}"
         self._partitions: dict[int, Partition] = {}
         self._lags: dict[int, InputLag] = {}
@@ -100,7 +103,8 @@ class Decider:
                 await self._store_notice("log_replaced", detail)
             await self._open_partitions(await self._bus.connect())
             async with self._bus.join("decider", INPUT_TOPICS) as member:
-                await self._take_turns(member, beat)
+                with self._shortcut.open_to(member, self._log_partitions):
+                    await self._take_turns(member, beat)
 
     async def _open_partitions(self, count: int) -> None:
         self._log_partitions, previous_count = await asyncio.to_thread(self._writer.open_partitions, count)
@@ -158,7 +162,7 @@ class Decider:
         try:
             if (early_s := self._next_turn_at - asyncio.get_running_loop().time()) > 0:
                 await asyncio.sleep(early_s)
-            return await member.poll(self._poll_timeout_s(member), defer=SCRAPES)
+            return await member.poll(self._poll_timeout_s(member), defer=SCRAPES) + self._shortcut.take()
         except asyncio.CancelledError:
             # A clean stop leaves snapshots, so the next owner has nothing to work through.
             with suppress(Unavailable):
@@ -312,11 +316,12 @@ class Decider:
             self._committed_at = self._clock()
         commits = {number: partition.prepare_commit(snapshot, hurried) for number, partition in due.items()}
         heads = await asyncio.to_thread(self._writer.commit, commits.values())
-        with_events = [commits[number] for number in heads if commits[number].changes.entries]
-        if with_events:
-            self._on_events(with_events)
         if caused_at := [self._caused_at.pop(number) for number in heads if number in self._caused_at]:
             telemetry.DECISION_TIME.observe(max(0.0, self._clock() - min(caused_at)))
+        if with_events := [commits[number] for number in heads if commits[number].changes.entries]:
+            self._on_events(with_events)
+            # A command's write leaves the process before anything else is done here.
+            await asyncio.sleep(MIN_POLL_S)
         for number, partition in due.items():
             if number in heads:
                 partition.head = heads[number]
