@@ -15,6 +15,8 @@ from typing import Any, Self
 import psycopg
 
 _TICK_S = 0.25
+# While no call is waiting, the thread looks only this often.
+_IDLE_S = 1
 
 
 class _Watchdog:
@@ -50,7 +52,7 @@ class _Watchdog:
 
     def _run(self) -> None:
         with self._socket:
-            while not self._stopped.wait(_TICK_S):
+            while not self._stopped.wait(_TICK_S if self._waiting else _IDLE_S):
                 if not self._waiting:
                     continue
                 self._ticks_waited += 1

@@ -1,5 +1,6 @@
 """The log as its own outbox: the events past each partition's relayed position."""
 
+import asyncio
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -74,7 +75,16 @@ class Outbox:
         try:
             async with await psycopg.AsyncConnection.connect(**arguments, autocommit=True) as connection:
                 await connection.execute(f"LISTEN {CHANNEL}")
-                async for _ in connection.notifies():
-                    on_events()
+                # The driver's own wait would wake this process ten times a second.
+                loop, socket, is_readable = asyncio.get_running_loop(), connection.fileno(), asyncio.Event()
+                while True:
+                    async for _ in connection.notifies(timeout=0):
+                        on_events()
+                    is_readable.clear()
+                    loop.add_reader(socket, is_readable.set)
+                    try:
+                        await is_readable.wait()
+                    finally:
+                        loop.remove_reader(socket)
         except psycopg.Error as error:
             raise Unavailable("Postgres", error) from None
