@@ -7,7 +7,7 @@ ISOLATED := $(if $(filter 0,$(shell id -u)),,unshare --map-root-user --net $(BIN
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test quick bench lint docs stack stack-down
+.PHONY: install demo test test-knative quick release bench lint docs stack stack-down
 
 install: .venv/installed
 
@@ -20,8 +20,20 @@ test: .venv/dev-installed
 	$(ISOLATED) $(BIN)/python -m pytest --numprocesses 3 --dist worksteal --durations 15 -m "not alone"
 	$(ISOLATED) $(BIN)/python -m pytest -m alone
 
+test-knative: .venv/dev-installed
+	$(BIN)/python -m tests.services.install
+	$(BIN)/python -m tests.services.knative activator autoscaler controller queue
+	$(ISOLATED) $(BIN)/python -m pytest tests/knative
+
 quick: .venv/dev-installed
 	$(BIN)/python -m pytest --quiet --numprocesses 3 --dist worksteal -m "not slow"
+
+# What an earlier build left in build/ would go into the wheel.
+release: .venv/dev-installed
+	rm -rf build dist
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+	"$$($(BIN)/python -c 'from tests.services import install; print(install.kubernetes())')/helm" package deploy/helm/tidebook --destination dist
+	@ls dist
 
 bench: .venv/dev-installed
 	$(BIN)/python -m tests.services.knative

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.services import install
 
@@ -52,6 +54,25 @@ def program(name="autoscaler"):
     return folder / name
 
 
+def manifests():
+    """Knative's own, from its released modules, as steps that are each a list of paths. There is no webhook."""
+
+    def folder(module):
+        return Path(json.loads(_go("mod", "download", "-json", module))["Dir"])
+
+    with install._once(f"knative-{VERSION}-config") as (config, missing):
+        if missing:
+            serving = folder(f"knative.dev/serving@{VERSION}")
+            shutil.copytree(serving / "config/core", config / "serving")
+            for name in "networking", "caching":
+                version = re.search(rf"knative.dev/{name} (\S+)", (serving / "go.mod").read_text())[1]
+                shutil.copytree(folder(f"knative.dev/{name}@{version}") / "config", config / name)
+    core = config / "serving"
+    first = [core / "100-namespace.yaml", core / "300-resources", config / "networking", config / "caching"]
+    programs = [core / "deployments" / f"{name}.yaml" for name in ("activator", "autoscaler", "controller")]
+    return first, [core / "200-roles", core / "200-serviceaccount.yaml", core / "configmaps", *programs]
+
+
 def prepare(cluster):
     """Gives the control plane what the autoscaler needs, and returns the autoscaler's kubeconfig.
 
@@ -87,3 +108,4 @@ def launch(kubeconfig, pod_name, ip, log):
 if __name__ == "__main__":
     for name in sys.argv[1:] or ["autoscaler"]:
         program(name)
+    manifests()

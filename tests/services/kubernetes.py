@@ -23,8 +23,8 @@ from tests.support.ports import free_port
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/tidebook"
 API_FLAGS = """
-    --bind-address=127.0.0.1 --secure-port={port} --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
-    --cert-dir=. --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range=127.96.0.0/16
+    --secure-port={port} --endpoint-reconciler-type=none
+    --cert-dir=. --token-auth-file=tokens.csv --authorization-mode=RBAC
     --service-account-issuer=https://127.0.0.1 --service-account-key-file=key.pem
     --service-account-signing-key-file=key.pem --audit-policy-file=audit.yaml --audit-log-path=audit.log
     --enable-admission-plugins=OwnerReferencesPermissionEnforcement
@@ -32,7 +32,7 @@ API_FLAGS = """
 CONTROLLER_FLAGS = """
     --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000
     --controllers=deployment,replicaset,statefulset,garbagecollector,serviceaccount,resourcequota
-    --controllers=endpoint,endpointslice,endpointslicemirroring
+    --controllers=endpoint,endpointslice,endpointslicemirroring,clusterrole-aggregation
 """
 _API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
 _SYSTEM_SERVICES = "/api/v1/namespaces/kube-system/services"
@@ -98,8 +98,9 @@ class MetricsApis(Part):
 
 
 class ControlPlane:
-    def __init__(self, pod_network):
-        """Pods get addresses in that /16, such as "127.1"."""
+    def __init__(self, pod_network, host="127.0.0.1", services="127.96.0.0/16"):
+        """Pods get addresses in that /16, such as "127.1". The API server listens on the host."""
+        self.host = host
         self.bin, self._token, client = install.kubernetes(), secrets.token_hex(), f"http://127.0.0.1:{free_port()}"
         peer, self._etcd_url = "http://127.0.0.1:{port}", client
         self.etcd = Part(
@@ -109,7 +110,9 @@ class ControlPlane:
             # As kubeadm sets it. A quiet watch gets its bookmarks from this.
             "--experimental-watch-progress-notify-interval=5s".split(),
         )
-        self.api = Part(self.bin / "kube-apiserver", [f"--etcd-servers={client}", *API_FLAGS.split()], self._is_ready)
+        places = f"--etcd-servers={client} --bind-address={host} --advertise-address={host}"
+        flags = f"{places} --service-cluster-ip-range={services} {API_FLAGS}"
+        self.api = Part(self.bin / "kube-apiserver", flags.split(), self._is_ready)
         folder = self.api.folder
         (folder / "tokens.csv").write_text(f'{self._token},admin,1,"system:masters"\n')
         (folder / "audit.yaml").write_text(json.dumps(AUDIT))
@@ -139,7 +142,7 @@ class ControlPlane:
         trusted = ssl.create_default_context(cafile=self.api.folder / "apiserver.crt")
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
-        with closing(http.client.HTTPSConnection("127.0.0.1", self.api.port, timeout=60, context=trusted)) as api:
+        with closing(http.client.HTTPSConnection(self.host, self.api.port, timeout=60, context=trusted)) as api:
             api.request(method, path, body and json.dumps(body), headers)
             answer = api.getresponse()
             return answer.status, answer.read()
@@ -188,7 +191,7 @@ class ControlPlane:
 
     def write_kubeconfig(self, name, token):
         server = {
-            "server": f"https://127.0.0.1:{self.api.port}",
+            "server": f"https://{self.host}:{self.api.port}",
             "certificate-authority": str(self.api.folder / "apiserver.crt"),
         }
         config = {
