@@ -4,14 +4,16 @@ import re
 from collections.abc import Hashable, Iterator
 
 from tidebook.infra.kubernetes import routes
-from tidebook.infra.kubernetes.api import Kind, Object, full_name
+from tidebook.infra.kubernetes.api import Kind, Object
 from tidebook.infra.kubernetes.cache import Cache, Source
 from tidebook.infra.kubernetes.scaling_spec import has_port
 from tidebook.infra.kubernetes.targets import ScaleTarget
 
 # It is on every resource that is being served.
 FINALIZER = "tidebook.dev/hand-back"
-_NOT_HTTP_1 = re.compile(r"(grpc|h2c|http2|https|tls|tcp)($|-)")
+# A port's name starts with its protocol, by the convention of service meshes. gRPC-Web works over HTTP/1.1.
+_H2C = re.compile(r"(grpc(?!-web($|-))|h2c|http2)($|-)")
+_NOT_HTTP = re.compile(r"(https|tls|tcp)($|-)")
 
 
 class NotAccepted(Exception):
@@ -28,9 +30,14 @@ def _target_key(namespace: str, target: Object) -> Hashable:
 
 def _index(resource: Object) -> Iterator[Hashable]:
     yield _target_key(resource["metadata"]["namespace"], resource["spec"]["target"])
+    # Nothing is looked up by this key or by "claim". They tell the cache which changes matter to rivals.
+    yield "precedence", *_precedence(resource)
     if has_port(resource):
-        for host in service_host(resource), *resource["spec"].get("hosts", ()):
-            yield "host", host, ""
+        yield "host", service_host(resource), ""
+    for host in resource["spec"].get("hosts", ()):
+        yield "host", host, ""
+        yield "claim", host, *claim(resource, host)
+        yield from (("under", wildcard, "") for wildcard in wildcards_over(host))
 
 
 def _index_hpa(hpa: Object) -> Iterator[Hashable]:
@@ -44,7 +51,7 @@ def _trim_hpa(hpa: Object) -> Object:
     }
 
 
-AUTOSCALERS = Source(Kind("tidebook.dev/v1alpha1", "podautoscalers"), _index)
+AUTOSCALERS = Source(Kind("tidebook.dev/v1alpha1", "podautoscalers"), _index, keys_suffice=True)
 HPAS = Source(Kind("autoscaling/v2", "horizontalpodautoscalers"), _index_hpa, _trim_hpa)
 
 
@@ -63,17 +70,21 @@ def _precedence(resource: Object) -> tuple[bool, str, str, str]:
     return not is_served, metadata["creationTimestamp"], metadata["namespace"], metadata["name"]
 
 
-def taken_hosts(cache: Cache, resource: Object) -> dict[str, str]:
-    """The resource's hosts that belong to others, each with its owner's name.
+def claim(resource: Object, host: str) -> tuple[object, ...]:
+    """The lowest wins a host. Age alone would let an older resource take one that is in use, by an edit."""
+    status = resource.get("status") or {}
+    is_granted = host in status.get("hosts", ())
+    is_refused = (
+        "hosts" in status and not is_granted and status.get("observedGeneration") == resource["metadata"]["generation"]
+    )
+    return not is_granted, is_refused, *_precedence(resource)
 
-    A host belongs to the oldest resource that asks for it, but a Service's own name always belongs to that Service.
-    """
-    owners = {}
-    for host in resource["spec"].get("hosts", ()):
-        for other in cache.find(AUTOSCALERS, ("host", host, "")):
-            if other is not resource and (host == service_host(other) or _precedence(other) < _precedence(resource)):
-                owners[host] = full_name(other)
-    return owners
+
+def wildcards_over(host: str) -> list[str]:
+    """The other hosts that match all that it matches, the narrowest first."""
+    labels = host.split(".")
+    wildcards = [".".join(["*", *labels[first:]]) for first in range(1, len(labels) - 1)]
+    return [wildcard for wildcard in wildcards if wildcard != host]
 
 
 def check_target(cache: Cache, resource: Object) -> NotAccepted | None:
@@ -89,16 +100,31 @@ def check_target(cache: Cache, resource: Object) -> NotAccepted | None:
     return None
 
 
-def check_protocol(resource: Object, scale_target: ScaleTarget) -> NotAccepted | None:
+def protocol(resource: Object, scale_target: ScaleTarget) -> str:
+    """Either `http`, `h2c`, or the name of one that no gateway carries."""
     spec = resource["spec"]
-    protocol = spec.get("protocol") or scale_target.object["ports"].get(spec["port"], "")
-    if _NOT_HTTP_1.match(protocol):
-        return NotAccepted(
-            "UnsupportedProtocol",
-            f"Port {spec['port']} is {protocol}, but the gateway carries only HTTP/1.1 and WebSocket, without TLS. "
-            "If that is what it speaks, set spec.protocol to http.",
+    port_names = {number: name for name, number in scale_target.object["ports"].items()}
+    name: str = spec.get("protocol") or port_names.get(spec["port"], "")
+    if _H2C.match(name):
+        return "h2c"
+    return name if _NOT_HTTP.match(name) else "http"
+
+
+def check_protocol(resource: Object, scale_target: ScaleTarget, speaks_h2c: bool) -> NotAccepted | None:
+    spoken, port = protocol(resource, scale_target), resource["spec"]["port"]
+    if spoken == "http" or (spoken == "h2c" and speaks_h2c):
+        return None
+    if spoken == "h2c":
+        message = (
+            f"Port {port} is h2c (gRPC), which the built-in proxy does not speak. Run Tidebook with --proxy haproxy, "
+            "or if the pods speak HTTP/1.1, set spec.protocol to http."
         )
-    return None
+    else:
+        message = (
+            f"Port {port} is {spoken}, but the gateway speaks only HTTP to pods, without TLS. "
+            "If that is what they speak, set spec.protocol to http or h2c."
+        )
+    return NotAccepted("UnsupportedProtocol", message)
 
 
 def check_service(resource: Object, service: Object | None) -> NotAccepted | None:

@@ -1,6 +1,6 @@
 """Plans for Tidebook's own PodAutoscaler resource, which needs no Knative: its workload, Service and status."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -10,9 +10,10 @@ from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override, in_force
-from tidebook.infra.kubernetes import admission, pods, routes, scaling_spec
+from tidebook.infra.kubernetes import admission, hosts, pods, reachability, routes, scaling_spec
 from tidebook.infra.kubernetes.admission import AUTOSCALERS, FINALIZER, HPAS, NotAccepted
 from tidebook.infra.kubernetes.api import ROUTES, Object, Refused, full_name
+from tidebook.infra.kubernetes.network_policies import NetworkPolicies
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, condition, event, problems, timestamp
 from tidebook.infra.kubernetes.routes import ServiceSpec
 from tidebook.infra.kubernetes.scaling_spec import LAST_ACCEPTED, Scaling, ScalingSpec, has_port
@@ -28,12 +29,13 @@ _CONTESTED = "Something else keeps changing the replica count. If it is Argo CD 
 class TidebookAutoscalers:
     source = AUTOSCALERS
 
-    def __init__(self, context: Context, warn: Callable[[Object, str], None]) -> None:
-        self._context, self._warn = context, warn
+    def __init__(self, context: Context, warn: Callable[[Object, str], None], policies: NetworkPolicies | None) -> None:
+        self._context, self._warn, self._policies = context, warn, policies
         self._cache = context.cache
         self._shadow = context.settings.shadow
         routing = [SERVICES, routes.SLICES, routes.ENDPOINTS, routes.gateway_source(context)]
         self.needs = [] if self._shadow else [HPAS, *routing]
+        self.needs += policies.needs if policies else []
 
     def plan(self, resource: Object, now: float) -> Plan | None:
         plan = Plan(resource)
@@ -44,13 +46,18 @@ class TidebookAutoscalers:
         finalizers = metadata.get("finalizers", [])
         served = FINALIZER in finalizers and not self._shadow
         scaling, refusal = self._scaling(resource)
+        taken = hosts.taken(self._context, resource)
         try:
             scale_target = plan.scale_target = self._find_target(plan)
             workload = self._workload(plan, scale_target, scaling)
             if has_port(resource):
                 workload = self._with_service(workload, resource, service)
-            workload, conflict = self._admit(workload, resource, scale_target, service)
+                if admission.protocol(resource, scale_target) == "h2c":
+                    workload = replace(workload, protocol="h2c")
+            workload, conflict = self._admit(workload, resource, scale_target, service, taken)
             refusal = conflict or refusal
+            if has_port(resource) and self._policies:
+                plan.isolation = reachability.isolation(self._context, plan, scale_target)
             # Once its Service carries traffic, no refusal may stop that.
             plan.workload = workload if served or not refusal else None
         except NotAccepted as error:
@@ -70,7 +77,7 @@ class TidebookAutoscalers:
             proxy = workload.scaled and (scale_target.target.mode != "Serve" or workload.load_from == "gateway")
             mode = routes.route(self._context, plan, _wanted_service(resource, service), service, proxy)
             plan.workload = replace(workload, proxying=mode == "Proxy")
-        self._plan_status(plan, scaling, refusal, mode, now)
+        self._plan_status(plan, scaling, refusal, mode, taken, now)
         return plan
 
     def _find_target(self, plan: Plan) -> ScaleTarget:
@@ -120,33 +127,37 @@ class TidebookAutoscalers:
     def _with_service(self, workload: Workload, resource: Object, service: Object | None) -> Workload:
         host = admission.service_host(resource)
         full_host = f"{host}.svc.{self._context.settings.cluster_domain}"
-        hosts = [host, f"{host}.svc", full_host]
+        own_hosts = [host, f"{host}.svc", full_host]
         ip = service["spec"].get("clusterIP") if service else None
         if ip:
-            hosts.append(pods.url_host(ip))
+            own_hosts.append(pods.url_host(ip))
         return replace(
             workload,
-            hosts=(*hosts, *resource["spec"].get("hosts", ())),
+            hosts=(*own_hosts, *resource["spec"].get("hosts", ())),
             service_address=ip and pods.address(ip, _wanted_service(resource, service).port["port"]),
             service_host=full_host,
         )
 
     def _admit(
-        self, workload: Workload, resource: Object, scale_target: ScaleTarget, service: Object | None
+        self,
+        workload: Workload,
+        resource: Object,
+        scale_target: ScaleTarget,
+        service: Object | None,
+        taken: dict[str, str],
     ) -> tuple[Workload, NotAccepted | None]:
         """The workload without whatever it may not have, and the most serious of the reasons."""
         refusal = None
-        if taken := admission.taken_hosts(self._cache, resource):
+        if taken:
             workload = replace(workload, hosts=tuple(host for host in workload.hosts if host not in taken))
-            host = min(taken)
-            refusal = NotAccepted("HostTaken", f"The PodAutoscaler {taken[host]} already has the host {host}.")
+            refusal = NotAccepted("HostTaken", taken[min(taken)])
         if self._shadow:
             return workload, refusal
         unscalable = admission.check_target(self._cache, resource)
         if has_port(resource):
             unscalable = (
                 unscalable
-                or admission.check_protocol(resource, scale_target)
+                or admission.check_protocol(resource, scale_target, self._context.settings.h2c)
                 or admission.check_service(resource, service)
                 or admission.check_reachable(service)
             )
@@ -177,11 +188,19 @@ class TidebookAutoscalers:
         return plan
 
     def _plan_status(
-        self, plan: Plan, scaling: Scaling, refusal: NotAccepted | None, mode: str | None, now: float
+        self,
+        plan: Plan,
+        scaling: Scaling,
+        refusal: NotAccepted | None,
+        mode: str | None,
+        taken: Collection[str],
+        now: float,
     ) -> None:
         conditions = [condition("Accepted", not refusal, refusal.code if refusal else "Accepted", str(refusal or ""))]
         # In a merge patch, None removes a field that no longer applies.
         fields: Object = dict.fromkeys(("phase", "desiredReplicas", "readyReplicas", "mode", "reason"))
+        asked_for = plan.owner["spec"].get("hosts")
+        fields["hosts"] = [host for host in asked_for if host not in taken] if asked_for else None
         if scaling.valid:
             fields[LAST_ACCEPTED] = scaling.spec.for_status
         workload = plan.workload
@@ -192,6 +211,9 @@ class TidebookAutoscalers:
             conditions.append(_overridden(override))
             if has_port(plan.owner):
                 conditions.append(self._routed(mode))
+            if plan.isolation and self._policies:
+                port = plan.owner["spec"]["port"]
+                conditions.append(reachability.reachable(self._context, self._policies, plan.isolation, port))
             plan.requeue_at = override.until if override else None
             shown = target.shown_status
             if workload.scaled and shown:
@@ -202,9 +224,10 @@ class TidebookAutoscalers:
         earlier_writes = len(plan.writes)
         plan.set_status(AUTOSCALERS.kind, fields, conditions, now)
         status_changes = len(plan.writes) > earlier_writes
-        if refusal and status_changes:
-            unique = f"{refusal.code.lower()}-{plan.owner['metadata']['generation']}"
-            plan.writes.append(event(plan.owner, unique, refusal.code, str(refusal), now, warning=True))
+        for each in conditions:
+            if status_changes and each["type"] in ("Accepted", "Reachable") and each["status"] == "False":
+                unique = f"{each['reason'].lower()}-{plan.owner['metadata']['generation']}"
+                plan.writes.append(event(plan.owner, unique, each["reason"], each["message"], now, warning=True))
 
     def _routed(self, mode: str | None) -> Object:
         if not mode:

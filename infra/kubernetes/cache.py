@@ -54,6 +54,8 @@ class Source(NamedTuple):
     namespace: str | None = None
     # Watches only the objects with these labels.
     selector: str = ""
+    # Whether the keys hold all that those who `find` an object read of it, so that no other change concerns them.
+    keys_suffice: bool = False
 
 
 class _Page(Struct):
@@ -70,6 +72,8 @@ class Informer:
         self.objects: dict[tuple[str, str], Object] = {}
         self.index: defaultdict[Hashable, set[tuple[str, str]]] = defaultdict(set)
         self.listed = False
+        # Each is called with the old and the new form of an object that has changed. One of the two may be None.
+        self.listeners: list[Callable[[Object | None, Object | None], None]] = []
         self._changes = 0
         self.error: Exception | None = None
 
@@ -219,8 +223,12 @@ class Informer:
                 del self.index[lost]
         for gained in after - before:
             self.index[gained].add(key)
-        for touched in key, *before | after:
-            self._changed(touched)
+        self._changed(key)
+        if before != after or not self._source.keys_suffice:
+            for touched in before | after:
+                self._changed(touched)
+        for listener in self.listeners:
+            listener(old, item)
 
 
 def _key(item: Object) -> tuple[str, str]:
@@ -291,6 +299,15 @@ class Cache:
             yield
         finally:
             self._reader = None
+
+    @contextmanager
+    def reading_unrecorded(self) -> Iterator[None]:
+        """The present reader does not come to depend on what is read inside the block."""
+        reader, self._reader = self._reader, None
+        try:
+            yield
+        finally:
+            self._reader = reader
 
     def depend_on(self, key: Hashable) -> None:
         """Makes the present reader stale when `touch` is next called with this key."""

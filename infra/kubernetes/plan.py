@@ -1,6 +1,6 @@
 """The result of reconciling one autoscaler resource: its workload, and the writes that the cluster still needs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from tidebook.infra.fission.settings import FissionSettings
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import STATUSES, Kind, Object, full_name
 from tidebook.infra.kubernetes.cache import Cache, Source
+from tidebook.infra.kubernetes.network_policies import Isolation
 from tidebook.infra.kubernetes.scaling_spec import ScalingSpec
 from tidebook.infra.kubernetes.targets import ScaleTarget, Targets
 from tidebook.infra.platform.inventory import Inventory
@@ -23,7 +24,14 @@ def _trim_service(service: Object) -> Object:
     return {"metadata": service["metadata"], "spec": service["spec"]}
 
 
-SERVICES = Source(Kind("v1", "services"), trim=_trim_service)
+def _index_service(service: Object) -> Iterator[Hashable]:
+    """The hosts that lead to it, and that a resource's schema would let it list."""
+    yield "host", "{name}.{namespace}".format(**service["metadata"]), ""
+    if service["spec"].get("clusterIP", "None") != "None":
+        yield "host", service["spec"]["clusterIP"], ""
+
+
+SERVICES = Source(Kind("v1", "services"), _index_service, _trim_service)
 EVENTS = Kind("v1", "events")
 
 
@@ -43,6 +51,10 @@ class ClusterSettings:
     gateway_service: str = "tidebook/tidebook-gateway"
     # Whether this process has a gateway. Only then does it keep track of who may call each workload.
     gateway: bool = True
+    # A gateway on its own only keeps existing EndpointSlices up to date. Other writes are left to the executor.
+    slices_only: bool = False
+    # Whether the gateways' proxy speaks it.
+    h2c: bool = False
     api_rate: float = 50
     shadow: bool = False
     scrape_through_api: bool = False
@@ -72,6 +84,8 @@ class Plan:
     pool: LivePool | None = None
     scale_target: ScaleTarget | None = None
     pods: list[Object] = field(default_factory=list)
+    # Set if NetworkPolicies limit who may call the workload.
+    isolation: Isolation | None = None
     writes: list[Write] = field(default_factory=list)
     # The resource is being deleted, and its target must be left with a pod.
     hand_back: bool = False

@@ -10,6 +10,7 @@ from typing import Protocol
 import structlog
 from aiohttp import ClientResponse
 from msgspec import json
+from msgspec.structs import replace
 
 from tidebook.domain import overrides
 from tidebook.domain import target as target_rules
@@ -30,6 +31,7 @@ from tidebook.infra.kubernetes.autoscalers import TidebookAutoscalers
 from tidebook.infra.kubernetes.cache import Cache, Informer, NotSynced, Source
 from tidebook.infra.kubernetes.deletion_cost import DeletionCosts
 from tidebook.infra.kubernetes.metrics_apis import MetricsApis
+from tidebook.infra.kubernetes.network_policies import NetworkPolicies
 from tidebook.infra.kubernetes.plan import ClusterSettings, Context, Plan, event
 from tidebook.infra.kubernetes.targets import OVERRIDES, ScaleTarget, Targets, overrides_of
 from tidebook.infra.kubernetes.writer import PlanWriter
@@ -76,12 +78,13 @@ class KubernetesPlatform(Platform):
         self._api = Api(settings.api_rate, time.monotonic, read_only=settings.shadow)
         self._cache = Cache(self._api, settings.namespace, self._mark_stale)
         self._targets = Targets(self._api, self._cache)
-        self._context = Context(settings, self._cache, self._targets, self.inventory)
+        self.context = Context(settings, self._cache, self._targets, self.inventory)
         self._metrics = MetricsApis(self._api, clock, all_namespaces=settings.namespace is None)
         self._deletion_costs = DeletionCosts(self._api, clock)
         self._writer = PlanWriter(self._api, self._targets, writes_up_to, self._note_failure)
         self._scales = writes_up_to == STATUSES and not settings.shadow
         self._environments: Environments | None = None
+        self._policies: NetworkPolicies | None = None
         self._kinds: list[Autoscalers] = []
         self._plans: dict[str, Plan] = {}
         # The names to plan again, as a set that keeps its order.
@@ -113,7 +116,7 @@ class KubernetesPlatform(Platform):
             cluster_pods = ClusterPods(self._api, fission, self._clock)
             self._cleanup.push_async_callback(cluster_pods.aclose)
             self.pool_pods = cluster_pods
-            self._environments = Environments(self._context, fission, cluster_pods, self._warn, self._clock())
+            self._environments = Environments(self.context, fission, cluster_pods, self._warn, self._clock())
             informers += map(self._cache.follow, SOURCES)
         await _wait_until_listed(informers)
         await self._make_first_plans()
@@ -122,9 +125,12 @@ class KubernetesPlatform(Platform):
     async def _served_kinds(self) -> list[Autoscalers]:
         kinds: list[Autoscalers] = []
         if self._settings.plain:
-            kinds.append(TidebookAutoscalers(self._context, self._warn))
+            # The gateways enforce the policies, and the writer of statuses says what they come to.
+            if self._scales or (self._settings.gateway and not self._settings.shadow):
+                self._policies = NetworkPolicies(self._cache, self._settings.namespace)
+            kinds.append(TidebookAutoscalers(self.context, self._warn, self._policies))
         if self._settings.knative:
-            kinds.append(KnativeAutoscalers(self._context, self._warn))
+            kinds.append(KnativeAutoscalers(self.context, self._warn))
         if not self._settings.shadow:
             return kinds
         installed = [kind for kind in kinds if await self._is_installed(kind.source)]
@@ -195,9 +201,9 @@ class KubernetesPlatform(Platform):
 
     def _note_failure(self, name: str, failure: str) -> None:
         if failure:
-            self._context.failures[name] = failure
+            self.context.failures[name] = failure
         else:
-            self._context.failures.pop(name, None)
+            self.context.failures.pop(name, None)
         if name in self.inventory.pools:
             self._mark_stale(name)
 
@@ -233,14 +239,21 @@ class KubernetesPlatform(Platform):
             timer.cancel()
         if plan is None:
             self._plans.pop(name, None)
-            self._context.last_good.pop(name, None)
-            self._context.last_good_specs.pop(name, None)
+            self.context.last_good.pop(name, None)
+            self.context.last_good_specs.pop(name, None)
         else:
             self._plans[name] = plan
             delay_s = plan.requeue_at - self._clock() if plan.requeue_at else 0
             if delay_s > 0:
                 self._timers[name] = asyncio.get_running_loop().call_later(delay_s, self._mark_stale, name)
+        if plan and self._settings.slices_only:
+            plan.writes = [write for write in plan.writes if (write.verb, write.kind) == ("patch", routes.SLICES.kind)]
         self._writer.submit(name, plan)
+        if self._policies and self._settings.gateway:
+            if plan and plan.workload and plan.isolation:
+                plan.workload = replace(plan.workload, callers=self._policies.callers(name, plan.isolation.rules))
+            else:
+                self._policies.release(name)
         entry = (plan.workload or plan.pool) if plan else None
         if entry or self.inventory.find(name):
             self.inventory.update(name, entry)
@@ -264,6 +277,11 @@ class KubernetesPlatform(Platform):
             raise BadInput(f"The cluster no longer has a target for {name}.")
         return plan.scale_target
 
+    def autoscaler_kind(self, name: str) -> Kind | None:
+        """The kind of the resource that declares a workload: Tidebook's PodAutoscaler or Knative's."""
+        plan = self._plans.get(name)
+        return Kind(plan.owner["apiVersion"], "podautoscalers") if plan else None
+
     def full_host(self, host: str, caller: str | None) -> str:
         """A Service's bare name means the one in the caller's own namespace."""
         namespace = pods.namespace_at(self._cache, caller) if caller and "." not in host else None
@@ -271,7 +289,7 @@ class KubernetesPlatform(Platform):
 
     async def wait_until_unrouted(self, gateway: socket.socket) -> None:
         if any(workload.hosts for workload in self.inventory.workloads.values()) and not self._settings.shadow:
-            await gateway_drain.wait_until_unrouted(self._context, gateway)
+            await gateway_drain.wait_until_unrouted(self.context, gateway)
 
     async def turn(self, urgent: bool) -> None:
         await self._api.limit.turn(URGENT if urgent else ORDERS)
@@ -288,7 +306,7 @@ class KubernetesPlatform(Platform):
         plan = self._plans[command.workload]
         verdict = target_rules.apply(command, current, self._clock())
         if 0 < verdict.target.replicas < current.replicas and plan.workload and plan.workload.settings.serves:
-            gateways = routes.gateways(self._context, "admin") if plan.workload.hosts else []
+            gateways = routes.gateways(self.context, "admin") if plan.workload.hosts else []
             await self._deletion_costs.mark(plan.workload, plan.pods, verdict.target.replicas, gateways)
 
         def change(target: Target) -> Target:

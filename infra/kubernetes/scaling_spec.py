@@ -87,6 +87,9 @@ def read(spec: ScalingSpec, resource: Object, defaults: Mapping[str, str], shado
         # No gateway reports to a shadow, which would wait for ever to learn that there is no request.
         serves = not shadow
     settings = setting_keys.parse({**defaults, **own})
+    if serves and not shadow and settings.container_concurrency and "target-burst-capacity" not in own:
+        # Only a gateway keeps a hard limit, so it stays in the path unless the resource itself says otherwise.
+        settings = setting_keys.parse({**defaults, **own, "target-burst-capacity": "-1"})
     policy_named(settings.policy)
     scheduled = schedules.read(spec.schedules)
     settings = signal_keys.add(

@@ -86,7 +86,7 @@ def _trim(replicas_path: tuple[str, ...], selector_path: tuple[str, ...], whole:
         "replicas": replicas,
         "selector": _read_selector(_at(whole, selector_path)) if selector_path else None,
         "problem": _replica_failure(whole),
-        "ports": _port_names(whole),
+        "ports": pods.port_names(_at(whole, ("spec", "template", "spec")) or {}),
     }
 
 
@@ -116,14 +116,6 @@ def _replica_failure(whole: Object) -> str | None:
         if _at(condition, ("type",)) == "ReplicaFailure":
             return printable(f"{condition.get('reason')}: {condition.get('message')}")
     return None
-
-
-def _port_names(whole: Object) -> dict[int, str]:
-    names = {}
-    for container in _at(whole, ("spec", "template", "spec", "containers")) or ():
-        for port in container.get("ports", ()):
-            names[port.get("containerPort")] = port.get("name", "")
-    return names
 
 
 def _scalable(kind: Kind, replicas_path: str, selector_path: str) -> ScalableKind:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 
+from tidebook.infra.platform.networks import Networks
+
 # A new pod can call before the platform has reported its address. So a caller is refused only after this long.
 NEW_CALLER_S = 3.0
 _POLL_S = 0.1
@@ -19,7 +21,7 @@ class Callers:
         # Lower-case letters and digits. Equal rules have the same name in every process.
         self.name = name
         # They never change. Exceptions have been cut out of them.
-        self.networks = tuple(networks)
+        self.networks = Networks(networks)
         # Those of pods, as `str(ip_address(...))` writes them.
         self.addresses: set[str] = set()
         # Each is called with an address, and with whether it is now in `addresses`.
@@ -46,7 +48,7 @@ class Callers:
         if isinstance(ip, IPv6Address):
             # That is how a socket of both families shows a caller that uses IPv4.
             ip = ip.ipv4_mapped or ip
-        return str(ip) in self.addresses or any(ip in network for network in self.networks)
+        return str(ip) in self.addresses or ip in self.networks
 
     async def admits_soon(self, address: str | None) -> bool:
         """Like `admits`, but gives a caller that is not admitted `NEW_CALLER_S` to become known."""

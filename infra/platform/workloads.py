@@ -57,6 +57,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     name: str
     settings: Settings
     hosts: tuple[str, ...] = ()
+    protocol: Literal["http", "h2c"] = "http"
     # None if anyone may call it.
     callers: Callers | None = None
     load_from: LoadSource = "gateway"

@@ -335,7 +335,7 @@ def test_bad_resources_are_refused_by_name_and_stop_no_other(rig):
         "typo": (autoscaler("typo", {"windw": "9s"}), "BadSettings", "Did you mean 'window'?"),
         "hpa": (autoscaler("hpa"), "TargetTaken", "HorizontalPodAutoscaler hpa"),
         "twin": (autoscaler("twin", target={"name": "cart"}), "TargetTaken", "PodAutoscaler cart"),
-        "grpc": (autoscaler("grpc"), "UnsupportedProtocol", "is grpc"),
+        "grpc": (autoscaler("grpc"), "UnsupportedProtocol", "--proxy haproxy"),
         "tls": (autoscaler("tls", protocol="tls"), "UnsupportedProtocol", "is tls"),
         "host": (autoscaler("host", hosts=["shop.example"]), "HostTaken", "shop.example"),
         "service": (autoscaler("service"), "ServiceTaken", "tidebook.dev/autoscaler=service"),
@@ -408,6 +408,8 @@ def test_a_missing_right_names_the_verb_and_the_resource(rig):
         "endpoints",
         "endpointslices.discovery.k8s.io",
         "horizontalpodautoscalers.autoscaling",
+        "namespaces",
+        "networkpolicies.networking.k8s.io",
         "services",
     ]
 

@@ -18,6 +18,7 @@ spec:
         - {name: Desired, type: integer, jsonPath: .status.desiredReplicas}
         - {name: Ready, type: integer, jsonPath: .status.readyReplicas}
         - {name: Mode, type: string, jsonPath: .status.mode}
+        - {name: Reachable, type: string, jsonPath: '.status.conditions[?(@.type=="Reachable")].reason', priority: 1}
         - {name: Silent, type: string, jsonPath: '.status.conditions[?(@.type=="Silent")].status', priority: 1}
         - {name: Because, type: string, jsonPath: .status.reason, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
@@ -55,7 +56,7 @@ spec:
                 port: {type: integer, minimum: 1, maximum: 65535, description: "Where its pods serve HTTP. Without it, Tidebook writes only the count."}
                 protocol:
                   type: string
-                  description: Only http can be served. If left out, it is told from the container port's name, or is none with no port.
+                  description: http, or h2c for gRPC. If left out, it is told from the container port's name, or is none with no port.
                   enum: [none, http, h2c, grpc, https, tls, tcp]
                 service:
                   type: object
@@ -69,12 +70,14 @@ spec:
                     port: {type: integer, minimum: 1, maximum: 65535, description: "If left out, an existing Service keeps its own, and a new one gets 80."}
                 hosts:
                   type: array
-                  description: Host names by which callers reach it, beside the Service's own.
+                  description: Host names by which callers reach it, beside the Service's own. The first label may be *.
                   maxItems: 100
-                  items: {type: string, maxLength: 253, pattern: '^[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)+$'}
+                  items: {type: string, maxLength: 253, pattern: '^(\*\.)?[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)+$'}
                   x-kubernetes-validations:
                     - rule: "self.all(host, !host.endsWith('.svc') && !host.contains('.svc.'))"
                       message: a Service's own names cannot be listed
+                    - rule: "self.all(host, !host.startsWith('*') || !host.matches('[.][0-9]+$'))"
+                      message: a wildcard cannot cover IP addresses
                 metrics:
                   type: object
                   description: How its pods tell their load. Without it, all traffic stays on the gateway, which counts it.
@@ -140,6 +143,7 @@ spec:
                 readyReplicas: {type: integer}
                 mode: {type: string}
                 reason: {type: string}
+                hosts: {type: array, items: {type: string}, description: Those of spec.hosts that it has been given. No other resource can take them.}
                 lastAccepted: {type: string, description: "The signals, schedules and settings that stay in force after a bad edit, as JSON."}
                 conditions:
                   type: array
