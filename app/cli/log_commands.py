@@ -18,6 +18,8 @@ from tidebook.domain.errors import BadInput
 if TYPE_CHECKING:
     from tidebook.consumers.compactor import Ages
 
+_READER = "tidebook_reader"
+
 app = typer.Typer()
 db_app = typer.Typer(help="Look after the log's database.", no_args_is_help=True)
 app.add_typer(db_app, name="db")
@@ -84,7 +86,10 @@ def compact(
 
 @db_app.command()
 def grant(
-    role: Annotated[str, Argument(metavar="[ROLE]", help="It is made if it does not exist.")] = "tidebook_reader",
+    role: Annotated[str, Argument(metavar="[ROLE]", help="It is made if it does not exist.")] = _READER,
+    namespaces: Annotated[
+        list[str] | None, Option("--namespace", metavar="NAME", help="Only this namespace's rows. Repeat it for more.")
+    ] = None,
     whole_log: Annotated[bool, Option("--whole-log", help="Also what `explain`, `replay` and `ui` read.")] = False,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
@@ -93,13 +98,21 @@ def grant(
     from tidebook.infra.store.database import Database
     from tidebook.infra.store.grants import grant_reading
 
+    only = sorted(set(namespaces or ()))
+    if only and role == _READER:
+        raise BadInput(
+            f"{_READER} is the role for all namespaces. Name another: tidebook db grant ROLE --namespace ..."
+        )
     with closing(Database(db)) as database:
         database.check()
-        made, readable = grant_reading(database, role, whole_log)
+        made, readable = grant_reading(database, role, whole_log, only)
     if as_json:
-        return print_json({"role": role, "created": made, "readable": readable})
-    print(f"{role} can read {'the whole log' if whole_log else ', '.join(readable)}.")
-    if made:
+        return print_json({"role": role, "created": made, "readable": readable, "namespaces": only or None})
+    where = f"only in {', '.join(only)}" if only else "in every namespace"
+    print(f"{role} can read {'the whole log' if whole_log else ', '.join(readable)}, {where}.")
+    if made and only:
+        print(f"""It cannot log in. So that it can: ALTER ROLE "{role}" LOGIN PASSWORD '...';""")
+    elif made:
         print(f"""It cannot log in. For a user who can: CREATE USER grafana PASSWORD '...' IN ROLE "{role}";""")
     return None
 

@@ -118,6 +118,7 @@ def test_a_reader_that_hangs_up_is_no_error(log, tmp_path):
         ("db compact --keep-samples 9d --keep-events 2d", "longer than --keep-events"),
         ("db compact --db other.db", "There is no log at"),
         ("db grant", "SQLite has no roles"),
+        ("db grant --namespace shop", "Name another"),
     ],
 )
 def test_bad_input_names_its_cause(tidebook, log, arguments, cause):
