@@ -29,11 +29,11 @@ from tests.support import broker
 from tidebook.app.cli.options import open_log
 from tidebook.app.demo import jobs, load, service, worker
 from tidebook.app.demo.demo import PATIENCE_S, SETTINGS, configured
-from tidebook.app.web.access import token
 from tidebook.audit.simulation import recording
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.whatif import whatif
 from tidebook.domain.autoscaler.setting_keys import parse
+from tidebook.infra.runtime.tokens import token
 from tidebook.infra.store.database import Database
 from tidebook.infra.traces.trace import ORIGIN, Requests
 

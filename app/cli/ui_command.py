@@ -63,11 +63,15 @@ def ui(
 
 
 @app.command()
-def token(as_json: Json = False) -> None:
+def token(
+    read_only: Annotated[bool, Option("--read-only", help="The one that reads everything, and cannot write.")] = False,
+    as_json: Json = False,
+) -> None:
     """Print the API's token: TIDEBOOK_TOKEN, or the one made up for this user on this machine."""
-    from tidebook.app.web import access
+    from tidebook.infra.runtime import tokens
 
+    text = tokens.read_token() if read_only else tokens.token()
     if as_json:
-        print_json({"token": access.token()})
+        print_json({"token": text})
     else:
-        print(access.token())
+        print(text)

@@ -13,10 +13,10 @@ from msgspec import Struct
 
 from tidebook.app.cli import simulation_terminal, terminal
 from tidebook.app.demo import demo, jobs, load, service
-from tidebook.app.web.access import token
 from tidebook.audit.replay.verify import replay
 from tidebook.audit.simulation.whatif import whatif
 from tidebook.domain.errors import BadInput
+from tidebook.infra.runtime.tokens import token
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
 

@@ -1,106 +1,66 @@
 """What `tidebook run` serves at its admin address: health, metrics, overrides, samples, the API and the dashboard."""
 
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from aiohttp import web
-from msgspec import DecodeError, Raw, json
-from msgspec.structs import replace
+from msgspec import json
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tidebook.app.service.health import Health
+from tidebook.app.web.access import Access
+from tidebook.app.web.callers import Cluster
+from tidebook.app.web.overrides import OverrideIntake
+from tidebook.app.web.routes import Scope
 from tidebook.app.web.samples import SampleIntake
-from tidebook.app.web.server import Server
-from tidebook.app.web.worker_pool import ApiAnswer, refusal
-from tidebook.consumers.role import Clock, log
-from tidebook.domain.errors import BadInput, did_you_mean
-from tidebook.domain.observations import MAX_SKEW_S, printable
-from tidebook.domain.overrides import Override, in_force
-from tidebook.domain.report_times import ReportTimes
+from tidebook.app.web.server import Route, Server
+from tidebook.consumers.role import Clock
 from tidebook.infra.bus.base import Bus
 from tidebook.infra.platform.base import Platform
-from tidebook.infra.platform.schedules import zone_named
-from tidebook.infra.platform.workloads import Workload
-from tidebook.infra.runtime.outage import Unavailable
+
+# Any other state of a role is the cause of its trouble, which can name a workload.
+_PLAIN_STATES = "ok", "starting", "stalled"
 
 
 class Admin:
     def __init__(self, health: Health, clock: Clock, db: str | None) -> None:
-        self._health = health
         self._clock = clock
-        self._server = Server(db)
+        self._server = Server(
+            db,
+            Route("GET", "/healthz", Scope.HEALTH, partial(_health, health.alive)),
+            Route("GET", "/readyz", Scope.HEALTH, partial(_health, health.ready)),
+            Route("GET", "/metrics", Scope.METRICS, _metrics),
+        )
+
+    @property
+    def routes(self) -> list[Route]:
+        return self._server.routes
 
     def serving(self, listener: socket.socket) -> AbstractAsyncContextManager[None]:
-        health = web.get("/healthz", self._health.alive), web.get("/readyz", self._health.ready)
-        return self._server.serving(listener, *health, web.get("/metrics", _metrics))
+        return self._server.serving(listener)
+
+    def take_kubernetes_tokens(self, cluster: Cluster) -> None:
+        self._server.guard.cluster = cluster
 
     def take_overrides(self, platform: Platform) -> None:
-        self._server.override = partial(self._override, platform)
+        self._server.override = OverrideIntake(platform, self._clock).take
 
     def take_samples(self, platform: Platform, bus: Bus) -> None:
         self._server.take_samples = SampleIntake(platform.inventory, bus, self._clock).take
 
-    async def _override(self, platform: Platform, name: str, body: bytes) -> ApiAnswer:
-        workload = platform.inventory.workloads.get(name)
-        if workload is None or not workload.scaled:
-            hint = did_you_mean(name, platform.inventory.workloads.keys() - {name})
-            return refusal(404, f"Tidebook scales no workload {name!r}.{hint}")
-        try:
-            override = self._checked(_read(body), workload)
-            await platform.add_override(name, override)
-        except (DecodeError, UnicodeError, RecursionError, BadInput) as error:
-            return refusal(400, str(error))
-        except Unavailable as error:
-            return refusal(503, str(error))
-        log.info("Overridden", workload=name, action=override.action, who=override.who, why=override.why)
-        return ApiAnswer(200, json.encode(override))
 
-    def _checked(self, override: Override, workload: Workload) -> Override:
-        if workload.executor == "shadow":
-            raise BadInput("A shadow changes nothing, so it takes no overrides.")
-        at = self._next_time(workload)
-        if (override.until > at) != (override.action in ("pin", "pause", "schedule")):
-            raise BadInput("A pin, pause or schedule needs an `until` in the future, and the others take none.")
-        if bool(override.weekly) != (override.action == "schedule"):
-            raise BadInput("A schedule needs `weekly`, and the others take none.")
-        if override.action == "resume" and not in_force(workload.overrides, at):
-            raise BadInput(f"{workload.name} is neither pinned nor paused.")
-        if override.weekly:
-            most = workload.settings.max_scale
-            if 0 < most < override.replicas:
-                raise BadInput(f"A schedule keeps within max-scale, which is {most}. Only a pin can pass it.")
-            zone_named(override.weekly.zone)
-        return replace(override, at=at)
-
-    def _next_time(self, workload: Workload) -> float:
-        """An override is identified by its time, so we choose it, and not the caller."""
-        now = round(self._clock(), 3)
-        # One that is further ahead was made before the clock was set back, and must not hide the others.
-        times = [override.at for override in workload.overrides if override.at <= now + MAX_SKEW_S]
-        return ReportTimes(last=max(times, default=0.0), whole_ms=True).next(now)
+async def _health(
+    check: Callable[[web.Request], Awaitable[web.Response]], request: web.Request, access: Access
+) -> web.Response:
+    answer = await check(request)
+    if access.visible.everything:
+        return answer
+    body = json.decode(answer.text or "")
+    roles = {name: state if state in _PLAIN_STATES else "failing" for name, state in body["roles"].items()}
+    return web.json_response({"ok": body["ok"], "roles": roles}, status=answer.status)
 
 
-def _read(body: bytes) -> Override:
-    """Decodes strictly: a count that is left out or mistyped would be read as 0, and a pin at 0 stops all traffic."""
-    override = json.decode(body, type=Override)
-    fields = json.decode(body, type=dict[str, Raw])
-    if unknown := fields.keys() - Override.__struct_fields__:
-        name = min(unknown)
-        raise BadInput(f"{name!r} is not a field of an override.{did_you_mean(name, Override.__struct_fields__)}")
-    for name, text in ("who", override.who), ("why", override.why):
-        if not printable(text).strip():
-            raise BadInput(f"`{name}` is blank. The log keeps who made an override, and why.")
-    if override.action == "pin":
-        count_is_valid = "replicas" in fields
-    elif override.action == "schedule":
-        count_is_valid = override.replicas > 0
-    else:
-        count_is_valid = not override.replicas
-    if not count_is_valid:
-        raise BadInput("A pin needs `replicas`, a schedule needs 1 or more, and the others take none.")
-    return override
-
-
-async def _metrics(_: web.Request) -> web.Response:
+async def _metrics(_: web.Request, __: Access) -> web.Response:
     return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

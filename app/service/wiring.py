@@ -29,7 +29,7 @@ from tidebook.app.config.workloads import Config
 from tidebook.app.service.admin import Admin
 from tidebook.app.service.gateway_wiring import Drain, GatewayWiring
 from tidebook.app.service.options import Options
-from tidebook.app.web.access import private_folder, token
+from tidebook.app.web.callers import cluster_callers
 from tidebook.app.web.server import listen
 from tidebook.consumers.compactor import Compactor
 from tidebook.consumers.decider.decider import Decider
@@ -55,6 +55,7 @@ from tidebook.infra.local.platform import LocalPlatform
 from tidebook.infra.platform.base import Platform
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.runtime.tokens import private_folder, token
 from tidebook.infra.signals.clients import connect
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import Outbox
@@ -92,6 +93,9 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     addresses = {role: address for role, address in options.traffic_addresses.items() if role != "gateway"}
     listeners = {role: stack.enter_context(listen(role, *address)) for role, address in addresses.items()}
     platform, background = await _open_platform(options.platform, options.roles, stack, clock)
+    if isinstance(options.platform, ClusterSettings) and isinstance(platform, KubernetesPlatform):
+        callers = cluster_callers(options.platform, platform.autoscaler_kind)
+        admin.take_kubernetes_tokens(await stack.enter_async_context(callers))
     admin.take_overrides(platform)
     admin.take_samples(platform, bus)
     reporter = Reporter(bus)

@@ -8,6 +8,7 @@ from tidebook.app.times import parse_time
 from tidebook.app.web import events, gaps, queries, status_rows
 from tidebook.app.web.events import Feed, HistoryPage
 from tidebook.app.web.gaps import PoolChart, WorkloadChart
+from tidebook.app.web.scoped_reader import ScopedReader
 from tidebook.app.web.status_rows import Pools, StatusAnswer, Workloads
 from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain
@@ -23,7 +24,6 @@ from tidebook.audit.timeline.workload_timeline import timeline
 from tidebook.domain.autoscaler.setting_keys import read_pairs
 from tidebook.domain.errors import BadInput
 from tidebook.domain.pool.observations import PREFIX
-from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
 
 
@@ -34,7 +34,7 @@ class NotFound(BadInput):
 class Context(NamedTuple):
     """What every route's function gets beside its query."""
 
-    reader: Reader
+    reader: ScopedReader
     # NAMESPACE/NAME from the path.
     name: str
     now: float
@@ -111,7 +111,7 @@ def tune(context: Context, query: queries.RangeQuery) -> Tuning:
 
 
 def feed(context: Context, query: queries.FeedQuery) -> Feed:
-    """Every event as it is committed, as server-sent events.
+    """Every event that the caller may see, as it is committed, as server-sent events.
 
     The data of a `message` is an ApiEvent. Its id holds a position for each partition, so that resuming from it
     loses and repeats nothing. A `gap` reports events that retention has dropped, and a `failure` ends the stream.

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from tidebook.app.web import queries
+from tidebook.app.web.scoped_reader import ScopedReader
 from tidebook.audit.history import words
 from tidebook.audit.pools.subjects import Subject
 from tidebook.audit.replay.rewind import dropped_events
@@ -69,7 +70,7 @@ def history(reader: Reader, subject: Subject, query: queries.HistoryQuery, now: 
     return HistoryPage(page, next=None, dropped=dropped_events(kept, since or 0))
 
 
-def feed(reader: Reader, query: queries.FeedQuery) -> Feed:
+def feed(reader: ScopedReader, query: queries.FeedQuery) -> Feed:
     """The next events of every partition, merged by time."""
     heads = reader.heads()
     partitions = range(max(heads, default=0) + 1)
@@ -90,7 +91,8 @@ def feed(reader: Reader, query: queries.FeedQuery) -> Feed:
             messages.append(f"event: gap\ndata: {data}\n\n")
     for _, partition, position, entry in heapq.merge(*pages):
         positions[partition] = position
-        if query.workload in ("", entry.workload) and (not query.type or entry.type in query.type):
+        is_wanted = query.workload in ("", entry.workload) and (not query.type or entry.type in query.type)
+        if is_wanted and reader.shows(entry.workload):
             data = json.encode(api_event(entry)).decode()
             messages.append(f"id: {_event_id(positions)}\ndata: {data}\n\n")
     return Feed("".join(messages), after=_event_id(reached), more=reached != ends)

@@ -13,7 +13,8 @@ from tidebook.domain.overrides import Override
 
 _REFUSALS = {
     "400": "Bad input. The message names the cause.",
-    "401": "The token is needed, and is missing or wrong.",
+    "401": "A token is needed, and is missing, wrong or expired.",
+    "403": "The caller lacks the right. The message names it.",
     "404": "No such workload, pool, function or pod. The message gives the nearest names.",
     "409": "This process sees no workloads, so it takes no overrides or samples.",
     "413": "The body is too long.",
@@ -21,12 +22,12 @@ _REFUSALS = {
     "429": "Too many questions are waiting.",
     "503": "This process has no log, or the database, the platform or Kafka is away.",
 }
-_READ_REFUSALS = "400", "401", "404", "422", "429", "503"
-_WRITE_REFUSALS = "400", "401", "404", "409", "413", "503"
+_READ_REFUSALS = "400", "401", "403", "404", "422", "429", "503"
+_WRITE_REFUSALS = "400", "401", "403", "404", "409", "413", "503"
 _OPEN = {
     "/healthz": "200 while no role is stuck.",
     "/readyz": "200 while every role works.",
-    "/metrics": "Metrics, in Prometheus's text format.",
+    "/metrics": "Metrics, in Prometheus's text format. On Kubernetes it needs a token that reads every namespace.",
 }
 
 
@@ -35,7 +36,7 @@ class ErrorBody(Struct):
 
 
 def document() -> dict[str, Any]:
-    functions = {path: getattr(answers, name) for path, name in routes.READS.items()}
+    functions = {path: getattr(answers, name) for path, (name, _) in routes.READS.items()}
     returned = {path: get_type_hints(function)["return"] for path, function in functions.items()}
     kinds = [*returned.values(), ErrorBody, Override, Service, ApiEvent, Sample, Accepted]
     schemas, components = json.schema_components(kinds, ref_template="#/components/schemas/{name}")
@@ -71,8 +72,11 @@ def document() -> dict[str, Any]:
     samples = operation("samples", text, "", content[Accepted], *_WRITE_REFUSALS)
     body = {"required": True, "content": _samples(components["Sample"], content[Sample]["application/json"]["schema"])}
     paths[routes.SAMPLES] = {"post": samples | {"requestBody": body, "security": [{"token": []}]}}
-    paths[routes.SERVICE] = {"get": operation("service", "What this process offers.", "", content[Service], "401")}
-    paths[routes.OPENAPI] = {"get": operation("openapi", "This document.", "", {"application/json": {}}, "401", "429")}
+    text = "What this process offers, and who the caller is."
+    service = operation("service", text, "", content[Service], "401", "503", query=queries.ServiceQuery)
+    paths[routes.SERVICE] = {"get": service}
+    this = operation("openapi", "This document.", "", {"application/json": {}}, "401", "429", "503")
+    paths[routes.OPENAPI] = {"get": this}
     unguarded = {
         path: {"get": {"summary": text, "security": [], "responses": {"default": {"description": "The state."}}}}
         for path, text in _OPEN.items()
@@ -82,7 +86,7 @@ def document() -> dict[str, Any]:
         "info": {
             "title": "Tidebook",
             "version": "1",
-            "description": "Times in answers are Unix seconds. Writes need the token, and so do reads beyond loopback.",
+            "description": "Times in answers are Unix seconds. Writes need a token, and so do reads beyond loopback.",
         },
         "paths": {routes.PREFIX + path: item for path, item in paths.items()} | unguarded,
         "security": [{}, {"token": []}],

@@ -78,6 +78,10 @@ class PoolMomentQuery(MomentQuery):
     pod: Pod = ""
 
 
+class ServiceQuery(Query):
+    workload: Annotated[Name, Meta(description="Also say whether the caller may override NAMESPACE/NAME.")] = ""
+
+
 class FeedQuery(Query):
     after: Annotated[
         str,

@@ -5,7 +5,9 @@ from typing import Any
 
 from msgspec import DecodeError, ValidationError, convert, json
 
+from tidebook.app.web.callers import Caller
 from tidebook.app.web.routes import MAX_SAMPLES, SENDER, Accepted
+from tidebook.app.web.visible import Visible
 from tidebook.app.web.worker_pool import ApiAnswer, refusal
 from tidebook.consumers.role import Clock
 from tidebook.domain.autoscaler.assessment import Assessment
@@ -41,9 +43,18 @@ class SampleIntake:
         # By workload, what has come this way. The decider's limits on sources and their rates are checked against it.
         self._seen: dict[str, SampleTimes] = {}
 
-    async def take(self, body: bytes) -> ApiAnswer:
+    async def take(self, body: bytes, caller: Caller) -> ApiAnswer:
         try:
-            samples = self._checked(body)
+            items = _items(body)
+        except BadInput as error:
+            return refusal(400, str(error))
+        # Rights come before any check that could tell of a workload. Each name maps to what a hint for it may show.
+        writable = {}
+        for name in dict.fromkeys(filter(None, map(_workload_of, items))):
+            await caller.check_write(name)
+            writable[name] = await caller.readable_near(name)
+        try:
+            samples = self._checked(items, writable)
         except BadInput as error:
             return refusal(404 if isinstance(error, _UnknownWorkload) else 400, str(error))
         except Unavailable as error:
@@ -63,15 +74,14 @@ class SampleIntake:
             # With Tidebook's own key, a sender's wrong clock would be blamed on one of Tidebook's processes.
             await self._bus.send([message._replace(key=None) for message in messages])
 
-    def _checked(self, body: bytes) -> list[Sample]:
-        items = _items(body)
+    def _checked(self, items: list[Any], writable: dict[str, Visible]) -> list[Sample]:
         now = self._times.next(round(self._clock(), 3))
         samples: dict[tuple[str, str, float], Sample] = {}
         seen: dict[str, SampleTimes] = {}
         for number, item in enumerate(items, 1):
             try:
                 sample = _read(item, now)
-                _check(sample, self._settings(sample.workload), now)
+                _check(sample, self._settings(sample.workload, writable[sample.workload]), now)
                 if samples.setdefault((sample.workload, origin_of(sample), sample.at), sample) is not sample:
                     raise BadInput("an earlier sample has the same workload, signal, `source` and `at`")
                 self._count(sample, seen)
@@ -83,7 +93,7 @@ class SampleIntake:
             self._seen = {name: times for name, times in self._seen.items() if name in self._inventory.workloads}
         return list(samples.values())
 
-    def _settings(self, name: str) -> Settings:
+    def _settings(self, name: str, visible: Visible) -> Settings:
         workloads = self._inventory.workloads
         workload = workloads.get(name)
         if workload and not workload.settings_valid:
@@ -92,7 +102,8 @@ class SampleIntake:
             return workload.settings
         if name in self._inventory.pending:
             raise Unavailable(name, "this process has yet to read its settings")
-        hint = did_you_mean(name, workloads.keys() - {name}) if len(workloads) <= _MOST_NAMES_COMPARED else ""
+        others = filter(visible.shows, workloads.keys() - {name})
+        hint = did_you_mean(name, others) if len(workloads) <= _MOST_NAMES_COMPARED else ""
         raise _UnknownWorkload(f"Tidebook scales no workload {name!r}.{hint}")
 
     def _count(self, sample: Sample, seen: dict[str, SampleTimes]) -> None:
@@ -120,6 +131,13 @@ def _items(body: bytes) -> list[Any]:
     return items
 
 
+def _workload_of(item: Any) -> str | None:
+    name = item.get("workload") if isinstance(item, dict) else None
+    if not isinstance(name, str):
+        return None
+    return name if "/" in name else f"default/{name}"
+
+
 def _read(item: Any, now: float) -> Sample:
     if not isinstance(item, dict):
         raise BadInput("it is not a JSON object")
@@ -128,9 +146,8 @@ def _read(item: Any, now: float) -> Sample:
         field = min(unknown)[:100]
         raise BadInput(f"{field!r} is not a field of a sample.{did_you_mean(field, known)}")
     fields = {"at": now, "source": SENDER} | item
-    name = fields.get("workload")
-    if isinstance(name, str) and "/" not in name:
-        fields["workload"] = f"default/{name}"
+    if name := _workload_of(item):
+        fields["workload"] = name
     try:
         return convert(fields, Sample)
     except ValidationError as error:

@@ -13,13 +13,21 @@ from functools import cache
 from msgspec import DecodeError, json, msgpack
 
 from tidebook.app.web import answers, openapi, queries
-from tidebook.app.web.worker_pool import ANSWER_HEADER, HEAVY_LIMIT_S, QUESTION_HEADER, ApiAnswer, Question, refusal
+from tidebook.app.web.scoped_reader import ScopedReader, Unreviewed
+from tidebook.app.web.worker_pool import (
+    ANSWER_HEADER,
+    HEAVY_LIMIT_S,
+    QUESTION_HEADER,
+    UNREVIEWED,
+    ApiAnswer,
+    Question,
+    refusal,
+)
 from tidebook.domain.errors import BadInput
 from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.runtime.plugins import load_policies
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.packing import Damaged
-from tidebook.infra.store.reader import reading
 
 MAX_MEMORY = 2 * 2**30
 
@@ -34,10 +42,11 @@ def answer(question: Question) -> ApiAnswer:
     function = getattr(answers, question.name)
     try:
         query = queries.read(question.query, queries.query_type(function))
-        with reading(database) as reader:
-            name = "{namespace}/{name}".format(**question.path) if question.path else ""
-            context = answers.Context(reader, name, time.time())
+        with database.read() as connection:
+            context = answers.Context(ScopedReader(connection, question.visible), question.subject, time.time())
             return ApiAnswer(200, json.encode(function(context, query)))
+    except Unreviewed as error:
+        return ApiAnswer(UNREVIEWED, json.encode(error.areas))
     except BadInput as error:
         return refusal(404 if isinstance(error, answers.NotFound) else 400, str(error))
     except Unavailable as error:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from msgspec import Struct, json, msgpack
 
+from tidebook.app.web.visible import Visible
+
 # The length of the question that follows.
 QUESTION_HEADER = struct.Struct("!I")
 # The HTTP status, and the length of the body that follows.
@@ -18,6 +20,8 @@ ANSWER_HEADER = struct.Struct("!HI")
 QUICK_LIMIT_S = 30
 HEAVY_LIMIT_S = 300
 IDLE_S = 120
+# The status with which a worker asks for the caller's rights to be reviewed first. The body lists the log's areas.
+UNREVIEWED = 428
 
 
 class Question(Struct):
@@ -25,8 +29,10 @@ class Question(Struct):
     name: str
     # It can hold a password, so it goes through the pipe and not the command line.
     db: str
-    path: dict[str, str]
+    # NAMESPACE/NAME from the path, if it has one.
+    subject: str
     query: list[tuple[str, str]]
+    visible: Visible
 
 
 class ApiAnswer(NamedTuple):

@@ -13,6 +13,7 @@ from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused, full_nam
 from tidebook.infra.kubernetes.probes import Probes
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.runtime import telemetry
+from tidebook.infra.runtime.tokens import read_token
 from tidebook.infra.scraping import prometheus
 from tidebook.infra.scraping.endpoint import PodFailure
 from tidebook.infra.scraping.scrape_client import ScrapeClient
@@ -111,8 +112,10 @@ class DeletionCosts:
             load.callers += requests
 
     async def _ask_gateway(self, ip: str, port: int, loads: dict[str, _Load]) -> None:
+        url = f"http://{pods.address(ip, port)}/metrics"
+        headers = {"Authorization": f"Bearer {read_token()}"}
         try:
-            async with self._session.get(f"http://{pods.address(ip, port)}/metrics", allow_redirects=False) as answer:
+            async with self._session.get(url, headers=headers, allow_redirects=False, raise_for_status=True) as answer:
                 body = await answer.read()
         except (aiohttp.ClientError, OSError):
             for load in loads.values():

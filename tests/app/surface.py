@@ -177,7 +177,7 @@ def parameters(member):
 
 def api():
     # The answers that the commands give too stand with those.
-    kinds = {path: get_type_hints(getattr(answers, name))["return"] for path, name in routes.READS.items()}
+    kinds = {path: get_type_hints(getattr(answers, name))["return"] for path, (name, _) in routes.READS.items()}
     kinds |= {routes.EVENTS: events.ApiEvent, routes.OVERRIDES: Override, routes.SERVICE: routes.Service}
     shared = {kind: [f"as {name} --json"] for name, kind in ANSWERS.items()}
     for path, operations in openapi.document()["paths"].items():

@@ -12,6 +12,9 @@ from tests.support.live import eventually
 from tests.support.roles import NAME, MemoryPlatform
 from tidebook.app.service.admin import Admin
 from tidebook.app.service.health import Health
+from tidebook.consumers.role import cancel
+from tidebook.domain.errors import BadInput
+from tidebook.infra.runtime.tokens import read_token
 
 WEEKLY = {"days": [0], "start_minute": 0, "end_minute": 60, "zone": "UTC"}
 
@@ -38,6 +41,44 @@ async def test_a_count_is_neither_assumed_nor_ignored(stack, monkeypatch, body, 
     async with aiohttp.request("POST", url, data=data, headers={"Authorization": "Bearer secret"}) as answer:
         assert (answer.status, expected in await answer.text()) == (status, True)
     assert len(platform.inventory.workloads[NAME].overrides) == (status == 200)
+
+
+@pytest.mark.parametrize(("setting", "is_open"), [("", True), ("true", True), ("false", False)])
+async def test_where_metrics_need_a_token_so_do_the_causes_of_trouble(stack, monkeypatch, setting, is_open):
+    monkeypatch.setenv("TIDEBOOK_OPEN_METRICS", setting)
+    health = Health()
+
+    async def role(beat):
+        beat("cannot write shop/cart")
+        await asyncio.Future()
+
+    stack.push_async_callback(cancel, asyncio.create_task(health.keep_running("cluster", role)))
+    listener = socket.create_server(("127.0.0.1", 0))
+    await stack.enter_async_context(Admin(health, time.time, None).serving(listener))
+
+    async def ask(path, token):
+        # As a proxy marks it, so that it does not count as a caller on this machine.
+        headers = {"Via": "proxy", "Authorization": f"Bearer {token}"}
+        async with aiohttp.request(
+            "GET", f"http://127.0.0.1:{listener.getsockname()[1]}{path}", headers=headers
+        ) as answer:
+            return answer.status, "shop/cart" in await answer.text()
+
+    for token, sees in ("wrong", is_open), (read_token(), True):
+        assert [await ask(path, token) for path in ("/readyz", "/healthz")] == [(503, sees), (200, sees)]
+        assert (await ask("/metrics", token))[0] == (200 if sees else 401)
+
+
+def test_the_read_only_token_follows_from_the_other_unless_it_is_set(monkeypatch):
+    derived = set()
+    for token in "one", "two", "one":
+        monkeypatch.setenv("TIDEBOOK_TOKEN", token)
+        derived.add(read_token())
+    assert len(derived - {"one", "two"}) == 2
+
+    monkeypatch.setenv("TIDEBOOK_READ_TOKEN", "one")
+    with pytest.raises(BadInput, match="so it could write"):
+        Admin(Health(), time.time, None)
 
 
 async def test_a_role_whose_wait_was_cancelled_by_something_else_starts_again():

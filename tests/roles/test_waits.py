@@ -4,6 +4,7 @@ import asyncio
 import os
 import resource
 import socket
+import time
 from contextlib import suppress
 
 import pytest
@@ -11,7 +12,8 @@ from aiohttp import web
 
 from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET, Rig, call, head, post
 from tests.support.live import eventually
-from tidebook.app.web.server import Server
+from tidebook.app.service.admin import Admin
+from tidebook.app.service.health import Health
 from tidebook.consumers.gateway import builtin, request_queue
 from tidebook.consumers.listener import Listener
 from tidebook.infra.http import pods, port, proxy
@@ -193,7 +195,7 @@ async def test_past_its_share_of_the_files_the_gateway_makes_callers_wait_and_lo
 
 async def test_the_admin_port_answers_when_something_else_has_taken_every_file(stack):
     listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-    await stack.enter_async_context(Server(None).serving(listening, web.get("/healthz", Site().handle)))
+    await stack.enter_async_context(Admin(Health(), time.time, None).serving(listening))
     callers, loop = [stack.enter_context(socket.socket()) for _ in range(8)], asyncio.get_running_loop()
     limits, taken = resource.getrlimit(resource.RLIMIT_NOFILE), []
     resource.setrlimit(resource.RLIMIT_NOFILE, (callers[-1].fileno() + 20, limits[1]))

@@ -10,8 +10,8 @@ from confluent_kafka import Producer
 
 from tests.support import broker
 from tests.support.live import NAME, ROOT, until
-from tidebook.app.web.access import token
 from tidebook.domain.autoscaler.events import ScaleDecided
+from tidebook.infra.runtime.tokens import token
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support.live import TIDEBOOK
 from tests.support.world import START
 from tidebook.app.web import openapi, routes
-from tidebook.app.web.access import token
+from tidebook.infra.runtime.tokens import token
 
 CART, POOL = "workloads/shop/cart", "pools/shop/python"
 

@@ -9,12 +9,12 @@ from playwright.sync_api import expect
 from tests.support.world import START, World
 from tests.web import logs
 from tests.web.screen import PHONE, assert_readable
-from tidebook.app.web.access import token
 from tidebook.audit.units import moment
 from tidebook.consumers.decider.early_messages import Origin
 from tidebook.consumers.decider.partition import Partition
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.observations import Declaration, PodsReport, Reset
+from tidebook.infra.runtime.tokens import token
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.rows import Gap
 from tidebook.infra.store.writer import Writer

@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 from tests.support.live import POD, QUICK, Cluster, get, until
 from tests.web import logs
 from tests.web.screen import PHONE, assert_readable
-from tidebook.app.web.access import token
 from tidebook.domain.autoscaler.events import Overridden
+from tidebook.infra.runtime.tokens import token
 
 pytestmark = pytest.mark.slow
 CART = "#/workloads/shop/cart"
@@ -145,7 +145,7 @@ def test_an_override_is_checked_warned_of_and_recorded_once(page, service):
     posts = []
     page.on("request", lambda request: request.method == "POST" and posts.append(request.post_data))
     page.add_init_script(f"sessionStorage.token = {token()!r}")
-    page.route("**/api/v1/service", lambda route: route.abort(), times=1)
+    page.route("**/api/v1/service*", lambda route: route.abort(), times=1)
     page.goto(f"{service.address}#/workloads/shop/search")
     dialog, apply = page.get_by_role("dialog"), page.get_by_role("button", name="Apply")
 

@@ -19,6 +19,7 @@ from tidebook.infra.bus.kafka import KafkaBus, KafkaSettings
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.platform.workloads import Workload
 from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.runtime.tokens import read_token
 
 SIGNALS = {"jobs": {"sent": True, "target": 10}, "cpu": {"resource": "cpu", "target": "500m"}}
 JOBS = {"workload": "mailer", "signal": "jobs", "value": 12}
@@ -157,6 +158,7 @@ async def test_a_sample_is_not_checked_against_settings_that_are_not_those_in_fo
 
 async def test_it_needs_the_token_even_from_this_machine(service):
     assert ((await service.post(JOBS, token="guess"))[0], service.samples) == (401, [])
+    assert ((await service.post(JOBS, token=read_token()))[0], service.samples) == (403, [])
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -10,7 +10,7 @@ import yaml
 from tests.support.live import Cluster, get
 from tests.support.world import START
 from tests.web import logs
-from tidebook.app.web.access import token
+from tidebook.infra.runtime.tokens import token
 from tidebook.infra.store.database import Database
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

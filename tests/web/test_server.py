@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from types import SimpleNamespace
 
 import psutil
@@ -11,14 +12,18 @@ from sqlalchemy import delete
 
 from tests.web import logs
 from tidebook.app.web import answers, queries
-from tidebook.app.web.access import Guard, token
+from tidebook.app.web.access import Guard
+from tidebook.app.web.callers import Denied
+from tidebook.app.web.routes import Scope
+from tidebook.app.web.scoped_reader import ScopedReader
+from tidebook.app.web.visible import EVERYTHING
 from tidebook.app.web.worker_pool import Question, WorkerPool
 from tidebook.consumers.decider.early_messages import Origin
 from tidebook.consumers.decider.partition import Partition
 from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.observations import Declaration
+from tidebook.infra.runtime.tokens import token
 from tidebook.infra.store import schema
-from tidebook.infra.store.reader import reading
 from tidebook.infra.store.writer import Writer
 
 
@@ -73,7 +78,8 @@ def test_a_long_backlog_comes_whole_and_dropped_events_are_reported(database, de
         connection.execute(delete(schema.events).filter_by(workload="a/w7"))
 
     feeds = [answers.Feed("", "start", True)]
-    with reading(database) as reader:
+    with database.read() as connection:
+        reader = ScopedReader(connection, EVERYTHING)
         while feeds[-1].more:
             feeds.append(answers.feed(answers.Context(reader, "", 0), queries.FeedQuery(feeds[-1].after)))
         written = sum(head.position for head in reader.heads().values())
@@ -101,7 +107,7 @@ def workers():
 
 
 async def test_work_that_takes_too_long_is_ended_and_a_full_queue_refuses():
-    queue, question = WorkerPool(1, most_waiting=1, limit_s=0.05), Question("openapi", "", {}, [])
+    queue, question = WorkerPool(1, most_waiting=1, limit_s=0.05), Question("openapi", "", "", [], EVERYTHING)
 
     answered = await asyncio.gather(*(queue.ask(question) for _ in range(3)))
     await queue.close()
@@ -111,7 +117,7 @@ async def test_work_that_takes_too_long_is_ended_and_a_full_queue_refuses():
 
 async def test_a_worker_is_kept_between_questions_and_replaced_if_it_dies(tmp_path, stack):
     logs.incident(url := str(tmp_path / "log.db"))
-    queue, question = WorkerPool(2, most_waiting=0, limit_s=60), Question("workloads", url, {}, [])
+    queue, question = WorkerPool(2, most_waiting=0, limit_s=60), Question("workloads", url, "", [], EVERYTHING)
     stack.push_async_callback(queue.close)
     assert [(await queue.ask(question)).status for _ in range(2)] == [200, 200]
     (worker,) = workers()
@@ -126,10 +132,14 @@ async def test_a_worker_is_kept_between_questions_and_replaced_if_it_dies(tmp_pa
 
 @pytest.mark.parametrize(("bound", "open_to"), [("127.0.0.1", True), ("::1", True), ("0.0.0.0", False)])
 @pytest.mark.parametrize("host", ["localhost:9091", "127.0.0.1", "[::1]:9091"])
-def test_beyond_loopback_even_a_local_caller_needs_the_token(bound, open_to, host):
-    guard = Guard(SimpleNamespace(getsockname=lambda: (bound, 9091)))
+async def test_beyond_loopback_even_a_local_caller_needs_the_token(bound, open_to, host):
+    guard = Guard()
+    guard.listens_on(SimpleNamespace(getsockname=lambda: (bound, 9091)))
 
-    def admits(**headers):
-        return guard.admits(make_mocked_request("GET", "/api/v1/workloads", {"Host": host} | headers))
+    async def admits(**headers):
+        with suppress(Denied):
+            await guard.admit(make_mocked_request("GET", "/api/v1/workloads", {"Host": host} | headers), Scope.LIST)
+            return True
+        return False
 
-    assert (admits(), admits(Authorization=f"Bearer {token()}")) == (open_to, True)
+    assert (await admits(), await admits(Authorization=f"Bearer {token()}")) == (open_to, True)

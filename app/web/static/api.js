@@ -13,11 +13,20 @@ let asking = null;
 export function askForToken() {
   const fields = [
     h("p", sessionStorage.token && "That token was refused. ", h("code", "tidebook token"), " prints it, where Tidebook runs."),
+    h("p", "On Kubernetes you can give your own token, and see your own namespaces."),
     h("label", "Token", h("input", { name: "token", type: "password", required: true, pattern: "\\s*[ -~]+\\s*" })),
   ];
   const keep = ({ token }) => (sessionStorage.token = token.trim());
   asking ??= ask("This needs the token", "Continue", fields, keep).finally(() => (asking = null));
   return asking;
+}
+
+export const isSignedIn = () => Boolean(sessionStorage.token);
+
+/** The page is loaded again, so that nothing which the token showed is left on it. */
+export function signOut() {
+  sessionStorage.removeItem("token");
+  location.reload();
 }
 
 /** An error has a `status` if the server answered. */

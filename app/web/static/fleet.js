@@ -5,6 +5,7 @@ import { badge, callouts, fill, h, s, table } from "./dom.js";
 import { clock, iso, number, span, stamp } from "./format.js";
 import { beginPage, isCurrent, keepFresh } from "./freshness.js";
 import { stepPath } from "./rows.js";
+import { clusterUser, readService } from "./session.js";
 import { utilization } from "./utilization.js";
 import { amend, link, pageOf } from "./view.js";
 
@@ -31,7 +32,7 @@ export function fleetPage(root, _, life) {
     const { fleet, pools, query, offset } = shown, total = fleet.counts[query.show];
     let empty = "None.";
     if (query.search) empty = "No name matches.";
-    else if (query.show === "all") empty = "The log has no workloads yet.";
+    else if (query.show === "all") empty = clusterUser() ? "The log has no workloads in the namespaces that you may list." : "The log has no workloads yet.";
     const cards = [
       (total > 0 || !pools.pools.length) && card("Workloads", "Ready / ordered", fleet.workloads, fleet, pager(offset, total), empty),
       pools.pools.length > 0 && card("Warm pools", "Warm / size", pools.pools, pools),
@@ -50,6 +51,7 @@ export function fleetPage(root, _, life) {
       const [fleet, pools] = await Promise.all([
         get("workloads", { ...query, offset, limit: PAGE }, signal),
         get("pools", { ...query, limit: 1000 }, signal),
+        readService({}, signal),
       ]);
       shown = { fleet, pools, query, offset };
       draw();

@@ -4,12 +4,13 @@ import { interactively, get, post } from "./api.js";
 import { ask, callouts, fill, h } from "./dom.js";
 import { clock, count, stamp } from "./format.js";
 import { isCurrent, refreshNow } from "./freshness.js";
+import { clusterUser } from "./session.js";
 
 const ACTIONS = { pin: "Pin it at a count", pause: "Pause scaling", resume: "End a pin or pause" };
 const LENGTHS = { "1 minute": 60, "5 minutes": 300, "15 minutes": 900, "1 hour": 3600, "4 hours": 14400, "1 day": 86400 };
 const USUAL_LENGTH = "15 minutes";
 
-/** The button appears only while this process takes overrides. `receipt` shows the last one that was made here. */
+/** The button appears only if an override could be taken. `receipt` shows the last one that was made here. */
 export function overrideControls(path) {
   let status = null, warnAgain = null;
   const receipt = h("div", { role: "status" });
@@ -22,10 +23,11 @@ export function overrideControls(path) {
   const button = h("button", { hidden: true, onclick }, "Override…");
   const show = (latest, service) => {
     status = latest;
-    button.hidden = !service.takes_overrides;
+    // A caller on this machine has shown no token yet, and is asked for one when it is needed.
+    button.hidden = !service.takes_overrides || !(service.may_override || service.caller === "local");
     warnAgain?.();
   };
-  return { button, receipt, show };
+  return { button, receipt, show, query: { workload: path.replace("workloads/", "") } };
 }
 
 function describe({ action, who, why, at, until, replicas }) {
@@ -55,7 +57,8 @@ function askForOverride(path, status, onstored) {
     fill(caution, callouts("trouble", [warning({ action: action.value, replicas: pods.control.value }, status())].filter(Boolean)));
   }
   const words = (label, name, value) => h("label", label, h("input", { name, value, required: true, maxlength: 500 }));
-  const fields = [h("label", "Action", action), pods, length, caution, words("Reason", "why"), words("Your name", "who", localStorage.who)];
+  const who = clusterUser() ? h("p.quiet.signed", `The log records this as made by ${clusterUser()}.`) : words("Your name", "who", localStorage.who);
+  const fields = [h("label", "Action", action), pods, length, caution, words("Reason", "why"), who];
   ask(`Override ${path.replace("workloads/", "")}`, "Apply", fields, sender(path, onstored));
   return adjust;
 }
@@ -65,10 +68,10 @@ function sender(path, onstored) {
   return async (fields) => {
     const { action } = fields;
     const why = fields.why.trim();
-    const who = fields.who.trim();
+    const who = fields.who?.trim();
     const key = JSON.stringify(fields);
-    if (!why || !who) throw new Error(`${why ? "Your name" : "The reason"} is blank. The log keeps who made an override, and why.`);
-    localStorage.who = who;
+    if (!why || who === "") throw new Error(`${why ? "Your name" : "The reason"} is blank. The log keeps who made an override, and why.`);
+    if (who) localStorage.who = who;
     const stored = await interactively(async (signal) => {
       // The server's clock, since this machine's may be off.
       const { now } = await get("service", {}, signal);

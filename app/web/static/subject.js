@@ -8,6 +8,7 @@ import { beginPage, forget, isCurrent, keepFresh } from "./freshness.js";
 import { historyPanel } from "./history.js";
 import { rangeControls } from "./range.js";
 import { utilization } from "./utilization.js";
+import { readService } from "./session.js";
 import { amend, current, go, link } from "./view.js";
 
 const HINT = "Click a moment to have it explained, or go between decisions with ← and →. Drag to zoom. Times are UTC.";
@@ -67,7 +68,7 @@ export function subjectPage(root, path, life, kind) {
   }
 
   async function readStatus(signal) {
-    const [answer, service] = await Promise.all([get(path, {}, signal), kind.controls && get("service", {}, signal)]);
+    const [answer, service] = await Promise.all([get(path, {}, signal), readService(kind.controls?.query ?? {}, signal)]);
     log = answer;
     kind.controls?.show(log.status, service);
     label();
