@@ -11,6 +11,8 @@ spec:
   template:
     metadata: {labels: {app: worker}}
     spec:
+      automountServiceAccountToken: false
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       # Any pod may be the one that goes. After SIGTERM, it has this long to finish and commit the job in hand.
       terminationGracePeriodSeconds: 60
       containers:
@@ -22,6 +24,8 @@ spec:
             - {name: KAFKA_HOSTS, value: "kafka.kafka:9092"}
             - {name: KAFKA_TOPIC, value: jobs}
             - {name: KAFKA_GROUP, value: workers}
+          resources: {requests: {cpu: 100m, memory: 64Mi}, limits: {memory: 256Mi}}
+          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 ---
 apiVersion: tidebook.dev/v1alpha1
 kind: PodAutoscaler

@@ -10,6 +10,7 @@ spec:
   template:
     metadata: {labels: {app: chat}}
     spec:
+      automountServiceAccountToken: false
       # A long answer should not be cut off.
       terminationGracePeriodSeconds: 600
       containers:

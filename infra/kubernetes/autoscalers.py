@@ -23,6 +23,7 @@ from tidebook.infra.signals.sources import check_signals
 
 # The deletion of a resource waits at most this long for a pod to become ready.
 HAND_BACK_S = 120
+_H2C = "kubernetes.io/h2c"
 _CONTESTED = "Something else keeps changing the replica count. If it is Argo CD or Flux, tell it to ignore that field."
 
 
@@ -75,7 +76,8 @@ class TidebookAutoscalers:
         if plan.workload and has_port(resource) and not admission.check_service(resource, service):
             # With no other source of load, the gateway has to see every request.
             proxy = workload.scaled and (scale_target.target.mode != "Serve" or workload.load_from == "gateway")
-            mode = routes.route(self._context, plan, _wanted_service(resource, service), service, proxy)
+            wanted = _wanted_service(resource, service, workload.protocol)
+            mode = routes.route(self._context, plan, wanted, service, proxy)
             plan.workload = replace(workload, proxying=mode == "Proxy")
         self._plan_status(plan, scaling, refusal, mode, taken, now)
         return plan
@@ -134,7 +136,7 @@ class TidebookAutoscalers:
         return replace(
             workload,
             hosts=(*own_hosts, *resource["spec"].get("hosts", ())),
-            service_address=ip and pods.address(ip, _wanted_service(resource, service).port["port"]),
+            service_address=ip and pods.address(ip, _wanted_service(resource, service, workload.protocol).port["port"]),
             service_host=full_host,
         )
 
@@ -264,10 +266,15 @@ def _silent(shown: ShownStatus) -> Object:
     return condition("Silent", True, "NoData", f"The count is not lowered while a signal lacks data. {causes}")
 
 
-def _wanted_service(resource: Object, service: Object | None) -> ServiceSpec:
+def _wanted_service(resource: Object, service: Object | None, protocol: str) -> ServiceSpec:
     """A Service that is taken over keeps its port, with its name and node port, unless another is asked for."""
     spec = resource["spec"]
     ports = service["spec"].get("ports") if service else None
     port = ports[0] if ports else {"name": "http", "port": 80}
     numbers = {"port": spec.get("service", {}).get("port", port["port"]), "targetPort": spec["port"]}
+    if protocol == "h2c":
+        # An ingress controller reads this, to know what to speak. One that the Service already has is kept.
+        port = {"appProtocol": _H2C} | port
+    elif port.get("appProtocol") == _H2C:
+        port = {key: value for key, value in port.items() if key != "appProtocol"}
     return ServiceSpec(admission.service_name(resource), port | numbers)

@@ -332,7 +332,7 @@ def test_bad_resources_are_refused_by_name_and_stop_no_other(rig):
         autoscaler("cart", hosts=["shop.example"]),
     )
     expected = {
-        "typo": (autoscaler("typo", {"windw": "9s"}), "BadSettings", "Did you mean 'window'?"),
+        "typo": (autoscaler("typo", {"policy": "knativ"}), "BadSettings", "Did you mean 'knative'?"),
         "hpa": (autoscaler("hpa"), "TargetTaken", "HorizontalPodAutoscaler hpa"),
         "twin": (autoscaler("twin", target={"name": "cart"}), "TargetTaken", "PodAutoscaler cart"),
         "grpc": (autoscaler("grpc"), "UnsupportedProtocol", "--proxy haproxy"),
@@ -358,7 +358,7 @@ def test_bad_resources_are_refused_by_name_and_stop_no_other(rig):
     assert [each["workload"] for each in json.loads(rig.cli("status", "--json").stdout)["workloads"]] == [rig.name]
 
     # A bad edit to one that is being served leaves its last good settings in force.
-    rig.apply(autoscaler("cart", {"max-scale": "many"}, hosts=["shop.example"]))
+    rig.apply(autoscaler("cart", {"min-scale": 11}, hosts=["shop.example"]))
     until(lambda: rig.condition("Accepted")[1] == "BadSettings")
     rig.load.set(5)
     rig.settles_at(3)

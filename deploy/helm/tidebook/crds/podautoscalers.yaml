@@ -133,7 +133,98 @@ spec:
                   type: object
                   description: Settings by their names, such as target or window.
                   maxProperties: 64
-                  additionalProperties: {x-kubernetes-preserve-unknown-fields: true}
+                  # Unknown names are kept, for setting-names.yaml to refuse. A value may also be given as text.
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    policy: {type: string, minLength: 1, maxLength: 256}
+                    metric: {type: string, enum: [concurrency, rps]}
+                    metric-aggregation-algorithm: {type: string, enum: [linear, weighted-exponential, weightedExponential, ""]}
+
+                    # Numbers. A schema has no type for "a number or text", so the bounds apply to one and the pattern to the other.
+                    max-scale-up-rate: &rate
+                      <<: &number
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: '^[-+]?[0-9_]*[.]?[0-9_]*[0-9][.]?([eE][-+]?[0-9_]+)?$'
+                      minimum: 1
+                      exclusiveMinimum: true
+                    max-scale-down-rate: *rate
+                    target: &target {<<: *number, minimum: 0, exclusiveMinimum: true}
+                    requests-per-second-target-default: *target
+                    container-concurrency-target-default: *target
+                    container-concurrency-target-percentage: {<<: *number, minimum: 0, exclusiveMinimum: true, maximum: 100}
+                    target-utilization-percentage: &percentage {<<: *number, minimum: 1, maximum: 100}
+                    panic-window-percentage: *percentage
+                    panic-threshold-percentage: {<<: *number, minimum: 110, maximum: 1000}
+                    target-burst-capacity: {<<: *number, minimum: -1}
+                    activator-capacity: {<<: *number, minimum: 1}
+
+                    # Whole numbers.
+                    min-scale: &count {x-kubernetes-int-or-string: true, pattern: '^[-+]?[0-9]+$', minimum: 0, maximum: 2147483647}
+                    max-scale: *count
+                    max-scale-limit: *count
+                    initial-scale: *count
+                    container-concurrency: *count
+                    activation-scale: {<<: *count, minimum: 2}
+                    queue-depth: {<<: *count, minimum: 1, maximum: 1000000}
+
+                    # Durations. Only 0 needs no unit.
+                    window: &window
+                      <<: &duration
+                        x-kubernetes-int-or-string: true
+                        maxLength: 256
+                        pattern: '^[-+]?(0|([0-9.]+(ns|us|µs|μs|ms|s|m|h))+)$'
+                      x-kubernetes-validations:
+                        - rule: duration(string(self)) >= duration('6s') && duration(string(self)) <= duration('1h')
+                          message: must be a duration with a unit, from 6s to 1h
+                    stable-window: *window
+                    scale-down-delay: &delay
+                      <<: *duration
+                      x-kubernetes-validations:
+                        - rule: duration(string(self)) >= duration('0s') && duration(string(self)) <= duration('1h')
+                          message: must be a duration with a unit, up to 1h
+                    scale-to-zero-pod-retention-period: *delay
+                    stale-after:
+                      <<: *duration
+                      x-kubernetes-validations:
+                        - rule: duration(string(self)) >= duration('2s') && duration(string(self)) <= duration('1h')
+                          message: must be a duration with a unit, from 2s to 1h
+                    cold-start-cost:
+                      <<: *duration
+                      x-kubernetes-validations:
+                        - rule: duration(string(self)) >= duration('1s') && duration(string(self)) <= duration('24h')
+                          message: must be a duration with a unit, from 1s to 24h
+                    queue-timeout: &wait
+                      <<: *duration
+                      x-kubernetes-validations:
+                        - rule: duration(string(self)) > duration('0s')
+                          message: must be a duration with a unit, such as 90s, above 0
+                    progress-deadline: *wait
+                    scale-to-zero-grace-period: *wait
+                    drain-timeout: &timeout
+                      <<: *duration
+                      x-kubernetes-validations:
+                        - rule: duration(string(self)) >= duration('0s')
+                          message: must be a duration with a unit, such as 90s, or 0
+                    response-start-timeout: *timeout
+                    response-idle-timeout: *timeout
+                    request-timeout: *timeout
+
+                    # Switches.
+                    enable-scale-to-zero: &switch
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: '^(true|false|True|False|TRUE|FALSE|[tfTF01])$'
+                      minimum: 0
+                      maximum: 1
+                      multipleOf: 1
+                    allow-zero-initial-scale: *switch
+                    allow-for-start-time: *switch
+                    trust-idle-gateway: *switch
+                    carry-missing-seconds: *switch
+                    use-partial-scrapes: *switch
+                    raise-on-every-sample: *switch
+                    size-jumps-from-latest: *switch
+                    apply-settings-at-once: *switch
+                    wake-at-once: *switch
             status:
               type: object
               properties:
