@@ -14,7 +14,7 @@ from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.infra.fission.executor_api import ApiError
 from tidebook.infra.http.caller import Caller, Request
 from tidebook.infra.http.pods import PodConnections, PodUnreachable
-from tidebook.infra.http.port import Port, share_of_files
+from tidebook.infra.http.port import Port, reachable_address, share_of_files
 from tidebook.infra.http.proxy import (
     ACTIVATOR,
     PROBE_HEADER,
@@ -30,6 +30,9 @@ from tidebook.infra.runtime import telemetry
 
 # Callers may take this share of the limit on open files, and their connections to pods as much again.
 FILES_SHARE = 5 / 16
+# Another gateway may learn of a new workload sooner, so a request that it passes on waits this long for its route.
+NEW_WORKLOAD_S = 3.0
+_POLL_S = 0.05
 _PROBE = PROBE_HEADER.lower().encode()
 _REPORT = REPORT_HEADER.lower().encode()
 _ROUTE = ROUTE_HEADER.lower().encode()
@@ -43,6 +46,7 @@ class BuiltinProxy(RequestQueues):
         self._port = Port(listener, FILES_SHARE)
         self._peer_port = peer_listener and Port(peer_listener, FILES_SHARE)
         self._leader = leader
+        self.peer_address = reachable_address(peer_listener) if peer_listener else None
 
     @asynccontextmanager
     async def serving(self, router: Router) -> AsyncIterator[None]:
@@ -104,10 +108,12 @@ class BuiltinProxy(RequestQueues):
         exchange = Exchange(request, self._pods, from_peer=True)
         await exchange.hold_body()
         name = b"".join(request.head.values(_ROUTE)).decode(errors="replace")
-        if queue := self.queues.get(name):
-            await self._forward(exchange, Ticket(queue))
-        else:
-            _refuse(request, 404, "unknown_host", f"There is no workload {name[:MAX_HOST_LENGTH]!a}.")
+        for _ in range(round(NEW_WORKLOAD_S / _POLL_S)):
+            if queue := self.queues.get(name):
+                await self._forward(exchange, Ticket(queue))
+                return
+            await asyncio.sleep(_POLL_S)
+        _refuse(request, 404, "unknown_host", f"There is no workload {name[:MAX_HOST_LENGTH]!a}.")
 
     async def _forward(self, exchange: Exchange, ticket: Ticket) -> None:
         """Tries pods until one answers, or tells the caller why none did."""

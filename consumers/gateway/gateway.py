@@ -3,11 +3,14 @@
 It needs only the platform, so it serves while the log and the bus are away.
 """
 
+import secrets
 import socket
 
 from tidebook.consumers.gateway.builtin import BuiltinProxy
+from tidebook.consumers.gateway.peer_client import PeerClient
 from tidebook.consumers.gateway.proxy import Proxy
 from tidebook.consumers.gateway.router import Router
+from tidebook.consumers.gateway.sharing import Sharing
 from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock
@@ -26,13 +29,26 @@ class Gateway:
     ) -> None:
         """Given a socket, it serves that with the built-in proxy."""
         self.proxy = proxy if isinstance(proxy, Proxy) else BuiltinProxy(proxy, leader)
-        self.router = Router(platform, reporter, clock, source, self.proxy)
+        self._platform = platform
+        self._peers = PeerClient()
+        self._sharing = None
+        if self.proxy.peer_address:
+            self._sharing = Sharing(secrets.token_hex(8), self.proxy, self._list_gateways, self._peers.ask)
+        self.router = Router(platform, reporter, clock, source, self.proxy, self._sharing)
 
     async def run(self, beat: Beat) -> None:
-        await self.router.run(beat)
+        try:
+            await self.router.run(beat)
+        finally:
+            await self._peers.aclose()
 
     async def drain(self) -> None:
+        if self._sharing:
+            await self._sharing.leave()
         await self.proxy.drain(self.router.drain_timeout())
 
     def in_flight(self) -> dict[str, int]:
         return self.router.in_flight()
+
+    def _list_gateways(self) -> list[str] | None:
+        return self._platform.gateways(self.proxy.peer_address or "")

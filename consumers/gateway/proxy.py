@@ -1,7 +1,7 @@
 """What a gateway needs of the proxy that moves its bytes. A proxy forwards, holds and counts, and decides nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,6 +33,13 @@ class Route(NamedTuple):
 
 class Proxy(ABC):
     """Its setters return at once. They are called before it serves, too, so that it can start with every route."""
+
+    # host:port by which this machine reaches its peer port. Without one, the gateway keeps hard limits by itself.
+    # It must be set at construction, and may change later.
+    peer_address: str | None = None
+    # Whether this process has just come out of a stall, in which other gateways may have taken its slots. A proxy in
+    # this process must ask before it uses one. New routes follow at once.
+    is_stalled: Callable[[], bool] = staticmethod(lambda: False)
 
     @abstractmethod
     def serving(self, router: "Router") -> AbstractAsyncContextManager[object]:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -30,8 +30,9 @@ class QueueTimeout(Exception):
 
 
 class RequestQueue:
-    def __init__(self, counts: RequestCounts) -> None:
+    def __init__(self, counts: RequestCounts, is_stalled: Callable[[], bool]) -> None:
         self.counts = counts
+        self._is_stalled = is_stalled
         self._route = Route(counts.workload, {})
         # The ready pods, least recently chosen first.
         self._pods: dict[str, Pod] = {}
@@ -94,6 +95,8 @@ class RequestQueue:
     def _take_slot(self) -> Pod | None:
         """Takes a slot on the pod with the fewest requests, or else with the peer. None if there is no room."""
         slots = self._route.slots
+        if slots is not None and self._is_stalled():
+            return None
         in_flight = self.counts.in_flight
         usable: Iterable[str] = self._pods
         if self._avoided:
@@ -180,7 +183,7 @@ class RequestQueues(Proxy):
         name = route.workload.name
         queue = self.queues.get(name) or self._removed.pop(name, None)
         if queue is None or queue.counts is not counts:
-            queue = RequestQueue(counts)
+            queue = RequestQueue(counts, self.is_stalled)
         self.queues[name] = queue
         queue.update(route)
 

@@ -6,15 +6,17 @@ There are no sockets here, and no time but the loop's and the given clock's, so 
 import asyncio
 from collections import Counter
 
+from msgspec import json
 from msgspec.structs import replace
 
 from tidebook.consumers.fallback_activator import FallbackActivator
 from tidebook.consumers.gateway.counts import RequestCounts
 from tidebook.consumers.gateway.hosts import Hosts
-from tidebook.consumers.gateway.proxy import Proxy, Route
+from tidebook.consumers.gateway.proxy import Proxy
 from tidebook.consumers.gateway.request_queue import RequestQueues
+from tidebook.consumers.gateway.sharing import Sharing, route_alone
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Beat, Clock
+from tidebook.consumers.role import Beat, Clock, together
 from tidebook.domain.autoscaler.settings import CARRY_MISSING
 from tidebook.domain.pool.observations import PREFIX
 from tidebook.infra.platform.base import Platform
@@ -26,9 +28,16 @@ REPORT_S = 1.0
 
 class Router:
     def __init__(
-        self, platform: Platform, reporter: Reporter, clock: Clock, source: str, proxy: Proxy | None = None
+        self,
+        platform: Platform,
+        reporter: Reporter,
+        clock: Clock,
+        source: str,
+        proxy: Proxy | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
-        """With no `proxy`, it has request queues that no socket leads to."""
+        """With no `proxy`, it has request queues that no socket leads to. With no `sharing`, it is the only gateway."""
+        self._sharing = sharing
         self.platform = platform
         self.proxy = proxy or RequestQueues()
         self._reporter = reporter
@@ -49,13 +58,14 @@ class Router:
         try:
             with self.platform.inventory.watch(self._follow):
                 async with self.proxy.serving(self):
-                    await self._keep_reporting(beat)
+                    sharing = [self._sharing.run(self._reroute)] if self._sharing else []
+                    await together(self._keep_reporting(beat), *sharing)
         finally:
             await self._fallback.aclose()
 
     def peer_report(self) -> bytes:
         """What the other gateways need to know of this one."""
-        return b"{}"
+        return json.encode(self._sharing and self._sharing.report(self._awake))
 
     def in_flight(self) -> dict[str, int]:
         in_flight: Counter[str] = Counter()
@@ -115,18 +125,29 @@ class Router:
         if name not in self.counts:
             self.counts[name] = self._counts_for(workload)
         counts = self.counts[name]
-        limit = workload.settings.container_concurrency
-        counts.follow(workload)
-        self.proxy.set_route(Route(workload, {pod.name: limit for pod in workload.ready} if limit else None), counts)
+        self._set_route(workload, counts)
         self.hosts.update(name, workload.hosts)
         if not workload.asleep:
             self.on_load(counts)
+
+    def _reroute(self, name: str) -> None:
+        counts = self.counts[name]
+        self._set_route(counts.workload, counts)
+
+    def _set_route(self, workload: Workload, counts: RequestCounts) -> None:
+        route = self._sharing.route(workload) if self._sharing else route_alone(workload)
+        # Only a peer whose Tidebook is dead is given a number of slots, and it reports nothing.
+        covers_peer = route.peer is not None and route.peer.slots is not None
+        counts.follow(workload, peer_reports=route.peer is not None and not covers_peer, covers_peer=covers_peer)
+        self.proxy.set_route(route, counts)
 
     def _remove(self, name: str) -> None:
         self.hosts.update(name, ())
         if counts := self.counts.pop(name, None):
             counts.follow(replace(counts.workload, ready=()))
             self.proxy.remove_route(name)
+        if self._sharing:
+            self._sharing.forget(name)
 
     def _counts_for(self, workload: Workload) -> RequestCounts:
         # Requests that were waiting when the workload went, as when a Deployment is replaced, are still served.
@@ -146,7 +167,9 @@ class Router:
             due = max(due + REPORT_S, time() + REPORT_S / 2)
             await asyncio.sleep(due - time())
             await self.proxy.refresh()
-            self._report_loads()
+            # Counts that cannot be read would pass for idleness.
+            if not self.proxy.problem():
+                self._report_loads()
 
     def _report_loads(self) -> None:
         for counts in list(self._awake):

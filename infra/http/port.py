@@ -47,6 +47,13 @@ def share_of_files(share: float) -> int:
     return max(1, int(share * limit))
 
 
+def reachable_address(listening: socket.socket) -> str:
+    """host:port by which this machine reaches the socket."""
+    host, port = listening.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 class Accepted(asyncio.Protocol, ABC):
     """A caller's connection, as its port sees it. It must tell the port to `forget` it when it is lost."""
 

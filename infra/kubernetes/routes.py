@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from tidebook.infra.kubernetes.api import ROUTES, Kind, Object
-from tidebook.infra.kubernetes.cache import Source
+from tidebook.infra.kubernetes.api import ROUTES, Kind, Object, Refused
+from tidebook.infra.kubernetes.cache import NotSynced, Source
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, Write, reference
+from tidebook.infra.kubernetes.pods import address
 
 # On a Service, it names the PodAutoscaler that may manage it.
 OWNER_LABEL = "tidebook.dev/autoscaler"
@@ -63,12 +64,26 @@ def gateway_source(context: Context) -> Source:
 
 def gateways(context: Context, port_name: str) -> list[tuple[str, int]]:
     """The IP address of each ready gateway, with its port of that name."""
-    slices = context.cache.find(gateway_source(context), ("of", *context.settings.gateway_service.split("/")))
     return sorted(
-        (endpoint["addresses"][0], port["port"])
-        for endpoint, port in _endpoints_and_ports(slices)
-        if port.get("name") == port_name and endpoint.get("conditions", {}).get("ready", True)
+        (endpoint["addresses"][0], port)
+        for endpoint, port in _gateway_endpoints(context, port_name)
+        if endpoint.get("conditions", {}).get("ready", True)
     )
+
+
+def peer_ports(context: Context) -> list[str] | None:
+    """host:port for each gateway. One that is starting or stopping may have requests too. None if not known yet."""
+    try:
+        return [address(endpoint["addresses"][0], port) for endpoint, port in _gateway_endpoints(context, "peer")]
+    except (NotSynced, Refused):
+        return None
+
+
+def _gateway_endpoints(context: Context, port_name: str) -> list[tuple[Object, int]]:
+    slices = context.cache.find(gateway_source(context), ("of", *context.settings.gateway_service.split("/")))
+    return [
+        (endpoint, port["port"]) for endpoint, port in _endpoints_and_ports(slices) if port.get("name") == port_name
+    ]
 
 
 def leading_to_gateways(context: Context) -> Counter[tuple[str, int]]:
@@ -166,9 +181,9 @@ def _plan_endpoints(context: Context, plan: Plan, wanted: ServiceSpec, service: 
     namespace = service["metadata"]["namespace"]
     subset: Object = {}
     for pod in [pod for pod in plan.pods if pod["ip"] and not pod["ending"]][:MAX_ENDPOINTS]:
-        address = _endpoint(pod)
-        address["ip"] = address.pop("addresses")[0]
-        subset.setdefault("addresses" if pod["ready"] and not proxy else "notReadyAddresses", []).append(address)
+        entry = _endpoint(pod)
+        entry["ip"] = entry.pop("addresses")[0]
+        subset.setdefault("addresses" if pod["ready"] and not proxy else "notReadyAddresses", []).append(entry)
     port: Object = {"port": wanted.pod_port, "protocol": "TCP"}
     if "name" in wanted.port:
         port["name"] = wanted.port["name"]

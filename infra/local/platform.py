@@ -30,6 +30,7 @@ from tidebook.domain.overrides import Override
 from tidebook.domain.target import Target, Verdict
 from tidebook.infra.local.declared import Declared
 from tidebook.infra.local.files import Files, PodSet
+from tidebook.infra.local.gateways import GatewayList
 from tidebook.infra.local.pools import LocalPools
 from tidebook.infra.local.process import HOST
 from tidebook.infra.local.replica_set import MAX_PROBLEM_LENGTH, ReplicaSet
@@ -65,6 +66,7 @@ class LocalPlatform(Platform):
         self._behind_since: float | None = None
         self._pod_sets: Mapping[str, PodSet] = {}
         self._usage = Usage()
+        self._gateways = GatewayList(folder)
         self._hurried = False
         self._changed = asyncio.Event()
         # None unless this process is the supervisor.
@@ -95,6 +97,7 @@ class LocalPlatform(Platform):
     async def _open(self) -> None:
         self._files = Files(self._folder)
         self._cleanup.callback(self._files.close)
+        self._cleanup.callback(self._gateways.close)
         self.pool_pods = self._pools = LocalPools(
             self._declared.pools, self._declared.code, self._files, self._session, self._clock, self._changed.set
         )
@@ -156,6 +159,9 @@ class LocalPlatform(Platform):
             return await super().read_signal(workload, signal)
         pods = self._pod_sets.get(workload.name, PodSet()).pods
         return await self._usage.read([pod for pod in pods if pod.state == "ready"], signal)
+
+    def gateways(self, own_address: str) -> list[str]:
+        return self._gateways.others(own_address)
 
     def take_up(self, declared: Declared) -> None:
         """Puts an edited tidebook.yaml in force."""

@@ -50,6 +50,13 @@ class Platform(ABC):
         """Resolves a short host name as the caller at that IP address would."""
         return host
 
+    def gateways(self, own_address: str) -> list[str] | None:
+        """host:port of the peer port of every other gateway, ready or not. None if they are not known yet.
+
+        `own_address` is that of the gateway that asks, which may be listed too.
+        """
+        return []
+
     async def wait_until_unrouted(self, gateway: socket.socket) -> None:  # noqa: B027
         """Waits until the platform sends no more traffic to this process's gateway, which listens on that socket."""
 
