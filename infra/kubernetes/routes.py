@@ -53,6 +53,11 @@ class ServiceSpec(NamedTuple):
     port: Object
 
     @property
+    def app_protocol(self) -> Object:
+        """The field for a port of its endpoints, by which ingress controllers learn to speak HTTP/2."""
+        return {"appProtocol": self.port["appProtocol"]} if "appProtocol" in self.port else {}
+
+    @property
     def pod_port(self) -> int:
         return int(self.port["targetPort"])
 
@@ -163,7 +168,7 @@ def route(context: Context, plan: Plan, wanted: ServiceSpec, service: Object | N
 
 def _slice_content(wanted: ServiceSpec, endpoints: list[Object], port: int) -> Object:
     return {
-        "ports": [{"name": wanted.port.get("name", ""), "protocol": "TCP", "port": port}],
+        "ports": [{"name": wanted.port.get("name", ""), "protocol": "TCP", "port": port} | wanted.app_protocol],
         "endpoints": [endpoint | {"conditions": {"ready": True}} for endpoint in endpoints[:MAX_ENDPOINTS]] or None,
     }
 
@@ -184,7 +189,7 @@ def _plan_endpoints(context: Context, plan: Plan, wanted: ServiceSpec, service: 
         entry = _endpoint(pod)
         entry["ip"] = entry.pop("addresses")[0]
         subset.setdefault("addresses" if pod["ready"] and not proxy else "notReadyAddresses", []).append(entry)
-    port: Object = {"port": wanted.pod_port, "protocol": "TCP"}
+    port: Object = {"port": wanted.pod_port, "protocol": "TCP"} | wanted.app_protocol
     if "name" in wanted.port:
         port["name"] = wanted.port["name"]
     subsets = [subset | {"ports": [port]}] if subset else None
