@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tidebook.app.config import pools, workloads
+from tidebook.app.config import gateway, pools, workloads
 from tidebook.app.config.address import Address
 from tidebook.app.config.fields import SMALLEST, mapping_of, path_of, read, text_of, texts_of
 from tidebook.app.config.workloads import Config
@@ -11,7 +11,7 @@ from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.errors import BadInput, within
 from tidebook.infra.signals import sources
 
-_KEYS = ("listen", "state-directory", "sources", "defaults", "workloads", "pools", "functions")
+_KEYS = ("listen", *gateway.KEYS, "state-directory", "sources", "defaults", "workloads", "pools", "functions")
 MAX_ENTRIES = 10_000
 
 
@@ -33,7 +33,7 @@ def load(path: Path) -> Config:
         servers = sum(not workloads.is_worker(entry) for entry in parts["workloads"].values())
         alone = servers + len(parts["functions"]) == 1
         state = path_of("state-directory", top.get("state-directory", f".tidebook/{path.stem}"), folder)
-        config = Config(listen, state, sources.read(top.get("sources"), folder))
+        config = Config(listen, state, sources.read(top.get("sources"), folder), gateway.read(top, folder))
         sources.check_files(config.sources)
         for key, entry in parts["workloads"].items():
             with within(f"workload {key}"):

@@ -10,6 +10,7 @@ from typing import Any
 
 from tidebook.app.config.address import Address
 from tidebook.app.config.fields import list_of, mapping_of, path_of, texts_of, value_of
+from tidebook.app.config.gateway import ProxySettings, needs_haproxy
 from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, one_of
@@ -40,6 +41,7 @@ class Config:
     listen: Address
     state_folder: Path
     sources: Mapping[str, Source] = field(default_factory=dict)
+    proxy: ProxySettings = field(default_factory=ProxySettings)
     workloads: list[Workload] = field(default_factory=list)
     pools: dict[str, LivePool] = field(default_factory=dict)
     # By the name of a workload or pool.
@@ -56,6 +58,12 @@ class Config:
     @property
     def needs_gateway(self) -> bool:
         return bool(self.pools) or any(workload.settings.serves for workload in self.workloads)
+
+    def refuse_h2c(self) -> None:
+        """Is called if the gateway has the built-in proxy."""
+        for workload in self.workloads:
+            if workload.protocol == "h2c":
+                raise needs_haproxy(f"{workload.name} has `protocol: h2c`")
 
 
 def full_name(key: str) -> str:
@@ -86,7 +94,8 @@ def is_worker(raw: Any) -> bool:
 def add(config: Config, key: str, raw: Any, defaults: dict[str, str], folder: Path, alone: bool) -> None:
     name = full_name(key)
     entry = mapping_of("it", raw, _WORKLOAD_KEYS)
-    serves = value_of("protocol", entry.get("protocol", "http"), one_of("http", "none")) == "http"
+    protocol = value_of("protocol", entry.get("protocol", "http"), one_of("http", "h2c", "none"))
+    serves = protocol != "none"
     external = value_of("executor", entry.get("executor", "local"), one_of("local", "external")) == "external"
     pushed = entry.get("metrics") == "external"
     if not serves:
@@ -109,6 +118,7 @@ def add(config: Config, key: str, raw: Any, defaults: dict[str, str], folder: Pa
     workload = Workload(
         name=name,
         settings=settings,
+        protocol="h2c" if protocol == "h2c" else "http",
         hosts=claim_hosts(config, name, entry, alone) if serves and not external else (),
         executor="external" if external else "local",
         load_from=load_from,
@@ -192,6 +202,8 @@ def _metric_source(metrics: Mapping[str, Any], settings: Settings) -> MetricSour
 
 
 def _host(text: str) -> str:
-    if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:]+\]", text, re.ASCII):
-        raise BadInput(f"hosts has {text!r}, but each must be a host name with no scheme or port, or * for any.")
+    if not re.fullmatch(r"\*|\*\.\w[\w.-]*|[\w.-]+|\[[0-9a-fA-F:]+\]", text, re.ASCII):
+        raise BadInput(
+            f"hosts has {text!r}, but each must be a host name with no scheme or port, *.DOMAIN, or * for any."
+        )
     return text.lower().rstrip(".")

@@ -20,8 +20,12 @@ LOOK_S = 1.0
 
 
 class ConfigFile:
-    def __init__(self, path: Path, config: Config, has_gateway: bool) -> None:
-        """`has_gateway` is false if the gateway was left out because the file had no use for one."""
+    def __init__(self, path: Path, config: Config, has_gateway: bool, proxy: str | None = None) -> None:
+        """`has_gateway` is false if the gateway was left out because the file had no use for one.
+
+        `proxy` is the one that a flag has chosen.
+        """
+        self._proxy = proxy or config.proxy.name
         self._path, self._config, self._has_gateway = path, config, has_gateway
 
     async def reload(self, platform: LocalPlatform) -> None:
@@ -37,6 +41,10 @@ class ConfigFile:
         old = self._config
         if new.listen != old.listen:
             raise BadInput(f"listen has changed from {old.listen} to {new.listen}, which needs a restart.")
+        if new.proxy != old.proxy:
+            raise BadInput("proxy, tls or access-log has changed, which needs a restart.")
+        if self._proxy == "builtin":
+            new.refuse_h2c()
         if new.state_folder.resolve() != old.state_folder.resolve():
             raise BadInput(
                 f"state-directory has changed from {old.state_folder} to {new.state_folder}, which needs a restart."

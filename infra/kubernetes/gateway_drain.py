@@ -19,9 +19,8 @@ SETTLE_S = 3
 _POLL_S = 0.25
 
 
-async def wait_until_unrouted(context: Context, gateway: socket.socket) -> None:
+async def wait_until_unrouted(context: Context, own_ip: str, own_port: int) -> None:
     time = asyncio.get_running_loop().time
-    own_ip, own_port = gateway.getsockname()[:2]
     is_own = cache(_is_local) if ip_address(own_ip).is_unspecified else own_ip.__eq__
 
     def services_left() -> int:

@@ -1,7 +1,6 @@
 """Kubernetes as a platform. It keeps a plan for each autoscaler resource, and hands the plans to the writer."""
 
 import asyncio
-import socket
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
@@ -287,12 +286,16 @@ class KubernetesPlatform(Platform):
         namespace = pods.namespace_at(self._cache, caller) if caller and "." not in host else None
         return f"{host}.{namespace}" if namespace else host
 
+<<<<<<< HEAD
     def gateways(self, own_address: str) -> list[str] | None:
         return routes.peer_ports(self.context)
 
     async def wait_until_unrouted(self, gateway: socket.socket) -> None:
+=======
+    async def wait_until_unrouted(self, ip: str, port: int) -> None:
+>>>>>>> 2db4d2e (Let HAProxy move the gateway's bytes)
         if any(workload.hosts for workload in self.inventory.workloads.values()) and not self._settings.shadow:
-            await gateway_drain.wait_until_unrouted(self.context, gateway)
+            await gateway_drain.wait_until_unrouted(self.context, ip, port)
 
     async def turn(self, urgent: bool) -> None:
         await self._api.limit.turn(URGENT if urgent else ORDERS)

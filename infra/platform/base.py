@@ -1,6 +1,5 @@
 """The interface between the roles and the place where pods run. It depends on neither the log nor the bus."""
 
-import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -57,8 +56,8 @@ class Platform(ABC):
         """
         return []
 
-    async def wait_until_unrouted(self, gateway: socket.socket) -> None:  # noqa: B027
-        """Waits until the platform sends no more traffic to this process's gateway, which listens on that socket."""
+    async def wait_until_unrouted(self, ip: str, port: int) -> None:  # noqa: B027
+        """Waits until the platform sends no more traffic to this process's gateway, which listens there."""
 
     async def turn(self, urgent: bool) -> None:  # noqa: B027
         """Waits until the platform's rate limit allows a command."""

@@ -1,4 +1,4 @@
-"""Byte for byte: the gateway loses and changes nothing silently (RFC 9110, 9112 and 6455)."""
+"""What the built-in proxy does with the bytes of HTTP/1 (RFC 9110 and 9112), beyond the contract in tests/gateway."""
 
 import asyncio
 import re
@@ -8,7 +8,7 @@ import struct
 import aiohttp
 import pytest
 
-from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET, Rig, head, post
+from tests.support.gateway import CHUNKED, CLOSE, END, OK, Rig, head, post, undated
 from tests.support.live import eventually
 
 ON_UVLOOP = True
@@ -23,26 +23,10 @@ async def rig(stack, serve):
     return rig
 
 
-async def answering(rig, answer, until=END):
-    """Adds a pod that gives that answer and closes. Returns the list of the requests that it reads."""
-    seen = []
-
-    async def script(reader, writer):
-        seen.append(await reader.readuntil(until))
-        writer.write(answer)
-
-    await rig.add_raw_pod(script)
-    return seen
-
-
-def undated(answer):
-    return re.sub(rb"Date: [^\r]*\r\n", b"", answer)
-
-
 async def test_fields_keep_their_case_order_number_and_bytes_both_ways(rig):
     fields = ["x-foo: 1", "X-Foo: 2", "X-Empty: ", "X-Latin: caf\xe9", *(f"Set-Cookie: c{n}=1" for n in range(300))]
     lines = "\r\n".join(fields).encode("latin-1")
-    seen = await answering(rig, b"HTTP/1.1 299 Quite Fine\r\n%b\r\nContent-Length: 0" % lines + END)
+    seen = await rig.add_answering_pod(b"HTTP/1.1 299 Quite Fine\r\n%b\r\nContent-Length: 0" % lines + END)
 
     answer = await rig.exchange(head(*fields, CLOSE, "Connection: X-Hop", "X-Hop: 1", line="GET //a/../%2f? HTTP/1.1"))
 
@@ -51,52 +35,8 @@ async def test_fields_keep_their_case_order_number_and_bytes_both_ways(rig):
     assert seen == [head(*fields, *added, "X-Forwarded-Proto: http", line="GET //a/../%2f? HTTP/1.1")]
 
 
-async def test_trailers_and_interim_answers_are_passed_on(rig):
-    hints, body = b"HTTP/1.1 103 Early Hints\r\nLink: </a>" + END, b"2\r\nhi\r\n0\r\nX-Sum: 7" + END
-    final = b"HTTP/1.1 200 OK\r\nTrailer: X-Sum\r\nTransfer-Encoding: chunked"
-    seen = await answering(rig, hints + final + END + body, until=b"X-Sum: 7" + END)
-
-    answer = await rig.exchange(post("TE: trailers", "Trailer: X-Sum", "Transfer-Encoding: chunked", CLOSE) + body)
-
-    assert undated(answer) == hints + final + b"\r\nConnection: close" + END + body
-    assert (seen[0].endswith(END + body), b"TE: trailers\r\n" in seen[0], b"Trailer: X-Sum" in seen[0]) == (True,) * 3
-
-
-async def test_a_websocket_keeps_its_handshake_and_its_bytes(rig):
-    accepted = b"Set-Cookie: a=1\r\nSec-WebSocket-Extensions: permessage-deflate\r\n"
-
-    async def echo(reader, writer):
-        assert b"Sec-WebSocket-Key: a2V5\r\n" in await reader.readuntil(END)
-        writer.write(SWITCHING.replace(b"Upgrade: w", accepted + b"Upgrade: w") + b"first ")
-        writer.write(await reader.read())
-
-    await rig.add_raw_pod(echo)
-    reader, writer = await rig.call(head(*WEBSOCKET) + b"early ")
-    assert accepted in await reader.readuntil(END)
-    writer.write(b"\xc1\x00")
-    writer.write_eof()
-
-    assert await reader.read() == b"first early \xc1\x00"
-
-
-async def test_a_declined_handshake_keeps_all_of_its_body_and_the_connection(rig):
-    await answering(rig, b"HTTP/1.1 403 Forbidden\r\nContent-Length: 300000" + END + b"#" * 300_000)
-
-    answers = await rig.exchange(head(*WEBSOCKET) + head(CLOSE))
-
-    assert (answers.count(b"HTTP/1.1 403"), answers.count(b"#")) == (2, 600_000)
-
-
-async def test_an_offer_of_another_protocol_is_passed_over_and_the_body_is_not(rig):
-    seen = await answering(rig, OK, until=b"body")
-
-    answer = await rig.exchange(post("Upgrade: h2c", "Connection: Upgrade, close", "Content-Length: 4") + b"body")
-
-    assert (answer.endswith(b"ok"), b"Upgrade" in seen[0]) == (True, False)
-
-
 async def test_http_10_gets_no_interim_answer_no_chunks_and_a_close_where_there_is_no_length(rig):
-    await answering(rig, b"HTTP/1.1 103 Early Hints" + END + CHUNKED + b"2\r\nhi\r\n0" + END, until=b"body")
+    await rig.add_answering_pod(b"HTTP/1.1 103 Early Hints" + END + CHUNKED + b"2\r\nhi\r\n0" + END, until=b"body")
     fields = "Connection: keep-alive", "Expect: 100-continue", "Content-Length: 4"
 
     answer = await rig.exchange(head(*fields, line="POST / HTTP/1.0") + b"body")
@@ -105,7 +45,7 @@ async def test_http_10_gets_no_interim_answer_no_chunks_and_a_close_where_there_
 
 
 async def test_http_10_keeps_its_connection_where_there_is_a_length(rig):
-    await answering(rig, OK)
+    await rig.add_answering_pod(OK)
 
     answers = await rig.exchange(head("Connection: keep-alive", line=HTTP_10) + head(line=HTTP_10))
 
@@ -134,7 +74,7 @@ async def test_a_caller_that_half_closes_is_answered_even_from_zero(rig, line):
     ids=["to the close, with bare line feeds", "not modified", "no content"],
 )
 async def test_each_way_to_end_an_answer_is_understood(rig, answer, expected):
-    await answering(rig, answer)
+    await rig.add_answering_pod(answer)
 
     passed = undated(await rig.exchange(head(CLOSE)))
 
@@ -146,7 +86,7 @@ async def test_each_way_to_end_an_answer_is_understood(rig, answer, expected):
     "half", [CHUNKED + b"2\r\nhi\r\n", CHUNKED + b"2\r\nhigh\r\n0" + END, OK[:-1]], ids=["chunks", "garbled", "length"]
 )
 async def test_an_answer_that_breaks_off_ends_in_a_reset_and_is_not_asked_for_again(rig, line, half):
-    seen = await answering(rig, half)
+    seen = await rig.add_answering_pod(half)
 
     with pytest.raises(ConnectionResetError):
         await rig.exchange(head(line=line))
@@ -167,25 +107,6 @@ async def test_a_reset_is_not_taken_for_the_end_of_an_answer_that_has_no_length(
 
     with pytest.raises(aiohttp.ClientError):
         await calling
-
-
-@pytest.mark.parametrize(
-    "answer",
-    [
-        b"SSH-2.0\r\n",
-        b"HTTP/1.1 200 OK\r\nA: " + b"a" * 300_000 + END,
-        b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2" + END,
-        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked" + END,
-        SWITCHING,
-    ],
-    ids=["no HTTP", "a huge head", "two lengths", "a coding", "an upgrade unasked"],
-)
-async def test_an_answer_that_cannot_be_passed_on_is_a_502_and_is_not_asked_for_again(rig, answer):
-    seen = await answering(rig, answer)
-
-    refusal = await rig.exchange(head(CLOSE))
-
-    assert (refusal[:12], b"cannot be passed on" in refusal, len(seen)) == (b"HTTP/1.1 502", True, 1)
 
 
 REFUSED = {
@@ -218,7 +139,7 @@ async def test_a_request_that_could_be_read_in_two_ways_is_refused_with_the_caus
 
 
 async def test_a_url_names_the_host_and_connection_cannot_remove_the_length(rig):
-    seen = await answering(rig, OK, until=b"body")
+    seen = await rig.add_answering_pod(OK, until=b"body")
     request = b"PUT http://cart.example?a HTTP/1.1\r\nHost: other\r\nConnection: close, Content-Length\r\n"
 
     await rig.exchange(request + b"Content-Length: 4" + END + b"body")
@@ -227,57 +148,8 @@ async def test_a_url_names_the_host_and_connection_cannot_remove_the_length(rig)
 
 
 async def test_a_pod_that_refuses_an_upload_and_closes_is_heard(rig):
-    await answering(rig, b"HTTP/1.1 413 Too Large\r\nContent-Length: 2" + END + b"no")
+    await rig.add_answering_pod(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2" + END + b"no")
 
     for _ in range(5):
         answer = await rig.exchange(post("Content-Length: 8000000") + bytes(8_000_000))
         assert (answer[:12], answer[-2:]) == (b"HTTP/1.1 413", b"no")
-
-
-async def test_a_pod_that_accepts_an_upload_early_gets_all_of_it(rig):
-    got = []
-
-    async def accepts(reader, writer):
-        await reader.readuntil(END)
-        writer.write(OK)
-        got.append(len(await reader.readexactly(8_000_000)))
-
-    await rig.add_raw_pod(accepts)
-    reader, writer = await rig.call(post("Content-Length: 8000000") + b"#")
-    await reader.readuntil(b"ok")
-    writer.write(bytes(7_999_999))
-
-    assert await eventually(lambda: got, timeout=25) == [8_000_000]
-
-
-async def test_what_a_pod_says_out_of_turn_is_not_taken_for_the_next_answer(rig):
-    async def twice(reader, writer):
-        await reader.readuntil(END)
-        writer.write(OK + OK.replace(b"ok", b"no"))
-        await reader.read()
-
-    await rig.add_raw_pod(twice)
-
-    assert re.findall(END + b"(..)", await rig.exchange(head() + head(CLOSE))) == [b"ok", b"ok"]
-
-
-async def test_a_kept_connection_does_not_keep_the_only_worker_from_another_caller(rig):
-    worker, connections = asyncio.Lock(), []
-
-    async def one_worker(reader, writer):
-        connections.append(writer)
-        async with worker:
-            while await reader.readuntil(END):
-                await eventually(lambda: len(connections) > 1)
-                writer.write(OK)
-
-    async def insistent():
-        while await rig.get():
-            pass
-
-    await rig.add_raw_pod(one_worker)
-    first = asyncio.create_task(insistent())
-    await eventually(lambda: connections)
-
-    assert await rig.get() == (200, "ok")
-    first.cancel()

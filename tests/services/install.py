@@ -1,4 +1,4 @@
-"""Installs the real services that the tests run against, into the ignored folder .services/, and a browser."""
+"""Installs the real services that the tests run against, into the ignored folder .services/, HAProxy and a browser."""
 
 import asyncio
 import fcntl
@@ -87,18 +87,38 @@ def kafka():
     return folder / "libs"
 
 
+def _from_apt(*packages):
+    """Does nothing unless it is root, on a system that has apt."""
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        return
+    with _once("apt"):
+        apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]
+        for step in ["update"], ["install", "--no-install-recommends", *packages]:
+            environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            subprocess.run([*apt, *step], env=environment, stdout=subprocess.DEVNULL, check=True)
+
+
+def haproxy():
+    """Debian's build, as in the image. Only root can install it."""
+
+    def found():
+        return shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
+
+    if not found():
+        _from_apt("haproxy")
+    if not (program := found()):
+        raise RuntimeError("The gateway's tests need HAProxy 2.6 or later. On Debian: sudo apt-get install haproxy")
+    return program
+
+
 def chromium():
     """The browser on PATH. Only root can install one: it needs many of the system's libraries."""
 
     def found():
         return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
-    if not found() and os.geteuid() == 0 and shutil.which("apt-get"):
-        with _once("chromium"):
-            apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]
-            for step in ["update"], ["install", "--no-install-recommends", "chromium", "fonts-dejavu-core"]:
-                environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-                subprocess.run([*apt, *step], env=environment, stdout=subprocess.DEVNULL, check=True)
+    if not found():
+        _from_apt("chromium", "fonts-dejavu-core")
     if not (browser := found()):
         raise RuntimeError("The dashboard's tests need Chromium on PATH. On Debian: sudo apt-get install chromium")
     return browser
@@ -116,4 +136,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         asyncio.run(_solve_and_install(sys.argv[1], sys.argv[2:]))
         os._exit(0)
-    postgres(), java(), kafka(), prometheus(), kubernetes(), chromium()
+    postgres(), java(), kafka(), prometheus(), kubernetes(), haproxy(), chromium()

@@ -1,6 +1,8 @@
 """A gateway between real callers and real servers, either of which may speak in raw bytes."""
 
 import asyncio
+import gc
+import re
 import socket
 import time
 from contextlib import suppress
@@ -10,16 +12,19 @@ from aiohttp import web
 
 from tests.support.live import eventually
 from tests.support.roles import NAME, MemoryPlatform, Reports, start
+from tidebook.consumers.gateway.builtin import BuiltinProxy
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.role import cancel
+from tidebook.infra.http.caller import Request
 from tidebook.infra.platform.workloads import Pod
 
 END = b"\r\n\r\n"
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 CLOSE = "Connection: close"
-WEBSOCKET = "Upgrade: websocket", "Connection: Upgrade", "Sec-WebSocket-Key: a2V5", "Sec-WebSocket-Version: 13"
-SWITCHING = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n"
+KEY = "Sec-WebSocket-Key: c2l4dGVlbiBieXRlcyEhIQ=="
+WEBSOCKET = "Upgrade: websocket", "Connection: Upgrade", KEY, "Sec-WebSocket-Version: 13"
+SWITCHING = b"HTTP/1.1 101 Switching\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: a" + END
 
 
 def head(*fields, line="GET / HTTP/1.1"):
@@ -28,6 +33,10 @@ def head(*fields, line="GET / HTTP/1.1"):
 
 def post(*fields):
     return head(*fields, line="POST / HTTP/1.1")
+
+
+def undated(answer):
+    return re.sub(rb"Date: [^\r]*\r\n", b"", answer)
 
 
 async def call(stack, port, data=b""):
@@ -56,12 +65,16 @@ class Rig:
         # The requests that are now in the pods, and what lets them finish.
         self.inside, self.finish = [], asyncio.Event()
 
-    async def start(self, settings=(), pods=1, handler=None, **fields):
-        self.platform = MemoryPlatform(settings, replicas=pods, hosts=("cart.example",), **fields)
+    async def open_proxy(self):
         listener = socket.create_server(("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
-        self.gateway = Gateway(self.platform, self.reports, time.time, "gateway", listener)
-        await start(self.stack, self.gateway.run)
+        return BuiltinProxy(listener)
+
+    async def start(self, settings=(), pods=1, handler=None, **fields):
+        self.platform = MemoryPlatform(settings, replicas=pods, **{"hosts": ("cart.example",)} | fields)
+        self.gateway = Gateway(self.platform, self.reports, time.time, "gateway", await self.open_proxy())
+        # While a proxy has a problem, the gateway beats with it.
+        await start(self.stack, lambda beat: self.gateway.run(lambda *problem: problem or beat()))
         self.client = await self.stack.enter_async_context(
             aiohttp.ClientSession(
                 f"http://127.0.0.1:{self.port}",
@@ -87,7 +100,12 @@ class Rig:
             return web.Response(text=name)
 
         address = address or await self.serve(handler or usual)
-        self.platform.change(ready=(*ready, Pod(name, address, address, 0)))
+        await self.change(ready=(*ready, Pod(name, address, address, 0)))
+
+    async def change(self, **fields):
+        """Changes the workload, and returns once the proxy knows."""
+        self.platform.change(**fields)
+        await self.gateway.proxy.settle()
 
     async def get(self, path="/", method="GET", **options):
         async with self.client.request(method, path, **options) as answer:
@@ -100,6 +118,17 @@ class Rig:
         """`script(reader, writer)` has each connection, which is closed when it returns."""
         await self.add_pod(address=await serve_raw(self.stack, script))
 
+    async def add_answering_pod(self, answer, until=END):
+        """It gives that answer and closes. Returns the list of the requests that it reads."""
+        seen = []
+
+        async def script(reader, writer):
+            seen.append(await reader.readuntil(until))
+            writer.write(answer)
+
+        await self.add_raw_pod(script)
+        return seen
+
     async def call(self, data=b""):
         return await call(self.stack, self.port, data)
 
@@ -107,6 +136,13 @@ class Rig:
         """All that comes back until the gateway closes."""
         reader, _ = await self.call(data)
         return await reader.read()
+
+    async def requests_kept(self):
+        """How many requests the proxy has in memory."""
+        # A task that has just ended is let go in the loop's next turn, and its traceback with it.
+        await asyncio.sleep(0)
+        gc.collect()
+        return sum(type(item) is Request for item in gc.get_objects())
 
     @property
     def queue(self):

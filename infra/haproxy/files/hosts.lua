@@ -1,0 +1,95 @@
+-- Which workload a request is for, and whether its caller may reach it.
+
+local queues = require("queues")
+
+local hosts = {
+    -- The name of the workload or pool for each host.
+    owners = {},
+    -- {networks, addresses} for each set of allowed callers, by its name.
+    callers = {},
+    -- The addresses of the other gateways, as a set.
+    peers = {},
+    -- Whether a host with no dot is completed by the caller's namespace, which only Tidebook can find.
+    completes = false,
+    -- The callers whose namespace the next report asks for, as a set.
+    asked = {},
+    -- When Tidebook last took a report.
+    heard_at = 0,
+}
+
+local MAX_HOST_LENGTH = 253
+local DOT = ("."):byte()
+-- An address may pass to a pod of another namespace. So an answer is renewed while in use, and an old one is used
+-- only while Tidebook is silent.
+local RENEW_S, TRUST_S, SILENT_S = 2, 5, 3
+local MAX_SUFFIXES = 100000
+local suffixes, suffix_count = {}, 0
+
+function hosts.set_suffix(caller, suffix)
+    if not suffixes[caller] then
+        if suffix_count == MAX_SUFFIXES then
+            suffixes, suffix_count = {}, 0
+        end
+        suffix_count = suffix_count + 1
+    end
+    suffixes[caller] = { text = suffix, at = queues.now() }
+end
+
+-- The host in full, or nil while Tidebook's answer is awaited.
+function hosts.complete(host, caller)
+    if not hosts.completes or host:find(".", 1, true) then
+        return host
+    end
+    local suffix, time = suffixes[caller], queues.now()
+    if not suffix or time - suffix.at > RENEW_S then
+        hosts.asked[caller] = true
+    end
+    if suffix and (time - suffix.at < TRUST_S or time - hosts.heard_at > SILENT_S) then
+        return host .. suffix.text
+    end
+end
+
+-- Takes a Host header in lower case.
+function hosts.without_port(host)
+    host = host:match("^(.*):%d*$") or host
+    return host:byte(-1) == DOT and host:sub(1, -2) or host
+end
+
+-- The route for the host itself, or else for the longest wildcard that matches, or else for `*`.
+function hosts.find(host)
+    local owners = hosts.owners
+    local name = owners[host]
+    local dot = not name and #host <= MAX_HOST_LENGTH and host:find(".", 1, true)
+    while dot and not name do
+        name = owners["*" .. host:sub(dot)]
+        dot = host:find(".", dot + 1, true)
+    end
+    return queues.routes[name or owners["*"]]
+end
+
+function hosts.admits(route, caller)
+    if not route.callers then
+        return true
+    end
+    local callers = hosts.callers[route.callers]
+    if not callers then
+        return false
+    end
+    if callers.addresses[caller] then
+        return true
+    end
+    local address, is_ipv6 = core.parse_addr(caller), caller:find(":", 1, true) ~= nil
+    for _, network in ipairs(callers.networks) do
+        if network.is_ipv6 == is_ipv6 and core.match_addr(address, network.address) then
+            return true
+        end
+    end
+    return false
+end
+
+-- Takes any text, and gives a short piece of it that is safe to show.
+function hosts.shown(text)
+    return "'" .. text:sub(1, MAX_HOST_LENGTH):gsub("[^ -~]", "?") .. "'"
+end
+
+return hosts

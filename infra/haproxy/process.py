@@ -1,0 +1,228 @@
+"""The HAProxy of one gateway. It is started or adopted, kept running, and reloaded when its configuration changes."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+
+import structlog
+
+from tidebook.domain.errors import BadInput
+from tidebook.infra.haproxy.config import Config, Folder
+from tidebook.infra.haproxy.master import PATIENCE_S, Absent, Master, NoAnswer, Processes
+from tidebook.infra.haproxy.tls import TlsFiles
+from tidebook.infra.haproxy.worker import Worker
+from tidebook.infra.local.logs import Logs
+from tidebook.infra.runtime.backoff import Backoff
+
+log = structlog.get_logger()
+# The TLS files are read, and the log's size is looked at, this often.
+LOOK_S = 2.0
+_POLL_S = 0.01
+_LOG = "haproxy"
+
+
+def find_program() -> str:
+    # Debian puts it in a folder that only root has on PATH.
+    program = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin:/usr/local/sbin")
+    if not program:
+        raise BadInput(
+            "proxy is haproxy, but no such program is on PATH. Install HAProxy 2.6 or later, with Lua "
+            "(on Debian or Ubuntu: sudo apt-get install haproxy), or choose the proxy `builtin`."
+        )
+    return program
+
+
+def is_running(folder: Folder) -> bool:
+    with socket.socket(socket.AF_UNIX) as trial:
+        return trial.connect_ex(str(folder.master)) == 0
+
+
+class HAProxy:
+    def __init__(self, folder: Folder, config: Config, tls: TlsFiles | None, logs: Path | None) -> None:
+        """With no folder for its `logs`, something else starts and stops it, as the kubelet does a sidecar."""
+        self.folder = folder
+        self.peer_address = config.peers.reachable if config.peers else None
+        self._program = find_program()
+        self._config = config
+        self._tls = tls
+        self._logs = Logs(logs) if logs else None
+        self._master = Master(folder.master)
+        self._workers: dict[int, Worker] = {}
+        self._child: subprocess.Popen[bytes] | None = None
+        self._restarts = Backoff(0.1, 5)
+        self._started_at = self._start_after = self._looked_at = 0.0
+        self._bad_pem: bytes | None = None
+        # The version of the configuration that is to be in force.
+        self._wanted = ""
+        if tls:
+            self._config = replace(config, pem=tls.read())
+            tls.check(self._config.pem, folder.path)
+
+    async def open(self) -> None:
+        """Raises BadInput if none runs, and none can be started."""
+        running = is_running(self.folder)
+        try:
+            await self._want(self._config)
+        except BadInput as error:
+            if not running:
+                raise
+            log.error("HAProxy goes on with its last configuration", cause=str(error))
+        if running:
+            log.info("Adopted HAProxy", folder=str(self.folder.path))
+        elif self._logs:
+            await self._start(self._logs)
+
+    async def workers(self) -> list[Worker]:
+        """Those from before a reload, and last the one that takes new callers. Raises NoAnswer."""
+        if monotonic() - self._looked_at >= LOOK_S:
+            self._looked_at = monotonic()
+            await self._look_at_files()
+        try:
+            processes = await self._processes()
+            if self._wanted not in ("", self._workers[processes.worker].version):
+                await self._reload(processes)
+        except Absent:
+            self._workers.clear()
+            await self._restart()
+            raise NoAnswer("it is not running") from None
+        return list(self._workers.values())
+
+    def forget(self, worker: Worker) -> None:
+        """It is met anew, if it still runs."""
+        self._workers.pop(worker.pid, None)
+
+    async def close_ports(self) -> None:
+        """The reload that follows also has each open connection closed, once its requests are answered."""
+        await self._want(replace(self._config, gateway=None, tls=None))
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return any(worker.version == self._wanted for worker in self._workers.values()) or not self._wanted
+
+    @property
+    def is_absent(self) -> bool:
+        return not is_running(self.folder)
+
+    async def stop(self) -> None:
+        if not self._logs:
+            return
+        with suppress(Absent, NoAnswer, ProcessLookupError, TimeoutError):
+            os.kill((await self._master.processes()).master, signal.SIGTERM)
+            async with asyncio.timeout(PATIENCE_S):
+                while is_running(self.folder):
+                    await asyncio.sleep(_POLL_S)
+        if self._child:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+            self._child.wait()
+        if not is_running(self.folder):
+            self.folder.keep_only(())
+
+    async def _want(self, config: Config) -> None:
+        version = self.folder.write(config)
+        check = await asyncio.create_subprocess_exec(
+            *(self._program, "-c", "-f", self.folder.file_of(version)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        output, _ = await check.communicate()
+        if check.returncode:
+            cause = _alerts(output.decode(errors="replace"))
+            raise BadInput(f"{self._program} refuses its configuration. It must be 2.6 or later, with Lua: {cause}")
+        self.folder.choose(version)
+        self._config, self._wanted = config, version
+
+    async def _look_at_files(self) -> None:
+        if self._logs:
+            self._logs.trim(_LOG)
+        if not self._tls:
+            return
+        pem = b""
+        try:
+            pem = self._tls.read()
+            if pem not in (self._config.pem, self._bad_pem):
+                self._tls.check(pem, self.folder.path)
+                await self._want(replace(self._config, pem=pem))
+                log.info("Took up a renewed certificate", file=str(self._tls.certificate))
+        except (BadInput, OSError) as error:
+            if pem != self._bad_pem:
+                log.warning("The gateway keeps its last certificate", cause=str(error))
+            self._bad_pem = pem
+
+    async def _processes(self) -> Processes:
+        processes = await self._master.processes()
+        workers = {}
+        for pid in *processes.old_workers, processes.worker:
+            workers[pid] = self._workers.get(pid) or await Worker.meet(self._master, pid)
+        self._workers = workers
+        return processes
+
+    async def _reload(self, before: Processes) -> None:
+        self.folder.choose(self._wanted)
+        with suppress(NoAnswer):
+            await self._master.ask("reload")
+        deadline = monotonic() + PATIENCE_S
+        processes = before
+        while processes.reloads == before.reloads and monotonic() < deadline:
+            await asyncio.sleep(_POLL_S)
+            with suppress(NoAnswer, Absent):
+                processes = await self._processes()
+        in_force = self._workers[processes.worker].version
+        if in_force != self._wanted:
+            log.error("HAProxy goes on with its last configuration", cause=self._last_alerts() or "see its output")
+            # It must also start with that one, should it die.
+            self.folder.choose(in_force)
+            self._wanted = in_force
+        self.folder.keep_only([in_force])
+
+    async def _restart(self) -> None:
+        if not self._logs or monotonic() < self._start_after:
+            return
+        if monotonic() - self._started_at > PATIENCE_S:
+            self._restarts.reset()
+        self._start_after = monotonic() + self._restarts.next_delay()
+        log.warning("HAProxy has ended, and is started again", log=str(self._logs.path(_LOG)))
+        try:
+            await self._start(self._logs)
+        except (BadInput, OSError) as error:
+            raise NoAnswer(str(error)) from None
+
+    async def _start(self, logs: Logs) -> None:
+        if self._child:
+            self._child.kill()
+            self._child.wait()
+        self._started_at = monotonic()
+        command = [self._program, "-W", "-db", "-S", f"{self.folder.master},mode,600", "-f", str(self.folder.config)]
+        # In a session of its own, it outlives a Tidebook that is killed, and gets no signal from the terminal.
+        with logs.open(_LOG) as output:
+            self._child = child = subprocess.Popen(
+                command, cwd="/", env={}, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            )
+        while child.poll() is None and monotonic() < self._started_at + PATIENCE_S:
+            with suppress(Absent, NoAnswer):
+                await self._processes()
+                log.info("Started HAProxy", pid=child.pid, log=str(logs.path(_LOG)))
+                return
+            await asyncio.sleep(_POLL_S)
+        if child.returncode is not None:
+            # Its last words are still on their way to the file.
+            await asyncio.sleep(0.1)
+            raise BadInput(f"HAProxy did not start: {self._last_alerts()}")
+
+    def _last_alerts(self) -> str:
+        if not self._logs:
+            return ""
+        with suppress(OSError), self._logs.path(_LOG).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
+            return _alerts(file.read().decode(errors="replace").rpartition("[NOTICE]")[2])
+        return ""
+
+
+def _alerts(output: str) -> str:
+    return " ".join(re.findall(r"^\[ALERT\][^:]*: (.*)", output, re.MULTILINE)[:3]) or output.strip()[-500:]
