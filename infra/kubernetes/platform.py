@@ -286,14 +286,10 @@ class KubernetesPlatform(Platform):
         namespace = pods.namespace_at(self._cache, caller) if caller and "." not in host else None
         return f"{host}.{namespace}" if namespace else host
 
-<<<<<<< HEAD
     def gateways(self, own_address: str) -> list[str] | None:
         return routes.peer_ports(self.context)
 
-    async def wait_until_unrouted(self, gateway: socket.socket) -> None:
-=======
     async def wait_until_unrouted(self, ip: str, port: int) -> None:
->>>>>>> 2db4d2e (Let HAProxy move the gateway's bytes)
         if any(workload.hosts for workload in self.inventory.workloads.values()) and not self._settings.shadow:
             await gateway_drain.wait_until_unrouted(self.context, ip, port)
 
