@@ -3,13 +3,13 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import Connection, Row, Table, create_engine, event, exc, inspect, text
+from sqlalchemy import Connection, Table, create_engine, event, exc, inspect, text
 
 from tidebook import migrations
 from tidebook.domain.chain import NewerRelease
@@ -65,6 +65,8 @@ class Database:
             raise BadInput(f"The database URL is malformed: {error}") from None
         event.listen(self._engine, "connect", self._prepare)
         self._write_lock = threading.Lock()
+        # The connections of `write_one` that no thread is using.
+        self._kept: list[Any] = []
         self._patience_s = math.inf
         self._file = LogFile(Path(self.name)) if self.embedded else None
 
@@ -97,6 +99,8 @@ class Database:
             connection.commit()
 
     def close(self) -> None:
+        while connection := self._take_kept():
+            connection.close()
         self._engine.dispose()
 
     def refuse_if_replaced(self) -> None:
@@ -112,18 +116,21 @@ class Database:
             with self._engine.connect() as connection:
                 yield connection
         except exc.DBAPIError as error:
-            cause = _cause(error)
-            if any(sign in cause for sign in ("authentication failed", "permission denied", "not a database")):
-                raise BadInput(f"Cannot use {self.name}: {cause}") from None
-            if isinstance(error, exc.IntegrityError | exc.DataError):
-                raise
-            # The pool's other connections are most likely dead too.
-            self._engine.dispose()
-            service = f"SQLite ({self.name})" if self.embedded else "Postgres"
-            # An outage is logged once for each service. A refused write gets a service name of its own, so that it is
-            # logged even if it follows a lost connection.
-            code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")
-            raise Unavailable(f"Writing to {service}" if code.startswith(_UNWRITABLE) else service, cause) from None
+            raise self._explained(error) from None
+
+    def _explained(self, error: exc.DBAPIError) -> Exception:
+        cause = _cause(error)
+        if any(sign in cause for sign in ("authentication failed", "permission denied", "not a database")):
+            return BadInput(f"Cannot use {self.name}: {cause}")
+        if isinstance(error, exc.IntegrityError | exc.DataError):
+            return error
+        # The other connections are most likely dead too.
+        self.close()
+        service = f"SQLite ({self.name})" if self.embedded else "Postgres"
+        # An outage is logged once for each service. A refused write gets a service name of its own, so that it is
+        # logged even if it follows a lost connection.
+        code = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", "")
+        return Unavailable(f"Writing to {service}" if code.startswith(_UNWRITABLE) else service, cause)
 
     @contextmanager
     def _one_writer(self) -> Iterator[None]:
@@ -147,11 +154,36 @@ class Database:
             yield connection
             connection.commit()
 
-    def write_one(self, statement: str, values: Sequence[object]) -> Sequence[Row[Any]]:
-        """One Postgres statement as a transaction of its own, with no round trips to begin and to commit."""
-        with self._connect() as connection:
-            alone = connection.execution_options(isolation_level="AUTOCOMMIT")
-            return alone.exec_driver_sql(statement, tuple(values)).all()
+    def write_one(self, statement: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
+        """One Postgres statement as a transaction of its own, with no round trips to begin and to commit.
+
+        A request may be waiting for it. So it goes to the driver, on a connection that is kept out of the pool, which
+        takes half the time in this process.
+        """
+        import psycopg
+
+        connection = None
+        try:
+            connection = self._take_kept() or self._take_out_of_pool()
+            rows: list[tuple[Any, ...]] = connection.execute(statement, values).fetchall()
+        except psycopg.Error as error:
+            if connection:
+                connection.close()
+            raise self._explained(exc.DBAPIError.instance(None, None, error, psycopg.Error)) from None
+        self._kept.append(connection)
+        return rows
+
+    def _take_kept(self) -> Any:
+        with suppress(IndexError):
+            return self._kept.pop()
+        return None
+
+    def _take_out_of_pool(self) -> Any:
+        pooled = self._engine.raw_connection()
+        connection: Any = pooled.driver_connection
+        pooled.detach()
+        connection.autocommit = True
+        return connection
 
     @contextmanager
     def compacting(self) -> Iterator[Connection]:

@@ -9,6 +9,7 @@ from sqlalchemy import event
 from tests.infra.test_store import commit, entry
 from tidebook.domain.observations import Sample
 from tidebook.domain.stream import Input
+from tidebook.infra.runtime.outage import Unavailable
 from tidebook.infra.store import schema, writer
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import CHANNEL
@@ -56,6 +57,8 @@ def write_and_dump(store):
     store.claim(0, "me")
     statements = []
     event.listen(store.database._engine, "before_cursor_execute", lambda *_: statements.append(1))
+    write_one = store.database.write_one
+    store.database.write_one = lambda *arguments: statements.append(1) or write_one(*arguments)
     heads = store.commit([full_commit(head, 2) for head in heads.values()])
     count = len(statements)
     with store.database.read() as connection:
@@ -70,6 +73,18 @@ def test_it_stores_what_the_steps_store_and_nothing_of_a_lost_partition(opened, 
     assert (heads, tables) == write_and_dump(opened())[:2]
     assert (list(heads), statements) == ([1], 1)
     assert [len(tables[name]) for name in ("events", "inputs", "checkpoints", "workloads")] == [3, 3, 3, 2]
+
+
+def test_a_commit_whose_connection_was_ended_is_an_outage_and_the_next_one_works(opened):
+    store = opened()
+    (head,) = store.commit([full_commit(store.claim(0, "me"), 1)]).values()
+    others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    with closing(psycopg.connect(**store.database.driver_arguments(), autocommit=True)) as operator:
+        operator.execute(f"SELECT pg_terminate_backend(pid, 20000) FROM {others}")
+
+    with pytest.raises(Unavailable, match="Postgres"):
+        store.commit([full_commit(head, 2)])
+    assert store.commit([full_commit(head, 2)])[0].commits == head.commits + 1
 
 
 def test_only_events_that_another_process_publishes_are_notified(opened):
