@@ -72,7 +72,7 @@ async def work_on_share(
     `take` is given their new records on the topic `control`.
     """
     count = await bus.connect()
-    async with bus.join(group, [CONTROL]) as member:
+    async with bus.join(group, [CONTROL], prompt=False) as member:
         while True:
             share = Share(member.partitions, count)
             task = asyncio.create_task(work(share))
@@ -91,8 +91,7 @@ async def work_on_share(
 
 
 async def _read_new(member: Member, take: Callable[[Record], None]) -> None:
-    for partition in member.unstarted():
-        await member.start_at_end(partition)
+    await member.start_at_end()
     for record in await member.poll(IDLE_BEAT_S):
         take(record)
     # The decider reads the same topic, and records its losses.
@@ -100,9 +99,12 @@ async def _read_new(member: Member, take: Callable[[Record], None]) -> None:
 
 
 async def follow_commands(bus: Bus, group: str, take: Callable[[Command], None], beat: Beat) -> None:
-    """Hands each command to `take`. A lost one does no harm: the decider sends it again until it has a result."""
+    """Hands each command to `take`, for a role that no request waits for.
+
+    A lost one does no harm: the decider sends it again until it has a result.
+    """
     await bus.connect()
-    async with bus.join(group, [COMMANDS]) as member:
+    async with bus.join(group, [COMMANDS], prompt=False) as member:
         await read_commands(member, take, beat)
 
 

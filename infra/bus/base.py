@@ -75,8 +75,8 @@ class Member(Protocol):
     async def start(self, partition: int, offsets: Mapping[str, Offset] | None = None) -> None:
         """Starts reading at these offsets, which are by topic. With None, at those that the group has committed."""
 
-    async def start_at_end(self, partition: int) -> None:
-        """Starts reading what is sent from now on."""
+    async def start_at_end(self) -> None:
+        """Starts the unstarted partitions, to read what is sent from now on."""
 
     async def poll(self, timeout: float, defer: str = "") -> list[Record]:
         """Returns early when records come, or a rebalance ends.
@@ -118,6 +118,7 @@ class Bus(Protocol):
     async def send(self, messages: Sequence[Outgoing]) -> None:
         """Returns once all are acknowledged. After Unavailable, some may have been sent."""
 
-    def join(self, group: str, topics: Sequence[str]) -> AbstractAsyncContextManager[Member]: ...
+    def join(self, group: str, topics: Sequence[str], prompt: bool = True) -> AbstractAsyncContextManager[Member]:
+        """A member that is not `prompt` costs less while idle, but may take seconds to begin reading a partition."""
 
     async def aclose(self) -> None: ...

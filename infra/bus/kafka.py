@@ -16,7 +16,7 @@ from aiokafka.helpers import create_ssl_context
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.bus.base import DEAD_LETTERS, DEFAULT_PARTITIONS, INPUT_TOPICS, SCRAPES, TOPICS, Outgoing
-from tidebook.infra.bus.kafka_consumer import FAILURES, TIMEOUT_S
+from tidebook.infra.bus.kafka_consumer import FAILURES, TIMEOUT_S, Consumer
 from tidebook.infra.bus.kafka_member import KafkaMember, Unassigned
 from tidebook.infra.runtime.outage import Unavailable
 
@@ -199,14 +199,14 @@ class KafkaBus:
             await asyncio.gather(*acks)
 
     @asynccontextmanager
-    async def join(self, group: str, topics: Sequence[str]) -> AsyncIterator[KafkaMember]:
+    async def join(self, group: str, topics: Sequence[str], prompt: bool = True) -> AsyncIterator[KafkaMember]:
         count = (await self._connected())[topics[0]]
         # A static member that comes back gets its old partitions with no rebalance, so new ones would go
         # unread. With the count in its name, it is a new member when the count changes.
         name = f"{self._instance}-of-{count}{self._name_suffixes.get(group, '')}"
         client = self._client_options | {"group_id": self._topic(group), "group_instance_id": name}
         names = {self._topic(topic): topic for topic in topics}
-        member = KafkaMember(client, names, count, self._clock, partial(self._count_members, group))
+        member = KafkaMember(Consumer(client, prompt), names, count, self._clock, partial(self._count_members, group))
         try:
             await member.open()
             yield member

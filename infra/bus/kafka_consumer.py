@@ -16,7 +16,9 @@ FAILURES = (errors.KafkaError, OSError)
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
-    def __init__(self, client: dict[str, Any]) -> None:
+    def __init__(self, client: dict[str, Any], prompt: bool) -> None:
+        # A fetch returns as soon as there is a message. Until then, other requests to its broker queue behind it.
+        self.fetch_wait_s = 0.5 if prompt else 2
         super().__init__(
             **client,
             partition_assignment_strategy=(RangePartitionAssignor,),
@@ -27,8 +29,7 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             session_timeout_ms=SESSION_S * 1000,
             heartbeat_interval_ms=1000,
             request_timeout_ms=3 * SESSION_S * 1000,
-            # Other requests to a broker queue behind a fetch that is waiting.
-            fetch_max_wait_ms=500,
+            fetch_max_wait_ms=int(self.fetch_wait_s * 1000),
             # The client looks for something to fetch whenever anything changes. By default it also does so every 0.2 s.
             consumer_timeout_ms=TIMEOUT_S * 1000,
             metadata_max_age_ms=TIMEOUT_S * 1000,

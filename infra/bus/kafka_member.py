@@ -40,7 +40,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def __init__(
         self,
-        client: dict[str, Any],
+        consumer: Consumer,
         topics: Mapping[str, str],
         count: int,
         clock: Callable[[], float],
@@ -51,7 +51,7 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
         self._count = count
         self._clock = clock
         self._count_members = count_members
-        self._consumer = Consumer(client)
+        self._consumer = consumer
         self.partitions: frozenset[int] = frozenset()
         self._started: set[int] = set()
         # How far each place has been fetched. What is in the backlog has not been handed over yet.
@@ -140,9 +140,11 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
             self._current_as_of.pop(partition, None)
             self._check_now.set()
 
-    async def start_at_end(self, partition: int) -> None:
-        ends = await self._ends_of(self._topic_partitions(partition))
-        await self.start(partition, {self._topics[place.topic]: Offset(end) for place, end in ends.items()})
+    async def start_at_end(self) -> None:
+        if places := {number: self._topic_partitions(number) for number in self.unstarted()}:
+            ends = await self._ends_of([place for each in places.values() for place in each])
+            for number, each in places.items():
+                await self.start(number, {self._topics[place.topic]: Offset(ends[place]) for place in each})
 
     def _seek(self, place: TopicPartition, offset: Offset) -> None:
         self._offsets[place] = offset
@@ -361,9 +363,10 @@ class KafkaMember(ConsumerRebalanceListener):  # type: ignore[misc]
                     await self._check_now.wait()
 
     async def _ends_of(self, places: list[TopicPartition]) -> dict[TopicPartition, int]:
+        timeout_s = TIMEOUT_S + int(self._consumer.fetch_wait_s)
         with suppress(*FAILURES):
-            return dict(await within_running_time(TIMEOUT_S, self._consumer.end_offsets(places)))
-        raise Unavailable("Kafka", f"no answer about {', '.join(self._topics)} within {TIMEOUT_S} s")
+            return dict(await within_running_time(timeout_s, self._consumer.end_offsets(places)))
+        raise Unavailable("Kafka", f"no answer about {', '.join(self._topics)} within {timeout_s} s")
 
     async def _read_end_offsets(self) -> None:
         asked_at = self._clock()

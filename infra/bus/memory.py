@@ -71,7 +71,7 @@ class MemoryBus:
         return min((offsets[topic].next for offsets in by_topic if topic in offsets), default=math.inf)
 
     @asynccontextmanager
-    async def join(self, group: str, topics: Sequence[str]) -> AsyncIterator["MemoryMember"]:
+    async def join(self, group: str, topics: Sequence[str], prompt: bool = True) -> AsyncIterator["MemoryMember"]:
         member = MemoryMember(self, topics, self._committed[group])
         self._members.append(member)
         try:
@@ -107,9 +107,10 @@ class MemoryMember:
         self.backlog.drop(partition)
         self.arrived.set()
 
-    async def start_at_end(self, partition: int) -> None:
-        for topic in self._topics:
-            self.positions[topic, partition] = self._bus.logs[topic, partition].end
+    async def start_at_end(self) -> None:
+        for partition in self.unstarted():
+            for topic in self._topics:
+                self.positions[topic, partition] = self._bus.logs[topic, partition].end
 
     async def poll(self, timeout: float, defer: str = "") -> list[Record]:
         with suppress(TimeoutError):

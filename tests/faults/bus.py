@@ -83,7 +83,7 @@ class Client:
             loop.call_later(dice.choice([0, dice.uniform(0, 12)]), self._broker.append, messages, stamp)
 
     @asynccontextmanager
-    async def join(self, group, topics):
+    async def join(self, group, topics, prompt=True):
         broker = self._broker
         member = Member(broker, topics, broker._committed[group], self._process)
         broker._members.append(member)

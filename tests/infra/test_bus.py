@@ -180,9 +180,8 @@ def test_keys_go_where_javas_producer_puts_them():
 async def test_a_member_that_starts_at_the_end_reads_only_what_is_sent_later(bus):
     await send(bus, b"before", topic=CONTROL)
 
-    async with bus.join("latecomers", [CONTROL]) as member:
-        for partition in member.unstarted():
-            await member.start_at_end(partition)
+    async with bus.join("latecomers", [CONTROL], prompt=False) as member:
+        await member.start_at_end()
         await send(bus, b"after", topic=CONTROL)
 
         assert [record.value for record in await read(member, 1)] == [b"after"]
