@@ -11,7 +11,7 @@ from functools import partial
 
 from msgspec import DecodeError
 
-from tidebook.consumers.role import Beat, Share, log, together, wait, work_on_share
+from tidebook.consumers.role import IDLE_BEAT_S, Beat, Share, log, together, wait, work_on_share
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.commands import Command, command_for
 from tidebook.infra.bus import wire
@@ -22,8 +22,10 @@ from tidebook.infra.store.rows import Commit
 
 # The log is read this often in any case, for a commit that nobody announced. What is published is noted then too.
 READ_S = 1
-# Work that no request waits for is put off this long, so that it does not compete with the write of a command.
-LINGER_S = 0.02
+# Such a commit comes only while partitions change hands. Later, a relay with nothing to note reads less often.
+SETTLED_S = 30
+# Work that no request waits for is put off this long, so that it does not compete with a command's writes.
+LINGER_S = 0.1
 # While Kafka takes nothing, any further events are left to the log.
 MAX_IN_HAND = 10_000
 
@@ -80,11 +82,12 @@ class Relay:
 
     async def _relay(self, beat: Beat, share: Share) -> None:
         self._partitions = share.partitions
+        settled_at = asyncio.get_running_loop().time() + SETTLED_S
         try:
             while True:
                 await self._publish_from_log()
                 beat()
-                await self._publish_from_hand()
+                await self._publish_from_hand(settled_at)
                 await self._mark()
         except asyncio.CancelledError:
             # After a clean stop, the next relay repeats nothing.
@@ -107,10 +110,10 @@ class Relay:
         await self._publish(pending)
         await self._mark()
 
-    async def _publish_from_hand(self) -> None:
+    async def _publish_from_hand(self, settled_at: float) -> None:
         """Returns when the log has to be read."""
         time = asyncio.get_running_loop().time
-        read_at = time() + READ_S
+        read_at = time() + (READ_S if time() < settled_at else IDLE_BEAT_S)
         while not self._must_read and time() < read_at:
             await wait(self._bell, read_at - time())
             self._bell.clear()
@@ -118,6 +121,8 @@ class Relay:
             if not self._come_next(events):
                 return
             await self._publish(events)
+            if events:
+                read_at = min(read_at, time() + READ_S)
 
     def _come_next(self, events: Iterable[Pending]) -> bool:
         """They do not if another decider wrote in between, a read found them first, or the log was restored."""
