@@ -3,7 +3,6 @@ name: tidebook
 
 x-tidebook: &tidebook
   build: {context: .., dockerfile: deploy/Dockerfile}
-  init: true
   environment:
     TIDEBOOK_DB: postgresql://tidebook:tidebook@postgres/tidebook
     TIDEBOOK_KAFKA: kafka:9092
