@@ -29,7 +29,7 @@ _REASONS = {
     "unknown_load": "no sample of its load yet",
     "no_route": "its route not being set up yet",
     "no_data": "no data (which is not the same as no load)",
-    "partial_data": "some pods not answering their scrapes, or samples that come too late",
+    "partial_data": "pods or gateways that do not report their load, or samples that come too late",
     "new_pods": "its first ready pods not having been measured yet",
     "behind": "the decider being behind its inputs",
     "adopted": "the live count having just been adopted",

@@ -18,7 +18,7 @@ SUSPECT_WINDOWS = 5
 
 
 class Screening(Struct):
-    # When a sample with load last came too late to count.
+    # When load was last known to be missing: a sample came too late to count, or said that a gateway is silent.
     late_at: float | None = None
     # The pods' latest reading, and when it came.
     reading: float = 0.0
@@ -36,7 +36,9 @@ class Screening(Struct):
                 self.late_at = now
             # It is not dropped: the source's earlier load would be carried on in its place.
             return _without_load(sample)
-        if sample.gateway:
+        if sample.gateway and sample.partial:
+            self.late_at = now
+        elif sample.gateway:
             if sample.concurrency or sample.rps:
                 self.flat_since = now
             else:
