@@ -25,6 +25,7 @@ NAMES = (
     "failover",
     "overload",
     "gateway",
+    "rollout",
     "audit",
     "history",
     "pool",

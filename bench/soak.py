@@ -26,9 +26,8 @@ def add_options(parser: ArgumentParser) -> None:
 def measure(options: Namespace) -> list[Figure]:
     with stack.running() as services, services.rig() as rig:
         rig.install().apply(deployment("cart"), autoscaler("cart", {"target-burst-capacity": 0}, metrics=SCRAPED))
-        gateway = rig.launch("gateway", *rig.arguments, f"--admin={IP}:9091")
-        gateway.ip, gateway.admin = IP, 9091
-        launches = {"book": [BOOK], "edge": ["executor,watcher,scraper,prober", *rig.arguments]}
+        gateway = rig.launch_gateway(IP)
+        launches = {"book": [BOOK], "edge": ["executor,watcher,scraper,prober,collector", *rig.arguments]}
         lasting, mortal = [gateway, rig.launch(BOOK)], {name: rig.launch(*how) for name, how in launches.items()}
         for process in *lasting, *mortal.values():
             rig.wait_for(process)

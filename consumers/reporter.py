@@ -4,7 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from tidebook.consumers.role import Beat, wait
+from tidebook.consumers.collector.client import BatchRefused, CollectorClient
+from tidebook.consumers.role import IDLE_BEAT_S, Beat, wait
 from tidebook.domain.observations import Sample
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Bus
@@ -19,8 +20,13 @@ _MAX_URGENT = 1000
 
 
 class Reporter:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, destination: Bus | CollectorClient, offer: Callable[[Sample], bool] = lambda _: False) -> None:
+        """A gateway that runs on its own reaches the bus through a collector, which takes only samples.
+
+        `offer` gives an urgent sample to the decider in this process, and says whether that took it.
+        """
+        self._destination = destination
+        self._offer = offer
         # There are two queues, so that a flood of samples during an outage cannot push out a declaration.
         self._samples: deque[Message] = deque(maxlen=MAX_WAITING)
         self._others: deque[Message] = deque(maxlen=MAX_WAITING)
@@ -39,6 +45,8 @@ class Reporter:
             queue = self._samples
             if urgent or self._were_urgent:
                 self._send_ahead(message, urgent)
+            # Once the decider has it, sending it at once would only compete with the write of the command.
+            urgent = urgent and not self._offer(message)
         if len(queue) == MAX_WAITING:
             telemetry.DROPPED.inc()
         queue.append(message)
@@ -63,21 +71,33 @@ class Reporter:
         while True:
             await self.flush(beat)
             beat()
-            await wait(self._has_messages, 1)
+            await wait(self._has_messages, IDLE_BEAT_S)
             await wait(self._has_urgent, LINGER_S)
             self._has_messages.clear()
             self._has_urgent.clear()
 
     async def flush(self, beat: Callable[[], None] = lambda: None) -> None:
-        partitions = await self._bus.connect()
+        await self._destination.connect()
         while self._sending or self._others or self._samples:
             # A batch that failed is kept and sent again. The decider knows a repeat when it sees one.
             for queue in (self._others, self._samples):
                 room = _MAX_BATCH - len(self._sending)
                 self._sending += [queue.popleft() for _ in range(min(len(queue), room))]
-            messages = list(wire.pack(self._sending, partitions, self._urgent))
+            urgent = list(self._urgent)
             self._urgent.clear()
-            await self._bus.send(messages)
+            try:
+                await self._send(self._sending, urgent)
+            except BatchRefused:
+                telemetry.DROPPED.inc(len(self._sending))
+                self._sending = []
+                raise
             self._sending = []
             # Under steady load this loop never ends, so it must show that it is alive.
             beat()
+
+    async def _send(self, messages: list[Message], urgent: list[Sample]) -> None:
+        destination = self._destination
+        if isinstance(destination, CollectorClient):
+            await destination.send(messages, urgent)
+        else:
+            await destination.send(list(wire.pack(messages, await destination.connect(), urgent)))

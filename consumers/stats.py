@@ -6,6 +6,7 @@ An activator is unhealthy while that socket is down, so this needs neither the l
 import asyncio
 import math
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -42,8 +43,13 @@ class StatsServer:
         source: str,
         listener: socket.socket,
         pass_to: str | None,
+        admits: Callable[[str], bool],
     ) -> None:
-        """`pass_to` is the ws:// address of Knative's own autoscaler, where that still scales other revisions."""
+        """`pass_to` is the ws:// address of Knative's own autoscaler, where that still scales other revisions.
+
+        An activator shows no credential, so `admits` judges a caller by its IP address.
+        """
+        self._admits = admits
         self._platform = platform
         self._reporter = reporter
         self._clock = clock
@@ -99,6 +105,10 @@ class StatsServer:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.headers.get("User-Agent", "").startswith("kube-probe/") or "K-Kubelet-Probe" in request.headers:
             return web.Response()
+        if not (request.remote and self._admits(request.remote)):
+            cause = f"{request.remote} is not a pod of Knative's activator. Behind a mesh, name it with --stats-from."
+            self._refuse(cause)
+            return web.Response(status=403, text=cause)
         # Activators do not compress, and a small frame must not unfold into a large one.
         ws = web.WebSocketResponse(max_msg_size=MAX_BATCH_BYTES, heartbeat=30, compress=False)
         await ws.prepare(request)
@@ -118,11 +128,11 @@ class StatsServer:
             self._sockets.remove(ws)
         return ws
 
-    def _refuse(self, error: Exception) -> None:
-        # The sender will connect again and send such a frame each second, so this is logged once a minute.
+    def _refuse(self, cause: object) -> None:
+        # The sender will connect again and do the same each second, so this is logged once a minute.
         if monotonic() - self._refused_at > 60:
             self._refused_at = monotonic()
-            log.warning("Refused a frame on the stats socket, and closed its connection", cause=str(error))
+            log.warning("Refused a sender on the stats socket, and closed its connection", cause=str(cause))
 
     def _take(self, frame: bytes, default_source: str) -> None:
         try:

@@ -3,8 +3,9 @@
 import os
 import re
 import sys
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Option
@@ -14,6 +15,9 @@ from tidebook.app.cli.gateway_options import GatewayFlags
 from tidebook.app.cli.log_commands import parse_ages
 from tidebook.app.cli.options import DEFAULT_DB, Db, Kafka
 from tidebook.domain.errors import BadInput, did_you_mean
+
+if TYPE_CHECKING:
+    from tidebook.app.service.options import CollectorOptions
 
 app = typer.Typer()
 
@@ -45,7 +49,17 @@ def run(
         str, option("NAMESPACE/NAME", "The Service of the gateways.")
     ] = "tidebook/tidebook-gateway",
     gateway: GatewayFlags,
+    collector_listen: Annotated[
+        str | None, option("HOST:PORT", "Run no gateway, and take the reports of separate ones here.")
+    ] = None,
+    report_to: Annotated[
+        str | None, option("HOST:PORT", "Run only a gateway, which reports to that --collector-listen.")
+    ] = None,
+    gateway_secret: Annotated[Path | None, option("FILE", "The secret that gateways show the collector.")] = None,
     stats_listen: Annotated[str, option("HOST:PORT", "Where Knative's activators report.")] = "127.0.0.1:8080",
+    stats_from: Annotated[
+        list[str] | None, option("CIDR", "Also take such reports from here, as from a mesh's sidecar.")
+    ] = None,
     executor_listen: Annotated[str, option("HOST:PORT", "Where Fission's router calls.")] = "127.0.0.1:8888",
     advertise: Annotated[
         str | None, option("HOST", "Where other processes reach --executor-listen.", envvar="TIDEBOOK_ADVERTISE")
@@ -106,7 +120,19 @@ def run(
     _refuse_if(not re.fullmatch(r"[\w.-]+/[\w.-]+", gateway_service), "--gateway-service must be NAMESPACE/NAME.")
     _refuse_if(pass_stats_to and not re.match("wss?://.", pass_stats_to), "--pass-stats-to must begin with ws://.")
 
-    possible = roles_for(gateway=kubernetes or not in_cluster, stats=bool(knative), pools=fission, shadow=shadow)
+    _refuse_if(
+        (collector_listen or report_to) and (shadow or not kubernetes),
+        "--collector-listen and --report-to need --kubernetes, and are not for a shadow.",
+    )
+    _refuse_if(
+        report_to and (collector_listen or knative or fission or kafka),
+        "--report-to runs only a gateway, so it cannot go with --collector-listen, --knative, --fission or --kafka.",
+    )
+
+    has_gateways = kubernetes or not in_cluster
+    possible = roles_for(has_gateways, bool(knative), fission, shadow, collector=bool(collector_listen))
+    if report_to:
+        possible = ("gateway",)
     roles = _choose_roles(role, possible, has_kafka=bool(kafka))
 
     platform: Config | ClusterSettings | None
@@ -119,7 +145,7 @@ def run(
         has_gateway = bool(role) or platform.needs_gateway
         if not has_gateway:
             roles.remove("gateway")
-        file = ConfigFile(path, platform, has_gateway)
+        file = ConfigFile(path, platform, has_gateway, gateway.proxy)
     else:
         file = SourcesFile(sources) if sources else None
         # With neither --kubernetes nor --knative, a shadow watches both kinds of resource.
@@ -133,6 +159,9 @@ def run(
             fission=fission_settings.read(os.environ) if fission else None,
             cluster_domain=cluster_domain,
             gateway_service=gateway_service,
+            gateway="gateway" in roles,
+            h2c=gateway.proxy == "haproxy",
+            slices_only=bool(report_to),
             api_rate=api_rate,
             shadow=shadow,
             scrape_through_api=scrape_through_api,
@@ -153,6 +182,9 @@ def run(
         gateway=gateway.options(platform if isinstance(platform, Config) else None),
         stats=Address.parse("--stats-listen", stats_listen),
         pools=executor,
+        collector=_collector("--collector-listen", collector_listen, gateway_secret),
+        report_to=_collector("--report-to", report_to, gateway_secret),
+        stats_from=tuple(map(_network, stats_from or [])),
         advertise=advertise,
         pass_stats_to=pass_stats_to,
         instance=instance,
@@ -175,9 +207,27 @@ def _choose_roles(flags: list[str] | None, possible: tuple[str, ...], has_kafka:
         )
     _refuse_if(
         not has_kafka and set(roles) != set(possible),
-        "--role needs --kafka: without it, the roles can only talk within one process.",
+        "--role needs --kafka: without it, the roles can only talk within one process. A gateway can use --report-to.",
     )
     return roles
+
+
+def _collector(flag: str, address: str | None, secret_file: Path | None) -> "CollectorOptions | None":
+    from tidebook.app.config.address import Address
+    from tidebook.app.service.options import CollectorOptions
+
+    if address is None:
+        return None
+    if secret_file is None:
+        raise BadInput(f"{flag} needs --gateway-secret: a file that the gateways and the collector both have.")
+    return CollectorOptions(Address.parse(flag, address), secret_file)
+
+
+def _network(text: str) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(text, strict=False)
+    except ValueError:
+        raise BadInput(f"--stats-from is {text!r}, but must be an IP address or a range like 10.0.0.0/8.") from None
 
 
 def _refuse_if(wrong: object, message: str) -> None:

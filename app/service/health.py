@@ -18,7 +18,7 @@ RESTART_S = 90
 # Silent for this long, even cancelling has not ended it, and the liveness check fails.
 STUCK_S = 120
 # A process with one of these is judged only by the roles that carry requests, since taking it out would lose some.
-_TRAFFIC_ROLES = ("gateway", "stats", "pools")
+_TRAFFIC_ROLES = ("gateway", "stats", "pools", "collector")
 # These are never cancelled for being silent, which would cut their requests.
 _CARRY_REQUESTS = ("pods", *_TRAFFIC_ROLES)
 

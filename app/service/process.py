@@ -105,6 +105,8 @@ def _listen_for_admin(address: Address | None) -> socket.socket:
 def _log_to_show(options: Options) -> str | None:
     """The URL that the API reads. With Kafka the log is in Postgres, so an SQLite file here is some other log."""
     database = options.database
+    if options.report_to:
+        return None
     if database.embedded:
         return None if options.kafka else database.name
     return database.url.render_as_string(hide_password=False)

@@ -5,12 +5,14 @@ Roles talk to each other through the bus, so they can share one process or, with
     watcher, scraper, prober   observe the platform, and report what they see
     poller                     reads the named signals, in each process that has a watcher
     gateway, stats, pools      take traffic, and report its load
+    collector                  passes on the reports of gateways that have no bus
     decider                    turns those observations into events in the log
     relay                      publishes the events, and the commands that follow from them
     executor                   applies the commands to the platform, and reports the results
     compactor                  repacks the log, and drops what is past retention
 
-Within one process, a commit also goes straight from the decider to the relay, and its commands to the executor.
+Within one process, an urgent sample also goes straight to the decider, a commit to the relay, and its commands to the
+executor.
 Nothing is started here: `process.py` runs what `wire` returns.
 """
 
@@ -22,15 +24,19 @@ from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from ipaddress import ip_address
 from random import Random
 
 from tidebook.app.config.address import Address
 from tidebook.app.config.workloads import Config
 from tidebook.app.service.admin import Admin
 from tidebook.app.service.gateway_wiring import Drain, GatewayWiring
-from tidebook.app.service.options import Options
+from tidebook.app.service.options import CollectorOptions, Options
 from tidebook.app.web.callers import cluster_callers
 from tidebook.app.web.server import listen
+from tidebook.consumers.collector.client import CollectorClient
+from tidebook.consumers.collector.server import Collector
+from tidebook.consumers.collector.silence import SilentGateways
 from tidebook.consumers.compactor import Compactor
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.executor import Executor
@@ -41,6 +47,7 @@ from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock, Role
 from tidebook.consumers.scraper.scraper import Scraper
+from tidebook.consumers.shortcut import Shortcut
 from tidebook.consumers.stats import StatsServer
 from tidebook.consumers.watcher import Watcher
 from tidebook.domain.errors import BadInput
@@ -48,6 +55,7 @@ from tidebook.infra.bus.base import Bus
 from tidebook.infra.bus.kafka import KafkaBus
 from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.fission.signing import Signer
+from tidebook.infra.kubernetes import peers
 from tidebook.infra.kubernetes.api import ROUTES, STATUSES
 from tidebook.infra.kubernetes.plan import ClusterSettings
 from tidebook.infra.kubernetes.platform import KubernetesPlatform
@@ -77,6 +85,8 @@ class Wired:
 
 async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clock) -> Wired:
     """Whatever it opens is closed with `stack`."""
+    if options.report_to:
+        return await _wire_gateway_alone(options, options.report_to, stack, clock)
     database = options.database
     database.limit_waits(PATIENCE_S)
     stack.callback(database.close)
@@ -85,7 +95,7 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     stack.push_async_callback(bus.aclose)
 
     if options.platform is None:
-        roles = _log_roles(options, Relay(Outbox(database), bus), bus, clock, instance)
+        roles = _log_roles(options, Relay(Outbox(database), bus), bus, clock, instance, None)
         return Wired({name: roles[name] for name in options.roles}, [])
 
     # The ports come first, so that one that is taken stops the process before it has touched a pod.
@@ -98,10 +108,11 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
         admin.take_kubernetes_tokens(await stack.enter_async_context(callers))
     admin.take_overrides(platform)
     admin.take_samples(platform, bus)
-    reporter = Reporter(bus)
+    shortcut = Shortcut(clock)
+    reporter = Reporter(bus, shortcut.offer)
     stack.push_async_callback(_flush, reporter)
     executor = Executor(platform, bus, reporter, clock)
-    roles = _log_roles(options, Relay(Outbox(database), bus, executor.offer), bus, clock, instance)
+    roles = _log_roles(options, Relay(Outbox(database), bus, executor.offer), bus, clock, instance, shortcut)
     roles |= _observer_roles(platform, bus, reporter, clock) | {"executor": executor.run}
 
     drains: list[Drain] = []
@@ -125,8 +136,14 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
         roles |= wired.roles
         # The pool server drains last, as the gateway needs it.
         drains = wired.drains + drains
-    if "stats" in listeners:
-        roles["stats"] = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to).run
+    if isinstance(platform, KubernetesPlatform) and "stats" in listeners:
+        admits = partial(_may_report_stats, options, platform)
+        stats = StatsServer(platform, reporter, clock, instance, listeners["stats"], options.pass_stats_to, admits)
+        roles["stats"] = stats.run
+    if isinstance(platform, KubernetesPlatform) and options.collector and "collector" in listeners:
+        silent = SilentGateways(partial(peers.gateway_pods, platform.context), platform.inventory, reporter, clock)
+        stack.push_async_callback(silent.aclose)
+        roles["collector"] = Collector(bus, silent, options.collector.secret_file, listeners["collector"]).run
 
     # No service can do without a watcher. So a list of roles that was written before it had signals gets them polled.
     if "watcher" in options.roles:
@@ -135,7 +152,29 @@ async def wire(options: Options, stack: AsyncExitStack, admin: Admin, clock: Clo
     return Wired(background | {name: roles[name] for name in options.roles}, drains, platform)
 
 
-def _log_roles(options: Options, relay: Relay, bus: Bus, clock: Clock, instance: str) -> dict[str, Role]:
+async def _wire_gateway_alone(
+    options: Options, collector: CollectorOptions, stack: AsyncExitStack, clock: Clock
+) -> Wired:
+    if options.platform is None:
+        raise ValueError("A gateway needs a platform.")
+    gateway = GatewayWiring(options.gateway, stack)
+    client = CollectorClient(str(collector.address), collector.secret_file)
+    stack.push_async_callback(client.aclose)
+    platform, background = await _open_platform(options.platform, options.roles, stack, clock)
+    reporter = Reporter(client)
+    stack.push_async_callback(_flush, reporter)
+    wired = await gateway.wire(platform, reporter, clock, _instance_name(options, stack), None)
+    return Wired(background | wired.roles | {"reports": reporter.run}, wired.drains, platform)
+
+
+def _may_report_stats(options: Options, platform: KubernetesPlatform, ip: str) -> bool:
+    is_named = any(ip_address(ip) in network for network in options.stats_from)
+    return is_named or peers.is_activator(platform.context, ip)
+
+
+def _log_roles(
+    options: Options, relay: Relay, bus: Bus, clock: Clock, instance: str, shortcut: Shortcut | None
+) -> dict[str, Role]:
     database = options.database
     writer = Writer(database, relay.publishes)
     # A process with no relay sends no commands, not even to its own executor.
@@ -143,7 +182,7 @@ def _log_roles(options: Options, relay: Relay, bus: Bus, clock: Clock, instance:
     read = partial(reading, database)
     return {
         # Each attempt gets a new decider, so that only the log outlives a failure.
-        "decider": lambda beat: Decider(writer, read, bus, clock, instance, on_events).run(beat),
+        "decider": lambda beat: Decider(writer, read, bus, clock, instance, on_events, shortcut).run(beat),
         "relay": relay.run,
         "compactor": Compactor(database, options.ages, clock).run,
     }
@@ -221,14 +260,15 @@ def _instance_name(options: Options, stack: AsyncExitStack) -> str:
     """A name for this process that no other has, and that it gets again after a restart."""
     if options.instance:
         return options.instance
-    if not options.kafka:
+    if not (options.kafka or options.report_to):
         # Only one process writes to such a log, so any fixed name will do.
         return "gateway"
     roles = ".".join(sorted(role[:3] for role in options.roles))
     folder = private_folder()
+    prefix = options.kafka.prefix if options.kafka else "tidebook"
     # The lowest number that no running process on this machine has locked.
     for number in itertools.count():
-        if lock := try_lock(folder / f"{options.kafka.prefix}.{roles}.{number}"):
+        if lock := try_lock(folder / f"{prefix}.{roles}.{number}"):
             stack.enter_context(lock)
             break
     host = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())

@@ -212,7 +212,7 @@ def tables(log):
 
 
 def files(folder):
-    yield "roles", roles_for(stats=True, pools=True)
+    yield "roles", {*roles_for(stats=True, pools=True), *roles_for(collector=True)}
     yield "settings", setting_keys.KEYS
     yield "policies", [name for name, kind in POLICIES.items() if kind.__module__.startswith("tidebook.")]
     yield from ((f"columns of export {name}", table.columns) for name, table in export.TABLES.items())

@@ -68,6 +68,7 @@ async def test_stats_are_passed_on_anew_if_knatives_autoscaler_takes_the_connect
         await asyncio.Future()
 
     listener, url = stack.enter_context(socket.create_server(("127.0.0.1", 0))), f"ws://{await serve(silent)}"
-    await start(stack, stats.StatsServer(MemoryPlatform(), Reports(), time.time, "stats", listener, url).run)
+    server = stats.StatsServer(MemoryPlatform(), Reports(), time.time, "stats", listener, url, lambda _: True)
+    await start(stack, server.run)
 
     await eventually(lambda: len(calls) > 1)

@@ -1,19 +1,27 @@
 """Tidebook on the test cluster, with only the rights that its rendered chart grants."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import yaml
 
-from tests.services import activator
+from tests.kubernetes import chart_pod
+from tests.services import activator, install
 from tests.support.live import POD, Cluster, Load, get, until
 
 BOOK = "decider,relay"
-# Where Tidebook's own pod is.
+# Where the edge pod is, and the first gateway too. So a gateway's admin port is not the chart's.
 IP = "10.0.0.2"
+GATEWAY_ADMIN = 9092
+ACCOUNTS = "tidebook", "tidebook-gateway"
 KNATIVE = "autoscaling.knative.dev/"
 SETTINGS = {"window": "6s", "target": 2, "target-utilization-percentage": 100, "max-scale": 10}
 SCRAPED = {"concurrency": ["in_flight"]}
@@ -26,7 +34,7 @@ _PLACES = {
     "deployment": ("apis/apps/v1", "deployments"),
     "endpointslice": ("apis/discovery.k8s.io/v1", "endpointslices"),
     "function": ("apis/fission.io/v1", "functions"),
-    **{kind: ("api/v1", f"{kind}s") for kind in ("pod", "service", "event", "endpoint")},
+    **{kind: ("api/v1", f"{kind}s") for kind in ("pod", "service", "event", "endpoint", "serviceaccount")},
 }
 
 
@@ -85,6 +93,11 @@ class Rig(Cluster):
         super().__init__(*arguments)
         self.kube, self.namespace, self.name = kube.start_if_stopped(), namespace, f"{namespace}/cart"
         self._helpers = []
+        # What is in each Secret and ConfigMap, and the sidecars of the gateway at each address.
+        self.files, self.sidecars = {}, {}
+        self.gateway = self._gateways = None
+        # The path of a Unix socket must be short.
+        self._volumes = Path(tempfile.mkdtemp(prefix="pods-"))
         kube.kubectl("create", "namespace", namespace)
 
     def __exit__(self, *error):
@@ -98,6 +111,19 @@ class Rig(Cluster):
         for each in self.list("deployments"):
             if each["spec"]["replicas"]:
                 self.kube.request(self._path("deployment", each["metadata"]["name"]), "DELETE")
+        for kind in "validatingadmissionpolicies", "validatingadmissionpolicybindings":
+            path = f"/apis/admissionregistration.k8s.io/v1/{kind}/{self.namespace}-tidebook-gateway"
+            self.kube.request(path, "DELETE")
+        self._end_gateway_pods()
+
+    def _end_gateway_pods(self):
+        for process in psutil.Process(self.kube.node.process.pid).children():
+            with suppress(psutil.Error):
+                if str(self._volumes) in process.cmdline()[-1]:
+                    process.kill()
+        for log in *self._volumes.glob("*/tmp/output.log"), *self.folder.glob("sidecars-*.log"):
+            print(f"--- {log}\n{log.read_text()[-4000:]}")
+        shutil.rmtree(self._volumes, ignore_errors=True)
 
     def _path(self, kind, name):
         root, plural = _PLACES.get(kind) or _PLACES[kind.removesuffix("s")]
@@ -109,46 +135,94 @@ class Rig(Cluster):
         return json.loads(answer)
 
     def install(self, **values):
-        """Applies all of the chart but its pods, whose arguments are kept for `launch`."""
+        """Applies all of the chart but its pods, which are kept for `run`."""
         values["knative"] = {"mode": values.get("knative", ""), "namespace": self.namespace}
+        # Every address here is this machine's, and a stand-in for an activator is no pod.
+        values["knative"]["statsFrom"] = values.pop("stats_from", ["10.0.0.0/8"])
         manifests = [
             each for each in yaml.safe_load_all(self.kube.render("tidebook", self.namespace, **values)) if each
         ]
-        self.apply(*(each for each in manifests if each["kind"] not in ("StatefulSet", "Job")))
-        token = self.kubectl("create", "token", "tidebook").stdout
-        self.env["KUBECONFIG"] = str(self.kube.write_kubeconfig(self.namespace, token))
-        pods = next(each for each in manifests if each["kind"] == "StatefulSet")
-        rendered = [word.replace("0.0.0.0", IP) for word in pods["spec"]["template"]["spec"]["containers"][0]["args"]]
-        self.arguments = [word for word in rendered[1:] if not word.startswith(("--admin", "--pass-stats-to"))]
-        self.arguments.append(f"--namespace={self.namespace}")
-        self.arguments = [word.replace("/etc/tidebook", str(self.folder)) for word in self.arguments]
-        # As the kubelet mounts it, or renews it.
+        self.apply(*(each for each in manifests if each["kind"] not in ("StatefulSet", "Deployment", "Job")))
         for each in manifests:
-            if each["kind"] == "ConfigMap":
-                (new := self.folder / "new.yaml").write_text(each["data"]["sources.yaml"])
-                new.replace(self.folder / "sources.yaml")
-        if values.get("plain", True) and not values.get("shadow"):
+            name = each["metadata"]["name"]
+            # Helm keeps the Secret's tokens across an upgrade.
+            if each["kind"] == "ConfigMap" or (each["kind"] == "Secret" and name not in self.files):
+                self.files[name] = chart_pod.files_of(each)
+        by_kind = {each["kind"]: each for each in manifests}
+        self.env["KUBECONFIG"] = self._kubeconfig("tidebook")
+        edge = chart_pod.read(by_kind["StatefulSet"], self.files, self._volumes).at(IP)
+        self.env["TIDEBOOK_READ_TOKEN"] = edge.env["TIDEBOOK_READ_TOKEN"]
+        self.arguments = [word for word in edge.arguments if not word.startswith(("--admin", "--pass-stats-to"))]
+        own_namespace = [] if values.get("namespaced") else [f"--namespace={self.namespace}"]
+        self.arguments += own_namespace
+        self._gateways = by_kind.get("Deployment")
+        if self._gateways:
+            self.gateway_pod = chart_pod.read(self._gateways, self.files, self._volumes)
+            self.gateway_pod.arguments.extend([f"--report-to={IP}:8002", *own_namespace])
+            self.gateway_pod.env["KUBECONFIG"] = self._kubeconfig("tidebook-gateway")
+            self.gateway_pod.env["PATH"] = f"{Path(install.haproxy()).parent}:{os.environ['PATH']}"
             self.set_gateways(IP)
         return self
 
-    def set_gateways(self, *ips):
-        """Says which gateways are ready, as Kubernetes would of the chart's pods."""
-        ports = [{"name": "http", "port": 8000}, {"name": "admin", "port": 9091}]
+    def _kubeconfig(self, account):
+        token = self.request("serviceaccount", f"{account}/token", "POST", {"spec": {}})["status"]["token"]
+        return str(self.kube.write_kubeconfig(f"{self.namespace}-{account}", token))
+
+    def set_gateways(self, *ips, unready=()):
+        """Says which gateways there are, as Kubernetes would of the chart's pods."""
+        numbers = {"http": 8000, "peer": 8001, "admin": GATEWAY_ADMIN}
+        ports = [{"name": name, "port": number} for name, number in numbers.items()]
         metadata = {"name": "gateways", "labels": {"kubernetes.io/service-name": "tidebook-gateway"}}
         body = {"metadata": metadata, "addressType": "IPv4", "ports": ports}
-        body["endpoints"] = [{"addresses": [ip]} for ip in ips]
+        body["endpoints"] = [{"addresses": [ip], "conditions": {"ready": ip in ips}} for ip in (*ips, *unready)]
         self.apply({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice"} | body)
 
-    def run(self, *options, roles=None):
-        """The chart's edge pod; with Kafka, beside a process for the decider."""
+    def run(self, *options, gateway=True):
+        """The chart's edge pod, with one gateway unless that runs already. With Kafka, the decider is beside them."""
+        first = len(self.started)
+        roles = None
         if self.prefix:
             self.book = self.launch(BOOK)
-            roles = "executor,watcher,scraper,prober," + ("gateway" if "--kubernetes" in self.arguments else "stats")
+            roles = "executor,watcher,scraper,prober," + ("collector" if self._gateways else "stats")
         self.edge = self.launch(roles, *self.arguments, f"--admin={IP}:9091", *options)
         self.edge.ip, self.edge.admin, self.env["TIDEBOOK_URL"] = IP, 9091, f"{IP}:9091"
-        for process in self.started[-2 if self.prefix else -1 :]:
+        if gateway and self._gateways and (self.gateway is None or self.gateway.poll() is not None):
+            self.gateway = self.launch_gateway(IP, *options)
+        for process in self.started[first:]:
             self.wait_for(process)
         return self.edge
+
+    def launch_gateway(self, ip, *options):
+        """The Tidebook container of a gateway pod, and its sidecars unless they run already."""
+        pod = self.gateway_pod.at(ip)
+        pod.make_folders()
+        if ip not in self.sidecars:
+            with (self.folder / f"sidecars-{ip}.log").open("wb") as log:
+                self.sidecars[ip] = [
+                    subprocess.Popen(each, env=pod.env, stdout=log, stderr=log) for each in pod.sidecars
+                ]
+            self._helpers += self.sidecars[ip]
+        usual = self.env
+        self.env = {name: value for name, value in usual.items() if not name.startswith("TIDEBOOK_")} | pod.env
+        try:
+            process = self.launch(None, *pod.arguments, f"--admin={ip}:{GATEWAY_ADMIN}", *options)
+        finally:
+            self.env = usual
+        process.ip, process.admin = ip, GATEWAY_ADMIN
+        return process
+
+    def deploy_gateways(self):
+        """Has Kubernetes itself run the chart's Deployment, and keep the endpoints of its Service."""
+        self.request("endpointslice", "gateways", "DELETE")
+        spec = self._gateways["spec"]["template"]["spec"]
+        spec["containers"][0] |= {
+            "command": [sys.executable, chart_pod.__file__, json.dumps(self.gateway_pod)],
+            "args": [],
+            "env": [],
+        }
+        spec["containers"][0]["ports"].insert(0, {"containerPort": chart_pod.READY_PORT})
+        self.apply(self._gateways)
+        self.kubectl("rollout", "status", "deployment/tidebook-gateway", "--timeout=120s")
 
     def stop(self, process):
         """Nothing here takes a stopping gateway out of its Service, so it is told not to wait for that."""
@@ -220,7 +294,7 @@ class Rig(Cluster):
         """What Tidebook's account has asked of the API server: (verb, resource, status)."""
         user = f"system:serviceaccount:{self.namespace}:{account}"
         lines = (self.kube.api.folder / "audit.log").read_text().split("\n")[:-1]
-        entries = [json.loads(line) for line in lines if user in line]
+        entries = [json.loads(line) for line in lines if f'"{user}"' in line]
         return [
             (entry["verb"], entry.get("objectRef", {}).get("resource"), entry["responseStatus"]["code"])
             for entry in entries
@@ -230,10 +304,12 @@ class Rig(Cluster):
         ]
 
     def writes(self):
-        return [request for request in self.requests() if request[0] not in ("get", "list", "watch")]
+        requests = [request for account in ACCOUNTS for request in self.requests(account)]
+        return [request for request in requests if request[0] not in ("get", "list", "watch")]
 
     def assert_all_went_well(self):
         assert self.load.failures == []
-        assert [request for request in self.requests() if request[2] == 403] == []
-        assert [line for line in self.edge.log.read_text().splitlines() if '"level": "error"' in line] == []
+        assert [request for account in ACCOUNTS for request in self.requests(account) if request[2] == 403] == []
+        for process in filter(None, (self.edge, self.gateway)):
+            assert [line for line in process.log.read_text().splitlines() if '"level": "error"' in line] == []
         self.assert_replays()

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -292,31 +291,6 @@ def test_an_outage_of_the_api_server_and_a_restore_of_etcd_lose_no_change(rig, t
     print(f"From the restored server being ready to the new count: {time.monotonic() - restored_at:.1f} s")
     until(lambda: rig.is_ready(edge))
     assert rig.load.failures == []
-
-
-def test_a_stopping_gateway_listens_until_no_service_leads_to_it(rig):
-    names = [f"cart-{number}" for number in range(12)]
-    rig.install().create(*(each for name in names for each in (deployment(name, 0), autoscaler(name))))
-    other = "10.0.0.4"
-    rig.set_gateways(IP, other)
-    rig.run()
-
-    def leading_to(ip):
-        slices = [each for each in rig.list("endpointslices") if each["metadata"]["name"].endswith("-tidebook")]
-        return sum(endpoint["addresses"] == [ip] for each in slices for endpoint in each["endpoints"] or ())
-
-    until(lambda: leading_to(IP) == len(names))
-    rig.stop(rig.edge)
-    edge = rig.run("--api-rate=4")
-    edge.send_signal(signal.SIGTERM)
-    rig.set_gateways(other)
-
-    answered = 0
-    while leading_to(IP):
-        answered += get(8000, ip=IP, headers={"K-Network-Probe": "activator"})[0] == 200
-        time.sleep(0.05)
-    assert answered and leading_to(other) == len(names)
-    assert edge.wait(30) == 0
 
 
 def test_bad_resources_are_refused_by_name_and_stop_no_other(rig):

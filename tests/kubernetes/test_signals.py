@@ -223,5 +223,6 @@ def test_the_chart_mounts_credentials_as_files_and_refuses_them_in_its_values(ri
 def test_the_chart_and_the_compose_file_start_each_role_and_no_other(rig):
     on_kafka = rig.kube.render("tidebook", rig.namespace, database={"secret": "db"}, kafka={"hosts": "kafka:9092"})
 
-    for text in on_kafka, (ROOT / "deploy/compose.yaml").read_text():
-        assert sorted(",".join(re.findall(r"--role=([\w,]+)", text)).split(",")) == sorted(roles_for())
+    for text, collector in (on_kafka, True), ((ROOT / "deploy/compose.yaml").read_text(), False):
+        roles = ",".join(re.findall(r"--role=([\w,]+)", text)).split(",")
+        assert sorted(roles) == sorted(roles_for(collector=collector))

@@ -17,10 +17,14 @@ from tidebook.consumers.stats import StatsServer
 from tidebook.domain.autoscaler.sampling import Stat
 
 
+def admits(ip):
+    return ip == "127.0.0.1"
+
+
 @pytest.fixture
 async def server(stack):
     listener, platform, reports = socket.create_server(("127.0.0.1", 0)), MemoryPlatform(replicas=0), Reports()
-    task = await start(stack, StatsServer(platform, reports, time.time, "stats", listener, None).run)
+    task = await start(stack, StatsServer(platform, reports, time.time, "stats", listener, None, admits).run)
     client = await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{listener.getsockname()[1]}"))
     return client, platform, reports, task
 
@@ -49,6 +53,16 @@ async def test_what_cannot_be_used_is_skipped_and_the_socket_stays_up(server):
         (NAME, "activator-1", 2.5, 4, True)
     ] * 2
     assert reports[0].at < reports[1].at
+
+
+async def test_a_caller_that_is_no_activator_gets_no_socket(server):
+    client = server[0]
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(local_addr=("127.0.0.2", 0))) as stranger:
+        with pytest.raises(aiohttp.WSServerHandshakeError) as refusal:
+            await stranger.ws_connect((await client.get("/")).url)
+
+    assert refusal.value.status == 403
 
 
 async def test_it_answers_the_kubelet(server):
@@ -130,7 +144,7 @@ async def test_of_the_frames_that_waited_through_a_stall_only_the_last_is_presen
 
 async def test_samples_follow_a_clock_that_is_set_back(stack):
     listener, reports, now = socket.create_server(("127.0.0.1", 0)), Reports(), 2e9
-    await start(stack, StatsServer(MemoryPlatform(), reports, lambda: now, "stats", listener, None).run)
+    await start(stack, StatsServer(MemoryPlatform(), reports, lambda: now, "stats", listener, None, admits).run)
     client = await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{listener.getsockname()[1]}"))
 
     await send(client, frame("shop", "cart", Stat("activator-1", 0)))

@@ -1,3 +1,13 @@
+{{- /* The job that brings Postgres to this release's schema, before any other pod of the release starts. */}}
+{{- define "tidebook.migration" -}}
+with: [database]
+spec:
+  restartPolicy: Never
+container:
+  name: migrate
+  args: [db, upgrade]
+{{- end }}
+
 {{- if .Values.database.secret }}
 apiVersion: batch/v1
 kind: Job
@@ -9,18 +19,5 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 4
-  template:
-    spec:
-      restartPolicy: Never
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      securityContext: {{- include "tidebook.podSecurity" . | nindent 8 }}
-      {{- with .Values.podSpec }}{{ toYaml . | nindent 6 }}{{ end }}
-      containers:
-        - name: migrate
-          image: {{ .Values.image | quote }}
-          args: [db, upgrade]
-          env: {{- include "tidebook.database" . | nindent 12 }}
-          resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext: {{- include "tidebook.containerSecurity" . | nindent 12 }}
+  template: {{- include "tidebook.pod" (list . "migration" (include "tidebook.migration" .)) | nindent 4 }}
 {{- end }}

@@ -1,20 +1,6 @@
 {{- $serving := not .Values.shadow }}
-{{- if and $serving .Values.plain }}
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ .Release.Name }}-gateway
-  namespace: {{ .Release.Namespace }}
-spec:
-  selector:
-    {{- include "tidebook.labels" . | nindent 4 }}
-    tidebook.dev/part: edge
-  ports:
-    - {name: http, port: 80, targetPort: 8000}
-    - {name: admin, port: 9091}
-{{- end }}
+{{- $gateways := include "tidebook.hasGateways" . }}
 {{- if and $serving .Values.knative.mode }}
----
 # Where Knative's own autoscaler can still be reached, once the Service `autoscaler` leads to Tidebook.
 apiVersion: v1
 kind: Service
@@ -26,7 +12,7 @@ spec:
   ports:
     - {name: http, port: 8080}
 {{- end }}
-{{- if and $serving (or .Values.knative.mode .Values.fission.enabled) }}
+{{- if and $serving .Values.networkPolicy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -37,14 +23,36 @@ spec:
   podSelector:
     matchLabels: {{- include "tidebook.labels" . | nindent 6 }}
   ingress:
+    {{- if $gateways }}
+    - ports: [{port: 8000}, {port: 8443}]
+      {{- with .Values.networkPolicy.callers }}
+      from: {{ toJson . }}
+      {{- end }}
+    # The gateways call each other, and the collector.
+    - ports: [{port: 8001}, {port: 8002}]
+      from:
+        - podSelector:
+            matchLabels: {{- include "tidebook.selector" (list . "gateway") | nindent 14 }}
+    # The edge pods probe the gateways, and ask them which pods are busy.
     - ports: [{port: 8000}, {port: 9091}]
-    # The stats socket has no authentication.
+      from:
+        - podSelector:
+            matchLabels: {{- include "tidebook.selector" (list . "edge") | nindent 14 }}
+    {{- end }}
+    - ports: [{port: 9091}]
+      {{- with .Values.networkPolicy.admins }}
+      from: {{ toJson . }}
+      {{- end }}
+    {{- if .Values.knative.mode }}
     - ports: [{port: 8080}]
       from: [{podSelector: {matchLabels: {app: activator}}}]
+    {{- end }}
+    {{- if .Values.fission.enabled }}
     # Fission's own policy selects these pods too. It admits only routers, but they also pass calls to each other.
     - ports: [{port: 8888}]
       from:
         - podSelector: {matchLabels: {svc: router}}
         - podSelector:
-            matchLabels: {{- include "tidebook.labels" . | nindent 14 }}
+            matchLabels: {{- include "tidebook.selector" (list . "edge") | nindent 14 }}
+    {{- end }}
 {{- end }}

@@ -1,10 +1,13 @@
 {{- if not .Values.token.secret }}
 {{- $name := print .Release.Name "-token" }}
+{{- $live := lookup "v1" "Secret" .Release.Namespace $name }}
 apiVersion: v1
 kind: Secret
 metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
 data:
-  token: {{ lookup "v1" "Secret" .Release.Namespace $name | dig "data" "token" (randAlphaNum 43 | b64enc) }}
+  {{- range list "token" "read-token" "gateway-token" }}
+  {{ . }}: {{ dig "data" . (randAlphaNum 43 | b64enc) $live }}
+  {{- end }}
 {{- end }}

@@ -1,0 +1,1 @@
+"""How samples get to the bus from gateways that have none."""

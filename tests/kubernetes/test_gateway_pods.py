@@ -1,0 +1,124 @@
+"""The chart's gateways as processes of their own, with its arguments and their own account's rights."""
+
+import json
+import time
+
+import pytest
+
+from tests.kubernetes import rollout
+from tests.kubernetes.rig import ACCOUNTS, IP, autoscaler, deployment
+from tests.support.live import NO_FALLBACK, Load, get, until
+from tidebook.domain.autoscaler import events as e
+from tidebook.domain.observations import Sample
+
+pytestmark = pytest.mark.slow
+
+SECOND_IP = "10.0.0.4"
+
+
+def with_two_gateways(rig, *second_options):
+    rig.set_gateways(IP, SECOND_IP)
+    second = rig.launch_gateway(SECOND_IP, *second_options)
+    rig.run()
+    return second
+
+
+def adoptions(rig, name):
+    return [each.reason for each in rig.events(e.Adopted, f"{rig.namespace}/{name}")]
+
+
+def test_with_only_roles_the_decider_wakes_a_workload_on_either_gateways_report(rig):
+    names = {"cart": IP, "shop": SECOND_IP}
+    rig.install(namespaced=True).apply(*(each for name in names for each in (deployment(name, 0), autoscaler(name))))
+    rig.program = NO_FALLBACK
+    rig.wait_for(with_two_gateways(rig))
+
+    for name, ip in names.items():
+        rig.enter(name)
+        assert get(8000, ip=ip, host=f"{name}.{rig.namespace}")[0] == 200
+        inputs = rig.inputs(f"{rig.namespace}/{name}")
+        assert {each.source for each in inputs if isinstance(each, Sample) and each.cold_starts} == {ip}
+        assert adoptions(rig, name) == ["first_seen"]
+    until(lambda: rig.replicas("cart") == rig.replicas("shop") == 0)
+
+    everywhere = rig.kubectl("get", "clusterrolebindings,validatingadmissionpolicies", "--output=name").stdout
+    assert rig.namespace not in everywhere
+    rig.assert_all_went_well()
+
+
+def test_while_the_edge_pod_is_down_a_gateway_starts_serves_and_wakes_and_reports_it_all_afterwards(rig):
+    rig.install().apply(deployment("cart", 0), autoscaler("cart"))
+    rig.run()
+    load = rig.enter()
+    rig.edge.kill()
+    rig.gateway.kill()
+    rig.gateway.wait()
+
+    gateway = rig.launch_gateway(SECOND_IP)
+    until(lambda: get(gateway.admin, "/readyz", ip=SECOND_IP)[0] == 200)
+    rig.set_gateways(SECOND_IP)
+    until(lambda: rig.get("endpointslice", "cart-tidebook")["endpoints"][0]["addresses"] == [SECOND_IP])
+    rig.enter()
+    assert rig.call()[0] == 200
+    load.set(5)
+    back_at = time.time()
+    rig.run(gateway=False)
+
+    rig.settles_at(3)
+    assert "woken_by_gateway" in adoptions(rig, "cart")
+    assert any(isinstance(each, Sample) and each.cold_starts and each.at < back_at for each in rig.inputs())
+    assert {request[:2] for request in rig.requests(ACCOUNTS[1]) if request[0] not in ("get", "list", "watch")} == {
+        ("patch", "deployments"),
+        ("patch", "endpointslices"),
+    }
+    assert load.failures == []
+    rig.assert_all_went_well()
+
+
+def test_the_zeros_of_one_gateway_lower_no_count_while_the_other_cannot_report(rig, tmp_path):
+    rig.install().apply(deployment("cart", 0), autoscaler("cart"))
+    secret = tmp_path / "secret"
+    secret.write_text(right := rig.files["tidebook-token"]["gateway-token"])
+    rig.wait_for(with_two_gateways(rig, f"--gateway-secret={secret}"))
+    rig.enter()
+    rig.load = Load(8000, ip=SECOND_IP, host=f"cart.{rig.namespace}")
+    rig.load.set(5)
+    rig.settles_at(3)
+    version = rig.status().version
+
+    secret.write_text("not the collector's secret")
+    until(lambda: rig.status().hold == "partial_data")
+    # By then the busy gateway's last value is forgotten, and the window is full of the other's zeros.
+    emptied_at = time.time() + 12
+    until(lambda: any(isinstance(each, Sample) and each.source == IP and each.at > emptied_at for each in rig.inputs()))
+    assert min(rig.ordered(after=version), default=3) >= 3
+
+    secret.write_text(right)
+    rig.load.set(0)
+    until(lambda: rig.replicas() < 3)
+    rig.assert_all_went_well()
+
+
+def test_a_gateways_account_can_wake_a_workload_and_change_nothing_else_of_it(rig):
+    rig.install().apply(deployment("cart", 0))
+
+    def refusal(kind, name, patch):
+        account = f"--as=system:serviceaccount:{rig.namespace}:tidebook-gateway"
+        arguments = "patch", kind, name, account, "--dry-run=server", "--patch", json.dumps(patch)
+        return rig.kubectl(*arguments, check=False).stderr
+
+    image = {"template": {"spec": {"containers": [{"name": "server", "image": "another"}]}}}
+    until(lambda: "may only wake" in refusal("deployment", "cart", {"spec": image}))
+    assert "may only wake" in refusal("deployment", "cart", {"spec": {"replicas": 2}})
+    assert refusal("deployment", "cart", {"spec": {"replicas": 1}}) == ""
+
+
+def test_a_rolling_restart_of_the_gateways_refuses_no_connection(rig):
+    # At this rate, moving 40 Services takes longer than a pod's preStop sleep. `python -m bench rollout` has 1,000.
+    rollout.put_to_sleep(rig.install(apiRate=3), 40)
+
+    outcome = rollout.restart_gateways(rig, timeout_s=120)
+
+    assert outcome.refused == []
+    assert (len(outcome.gateways), len(outcome.last_gateways)) == (4, 2)
+    rig.assert_all_went_well()
