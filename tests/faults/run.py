@@ -33,6 +33,7 @@ from tidebook.consumers.relay import Relay
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import follow_commands
 from tidebook.consumers.scraper.scraper import Scraper
+from tidebook.consumers.shortcut import Shortcut
 from tidebook.consumers.watcher import Watcher
 from tidebook.domain.commands import Probe
 from tidebook.domain.observations import ProbeReport
@@ -151,6 +152,7 @@ class System:
             self.loop.call_later(self.dice.choice([0.5, 2, 8]), self._start, name)
 
         self.processes[name] = process = Process(name, self.dice, self.jumps, on_crash)
+        process.shortcut = Shortcut(process.clock)
         roles = self._log_roles(process) if name.startswith("log") else self._edge_roles(process)
         if name.startswith("edge") and self.edges_decide:
             roles |= self._log_roles(process, process.executor.offer)
@@ -163,7 +165,9 @@ class System:
         relay = Relay(log, bus, *offer)
         log.is_published_here = relay.publishes
         return {
-            "decider": lambda beat: Decider(log, log.reading, bus, process.clock, process.name, relay.take).run(beat),
+            "decider": lambda beat: Decider(
+                log, log.reading, bus, process.clock, process.name, relay.take, process.shortcut
+            ).run(beat),
             "relay": relay.run,
         }
 
@@ -171,7 +175,7 @@ class System:
         bus = Client(self.broker, process)
         clock = process.clock
         view = process.view = View(self.cluster, process, self.signals)
-        reporter = process.reporter = Reporter(bus)
+        reporter = process.reporter = Reporter(bus, process.shortcut.offer)
         process.executor = Executor(view, bus, reporter, clock)
         process.router = Router(view, reporter, clock, process.name)
         process.leader = PoolLeader(view, reporter, clock, Random(self.dice.random()), process.name, self._post)
