@@ -117,9 +117,13 @@ class Rig(Cluster):
         self._end_gateway_pods()
 
     def _end_gateway_pods(self):
-        for process in psutil.Process(self.kube.node.process.pid).children():
+        """Only this rig's own: the node's children that were given its volumes."""
+        pods = []
+        with suppress(psutil.Error):
+            pods = psutil.Process(self.kube.node.process.pid).children() if self.kube.node.process else []
+        for process in pods:
             with suppress(psutil.Error):
-                if str(self._volumes) in process.cmdline()[-1]:
+                if any(str(self._volumes) in word for word in process.cmdline()):
                     process.kill()
         for log in *self._volumes.glob("*/tmp/output.log"), *self.folder.glob("sidecars-*.log"):
             print(f"--- {log}\n{log.read_text()[-4000:]}")
