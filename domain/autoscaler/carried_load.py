@@ -256,6 +256,7 @@ class CarriedLoad(Struct, tag=True):
             settings.stable_window,
             settings.panic_window,
             carried=settings.algorithm == "linear",
+            several=several,
             unconfirmed=carried / _UNIT - self.sustained(settings) if several else 0.0,
         )
 

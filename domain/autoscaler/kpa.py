@@ -200,6 +200,10 @@ class Kpa(Policy):
         return self.delayed[0][1]
 
     def band(self, workload: Situation, load: float, now: float) -> Band | None:
+        return self.band_of(workload, load, now, one_source=False)
+
+    def band_of(self, workload: Situation, load: float, now: float, one_source: bool) -> Band | None:
+        """With `one_source`, it may be a `SumsBand`."""
         settings = workload.settings
         # A slow start looks for ramps at every tick. In a longer window, the least load is rounded to zero.
         if self.slow_start or settings.stable_window > 1800:
@@ -227,6 +231,9 @@ class Kpa(Policy):
             return None
         if len(self.delayed) > 1:
             until = min(until, (self.delayed[0][0] - 1) * TICK_S + self.delay)
+        if one_source and not window.several and steady.is_noisy(window, stable, panic):
+            jump = settings.panic_threshold * max(1, workload.ready) * settings.target / _JUST_OVER
+            return steady.SumsBand(0.0, jump, until, sums=steady.Sums.of(window, stable, panic))
         band = steady.band(window, stable, panic)
         if band and until < band.until:
             band.until = until

@@ -13,6 +13,7 @@ from tidebook.domain.autoscaler import holds, registry
 from tidebook.domain.autoscaler.decide import next_wait
 from tidebook.domain.autoscaler.policy import TICK_S, Band
 from tidebook.domain.autoscaler.state import Autoscaler
+from tidebook.domain.autoscaler.steady import Sums, SumsBand
 from tidebook.domain.autoscaler.tracker import Tracker
 from tidebook.domain.dedup import origin_of
 from tidebook.domain.machine import whole_ms
@@ -42,6 +43,8 @@ class Lane(Heard, gc=False):
     limits: tuple[tuple[str, float, float], ...] = ()
     # Its samples must show no request at all, not even one that another source counts.
     idle: bool = False
+    # For noisy load, the sums that must take it too. Such a lane has limits on only one field.
+    sums: Sums | None = None
 
     def fits(self, sample: Sample, now: float) -> bool:
         last = self.last
@@ -104,8 +107,11 @@ class Leap(Struct):
         # In a backlog, a source is still seen to be silent once the others have gone on without it.
         if self.behind and len(self.lanes) > 1 and sample.at >= self.silent_at:
             return False
+        heard_at = sample.at if sample.at < now else now
+        if lane.sums and not lane.sums.take(sample.load(lane.limits[0][0]) or 0.0, int(heard_at)):
+            return False
         lane.last = sample
-        lane.heard_at = sample.at if sample.at < now else now
+        lane.heard_at = heard_at
         return True
 
 
@@ -160,7 +166,7 @@ def find(state: Autoscaler, latest: dict[str, Heard], since: float, now: float, 
         if not steady:
             return None
     if simulated and len(leap.lanes) == len(request_lanes) == 1:
-        takes_no_load = not any(low for _, low, _ in request_lanes[0].limits)
+        takes_no_load = not (request_lanes[0].sums or any(low for _, low, _ in request_lanes[0].limits))
         leap.may_rest = takes_no_load and all(registry.can_rest(tracker.policy) for tracker in trackers)
     return leap if leap.lanes else None
 
@@ -199,7 +205,8 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list
     metric = tracker.signal.metric
     loads = [lane.last.load(metric) or 0.0 for lane in lanes]
     total = sum(loads)
-    band = _band(leap, state, tracker, total, now) if min(loads) >= 0 else None
+    one_source = len(lanes) == 1 and not state.settings.names_signals
+    band = _band(leap, state, tracker, total, now, one_source) if min(loads) >= 0 else None
     if band is None:
         return False
     slack = _ROUNDING * len(loads)
@@ -210,6 +217,7 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list
         # Most of the room goes to the sources that have load, and some to all alike.
         share = 0.8 * load / total + 0.2 / len(loads) if total else 1 / len(loads)
         lane.limits += ((metric, low, load + share * room if band.high else 0.0),)
+        lane.sums = band.sums if isinstance(band, SumsBand) else None
         lane.idle |= not band.high
         lane.patience_s = min(lane.patience_s, band.patience_s)
         if lane.idle and (lane.last.concurrency or lane.last.rps):
@@ -257,11 +265,13 @@ def _add_signal(leap: Leap, state: Autoscaler, tracker: Tracker, latest: dict[st
     return True
 
 
-def _band(leap: Leap, state: Autoscaler, tracker: Tracker, load: float, now: float) -> Band | None:
+def _band(
+    leap: Leap, state: Autoscaler, tracker: Tracker, load: float, now: float, one_source: bool = False
+) -> Band | None:
     advice = tracker.advice
     if advice is None or advice.at != now:
         return None
-    band = registry.band(tracker.policy, tracker.situation(state), load, advice)
+    band = registry.band(tracker.policy, tracker.situation(state), load, advice, one_source)
     if band is None or not band.low <= load <= band.high:
         return None
     leap.until = min(leap.until, float(band.until))

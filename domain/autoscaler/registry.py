@@ -63,8 +63,10 @@ def can_rest(policy: Policy) -> bool:
     return is_built_in(policy) or not has_band(policy) or "rest" in vars(type(policy))
 
 
-def band(policy: Policy, workload: Situation, load: float, advice: Advice) -> Band | None:
+def band(policy: Policy, workload: Situation, load: float, advice: Advice, one_source: bool) -> Band | None:
     """Call it just after that advice. For a policy with no band of its own, it is good enough only for a simulation."""
+    if type(policy) is Kpa:
+        return policy.band_of(workload, load, advice.at, one_source)
     if is_built_in(policy):
         return policy.band(workload, load, advice.at)
     try:

@@ -1,6 +1,7 @@
 """Within which band of load, and for how long, the averages over a window stay between their limits."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -28,8 +29,64 @@ class Window(Struct, gc=False):
     # Whether it is a plain mean in which a second with no sample has the load of the one before. Otherwise all that is
     # known is that it is no more than the highest load, and above zero while any is.
     carried: bool
+    several: bool = False
     # With several sources: how much of the latest load is a rise, which the panic window may yet leave out.
     unconfirmed: float = 0.0
+
+
+class Sums(Struct):
+    """Follows the sums of both windows over one source's samples. So noise that averages out need not end a leap."""
+
+    # The load in each second of the stable window, up to `last_second`.
+    loads: deque[float]
+    last_second: int
+    panic_size: int
+    stable: float
+    panic: float
+    stable_limits: Limits
+    panic_limits: Limits
+
+    @classmethod
+    def of(cls, window: Window, stable: Limits, panic: Limits) -> "Sums":
+        """The limits are those of the means."""
+        loads, size, panic_size = window.loads, window.size, window.panic_size
+        # A policy rounds each load, by no more than `_LEAST`.
+        return cls(
+            deque(loads, maxlen=size),
+            window.last_second,
+            panic_size,
+            sum(loads),
+            sum(loads[-panic_size:]),
+            Limits((stable.low + _LEAST) * size, (stable.high - _LEAST) * size),
+            Limits((panic.low + _LEAST) * panic_size, (panic.high - _LEAST) * panic_size),
+        )
+
+    def take(self, load: float, second: int) -> bool:
+        """Adds the load of the next second, unless that would take a sum beyond its limits."""
+        stable = self.stable + load - self.loads[0]
+        panic = self.panic + load - self.loads[-self.panic_size]
+        if second != self.last_second + 1 or not self.stable_limits.low < stable <= self.stable_limits.high:
+            return False
+        if not self.panic_limits.low < panic <= self.panic_limits.high:
+            return False
+        self.loads.append(load)
+        self.last_second, self.stable, self.panic = second, stable, panic
+        return True
+
+
+class SumsBand(Band):
+    """It holds only while its `sums` take each load too."""
+
+    sums: Sums | None = None
+
+
+def is_noisy(window: Window, stable: Limits, panic: Limits) -> bool:
+    """Whether single seconds pass the limits of the means, in a full window whose sums can be followed."""
+    loads = window.loads
+    if not (window.carried and len(loads) == window.size >= window.panic_size and stable.low >= 0):
+        return False
+    least, most = min(loads), max(loads)
+    return least >= 0 and (most > min(stable.high, panic.high) or least < max(stable.low, panic.low))
 
 
 def band(window: Window, stable: Limits, panic: Limits) -> Band | None:

@@ -43,7 +43,7 @@ def test_the_quick_path_gives_what_the_full_step_gives(policy, shape):
 
 @pytest.mark.parametrize(("field", "change"), [("high", 1.3), ("low", 0.7), ("until", 1 + 3e-9)])
 def test_that_check_fails_if_a_band_is_too_wide(monkeypatch, field, change):
-    true_band = Kpa.band
+    true_band = Kpa.band_of
 
     def wider(*arguments):
         band = true_band(*arguments)
@@ -51,7 +51,7 @@ def test_that_check_fails_if_a_band_is_too_wide(monkeypatch, field, change):
             setattr(band, field, getattr(band, field) * change)
         return band
 
-    monkeypatch.setattr(Kpa, "band", wider)
+    monkeypatch.setattr(Kpa, "band_of", wider)
 
     with pytest.raises(AssertionError):
         for seed in range(0, 40, 2):
