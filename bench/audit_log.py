@@ -135,7 +135,7 @@ class Fleet:
                 name, load = f"bench/neighbour-{number}", random.uniform(30, 70)
                 seen = {"concurrency": round(load, 3), "rps": round(load * random.uniform(8, 12), 3), "pods": 7}
                 sample = Sample(workload=name, at=round(now - random.random() / 10, 3), source="scraper", **seen)
-                self.partition.changes.inputs[name] = [Input(tenth // 10 + 1, now, sample)]
+                self.partition.changes.inputs.append(Input(tenth // 10 + 1, now, sample))
             self.commit()
         return seconds * 10 * each
 

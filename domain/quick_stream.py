@@ -5,10 +5,10 @@ many at once and with just the last tick. So its events, and its state once it i
 `Stream`. `replay` and `explain` use the plain one, and so check this one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from msgspec import field
+from msgspec import field, msgpack
 from msgspec.structs import replace
 
 from tidebook.domain import checkpoint
@@ -20,13 +20,14 @@ from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.dedup import origin_of
 from tidebook.domain.machine import whole_ms
 from tidebook.domain.observations import Lag, Sample, Skip
-from tidebook.domain.stream import AnyObservation, NewEvent, Stream
+from tidebook.domain.stream import AnyObservation, NewEvent, Stream, encode_input
 
-# Samples are applied in runs of about this many, which bounds their memory.
-_RUN = 16
+# Samples are applied in runs of at most this many, which bounds their memory. One source's wait for the next snapshot.
+_RUN = 64
 # A shorter leap saves less than it costs to find. Each try that gives none doubles the wait for the next.
 _SHORTEST_S = 4 * TICK_S
 _LONGEST_WAIT_S = 16 * TICK_S
+_decode_inputs = msgpack.Decoder(list[tuple[float, Sample | Lag]]).decode
 
 
 class QuickStream(Stream):
@@ -34,9 +35,9 @@ class QuickStream(Stream):
     simulated: bool = False
     # None of the following is saved: a stream that is restored finds its leap again.
     leap: Leap | None = None
-    # The inputs that have been put aside, and the times at which they were taken in.
-    aside: list[Sample | Lag] = []
-    aside_at: list[float] = []
+    # The inputs that have been put aside, each with its time. Outside a simulation they are encoded, as they will be
+    # hashed, in which form they take a third of the memory.
+    aside: list[Any] = []
     # The last sample of each origin that went through the full step, or ended a leap.
     latest: dict[str, Heard] = field(default_factory=dict)
     # When a leap was last looked for, and how long after that the next may be.
@@ -63,11 +64,7 @@ class QuickStream(Stream):
         leap = self.leap
         if leap is None or not leap.take(sample, now):
             return False
-        self.seq += 1
-        self.aside.append(sample)
-        self.aside_at.append(now)
-        if len(self.aside) >= _RUN:
-            self._guarded(self._apply_up_to_last_tick)
+        self._put_aside(sample, now)
         return True
 
     def admits(self, observation: AnyObservation, now: float) -> bool:
@@ -131,11 +128,11 @@ class QuickStream(Stream):
         self._guarded(lambda: self._rest(state, lane.last))
         return at
 
-    def _count_inputs(self, observations: Sequence[AnyObservation], times: Sequence[float]) -> None:
+    def _count_input(self, observation: AnyObservation, now: float) -> None:
         if self.simulated:
-            self.now = self.input_at = times[-1]
+            self.now = self.input_at = now
         else:
-            Stream._count_inputs(self, observations, times)
+            Stream._count_input(self, observation, now)
 
     # Beginning and ending a leap
 
@@ -174,9 +171,7 @@ class QuickStream(Stream):
             return False
         self.leap.behind = True
         self.leap.renew()
-        self.seq += 1
-        self.aside.append(lag)
-        self.aside_at.append(now)
+        self._put_aside(lag, now)
         return True
 
     def _end_leap(self, now: float) -> list[NewEvent]:
@@ -197,6 +192,20 @@ class QuickStream(Stream):
 
     # Applying what was put aside
 
+    def _put_aside(self, observation: Sample | Lag, now: float) -> None:
+        self.seq += 1
+        self.aside.append((now, observation) if self.simulated else encode_input((now, observation)))
+        if len(self.aside) >= _RUN:
+            self._guarded(self._apply_up_to_last_tick)
+
+    def _read_aside(self) -> tuple[list[Any], list[float]]:
+        """The inputs, and their times."""
+        pairs = self.aside
+        if not self.simulated:
+            # This is how MessagePack begins an array.
+            pairs = _decode_inputs(b"\xdd" + len(pairs).to_bytes(4) + b"".join(pairs))
+        return [each for _, each in pairs], [now for now, _ in pairs]
+
     def _guarded(self, apply: Callable[[], None]) -> None:
         """A band that is too wide, or a policy that raises, costs this workload its state and stops no other."""
         state, seq, version = self.autoscaler, self.seq, self.version
@@ -205,7 +214,7 @@ class QuickStream(Stream):
             apply()
         except Exception as error:
             self.fault = f"{type(error).__name__}: {error}"[:500]
-            self.leap, self.aside, self.aside_at = None, [], []
+            self.leap, self.aside = None, []
             # The events that it made are not on record, and no order among them was sent.
             self.state, self.seq, self.version = state, seq, version
             if state:
@@ -213,9 +222,9 @@ class QuickStream(Stream):
 
     def _apply_all(self) -> None:
         self._apply_up_to_last_tick()
-        inputs = zip(self.aside, self.aside_at, strict=True)
+        inputs = zip(*self._read_aside(), strict=True)
         self.seq -= len(self.aside)
-        self.aside, self.aside_at = [], []
+        self.aside = []
         for each, now in inputs:
             events = Stream.step(self, each, now)
             if events:
@@ -226,25 +235,24 @@ class QuickStream(Stream):
         state = self.state
         if type(state) is not Autoscaler:
             return
-        times = self.aside_at
+        inputs, times = self._read_aside()
         last_tick = whole_ms(state.next_tick(times[-1]) - TICK_S)
         count = len(times)
         while count and times[count - 1] >= last_tick:
             count -= 1
         if count:
-            self._apply(state, self.aside[:count], times[:count])
+            self._apply(state, inputs[:count], times[:count])
             state.assessment.tick_at = state.next_tick(times[count - 1])
-            del self.aside[:count], times[:count]
 
     def _rest(self, state: Autoscaler, last: Sample) -> None:
         if self.aside:
-            self._apply(state, self.aside, self.aside_at)
-            self.aside, self.aside_at = [], []
+            self._apply(state, *self._read_aside())
         self.samples.remember(last)
         self.now = self.input_at = last.at
         steady_inputs.rest(state, last)
 
     def _apply(self, state: Autoscaler, inputs: list[Any], times: list[float]) -> None:
+        """Applies the first of the inputs that are aside."""
         leap = self.leap
         if leap and leap.behind != state.behind and len(inputs) > 1 and Lag in map(type, inputs):
             # The samples on either side of the Lag are still applied in runs, so falling behind costs no more.
@@ -253,7 +261,11 @@ class QuickStream(Stream):
                 if inputs[part]:
                     self._apply(state, inputs[part], times[part])
             return
-        self._count_inputs(inputs, times)
+        if self.simulated:
+            self.now = self.input_at = times[-1]
+        else:
+            self._count_inputs(self.aside[: len(inputs)], times)
+        del self.aside[: len(inputs)]
         if leap and len(leap.lanes) == 1 and type(inputs[0]) is Sample and not inputs[0].signal:
             self.samples.remember_run(inputs)
             steady_inputs.apply_run(state, inputs, times)

@@ -36,7 +36,10 @@ _MAX_ROUNDS = 50
 CLOCK_WAS_WRONG = "the clock was wrong, and has been set"
 
 AnyObservation = Observation | PoolMessage
-_encode = msgpack.Encoder().encode
+# For the pair of an input's time and its observation, which is what is hashed.
+encode_input = msgpack.Encoder().encode
+# Copying it takes half as long as making one.
+_BLANK_HASH = blake2b(digest_size=16)
 # The state that each kind of declaration starts, and the rules of that state.
 _STATES: dict[type, Any] = {Declaration: Autoscaler, PoolDeclaration: Pool}
 _RULES: dict[type, Rules] = {Autoscaler: autoscaler_rules, Pool: pool_rules}
@@ -161,7 +164,7 @@ class Stream(Struct):
 
     def _take(self, observation: AnyObservation, now: float, events: list[NewEvent]) -> None:
         self.seq += 1
-        self._count_inputs([observation], [now])
+        self._count_input(observation, now)
         if type(observation) is Sample:
             self.samples.remember(observation)
         if type(observation) is Reset:
@@ -172,15 +175,21 @@ class Stream(Struct):
             self._react(observation, events)
         self._checkpoint_if_due(events)
 
-    def _count_inputs(self, observations: Sequence[AnyObservation], times: Sequence[float]) -> None:
+    def _count_input(self, observation: AnyObservation, now: float) -> None:
+        self._count_inputs([encode_input((now, observation))], [now])
+
+    def _count_inputs(self, encoded: Sequence[bytes], times: Sequence[float]) -> None:
         # A pool's inputs come in bursts and are costly to work through again, so each counts in full.
         in_full = type(self.state) is Pool
         active_s, input_at, inputs_digest = self.active_s, self.input_at, self.inputs_digest
-        for timed in zip(times, observations, strict=True):
-            quiet_s = timed[0] - input_at
+        for now in times:
+            quiet_s = now - input_at
             active_s += _MAX_ACTIVITY_S if in_full or quiet_s > _MAX_ACTIVITY_S else quiet_s
-            input_at = timed[0]
-            inputs_digest = blake2b(inputs_digest + _encode(timed), digest_size=16).digest()
+            input_at = now
+        for each in encoded:
+            hashing = _BLANK_HASH.copy()
+            hashing.update(inputs_digest + each)
+            inputs_digest = hashing.digest()
         self.active_s, self.inputs_digest = active_s, inputs_digest
         self.now = self.input_at = input_at
 

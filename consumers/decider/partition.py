@@ -158,8 +158,8 @@ class Partition:
                 name = message.workload
                 chained = streams.get(name)
                 if chained and name not in deferred and chained.stream.take_steady(message, now):
-                    inputs.setdefault(name, []).append(Input(chained.stream.seq, now, message))
-                    taken.append(name)
+                    inputs.append(Input(chained.stream.seq, now, message))
+                    taken.append(chained.stream.name)
                     continue
                 deferred.add(name)
             others.append(message)
@@ -206,7 +206,7 @@ class Partition:
     def _step(self, chained: ChainedStream, observation: AnyObservation) -> None:
         stream = chained.stream
         events = stream.step(observation, self.now)
-        self.changes.inputs.setdefault(stream.name, []).append(Input(stream.seq, self.now, observation))
+        self.changes.inputs.append(Input(stream.seq, self.now, observation))
         self._snapshots.changed.add(stream.name)
         self.dirty = True
         self.inputs_recorded += 1

@@ -15,7 +15,7 @@ from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import PartitionHead, Snapshot
 
 
-@dataclass
+@dataclass(slots=True)
 class ChainedStream:
     """A stream, and the hash of its last event."""
 

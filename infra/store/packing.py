@@ -94,7 +94,7 @@ def decompress(data: bytes, format_byte: bytes = _FORMAT) -> bytes:
         raise Damaged(error) from None
 
 
-def pack(inputs: Mapping[str, list[Input]]) -> bytes:
+def pack(inputs: Sequence[Input]) -> bytes:
     return _BATCH_FORMAT + _zstd.compress(_encode(inputs))
 
 
@@ -116,8 +116,10 @@ def unpack(data: bytes, workload: str | None = None) -> dict[str, list[Input]]:
 def read_batch(data: bytes) -> Batch:
     """Raises Damaged."""
     try:
-        is_by_workload = data[:1] == _FORMAT
-        encoded = _encode(_by_workload.decode(decompress(data))) if is_by_workload else decompress(data, _BATCH_FORMAT)
+        if data[:1] == _FORMAT:
+            encoded = _encode(list(chain.from_iterable(_by_workload.decode(decompress(data)).values())))
+        else:
+            encoded = decompress(data, _BATCH_FORMAT)
         seq, others, *stored = structs.astuple(_stored_batch.decode(encoded))
         columns = {
             name: _floats(values) if type(values) is bytes else values
@@ -143,8 +145,7 @@ def samples_of(blank: Sample, columns: Mapping[str, Sequence[Any]], count: int) 
     return samples
 
 
-def _encode(inputs: Mapping[str, list[Input]]) -> bytes:
-    items = list(chain.from_iterable(inputs.values()))
+def _encode(items: Sequence[Input]) -> bytes:
     others = {}
     # Another input's row is filled in from a sample's, so that it breaks no column of equal values.
     model = next((item.observation for item in items if type(item.observation) is Sample), _BLANK)

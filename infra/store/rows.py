@@ -267,7 +267,8 @@ class ClockChange(NamedTuple):
 class Changes:
     """What one commit adds to a partition."""
 
-    inputs: dict[str, list[Input]] = field(default_factory=dict)
+    # In the order in which they were taken in.
+    inputs: list[Input] = field(default_factory=list)
     entries: list[StoredEvent] = field(default_factory=list)
     statuses: list[Status] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)

@@ -205,12 +205,13 @@ def _checkpoint_rows(commit: Commit) -> list[dict[str, Any]]:
 
 def _batch(commit: Commit) -> dict[str, Any]:
     inputs = commit.changes.inputs
+    times = [item.now for item in inputs]
     return {
         "partition": commit.head.partition,
         "batch": commit.head.commits + 1,
-        "first_at": min(items[0].now for items in inputs.values()),
-        "last_at": max(items[-1].now for items in inputs.values()),
-        "count": sum(map(len, inputs.values())),
-        "tags": packing.tags(inputs),
+        "first_at": min(times),
+        "last_at": max(times),
+        "count": len(inputs),
+        "tags": packing.tags(dict.fromkeys([item.observation.workload for item in inputs])),
         "data": packing.pack(inputs),
     }

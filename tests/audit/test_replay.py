@@ -98,7 +98,7 @@ def test_a_changed_sample_is_found_even_if_it_changes_no_decision(log):
     batch = run(log, select(schema.inputs).order_by("batch"))[0]
     inputs = packing.unpack(batch.data)
     inputs[NAME][10].observation = replace(inputs[NAME][10].observation, rps=1.0)
-    run(log, update(schema.inputs).filter_by(batch=batch.batch).values(data=packing.pack(inputs)))
+    run(log, update(schema.inputs).filter_by(batch=batch.batch).values(data=packing.pack(inputs[NAME])))
 
     assert (found(log).version, found(log).kind) == (first(log, "Checkpointed").version, "inputs_changed")
 

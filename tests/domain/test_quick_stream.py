@@ -156,7 +156,7 @@ def test_a_policy_that_raises_in_a_leap_costs_only_the_workloads_state(faulty, r
         w.restart()
         w.settle()
     else:
-        w.run(20, 5)
+        w.run(70, 5)
 
     assert len(faults(w)) == 1 and "ZeroDivisionError" in faults(w)[0]
     assert quick(w).state is None and quick(w).last_count == 2

@@ -97,9 +97,8 @@ class Rules:
         for letter in changes.dead_letters:
             messages = wire.unpack(letter.topic, letter.value)
             self._refused |= {_name(message) for message in messages if type(message) is Sample}
-        for name, inputs in changes.inputs.items():
-            for item in inputs:
-                self._input_committed(name, item)
+        for item in changes.inputs:
+            self._input_committed(item.observation.workload, item)
         for entry in changes.entries:
             self._event_committed(entry)
 

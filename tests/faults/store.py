@@ -100,7 +100,8 @@ class MemoryLog:
         return (entry for entry in mine if entry.version > after)
 
     def inputs(self, partition, after_batch):
-        return [item for batch, inputs in self._batches[partition] if batch > after_batch for item in inputs.items()]
+        later = [item for batch, inputs in self._batches[partition] if batch > after_batch for item in inputs]
+        return [(item.observation.workload, [item]) for item in later]
 
     def pending(self, partitions):
         rows = []

@@ -123,7 +123,11 @@ def as_in_0_1_0(batch):
     return packing.compress(msgpack.encode(batch))
 
 
-@pytest.mark.parametrize("pack", [packing.pack, as_in_0_1_0])
+def as_now(batch):
+    return packing.pack([item for inputs in batch.values() for item in inputs])
+
+
+@pytest.mark.parametrize("pack", [as_now, as_in_0_1_0])
 def test_a_batch_gives_back_all_its_inputs_or_those_of_one_workload(pack):
     for batch in fleet(0)[0]:
         assert msgpack.encode(packing.unpack(pack(batch))) == msgpack.encode(batch)
@@ -137,7 +141,7 @@ def test_the_batches_of_both_formats_become_each_workloads_chunks(monkeypatch, b
     monkeypatch.setattr(repacking, "CHUNK_INPUTS", 70)
     batches, inputs = fleet(block_inputs)
 
-    rows = repacked(*map(as_in_0_1_0, batches[:40]), *map(packing.pack, batches[40:]))
+    rows = repacked(*map(as_in_0_1_0, batches[:40]), *map(as_now, batches[40:]))
 
     found = {name: [] for name in inputs}
     for row in rows:
@@ -152,7 +156,7 @@ def test_a_chunk_ends_where_an_input_is_missing_or_the_time_goes_back():
     del inputs[10]
     inputs[20].now -= 5
 
-    rows = repacked(packing.pack({"pool:a/b": inputs}))
+    rows = repacked(packing.pack(inputs))
 
     assert [columns.unpack(row["data"]) for row in rows] == [inputs[:10], inputs[10:20], inputs[20:]]
 
@@ -192,12 +196,12 @@ def test_chunks_that_would_not_give_back_the_batches_are_refused(monkeypatch, ho
     monkeypatch.setattr(columns, "pack", lambda runs: pack(changed(runs, how)))
 
     with pytest.raises(RuntimeError, match="repacking would change"):
-        repacked(*map(packing.pack, fleet(1)[0]))
+        repacked(*map(as_now, fleet(1)[0]))
 
 
 @pytest.mark.parametrize("change", [{"at": b"x"}, {"at": bytes(16)}, {"seq": []}, {"source": []}, {"load": [1]}])
 def test_a_batch_whose_columns_do_not_fit_is_damaged(change):
-    data = packing.pack({"pool:a/b": list(noisy(3))})
+    data = packing.pack(list(noisy(3)))
     stored = msgpack.decode(zstandard.decompress(data[1:])) | change
 
     with pytest.raises(Damaged):
@@ -211,6 +215,6 @@ def test_what_one_transaction_gathers_is_bounded_also_if_no_two_labels_are_alike
 
     for seq in range(100):
         sample = Sample(workload="a/b", at=1.0, source="s", problem=f"{seq:1000}")
-        gathered.add(seq, packing.pack({"a/b": [Input(seq, 1.0, sample)]}))
+        gathered.add(seq, packing.pack([Input(seq, 1.0, sample)]))
 
     assert gathered.is_full

@@ -113,7 +113,7 @@ PARSERS = {
         lambda given: Signer([b"s"], "executor").fault("POST", given, b"", {TIMESTAMP: given, SIGNATURE: given}, 1.8e9),
         (),
     ),
-    "batch": (near(packing.pack({"a/b": [Input(1, 1.0, SAMPLE)]})), packing.unpack, packing.Damaged),
+    "batch": (near(packing.pack([Input(1, 1.0, SAMPLE)])), packing.unpack, packing.Damaged),
 }
 
 

@@ -45,7 +45,7 @@ def test_what_is_committed_is_read_back_exactly(store):
     snapshot = Snapshot("a/b", 0, 1, "hash", b"\x00\xff")
 
     heads = store.commit(
-        [commit(store.claim(0, "me"), entry(1), inputs=inputs, snapshots=[snapshot], snapshot_commit=2)]
+        [commit(store.claim(0, "me"), entry(1), inputs=inputs["a/b"], snapshots=[snapshot], snapshot_commit=2)]
     )
 
     with reading(store.database) as reader:

@@ -15,5 +15,5 @@ def repacked(*batches):
 
 def chunk_of(inputs):
     """The one chunk of a workload's consecutive inputs."""
-    (row,) = repacked(packing.pack({inputs[0].observation.workload: inputs}))
+    (row,) = repacked(packing.pack(inputs))
     return row["data"]
