@@ -5,7 +5,9 @@ verdict on the gauge, and every timer. Where that cannot be shown simply, there 
 """
 
 import math
+import sys
 from collections.abc import Collection
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -24,6 +26,8 @@ _AHEAD_S = 1
 # Policies count in thousandths, so each source's load may be rounded up by this much.
 _ROUNDING = 0.001
 
+_Limits = tuple[tuple[str, float, float], ...]
+
 
 class Heard(Struct, gc=False):
     """A source's latest sample."""
@@ -40,7 +44,7 @@ class Lane(Heard, gc=False):
     patience_s: float
     late_s: float = math.inf
     # For each field that is scaled on, the least and the most.
-    limits: tuple[tuple[str, float, float], ...] = ()
+    limits: _Limits = ()
     # Its samples must show no request at all, not even one that another source counts.
     idle: bool = False
     # For noisy load, the sums that must take it too. Such a lane has limits on only one field.
@@ -191,7 +195,7 @@ def _add_requests(leap: Leap, state: Autoscaler, requests: dict[str, Heard]) -> 
     # The window must still reach back to a sample at the tick that follows it.
     late_s = settings.stable_window - TICK_S - 1
     for origin, heard in requests.items():
-        leap.lanes[origin] = Lane(heard.last, heard.heard_at, patience_s, late_s)
+        leap.lanes[sys.intern(origin)] = Lane(heard.last, heard.heard_at, patience_s, late_s)
     return True
 
 
@@ -216,13 +220,20 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list
     for lane, load, low in zip(lanes, loads, _least_loads(loads, band.low + slack if band.low else 0.0), strict=True):
         # Most of the room goes to the sources that have load, and some to all alike.
         share = 0.8 * load / total + 0.2 / len(loads) if total else 1 / len(loads)
-        lane.limits += ((metric, low, load + share * room if band.high else 0.0),)
+        high = round(load + share * room, 6) if band.high else 0.0
+        lane.limits = _shared((*lane.limits, (metric, low, high)))
         lane.sums = band.sums if isinstance(band, SumsBand) else None
         lane.idle |= not band.high
         lane.patience_s = min(lane.patience_s, band.patience_s)
         if lane.idle and (lane.last.concurrency or lane.last.rps):
             return False
     return True
+
+
+@lru_cache(256)
+def _shared(limits: _Limits) -> _Limits:
+    """Most workloads have the same limits. As one object, they stay in the processor's cache."""
+    return limits
 
 
 def _least_loads(loads: list[float], least: float) -> list[float]:
