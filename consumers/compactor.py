@@ -24,6 +24,9 @@ PERIOD_S = 600
 SLACK_S = 4 * 3600
 _FIRST_PASS_S = 60
 _BEAT_S = 2
+# A pass takes at most this share of a core.
+_SHARE = 0.2
+_SHORTEST_PAUSE_S = 0.002
 
 
 class Ages(NamedTuple):
@@ -96,19 +99,12 @@ class Compactor:
 
     async def _repeat(self) -> None:
         stopped = threading.Event()
-
-        def pause() -> None:
-            if stopped.is_set():
-                raise _Stopped
-            # The other roles of this process get the interpreter, and on SQLite the decider gets the write lock.
-            time.sleep(0.002)
-
         try:
             # The first pass waits, as a process that has just started has its partitions to recover.
             await asyncio.sleep(min(_FIRST_PASS_S, self._period_s))
             while True:
                 tally = await asyncio.to_thread(
-                    compact, self._database, self._ages, self._clock(), self._period_s, pause
+                    compact, self._database, self._ages, self._clock(), self._period_s, _Pauses(stopped).pause
                 )
                 if tally.waiting_for_relay:
                     log.warning(
@@ -119,6 +115,24 @@ class Compactor:
                 await asyncio.sleep(self._period_s)
         finally:
             stopped.set()
+
+
+class _Pauses:
+    """Keeps a pass to a share of the time. At full speed it would starve the decider of the interpreter's lock.
+
+    The decider gives that lock up for each system call, and a busy thread returns it only after 5 ms.
+    """
+
+    def __init__(self, stopped: threading.Event) -> None:
+        self._stopped = stopped
+        self._cpu_s: float | None = None
+
+    def pause(self) -> None:
+        worked_s = 0.0 if self._cpu_s is None else time.thread_time() - self._cpu_s
+        # On SQLite, even the shortest pause lets the decider have the write lock.
+        if self._stopped.wait(max(_SHORTEST_PAUSE_S, worked_s / _SHARE - worked_s)):
+            raise _Stopped
+        self._cpu_s = time.thread_time()
 
 
 async def _beating(beat: Beat, work: "asyncio.Task[None]") -> None:

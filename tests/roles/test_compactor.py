@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import delete, select, update
@@ -16,6 +17,7 @@ from tidebook.audit.history.compare import compare
 from tidebook.audit.replay import parallel
 from tidebook.audit.replay.rewind import Dropped
 from tidebook.audit.replay.verify import replay
+from tidebook.consumers import compactor
 from tidebook.consumers.compactor import Ages, Compactor, compact
 from tidebook.consumers.role import cancel
 from tidebook.domain import stream
@@ -414,6 +416,17 @@ async def test_the_role_compacts_by_its_clock_and_beats_meanwhile(small_log):
 
     assert count(small_log, "inputs") == 0
     sound(small_log)
+
+
+def test_a_pass_rests_four_times_as_long_as_it_has_worked(monkeypatch):
+    cpu_times, waits = iter([5.0, 5.1, 5.1, 5.1, 5.1]), []
+    monkeypatch.setattr(compactor, "time", SimpleNamespace(thread_time=lambda: next(cpu_times)))
+    pauses = compactor._Pauses(SimpleNamespace(wait=waits.append))
+
+    for _ in range(3):
+        pauses.pause()
+
+    assert waits == pytest.approx([0.002, 0.4, 0.002])
 
 
 @pytest.mark.parametrize(("late_s", "is_cut"), [(20, False), (40, True)])
