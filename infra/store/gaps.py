@@ -4,7 +4,7 @@ from sqlalchemy import Connection, bindparam, select, update
 
 from tidebook.infra.store import schema
 from tidebook.infra.store.database import Database
-from tidebook.infra.store.rows import ClockChange, Gap, LagPeriod, Misdated
+from tidebook.infra.store.rows import ClockChange, Gap, Misdated
 
 _gaps, _misdated = schema.gaps.c, schema.misdated.c
 # A gap's `misdated` is 0 while the gap counts. Otherwise it is the time to which the clock was set back, or this
@@ -15,11 +15,6 @@ _VOID = -1.0
 def put_gap(database: Database, connection: Connection, gap: Gap) -> None:
     insert = database.insert(schema.gaps).values(gap._asdict() | {"misdated": 0.0})
     connection.execute(insert.on_conflict_do_update(index_elements=schema.gaps.primary_key, set_=dict(insert.excluded)))
-
-
-def put_lag(database: Database, connection: Connection, period: LagPeriod) -> None:
-    insert = database.insert(schema.lags).values(period._asdict())
-    connection.execute(insert.on_conflict_do_update(index_elements=schema.lags.primary_key, set_=dict(insert.excluded)))
 
 
 def change_clock(database: Database, connection: Connection, partition: int, change: ClockChange) -> None:

@@ -16,8 +16,8 @@ from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import CHANNEL
 
 Row = dict[str, Any]
-# In these tables a workload's new row takes the place of its last.
-REPLACED = (schema.workloads, schema.snapshots)
+# In these tables a new row takes the place of the one with its key.
+REPLACED = (schema.workloads, schema.snapshots, schema.lags)
 # JSON carries bytes as base64.
 _JSON_TYPES = {
     BigInteger: "int8",
@@ -64,7 +64,8 @@ def _insert(table: Table) -> str:
     )
     if table not in REPLACED:
         return insert
-    return f"{insert} ON CONFLICT (workload) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names)}"
+    key = ", ".join(column.name for column in table.primary_key)
+    return f"{insert} ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names)}"
 
 
 def _given(columns: Sequence[Column[Any]]) -> str:

@@ -31,7 +31,7 @@ class Writer:
 
     def _upsert(self, table: Table) -> Any:
         insert = self.database.insert(table)
-        return insert.on_conflict_do_update(index_elements=["workload"], set_=dict(insert.excluded))
+        return insert.on_conflict_do_update(index_elements=table.primary_key, set_=dict(insert.excluded))
 
     def open_partitions(self, count: int) -> tuple[int, int]:
         """Adds the rows that are missing. Returns the log's own count of partitions, and how many had rows before."""
@@ -105,8 +105,6 @@ class Writer:
                 gaps.change_clock(self.database, connection, commit.head.partition, commit.changes.clock_change)
             for gap in commit.changes.gaps:
                 gaps.put_gap(self.database, connection, gap)
-            for period in commit.changes.lags:
-                gaps.put_lag(self.database, connection, period)
         changes = [commit.changes for commit in commits]
         if notices := _rows(change.notices for change in changes):
             connection.execute(schema.notices.insert(), notices)
@@ -156,7 +154,7 @@ def _advance(connection: Connection, commit: Commit) -> bool:
 def _is_unusual(commit: Commit) -> bool:
     """Whether it takes more than the compare-and-set and `_usual_rows`."""
     changes = commit.changes
-    incidents = changes.clock_change or changes.gaps or changes.lags or changes.notices or changes.dead_letters
+    incidents = changes.clock_change or changes.gaps or changes.notices or changes.dead_letters
     return bool(incidents or _maybe_removed(commit))
 
 
@@ -167,6 +165,7 @@ def _usual_rows(commits: Sequence[Commit]) -> dict[Table, list[dict[str, Any]]]:
         schema.events: [row for commit in commits for row in _event_rows(commit)],
         schema.workloads: _rows(commit.changes.statuses for commit in commits),
         schema.snapshots: _rows(commit.changes.snapshots for commit in commits),
+        schema.lags: _rows({lag.started_at: lag for lag in commit.changes.lags}.values() for commit in commits),
         schema.checkpoints: [row for commit in commits for row in _checkpoint_rows(commit)],
     }
     return {table: values for table, values in rows.items() if values}
