@@ -39,6 +39,11 @@ class _Source(Struct, array_like=True):
     # The value that was carried into each second that it missed. A late sample for that second replaces it.
     missed: dict[int, int] = {}
 
+    def forget_missed(self, up_to: int) -> None:
+        """They are in order."""
+        while self.missed and (oldest := next(iter(self.missed))) <= up_to:
+            del self.missed[oldest]
+
 
 class _Series(Struct, array_like=True):
     """One metric's load in each second of the stable window, summed over its sources."""
@@ -90,10 +95,10 @@ class _Series(Struct, array_like=True):
             counted = value
             source.previous = source.value
             self._add(second, value - source.value)
-            if source.missed or second > source.second + 1:
-                still_in_window = {at: carried for at, carried in source.missed.items() if at > second - size}
+            source.forget_missed(up_to=second - size)
+            if second > source.second + 1:
                 newly_missed = range(max(source.second + 1, second - size + 1), second)
-                source.missed = still_in_window | dict.fromkeys(newly_missed, source.value)
+                source.missed |= dict.fromkeys(newly_missed, source.value)
         # Another source may have opened later seconds, into which this one's old value was carried.
         for later in range(max(second, self.last_second - size) + 1, self.last_second + 1):
             self._add(later, value - source.value)
@@ -198,7 +203,7 @@ class CarriedLoad(Struct, tag=True):
                     return False
                 continue
             source = series.sources.get(last.source)
-            if source is None or len(series.sources) > 1 or source.missed or not source.measuring:
+            if source is None or len(series.sources) > 1 or not source.measuring:
                 return False
             if not source.second == series.last_second == first - 1:
                 return False
@@ -208,6 +213,7 @@ class CarriedLoad(Struct, tag=True):
             del series.totals[: -settings.stable_window]
             series.last_second = source.second = seconds[-1]
             source.at = last.at
+            source.forget_missed(up_to=source.second - settings.stable_window)
             source.previous = values[-2] if len(values) > 1 else source.value
             source.value = source.counted = source.complete = values[-1]
         return True
@@ -224,8 +230,7 @@ class CarriedLoad(Struct, tag=True):
                 source.second = second
                 source.at = at
                 source.counted = source.previous = 0
-                if source.missed:
-                    source.missed = {at: carried for at, carried in source.missed.items() if at > second - size}
+                source.forget_missed(up_to=second - size)
 
     def averages(self, settings: Settings, now: float) -> tuple[float, float] | None:
         """Over the stable window and the panic window. None if there is no data."""
