@@ -81,6 +81,7 @@ _AUTOSCALER = {
     "scrapes_at": "evidence.scrapes_at",
     "behind": "evidence.behind",
     "caught_up_at": "evidence.caught_up_at",
+    "expired": "evidence.expired",
     "trackers": "assessment.trackers",
     "winner": "assessment.winner",
     "signal": "assessment.signal",

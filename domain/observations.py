@@ -172,7 +172,7 @@ class Resync(Observed, kw_only=True, tag="roll_call"):
 
 
 class Lag(Observed, kw_only=True, tag="lag"):
-    """The decider fell behind its inputs, or caught up."""
+    """The decider fell behind its inputs, or caught up. If it was behind already, results of commands now wait too."""
 
     behind: bool
 

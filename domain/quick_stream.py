@@ -98,6 +98,9 @@ class QuickStream(Stream):
         if type(observation) is Sample:
             self._note_latest(observation, now)
         self._take(observation, now, events)
+        state = self.state
+        if type(state) is Autoscaler and state.evidence.expired:
+            self._keep(leaps.over_expired(state, self._last_samples()), lasting_to=now)
         return events
 
     def snapshot(self) -> bytes:
@@ -153,21 +156,26 @@ class QuickStream(Stream):
         # A source that has only just fallen silent counts as active, and so prevents the leap.
         read_until = max((heard.heard_at for heard in self.latest.values()), default=now) if state.behind else now
         since = read_until - state.settings.stale_after - 2
-        known = {origin: heard for origin, heard in self.latest.items() if self.samples.is_last(heard.last)}
-        if not self.samples.origins_since(since) <= known.keys():
-            return
-        leap = leaps.find(state, known, since, now, self.simulated)
+        known = self._last_samples()
+        if self.samples.origins_since(since) <= known.keys():
+            self._keep(leaps.find(state, known, since, now, self.simulated), lasting_to)
+
+    def _last_samples(self) -> dict[str, Heard]:
+        return {origin: heard for origin, heard in self.latest.items() if self.samples.is_last(heard.last)}
+
+    def _keep(self, leap: Leap | None, lasting_to: float) -> None:
         if leap is None:
             return
         if not self.simulated:
             # The input that completes a checkpoint's worth of activity takes the full step.
             leap.until = min(leap.until, self.earliest_checkpoint_at - 0.01)
-        if leap.until >= now + _SHORTEST_S and leap.lasts(lasting_to):
+        if leap.until >= self.now + _SHORTEST_S and leap.lasts(lasting_to):
             self.leap = leap
 
     def _take_steady_lag(self, lag: Lag, now: float) -> bool:
         """Falling behind must not cost each workload a full step, or it would put the decider further behind."""
-        if not (self.leap and self.autoscaler and lag.behind and leaps.outlasts_lag(self.autoscaler)):
+        falls_behind = lag.behind and not self.behind
+        if not (self.leap and self.autoscaler and falls_behind and leaps.outlasts_lag(self.autoscaler)):
             return False
         self.leap.behind = True
         self.leap.renew()
@@ -236,6 +244,11 @@ class QuickStream(Stream):
         if type(state) is not Autoscaler:
             return
         inputs, times = self._read_aside()
+        if self.leap and self.leap.expiry_s:
+            self._count_aside(times)
+            for each in inputs:
+                self.samples.remember(each)
+            return
         last_tick = whole_ms(state.next_tick(times[-1]) - TICK_S)
         count = len(times)
         while count and times[count - 1] >= last_tick:
@@ -243,6 +256,14 @@ class QuickStream(Stream):
         if count:
             self._apply(state, inputs[:count], times[:count])
             state.assessment.tick_at = state.next_tick(times[count - 1])
+
+    def _count_aside(self, times: list[float]) -> None:
+        """Counts the first of the inputs that are aside, which have these times, and takes them off."""
+        if self.simulated:
+            self.now = self.input_at = times[-1]
+        else:
+            self._count_inputs(self.aside[: len(times)], times)
+        del self.aside[: len(times)]
 
     def _rest(self, state: Autoscaler, last: Sample) -> None:
         if self.aside:
@@ -261,11 +282,7 @@ class QuickStream(Stream):
                 if inputs[part]:
                     self._apply(state, inputs[part], times[part])
             return
-        if self.simulated:
-            self.now = self.input_at = times[-1]
-        else:
-            self._count_inputs(self.aside[: len(inputs)], times)
-        del self.aside[: len(inputs)]
+        self._count_aside(times)
         if leap and len(leap.lanes) == 1 and type(inputs[0]) is Sample and not inputs[0].signal:
             self.samples.remember_run(inputs)
             steady_inputs.apply_run(state, inputs, times)

@@ -14,7 +14,8 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from tidebook.consumers.decider import gauges
 from tidebook.consumers.decider.digests import send_digests
 from tidebook.consumers.decider.early_messages import Origin
-from tidebook.consumers.decider.lag import NO_BACKLOG_S, UNHEALTHY_S, InputLag
+from tidebook.consumers.decider.lag import BACKLOG_S, NO_BACKLOG_S, UNHEALTHY_S, InputLag
+from tidebook.consumers.decider.pace import Pace
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.decider.timekeeping import ClockWatch
@@ -46,10 +47,6 @@ TIMER_SLACK_S = 0.1
 # Even with a backlog a turn waits this long, in which the process's other tasks run, such as Kafka's heartbeats.
 MIN_POLL_S = 0.001
 MAX_POLL_S = 0.5
-# Samples that trickle in would each cost a fetch and a turn. So with no backlog, turns that read samples are this far
-# apart on average. The average is over half a second, so that a short burst is not slowed.
-SAMPLE_TURN_S = 0.02
-_AVERAGED_OVER_S = 0.5
 OWNERSHIP_CHECK_S = 2
 # A partition with no inputs is committed this often, so that readers can tell a quiet log from one with no decider.
 SIGN_OF_LIFE_S = 10
@@ -86,8 +83,9 @@ class Decider:
         # When all partitions were last committed together.
         self._committed_at = 0.0
         self._told_at = 0.0
-        # By the event loop's clock.
-        self._next_turn_at = 0.0
+        self._pace = Pace()
+        # When the last turn began whose reports and results have all been taken.
+        self._reports_read_at = 0.0
         self._ownership_checked_at = 0.0
         # For each partition, when the first record that has led to an uncommitted event was sent.
         self._caused_at: dict[int, float] = {}
@@ -160,7 +158,7 @@ class Decider:
 
     async def _poll(self, member: Member) -> list[Record]:
         try:
-            if (early_s := self._next_turn_at - asyncio.get_running_loop().time()) > 0:
+            if (early_s := self._pace.early_s) > 0:
                 await asyncio.sleep(early_s)
             return await member.poll(self._poll_timeout_s(member), defer=SCRAPES) + self._shortcut.take()
         except asyncio.CancelledError:
@@ -196,18 +194,19 @@ class Decider:
             # This comes before the timers fire, so that none of them takes unread inputs for silence.
             if not partition.behind and self._lags[number].has_fallen_behind(now):
                 partition.set_behind(True)
-            partition.advance(now)
+            partition.advance(now, results_wait=now - self._reports_read_at > BACKLOG_S)
 
     async def _take(self, member: Member, records: list[Record], beat: Beat) -> None:
         misplaced: list[wire.Message] = []
         read = {record.partition for record in records}
-        paused_at = self._clock()
+        paused_at = polled_at = self._clock()
         budget_ends = paused_at + BUDGET_S
         for record in sorted(records, key=lambda record: INPUT_TOPICS.index(record.topic)):
             misplaced += self._take_record(record, budget_ends)
             if self._clock() - paused_at > PAUSE_EVERY_S:
                 await self._pause(member, beat)
                 paused_at = self._clock()
+        self._reports_read_at = polled_at
         last_sent_at: dict[int, float] = {}
         began_at = self._clock()
         while 0 <= self._clock() - began_at < BUDGET_S and (waiting := member.next_deferred()):
@@ -216,8 +215,7 @@ class Decider:
         self._note_progress(member, read | last_sent_at.keys())
         self._update_lags(member, began_at, last_sent_at)
         if last_sent_at and not any(lag.has_backlog for lag in self._lags.values()):
-            earliest = asyncio.get_running_loop().time() - _AVERAGED_OVER_S
-            self._next_turn_at = max(self._next_turn_at, earliest) + SAMPLE_TURN_S
+            self._pace.note_turn()
         if misplaced:
             # They are sent on before the offsets are committed, so that a crash repeats them rather than loses them.
             await self._bus.send(list(wire.pack(misplaced, self._log_partitions)))
@@ -326,6 +324,7 @@ class Decider:
             if number in heads:
                 partition.head = heads[number]
                 member.commit(number)
+                self._pace.count(len(commits[number].changes.inputs))
                 gauges.show_commit(partition, commits[number].changes)
             else:
                 self._lose(number)

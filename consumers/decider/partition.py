@@ -234,14 +234,16 @@ class Partition:
     def next_timer(self) -> float | None:
         return self._timers.next_due
 
-    def advance(self, now: float) -> None:
-        """Moves the partition's clock on, and fires what is due."""
+    def advance(self, now: float, results_wait: bool = False) -> None:
+        """Moves the partition's clock on, and fires what is due. With `results_wait`, `control` has a backlog too."""
         now = max(self.now, round(now, 3))
         for name in self._timers.pop_due(now):
             chained = self.streams[name]
             # It is told first, as of the last turn, so that no timer takes unread inputs for silence.
             if self.behind:
                 self._tell_lag(chained)
+                if results_wait and _awaits_result(chained.stream, now):
+                    self._step(chained, Lag(workload=name, at=self.now, behind=True))
             self._record_events(chained, chained.stream.advance(now))
         self.now = now
         for early in self._early.pop_expired(self.now):
@@ -377,6 +379,11 @@ class Partition:
         chained = self.streams[name]
         state = compress(chained.stream.snapshot())
         return Snapshot(name, self.head.partition, chained.stream.seq, chained.hash, state)
+
+
+def _awaits_result(stream: QuickStream, now: float) -> bool:
+    state = stream.autoscaler
+    return state is not None and not state.removed and state.order.is_unconfirmed(by=now)
 
 
 def _has_to_know(stream: QuickStream, behind: bool) -> bool:

@@ -5,8 +5,10 @@ thousand in one would keep a wake waiting.
 """
 
 SNAPSHOT_S = 60
-# While the decider is behind, rounds go by the samples that it has read, but are never further apart than this.
-_LONGEST_S = 5 * SNAPSHOT_S
+# While the decider is behind, rounds go by the samples that it has read, but are at most so many times further apart.
+# They then take as many times more commits.
+_SLOWER_BEHIND = 5
+_LONGEST_S = _SLOWER_BEHIND * SNAPSHOT_S
 # A commit takes at least this many snapshots of a round, and enough to end the round within so many commits.
 _FEWEST = 50
 _MOST_COMMITS = 40
@@ -44,8 +46,9 @@ class SnapshotRounds:
             self._first_commit = commit
             self._began_at = now
             self._read_until = read_until
-        names = self._left[: self._at_once]
-        del self._left[: self._at_once]
+        count = self._at_once if everything or read_until >= now else self._at_once // _SLOWER_BEHIND
+        names = self._left[:count]
+        del self._left[:count]
         self.changed.difference_update(names)
         return names, self._first_commit if names and not self._left else None
 

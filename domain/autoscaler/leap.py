@@ -81,6 +81,8 @@ class Leap(Struct):
     behind: bool
     # Whether a simulation may leave out its samples of no load.
     may_rest: bool = False
+    # If given, it takes only a backlog's samples that are older than this, which are stored and change nothing else.
+    expiry_s: float = 0.0
     # When it ends if no more samples come, or earlier: it is worked out again only once it has passed.
     deadline: float = 0.0
 
@@ -108,6 +110,8 @@ class Leap(Struct):
         lane = self.lanes.get(origin_of(sample) if sample.signal else sample.source)
         if lane is None or not lane.fits(sample, now):
             return False
+        if self.expiry_s and now - sample.at <= self.expiry_s:
+            return False
         # In a backlog, a source is still seen to be silent once the others have gone on without it.
         if self.behind and len(self.lanes) > 1 and sample.at >= self.silent_at:
             return False
@@ -130,7 +134,7 @@ def could_begin(state: Autoscaler, now: float) -> bool:
     if not state.replicas and state.config.load_from == "gateway" and not state.settings.names_signals:
         return False
     following = state.next_tick(now)
-    if whole_ms(following - TICK_S) != now or (evidence.behind and not outlasts_lag(state)):
+    if whole_ms(following - TICK_S) != now or evidence.expired or (evidence.behind and not outlasts_lag(state)):
         return False
     if state.needs_ticks(now):
         return state.assessment.tick_at == following
@@ -173,6 +177,19 @@ def find(state: Autoscaler, latest: dict[str, Heard], since: float, now: float, 
         takes_no_load = not (request_lanes[0].sums or any(low for _, low, _ in request_lanes[0].limits))
         leap.may_rest = takes_no_load and all(registry.can_rest(tracker.policy) for tracker in trackers)
     return leap if leap.lanes else None
+
+
+def over_expired(state: Autoscaler, latest: dict[str, Heard]) -> Leap | None:
+    """A leap over the samples of requests that follow one which has expired, whatever their load."""
+    limits = _shared(tuple((metric, 0.0, math.inf) for metric in state.settings.request_metrics))
+    lanes = {
+        origin: Lane(heard.last, heard.heard_at, math.inf, limits=limits)
+        for origin, heard in latest.items()
+        if not heard.last.signal
+    }
+    if state.removed or not (limits and lanes):
+        return None
+    return Leap(lanes, state.deadline or math.inf, behind=True, expiry_s=state.expiry_s)
 
 
 def _is_asleep(tracker: Tracker) -> bool:

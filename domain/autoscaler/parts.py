@@ -102,6 +102,10 @@ class LastOrder(Struct, kw_only=True):
     def resend(self, at: float | None, reason: str) -> None:
         self.resend_at, self.resend_reason = at, reason
 
+    def is_unconfirmed(self, by: float) -> bool:
+        """Whether it is to be sent again by then, for want of its result."""
+        return self.resend_reason == "unconfirmed" and self.resend_at is not None and self.resend_at <= by
+
     def is_new_result(self, result: CommandResult) -> bool:
         known = self.result
         if known is None or result.fence > known.fence:
@@ -202,6 +206,8 @@ class Evidence(Struct, kw_only=True):
     # Whether the decider is working through a backlog, and when that last changed.
     behind: bool = False
     caught_up_at: float = 0.0
+    # Whether the last sample from that backlog was too old to count.
+    expired: bool = False
 
     def note_measurement(self, sample: Sample, now: float) -> None:
         at = sample.at if sample.at < now else now

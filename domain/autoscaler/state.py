@@ -42,6 +42,9 @@ from tidebook.domain.observations import (
 
 # While the count is contested it is put right only after this long, as answering at once would churn the pods faster.
 CONTESTED_WAIT_S = 30
+# After a sample that has expired, the next counts only from this share of the window on. At the window's very edge no
+# leap is possible, so a decider that cannot afford the full step for every sample would never get past it.
+_COUNTS_AGAIN = 0.5
 
 
 class Autoscaler(Struct, kw_only=True, tag=True):
@@ -160,8 +163,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def observe(self, observation: Observation | None, now: float) -> bool:
         if observation is None:
             return self._fire_timers(now)
-        if type(observation) is Sample and self.evidence.behind and self._has_expired(observation, now):
-            return False
+        if type(observation) is Sample and self.evidence.behind:
+            self.evidence.expired = self._has_expired(observation, now)
+            if self.evidence.expired:
+                return False
         tick_at = self.assessment.tick_at
         if tick_at is None or tick_at > now + TICK_S:
             self.assessment.tick_at = self.next_tick(now)
@@ -186,12 +191,21 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def _has_expired(self, sample: Sample, now: float) -> bool:
         """A backlog's sample that no window reaches back to is only stored. Those that follow it fill the windows."""
         refusals = sample.timed_out or sample.overflowed
-        return self.config.logic >= 2 and now - sample.at > self.settings.stable_window and not refusals
+        return self.config.logic >= 2 and now - sample.at > self.expiry_s and not refusals
+
+    @property
+    def expiry_s(self) -> float:
+        return self.settings.stable_window * (_COUNTS_AGAIN if self.evidence.expired else 1)
 
     def take_lag(self, lag: Lag, now: float) -> None:
+        told_again = lag.behind and self.evidence.behind
         self.evidence.behind = lag.behind
+        self.evidence.expired &= lag.behind
         if self.config.logic < 2:
             return
+        if told_again and self.order.is_unconfirmed(by=now + RESEND_S):
+            # Its result may be among the inputs that wait, and a repeat would only add to those.
+            self.order.resend_at = whole_ms(now + RESEND_S)
         self.evidence.caught_up_at = now
         self.assessment.await_readings(now)
         if not lag.behind and (self.order.at_least or self.order.in_doubt):

@@ -30,7 +30,7 @@ def faults(w):
 def test_the_quick_path_gives_what_the_full_step_gives(policy, shape):
     events = steady = 0
     # Some runs are too troubled to leap much, so it takes more seeds until enough samples have been in a leap.
-    for seed in range(12):
+    for seed in range(20):
         twins = Twins(seed, policy, shape)
         twins.run(700)
         events += twins.full.version
@@ -85,6 +85,27 @@ def test_a_gateway_that_falls_silent_in_a_backlog_loses_its_load(world):
     w.run(40, 14, lambda load: w.gateway(load, at=w.now - 6))
 
     assert w.of(HoldChanged)[-1] == HoldChanged("behind")
+
+
+def test_a_backlog_that_is_older_than_the_window_is_read_in_leaps_to_its_end(world):
+    w = world({"window": "60s"})
+    w.run(70, 25)
+    w.partition.set_behind(True)
+    read_to = w.now
+    w.wait(100)
+    full_steps, counted_from = 0, None
+
+    while read_to < w.now - 1:
+        w.wait(0.5)
+        read_to += 1
+        w.scrape(25, at=read_to)
+        full_steps += not quick(w).aside
+        if counted_from is None and not quick(w).state.evidence.expired:
+            counted_from = w.now - read_to
+
+    assert (counted_from, w.replicas) == (30, 3)
+    assert full_steps < 20
+    assert w.replay().differences == []
 
 
 def test_a_workload_leaps_again_after_one_of_its_sources_is_forgotten(world):

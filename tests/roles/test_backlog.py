@@ -155,6 +155,17 @@ def test_snapshots_are_spread_over_commits_and_any_of_those_can_be_recovered_fro
     assert (sizes, fleet.partition.head.snapshot_commit) == ([50, 50, 21], first_commit)
 
 
+def test_while_behind_a_commit_holds_fewer_snapshots(fleet):
+    fleet.partition.set_behind(True)
+    sizes = []
+
+    for _ in range(80):
+        fleet.partition.note_lag(3)
+        sizes.append(len(fleet.second().snapshots))
+
+    assert [size for size in sizes if size] == [10] * 12 + [1]
+
+
 def test_while_behind_snapshots_go_by_the_samples_that_are_read_but_do_not_stop(world):
     w = world()
     w.run(61, 5)

@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY
 
 from tests.support.live import eventually
 from tests.support.roles import NAME, start
-from tidebook.consumers.decider import decider
+from tidebook.consumers.decider import decider, pace
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.role import cancel
@@ -160,6 +160,52 @@ async def test_a_flood_of_declarations_is_neither_a_stall_nor_a_gap(database, st
     await eventually(lambda: beats.count(30) > 2)
     assert (len(read(database, "statuses")), read(database, "gaps")) == (30, [])
     assert set(beats) >= set(range(1, 31))
+
+
+async def test_no_order_is_repeated_while_its_result_may_wait_behind_a_flood(database, stack, monkeypatch):
+    take, spent_s, repeats = Partition.take, [0.0], []
+
+    def slowly(*arguments):
+        spent_s[0] += 0.5
+        take(*arguments)
+
+    def clock():
+        return time.time() + spent_s[0]
+
+    def note_repeats(commits):
+        repeats.extend(each.at for commit in commits for each in commit.changes.entries if each.type == "CommandIssued")
+
+    monkeypatch.setattr(Partition, "take", slowly)
+    bus = MemoryBus(clock, 1)
+    for number in range(40):
+        declaration = Declaration(workload=f"many/w{number}", at=clock(), settings=parse({}), executor="external")
+        bus.deliver(list(wire.pack([declaration], 1)))
+    role = Decider(Writer(database), partial(reading, database), bus, clock, "me", note_repeats).run
+    stack.push_async_callback(cancel, asyncio.create_task(role(lambda problem="": None)))
+
+    await eventually(lambda: spent_s[0] == 20 and len(read(database, "statuses")) == 40)
+    assert repeats == [] or min(repeats) > read(database, "statuses")[0].phase_since + 20
+
+    # No result has come after all.
+    spent_s[0] += 6
+    await eventually(lambda: len(repeats) >= 40)
+
+
+async def test_turns_are_further_apart_the_more_inputs_come(monkeypatch):
+    now = [100.0]
+    monkeypatch.setattr(pace, "_loop_time", lambda: now[0])
+
+    def turns_in_ten_seconds(rate):
+        paced, turns, ends_at = pace.Pace(), 0, now[0] + 15
+        while now[0] < ends_at:
+            waited_s = max(0.001, paced.early_s)
+            now[0] += waited_s
+            paced.count(round(rate * waited_s))
+            paced.note_turn()
+            turns += now[0] > ends_at - 10
+        return turns
+
+    assert list(map(turns_in_ten_seconds, [100, 2000, 5000, 50_000])) == pytest.approx([500, 500, 200, 100], abs=3)
 
 
 async def test_samples_that_trickle_in_share_their_turns(database, stack):

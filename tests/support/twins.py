@@ -225,15 +225,19 @@ class Twins:
             self.now += 0.5
             self.act(self.quick.step(skip, self.now), self.full.step(skip, self.now))
         elif roll < 30 or (self.behind_s and roll < 55):
-            self.behind_s = 0 if self.behind_s else 1
+            self.behind_s = 0 if self.behind_s else dice.choice([1, 1, 1, 1, 25] if self.sources else [1])
             self.tell(Lag(workload=NAME, at=self.now, behind=bool(self.behind_s)))
+        elif self.behind_s and roll < 65:
+            self.advance()
+            again = Lag(workload=NAME, at=self.now, behind=True)
+            self.act(self.quick.step(again, self.now), self.full.step(again, self.now))
         elif 900 < roll < 915:
             sender.level *= dice.choice([0.75, 1.25])
         elif roll > 980:
             for each in self.senders.values():
                 each.skew_s = each.delay_s = each.loss = 0.0
         elif self.behind_s:
-            self.behind_s += dice.choice([0, 0, 0.5])
+            self.behind_s += dice.choice([0, 0, 0.5]) if self.behind_s < 12 else dice.choice([0.5, -0.9])
 
     def change_load(self):
         dice = self.dice
