@@ -11,7 +11,7 @@ from random import Random
 
 from tidebook.consumers.poller.readers import Connect, Readers, Taken
 from tidebook.consumers.reporter import Reporter
-from tidebook.consumers.role import Beat, Clock, Share, work_on_share
+from tidebook.consumers.role import IDLE_BEAT_S, Beat, Clock, Share, wait, work_on_share
 from tidebook.domain.autoscaler.signal import MAX_VALUE, Signal
 from tidebook.domain.observations import POLLER, Sample, printable, rounded
 from tidebook.infra.bus.base import Bus
@@ -48,11 +48,27 @@ class Poller:
         self._http = http
 
     async def run(self, beat: Beat) -> None:
+        await self._wait_for_a_signal(beat)
         time = asyncio.get_running_loop().time
         pages = ScrapeClient(time, self._platform.tunnel, self._http() if self._http else None)
         readers = Readers(self._platform, self._connect, pages, self._clock, self._random)
         async with aclosing(pages), aclosing(readers):
             await work_on_share(self._bus, "poller", partial(self._poll_share, readers, beat))
+
+    async def _wait_for_a_signal(self, beat: Beat) -> None:
+        """Many fleets have none to poll, and a member of a group has work to do even while it is idle."""
+        inventory = self._platform.inventory
+        has_signal = asyncio.Event()
+
+        def look_at(name: str) -> None:
+            workload = inventory.workloads.get(name)
+            if workload and any(signal.polled for signal in workload.settings.all_signals):
+                has_signal.set()
+
+        with inventory.watch(look_at):
+            while not has_signal.is_set():
+                beat()
+                await wait(has_signal, IDLE_BEAT_S)
 
     async def _poll_share(self, readers: Readers, beat: Beat, share: Share) -> None:
         inventory = self._platform.inventory

@@ -32,7 +32,8 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             fetch_max_wait_ms=int(self.fetch_wait_s * 1000),
             # The client looks for something to fetch whenever anything changes. By default it also does so every 0.2 s.
             consumer_timeout_ms=TIMEOUT_S * 1000,
-            metadata_max_age_ms=TIMEOUT_S * 1000,
+            # This is how soon it notices that its topics have more partitions.
+            metadata_max_age_ms=5000 if prompt else 15_000,
             max_poll_records=AT_ONCE,
         )
         self._is_interrupted = False

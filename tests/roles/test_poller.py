@@ -19,6 +19,7 @@ from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.autoscaler.signal import MAX_VALUE
 from tidebook.domain.observations import POLLER, Sample
 from tidebook.domain.target import Target
+from tidebook.infra.bus.memory import MemoryBus
 from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.series import PodPages, SeriesReader
 from tidebook.infra.signals.sources import KafkaSource, PrometheusSource
@@ -46,6 +47,21 @@ async def test_each_signal_is_polled_at_once_and_then_at_its_own_period(rig):
     assert rig.of("slow")[0] == first
     assert (set(rig.gaps("fast")[1:]), set(rig.gaps("slow")[1:])) == ({1.5}, {60})
     assert {sample.signal for sample in rig.samples} == {"fast", "slow"}
+
+
+async def test_it_joins_its_group_only_once_there_is_a_signal_to_poll(rig, monkeypatch):
+    joined, join = [], MemoryBus.join
+    monkeypatch.setattr(
+        MemoryBus, "join", lambda bus, group, *a, **k: joined.append(group) or join(bus, group, *a, **k)
+    )
+    rig.declare(sent={"sent": True, "target": 1})
+    await asyncio.sleep(60)
+    assert joined == []
+
+    rig.declare(x=query())
+    await rig.next()
+
+    assert joined == ["poller"]
 
 
 async def test_polls_are_spread_over_the_period_on_one_client(rig):
@@ -223,6 +239,10 @@ async def test_nothing_is_left_of_workloads_that_go_or_of_a_poller_that_stops(ri
         kinds = poller._Followed, PodPages, SeriesReader, readers.Taken
         return len(asyncio.all_tasks()), sum(isinstance(each, kinds) for each in gc.get_objects())
 
+    # The first signal has the poller join its group, for good.
+    rig.declare(x=query())
+    rig.declare()
+    await asyncio.sleep(1)
     before = kept()
     for number in range(50):
         rig.declare(f"shop/w{number}", pods(2), x=query(f"load{number}"), y=series("queue"), z=CPU)
