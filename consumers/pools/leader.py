@@ -18,7 +18,7 @@ from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock, Share, cancel, log, wait, work_on_share
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.observations import printable
-from tidebook.domain.pool.observations import PREFIX, CodeLoad, Function
+from tidebook.domain.pool.observations import PREFIX, Claim, CodeLoad, Function, PoolMessage
 from tidebook.infra.bus.base import Bus
 from tidebook.infra.fission import executor_api as api
 from tidebook.infra.fission.executor_api import ApiError
@@ -96,7 +96,7 @@ class PoolLeader:
         if pool := self._platform.inventory.pools.get(name):
             if name not in self._slots:
                 token = f"{self._random.getrandbits(32):08x}"
-                self._slots[name] = Slots(pool, self._address, token, self._reporter.report, self._clock, _monotonic)
+                self._slots[name] = Slots(pool, self._address, token, self._report, self._clock, _monotonic)
                 self._direct[name] = DirectStarts(self._slots[name], self._orders, self._clock)
             self._slots[name].update(pool)
         elif slots := self._slots.pop(name, None):
@@ -104,6 +104,9 @@ class PoolLeader:
             slots.close()
         self._changed.set()
         self._changed = asyncio.Event()
+
+    def _report(self, message: PoolMessage) -> None:
+        self._reporter.report(message, urgent=isinstance(message, Claim))
 
     def _loaded(self, pool: str, pod: str, load: CodeLoad) -> None:
         if slots := self._slots.get(pool):

@@ -44,6 +44,8 @@ def test_a_function_gets_one_marked_pod_when_no_order_comes_and_all_its_callers_
         assert 2 <= load.direct_at - of(platform, Claim)[0].asked_at < 2.5
         assert platform.sent == [("pod-001", HELLO)]
         assert of(platform, Withdrawal)[0].reason == "started_directly"
+        # Callers wait only for claims.
+        assert platform.urgent == of(platform, Claim)
 
     run(scenario, settings=settings, max_pods=1)
 

@@ -30,6 +30,7 @@ class MemoryPool(Platform):
         self.pool_pods = self
         self.sent = []
         self.reports = []
+        self.urgent = []
         self.broken = False
         self.leaders = {}
         self.tasks = []
@@ -70,9 +71,13 @@ class MemoryPool(Platform):
     def view(self, pod):
         return self.pool.pods[pod].view
 
+    def _report(self, message, urgent=False):
+        self.reports.append(message)
+        self.urgent += [message] * urgent
+
     async def leader(self):
         address = f"leader-{len(self.leaders) + 1}"
-        reporter = SimpleNamespace(report=self.reports.append)
+        reporter = SimpleNamespace(report=self._report)
         leader = self.leaders[address] = PoolLeader(self, reporter, self.clock, Random(address), address, self._post)
         self.tasks.append(asyncio.create_task(leader.run(lambda: None)))
         await asyncio.sleep(0)
