@@ -4,6 +4,7 @@ Only a copy goes this way. The sample itself follows on the bus, and the decider
 So a copy that is lost or refused costs nothing but time.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ class Shortcut:
         self._member: Member | None = None
         self._partitions = 0
         self._copies: deque[Record] = deque(maxlen=_MAX_WAITING)
+        # Set while a copy waits, for a decider that is resting between two turns.
+        self.offered = asyncio.Event()
 
     @contextmanager
     def open_to(self, member: Member, partitions: int) -> Iterator[None]:
@@ -35,7 +38,7 @@ class Shortcut:
             yield
         finally:
             self._member = None
-            self._copies.clear()
+            self.take()
 
     def offer(self, sample: Sample) -> bool:
         """Whether the decider will have it in its next turn."""
@@ -49,10 +52,12 @@ class Shortcut:
             return False
         # It is encoded, so that the decider stores exactly what the bus would have brought.
         self._copies.append(Record(PROBES, number, -1, now, wire.encode(sample)))
+        self.offered.set()
         member.interrupt()
         return True
 
     def take(self) -> list[Record]:
         copies = list(self._copies)
         self._copies.clear()
+        self.offered.clear()
         return copies

@@ -38,10 +38,11 @@ async def test_a_copy_ends_the_deciders_wait_and_is_handed_over_once(scene):
 
         assert scene.shortcut.offer(SAMPLE)
 
+        assert scene.shortcut.offered.is_set()
         assert await asyncio.wait_for(polling, 10) == []
         (copy,) = scene.shortcut.take()
         assert (copy.topic, copy.partition, wire.unpack(copy.topic, copy.value)) == (PROBES, PARTITION, [SAMPLE])
-        assert scene.shortcut.take() == []
+        assert (scene.shortcut.take(), scene.shortcut.offered.is_set()) == ([], False)
 
 
 async def test_nothing_is_taken_for_a_decider_that_has_ended_or_does_not_read_the_partition(scene):
