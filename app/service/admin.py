@@ -1,5 +1,6 @@
 """What `tidebook run` serves at its admin address: health, metrics, overrides, samples, the API and the dashboard."""
 
+import asyncio
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -16,6 +17,7 @@ from tidebook.app.web.overrides import OverrideIntake
 from tidebook.app.web.routes import Scope
 from tidebook.app.web.samples import SampleIntake
 from tidebook.app.web.server import Route, Server
+from tidebook.consumers.decider import gauges
 from tidebook.consumers.role import Clock
 from tidebook.infra.bus.base import Bus
 from tidebook.infra.platform.base import Platform
@@ -63,4 +65,9 @@ async def _health(
 
 
 async def _metrics(_: web.Request, __: Access) -> web.Response:
-    return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    parts = [generate_latest()]
+    for part in gauges.WORKLOADS.slices():
+        parts.append(part)
+        # A decider may share this event loop.
+        await asyncio.sleep(0)
+    return web.Response(body=b"".join(parts), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 from tidebook.consumers.decider.lag import InputLag
 from tidebook.consumers.decider.partition import Partition
+from tidebook.consumers.decider.workload_metrics import WorkloadMetrics
 from tidebook.consumers.role import Clock, log
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.store.rows import Changes
 
-_DOUBTS = "no_data", "partial_data", "silent_source", "silent_signal", "stuck_gauge"
+WORKLOADS = WorkloadMetrics()
 
 
 def show_lag(number: int, clock: Clock, lag: InputLag) -> None:
@@ -22,6 +23,7 @@ def show_commit(partition: Partition, changes: Changes) -> None:
     telemetry.INPUTS.labels("no_news").inc(partition.inputs_skipped)
     partition.inputs_recorded = partition.inputs_skipped = 0
     show_workloads(partition, [status.workload for status in changes.statuses])
+    WORKLOADS.count(changes.entries)
     for reason, count in Counter(letter.reason for letter in changes.dead_letters).items():
         telemetry.DEAD_LETTERS.inc(count)
         detail = next(letter.detail for letter in changes.dead_letters if letter.reason == reason)
@@ -29,26 +31,8 @@ def show_commit(partition: Partition, changes: Changes) -> None:
 
 
 def show_workloads(partition: Partition, names: Iterable[str]) -> None:
-    for name in names:
-        stream = partition.streams[name].stream
-        state = stream.state
-        if not state or state.removed:
-            hide_workloads([name])
-            continue
-        telemetry.REPLICAS.labels(name, "ordered").set(state.replicas)
-        telemetry.REPLICAS.labels(name, "ready").set(state.ready)
-        if autoscaler := stream.autoscaler:
-            evidence = autoscaler.evidence
-            for cause in _DOUBTS:
-                if cause == evidence.hold or (cause == "stuck_gauge" and evidence.gauge == "stuck"):
-                    telemetry.LOAD_IN_DOUBT.labels(name, cause).set(1)
-                else:
-                    telemetry.LOAD_IN_DOUBT.remove(name, cause)
+    WORKLOADS.show(partition, names)
 
 
 def hide_workloads(names: Iterable[str]) -> None:
-    for name in names:
-        for state in "ordered", "ready":
-            telemetry.REPLICAS.remove(name, state)
-        for cause in _DOUBTS:
-            telemetry.LOAD_IN_DOUBT.remove(name, cause)
+    WORKLOADS.hide(names)

@@ -1,4 +1,4 @@
-"""Tidebook's own Prometheus metrics."""
+"""Tidebook's own Prometheus metrics. Those of each workload are the decider's, in `workload_metrics.py`."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -12,7 +12,6 @@ _SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 3
 
 LAG = Gauge("tidebook_lag_seconds", "The age of the decider's oldest unread input", ["partition"])
 ROLE_WORKING = Gauge("tidebook_role_working", "1 while the role does its job, and otherwise 0", ["role"])
-LOAD_IN_DOUBT = Gauge("tidebook_load_in_doubt", "1 while a workload's load is not known", ["workload", "cause"])
 DECISION_TIME = Histogram(
     "tidebook_decision_seconds", "From the sending of a message to the commit of its events", buckets=_SECONDS
 )
@@ -25,7 +24,6 @@ POLL_LATENESS = Histogram(
     "tidebook_poll_lateness_seconds", "From when a poll was due to when it began", ["kind"], buckets=_SECONDS
 )
 POLL_ERRORS = Counter("tidebook_poll_errors", "Polls that failed, wholly or in part", ["kind", "source"])
-REPLICAS = Gauge("tidebook_replicas", "Pods that are ordered, and that are ready", ["workload", "state"])
 INPUTS = Counter("tidebook_inputs", "Inputs that were recorded, or passed over as no news", ["outcome"])
 DEAD_LETTERS = Counter("tidebook_dead_letters", "Messages that were refused and kept")
 DROPPED = Counter("tidebook_dropped_reports", "Reports that were dropped while the bus was away")

@@ -30,6 +30,7 @@ from tidebook.audit.history import compare, export
 from tidebook.audit.pools.explanation import PoolExplanation
 from tidebook.audit.replay import verify
 from tidebook.audit.simulation import fleet, tune, whatif
+from tidebook.consumers.decider import workload_metrics
 from tidebook.domain.autoscaler import policy, setting_keys, signal_keys
 from tidebook.domain.autoscaler.registry import POLICIES
 from tidebook.domain.chain import EVENT_TYPES
@@ -188,6 +189,8 @@ def api():
 
 
 def metrics():
+    for name, family in workload_metrics.FAMILIES.items():
+        yield f"{family.type} {name}", ["workload", *family.labels]
     for metric in vars(telemetry).values():
         if isinstance(metric, MetricWrapperBase):
             (family,) = metric.describe()

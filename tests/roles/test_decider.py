@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY
 
 from tests.support.live import eventually
 from tests.support.roles import NAME, start
-from tidebook.consumers.decider import decider, pace
+from tidebook.consumers.decider import decider, gauges, pace
 from tidebook.consumers.decider.decider import Decider
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.role import cancel
@@ -79,7 +79,7 @@ async def test_the_metrics_show_a_silent_source_and_the_age_of_a_backlog(databas
             return nullcontext(Backlogged(self, topics, {}))
 
     def silent():
-        return REGISTRY.get_sample_value("tidebook_load_in_doubt", {"workload": NAME, "cause": "silent_source"})
+        return f'in_doubt{{cause="silent_source",workload="{NAME}"}} 1' in b"".join(gauges.WORKLOADS.slices()).decode()
 
     behind, bus, problems = False, Bus(time.time, 1), []
     settings = parse({"allow-zero-initial-scale": "true", "initial-scale": "0", "stale-after": "2s"})

@@ -12,7 +12,7 @@ import { whatIfPanel } from "./whatif.js";
 
 const HOLDS = {
   no_data: "no data",
-  partial_data: "some pods do not answer",
+  partial_data: "some pods or gateways do not report",
   new_pods: "new pods not measured yet",
   behind: "the decider is behind",
   adopted: "count just adopted",
