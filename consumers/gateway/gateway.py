@@ -4,31 +4,19 @@ It needs only the platform, so it serves while the log and the bus are away.
 """
 
 import secrets
-import socket
 
-from tidebook.consumers.gateway.builtin import BuiltinProxy
 from tidebook.consumers.gateway.peer_client import PeerClient
 from tidebook.consumers.gateway.proxy import Proxy
 from tidebook.consumers.gateway.router import Router
 from tidebook.consumers.gateway.sharing import Sharing
-from tidebook.consumers.pools.leader import PoolLeader
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Beat, Clock
 from tidebook.infra.platform.base import Platform
 
 
 class Gateway:
-    def __init__(
-        self,
-        platform: Platform,
-        reporter: Reporter,
-        clock: Clock,
-        source: str,
-        proxy: Proxy | socket.socket,
-        leader: PoolLeader | None = None,
-    ) -> None:
-        """Given a socket, it serves that with the built-in proxy."""
-        self.proxy = proxy if isinstance(proxy, Proxy) else BuiltinProxy(proxy, leader)
+    def __init__(self, platform: Platform, reporter: Reporter, clock: Clock, source: str, proxy: Proxy) -> None:
+        self.proxy = proxy
         self._platform = platform
         self._peers = PeerClient()
         self._sharing = None

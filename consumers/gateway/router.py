@@ -57,8 +57,10 @@ class Router:
         self.platform.hooks.traffic = self.traffic
         try:
             with self.platform.inventory.watch(self._follow):
+                if self._sharing:
+                    self._sharing.prepare(self._reroute)
                 async with self.proxy.serving(self):
-                    sharing = [self._sharing.run(self._reroute)] if self._sharing else []
+                    sharing = [self._sharing.run()] if self._sharing else []
                     await together(self._keep_reporting(beat), *sharing)
         finally:
             await self._fallback.aclose()

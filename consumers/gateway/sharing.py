@@ -90,9 +90,15 @@ class Sharing:
         agreement = self._agreement
         return PeerReport(agreement.id, agreement.leaving, agreement.announced, agreement.agreed, leftovers)
 
-    async def run(self, reroute: Callable[[str], None]) -> None:
-        """Calls `reroute` with the name of each workload whose route may have changed."""
+    def prepare(self, reroute: Callable[[str], None]) -> None:
+        """Call it before the proxy serves: one that is adopted must go on taking the requests of other gateways.
+
+        `reroute` is called with the name of each workload whose route may have changed.
+        """
         self._reroute = reroute
+        self._follow_platform()
+
+    async def run(self) -> None:
         asking: dict[str, asyncio.Task[None]] = {}
         announcing = asyncio.create_task(self._keep_announcing())
         try:

@@ -1,5 +1,7 @@
 """How the gateways of one machine find each other. Each keeps a lock on a file that is named for its peer port."""
 
+import errno
+import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -15,7 +17,7 @@ class GatewayList:
         self._own: Path | None = None
         self._lock: BinaryIO | None = None
 
-    def others(self, own_address: str) -> list[str]:
+    def addresses(self, own_address: str) -> list[str]:
         """Lists this gateway first, so that of two that start together at least one finds the other."""
         own = self._folder / f"{own_address}{_SUFFIX}"
         with suppress(OSError):
@@ -24,7 +26,8 @@ class GatewayList:
                 self.close()
                 self._own = own
                 self._lock = try_lock(own)
-        return [path.stem for path in self._folder.glob(f"*{_SUFFIX}") if path != own and _is_held(path)]
+        others = [path.stem for path in self._folder.glob(f"*{_SUFFIX}") if path != own and _is_in_use(path)]
+        return [own_address, *others]
 
     def close(self) -> None:
         if self._own and self._lock:
@@ -33,12 +36,26 @@ class GatewayList:
         self._own = self._lock = None
 
 
-def _is_held(path: Path) -> bool:
-    """The file of a dead gateway, whose lock is free, is deleted."""
+def _is_in_use(path: Path) -> bool:
+    """The file of a dead gateway, whose lock is free, is deleted, unless its HAProxy still has the port."""
     with suppress(OSError):
         lock = try_lock(path)
         if lock is None:
             return True
         with lock:
+            if _is_taken(path.stem):
+                return True
             path.unlink()
+    return False
+
+
+def _is_taken(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+        # Connections that are closing do not count, but a listener does.
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            trial.bind((host.strip("[]"), int(port)))
+        except (OSError, ValueError, OverflowError) as error:
+            return getattr(error, "errno", None) == errno.EADDRINUSE
     return False

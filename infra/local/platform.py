@@ -161,7 +161,7 @@ class LocalPlatform(Platform):
         return await self._usage.read([pod for pod in pods if pod.state == "ready"], signal)
 
     def gateways(self, own_address: str) -> list[str]:
-        return self._gateways.others(own_address)
+        return self._gateways.addresses(own_address)
 
     def take_up(self, declared: Declared) -> None:
         """Puts an edited tidebook.yaml in force."""

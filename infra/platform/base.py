@@ -50,9 +50,9 @@ class Platform(ABC):
         return host
 
     def gateways(self, own_address: str) -> list[str] | None:
-        """host:port of the peer port of every other gateway, ready or not. None if they are not known yet.
+        """host:port of the peer port of every gateway, ready or not. None if they are not known yet.
 
-        `own_address` is that of the gateway that asks, which may be listed too.
+        `own_address` is that of the gateway that asks, for a platform that has no other way to know of it.
         """
         return []
 

@@ -12,6 +12,7 @@ from tests.support.live import eventually, processes_in
 from tests.support.local import hanging_pod, local_fixture, problems, ready, scale  # noqa: F401
 from tests.support.roles import NAME, Reports, start
 from tests.support.scraping import Scraping
+from tidebook.consumers.gateway.builtin import BuiltinProxy
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.infra.local import monitor, replica_set
 from tidebook.infra.platform.workloads import MetricSource
@@ -61,7 +62,7 @@ def rig(local, stack, tmp_path, monkeypatch):
     async def begin(command, count=1, **program):
         platform = await local({"drain-timeout": "0s"}, command, **program)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener).run)
+        await start(stack, Gateway(platform, Reports(), time.time, "gateway", BuiltinProxy(listener)).run)
         made = Rig(platform, listener.getsockname()[1], tmp_path)
         stack.enter_context(platform.inventory.watch(made.note_problems))
         await scale(platform, count)

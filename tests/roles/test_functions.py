@@ -11,6 +11,7 @@ from tests.roles.test_slots import HELLO, Desk
 from tests.support.gateway import CHUNKED, CLOSE, END, OK, call, head, post, serve_raw
 from tests.support.live import eventually
 from tests.support.roles import MemoryPlatform, Reports, start
+from tidebook.consumers.gateway.builtin import BuiltinProxy
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.domain.pool.observations import Claim
 from tidebook.infra.fission.executor_api import ApiError
@@ -43,7 +44,7 @@ def function(stack):
         platform.inventory.update(pool.name, replace(pool, hosts={"cart.example": HELLO}))
         leader.address = await serve_raw(stack, script)
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener, leader).run)
+        await start(stack, Gateway(platform, Reports(), time.time, "gateway", BuiltinProxy(listener, leader)).run)
         return leader, listener.getsockname()[1]
 
     return begin

@@ -16,6 +16,7 @@ from tests.faults.machine import Loop
 from tests.support.live import eventually, get
 from tests.support.roles import MemoryPlatform, Reports, start
 from tests.support.scraping import Scraping
+from tidebook.consumers.gateway.builtin import BuiltinProxy
 from tidebook.consumers.gateway.gateway import Gateway
 from tidebook.consumers.role import cancel
 from tidebook.consumers.scraper.scraper import Scraper
@@ -65,7 +66,7 @@ async def test_a_steady_caller_does_not_keep_scrapes_from_a_servers_only_worker(
     address, statuses = f"127.0.0.1:{server.server_port}", []
     platform = MemoryPlatform(ready=(Pod("pod", address, address, 0),), hosts=("*",))
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-    await start(stack, Gateway(platform, Reports(), time.time, "gateway", listener).run)
+    await start(stack, Gateway(platform, Reports(), time.time, "gateway", BuiltinProxy(listener)).run)
     stack.push_async_callback(cancel, asyncio.create_task(call()))
     await eventually(lambda: statuses)
 
