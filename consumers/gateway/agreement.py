@@ -66,7 +66,7 @@ class Standing(NamedTuple):
 
     # Each set of members since the last agreement. Empty if nothing from before can be relied on.
     lineups: frozenset[Members] = frozenset()
-    # The address of each gateway that is answering, by its id.
+    # The address of each gateway whose proxy is answering, by its id.
     addresses: frozenset[tuple[str, str]] = frozenset()
     lone_proxies: frozenset[LoneProxy] = frozenset()
     split: bool = False
@@ -97,8 +97,10 @@ class _Peer:
     # Its latest, unless it is lost.
     report: PeerReport | None = None
     heard_at: float = 0.0
-    # The `Agreement.round` in which that report was asked for.
+    # The `Agreement.round` in which that report was asked for, or in which it was last found lost.
     round: int = -1
+    # Why the last question had no answer.
+    trouble: NoReport | None = None
     # When it will be given up, if it is failing to answer.
     lost_at: float = math.inf
     lost: bool = False
@@ -140,7 +142,7 @@ class Agreement:
         answering = {
             (peer.report.id, address)
             for address, peer in self._peers.items()
-            if peer.report and peer.lost_at == math.inf
+            if peer.report and peer.trouble in (None, NoReport.ONLY_PROXY)
         }
         return Standing(
             frozenset(self._lineups if self._has_routes else ()),
@@ -158,9 +160,6 @@ class Agreement:
                 leftovers.setdefault(workload, Counter()).update(in_pods)
         return leftovers
 
-    def is_lost(self, address: str) -> bool:
-        return address not in self._peers or self._peers[address].lost
-
     def list_gateways(self, addresses: Collection[str]) -> None:
         """Takes the peer ports that the platform knows of. This gateway's own may be among them."""
         self._listed = frozenset(addresses)
@@ -173,11 +172,10 @@ class Agreement:
 
     def hear(self, address: str, answer: PeerReport | NoReport, asked_in: int, asked_at: float, now: float) -> None:
         """Takes the answer to a question that was asked in that round, and at that time."""
-        peer = self._peers.get(address)
-        if peer is None:
+        if address not in self._peers:
             return
         if isinstance(answer, NoReport):
-            self._miss(address, peer, answer, asked_at, now)
+            self._miss(address, answer, asked_in, asked_at, now)
         elif answer.id == self.id:
             self._own_addresses.add(address)
             del self._peers[address]
@@ -185,7 +183,7 @@ class Agreement:
             self._peers[address] = _Peer(answer, asked_at, asked_in)
         else:
             # It is starting, and may have adopted a proxy that still has the routes from before.
-            self._miss(address, peer, NoReport.ONLY_PROXY, asked_at, now)
+            self._miss(address, NoReport.ONLY_PROXY, asked_in, asked_at, now)
 
     def forget(self, now: float) -> None:
         """This gateway has been stalled for so long that the others may have given it up."""
@@ -193,7 +191,7 @@ class Agreement:
         self._split = False
         self._begin_change(self.members, now)
         for address, peer in self._peers.items():
-            self._peers[address] = _Peer(lost=peer.lost, lone_proxy=peer.lone_proxy)
+            self._peers[address] = _Peer(trouble=peer.trouble, lost=peer.lost, lone_proxy=peer.lone_proxy)
 
     def advance(self, now: float) -> None:
         members = self._present_members()
@@ -235,17 +233,16 @@ class Agreement:
 
     def _agrees(self, peer: _Peer) -> bool:
         if peer.lost:
-            return True
+            # One that refused may have started since, and have found this gateway not yet listening.
+            return peer.trouble is not NoReport.REFUSED or peer.round == self.round
         return peer.report is not None and peer.round == self.round and peer.report.members == self.members
 
-    def _miss(self, address: str, peer: _Peer, cause: NoReport, asked_at: float, now: float) -> None:
+    def _miss(self, address: str, cause: NoReport, asked_in: int, asked_at: float, now: float) -> None:
+        peer = self._peers[address]
         report = peer.report
+        peer.trouble = cause
         if cause is NoReport.ONLY_PROXY and peer.lone_proxy:
             peer.lost_at = math.inf
-            return
-        if cause is NoReport.ONLY_PROXY and report and report.agreed:
-            lone_proxy = LoneProxy(address, report.id, frozenset({report.members, *self._lineups}), peer.heard_at)
-            self._peers[address] = _Peer(lost=True, lone_proxy=lone_proxy)
             return
         if cause is not NoReport.REFUSED:
             patience_s = LOST_S
@@ -254,5 +251,9 @@ class Agreement:
         else:
             patience_s = 0.0
         peer.lost_at = min(peer.lost_at, asked_at + patience_s)
-        if now >= peer.lost_at:
-            self._peers[address] = _Peer(lost=True)
+        if now < peer.lost_at:
+            return
+        lone_proxy = None
+        if cause is NoReport.ONLY_PROXY and report and report.agreed:
+            lone_proxy = LoneProxy(address, report.id, frozenset({report.members, *self._lineups}), peer.heard_at)
+        self._peers[address] = _Peer(round=asked_in, trouble=cause, lost=True, lone_proxy=lone_proxy)

@@ -148,6 +148,8 @@ class Sharing:
 
     async def _keep_asking(self, address: str) -> None:
         agreement = self._agreement
+        fine_at = self._time()
+        has_warned = False
         while address in agreement.peer_addresses:
             asked_in = agreement.round
             asked_at = self._time()
@@ -155,19 +157,19 @@ class Sharing:
             self._notice_stall()
             # A question that was open during a stall says nothing of the other gateway.
             if self._time() - asked_at <= STALL_S:
-                self._hear(address, answer, asked_in, asked_at)
+                agreement.hear(address, answer, asked_in, asked_at, self._time())
             self._advance()
+            # A gateway that refuses connections has ended, or has not begun, and both are ordinary.
+            if isinstance(answer, PeerReport) or answer is NoReport.REFUSED:
+                if has_warned and isinstance(answer, PeerReport):
+                    log.info("Another gateway answers again", gateway=address)
+                fine_at = self._time()
+                has_warned = False
+            elif not has_warned and self._time() - fine_at >= LOST_S + ASK_S:
+                log.warning("Going on without another gateway", gateway=address, cause=answer.value)
+                has_warned = True
             if agreement.round == asked_in:
                 await wait(self._announced, HURRIED_ASK_S if self._is_in_a_hurry() else ASK_S)
-
-    def _hear(self, address: str, answer: PeerReport | NoReport, asked_in: int, asked_at: float) -> None:
-        was_lost = self._agreement.is_lost(address)
-        self._agreement.hear(address, answer, asked_in, asked_at, self._time())
-        # A gateway that refuses connections has ended, or has not begun, and both are ordinary.
-        if isinstance(answer, PeerReport) or answer is NoReport.REFUSED:
-            return
-        if self._agreement.is_lost(address) and not was_lost:
-            log.warning("Going on without another gateway", gateway=address, cause=answer.value)
 
     def _is_in_a_hurry(self) -> bool:
         if not self._agreement.agreed:

@@ -61,7 +61,8 @@ class Deaf:
 class OutsideProxy(Proxy):
     """Controls queues that outlive it, as with HAProxy: routes come into force late, and counts are polled."""
 
-    def __init__(self, dice, queues):
+    def __init__(self, dice, queues, listens_at):
+        self._listens_at = listens_at
         self._dice = dice
         self._queues = queues
         self._pending = {}
@@ -87,7 +88,7 @@ class OutsideProxy(Proxy):
         pass
 
     async def settle(self):
-        await asyncio.sleep(self._dice.uniform(0, 0.1))
+        await asyncio.sleep(max(self._listens_at - asyncio.get_running_loop().time(), self._dice.uniform(0, 0.1)))
         while self._pending:
             name, route = self._pending.popitem()
             queue = self._queues.queues.get(name)
@@ -109,6 +110,8 @@ class Gateway:
         self.queues = RequestQueues()
         self.listed = world.listed
         self.frozen_until = 0.0
+        # HAProxy starts after its Tidebook does.
+        self.listens_at = world.loop.now + (world.dice.uniform(0, 0.3) if world.outside else 0)
         self.requests = set()
         self.router = self.sharing = None
         self.ended = False
@@ -121,7 +124,7 @@ class Gateway:
 
     def start_tidebook(self):
         world = self.world
-        proxy = OutsideProxy(world.dice, self.queues) if world.outside else self.queues
+        proxy = OutsideProxy(world.dice, self.queues, self.listens_at) if world.outside else self.queues
         own_id = f"{world.dice.getrandbits(32):x}"
         self.sharing = Sharing(own_id, proxy, lambda: self.listed, partial(world.ask, self))
         self.router = Router(world.platform, world, world.loop.time, own_id, proxy, self.sharing)
@@ -222,7 +225,7 @@ class World:
         if (asker, peer) in self.cuts or peer.frozen_until > self.loop.now + TIMEOUT_S / 2:
             await asyncio.sleep(TIMEOUT_S)
             return NoReport.SILENT
-        if peer.ended:
+        if peer.ended or self.loop.now < peer.listens_at:
             answer = NoReport.REFUSED
         elif asker.address.partition(":")[0] not in peer.queues.peers:
             answer = NoReport.UNKNOWN_CALLER

@@ -132,7 +132,7 @@ def test_the_limit_holds_while_only_the_haproxy_of_a_gateway_is_left(gateways):
         time.sleep(2 * KNOWN_POD_S)
         gateways.processes[address].kill()
         # That is longer than the other would wait before it took the pods for itself.
-        time.sleep(LOST_S + 0.5)
+        time.sleep(LOST_S + 1)
         callers.wait_for_more()
         gateways.begin(address)
     callers.wait_for_more()

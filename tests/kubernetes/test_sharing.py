@@ -11,12 +11,14 @@ from tidebook.domain.autoscaler.events import Order
 
 pytestmark = pytest.mark.slow
 OTHER = "10.0.0.4"
+# The pods here share one network stack, and their connections come from its first address. So that is listed too.
+NODE = "10.0.0.1"
 
 
 def test_two_gateways_keep_one_limit_while_one_of_them_is_replaced(rig):
     settings = {"container-concurrency": 1, "target": 1, "min-scale": 2, "max-scale": 2}
     rig.install().create(deployment("cart", 2, command=[*POD, "8012"]), autoscaler("cart", settings))
-    rig.set_gateways(IP, OTHER)
+    rig.set_gateways(IP, OTHER, unready=[NODE])
     other = rig.launch_gateway(OTHER)
     rig.run()
     rig.wait_for(other)
@@ -31,7 +33,7 @@ def test_two_gateways_keep_one_limit_while_one_of_them_is_replaced(rig):
         callers.wait_for_more()
         with callers.long_request(leaving) as long:
             # Kubernetes lists a pod that is stopping as not ready.
-            rig.set_gateways(IP, unready=[OTHER])
+            rig.set_gateways(IP, unready=[OTHER, NODE])
             callers.stop(leaving)
             other.send_signal(signal.SIGTERM)
             until(lambda: not is_listening(leaving))
