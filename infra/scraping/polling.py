@@ -10,6 +10,9 @@ from msgspec import Struct
 
 IDLE_S = 15
 MAX_HEAD_BYTES = 64 * 1024
+# So many heads are remembered, of answers up to this size.
+_MOST_HEADS = 256
+_SMALL_BYTES = 1024
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -36,6 +39,15 @@ class Answer(Struct, gc=False):
     content_type: str
     body: bytes
     location: str = ""
+
+
+class _Head(Struct, gc=False):
+    """What the parser made of a head that gave the body's length and kept the connection open."""
+
+    status: int
+    content_type: str
+    location: str
+    length: int
 
 
 class Unreachable(OSError):
@@ -105,12 +117,13 @@ class KeepAliveClient:
 
     def __init__(self) -> None:
         self._idle: dict[str, _Connection] = {}
+        self._heads: dict[bytes, _Head] = {}
         self._expiry: asyncio.TimerHandle | None = None
 
     def send(self, request: Request, receive: Receive) -> Sent:
         connection = self._idle.pop(request.address, None) if request.keep else None
         if connection is None or connection.transport.is_closing():
-            connection = _Connection(self._idle)
+            connection = _Connection(self._idle, self._heads)
             if request.keep and self._expiry is None:
                 self._close_unused()
         connection.ask(request, receive)
@@ -137,13 +150,15 @@ class _Connection(asyncio.Protocol):
     """Carries one request at a time, and between them waits in `idle`. The parser calls the `on_` methods."""
 
     __slots__ = (
-        *("_answer", "_body", "_connecting", "_content_type", "_framed", "_has_answered", "_has_head", "_idle"),
-        *("_location", "_parser", "_receive", "_received_bytes", "_request", "_stays_open", "transport", "was_used"),
+        *("_answer", "_body", "_connecting", "_content_type", "_framed", "_has_answered", "_has_head", "_heads"),
+        *("_idle", "_location", "_parser", "_receive", "_received_bytes", "_request", "_stays_open", "transport"),
+        "was_used",
     )
     transport: asyncio.Transport
 
-    def __init__(self, idle: "dict[str, _Connection]") -> None:
+    def __init__(self, idle: "dict[str, _Connection]", heads: dict[bytes, _Head]) -> None:
         self._idle = idle
+        self._heads = heads
         self._connecting: asyncio.Task[None] | None = None
         self._has_answered = False
         self._body = bytearray()
@@ -192,8 +207,16 @@ class _Connection(asyncio.Protocol):
         if self._receive is None:
             self.transport.abort()
             return
-        self._received_bytes += len(data)
         request = self._request
+        # Pods of one kind answer with the same few heads, and the parser's callbacks cost more than all else here.
+        head = body = b""
+        if not self._received_bytes and len(data) <= _SMALL_BYTES:
+            head, _, body = data.partition(b"\r\n\r\n")
+        known = self._heads.get(head)
+        if known and known.length == len(body) <= request.limit:
+            self._finish(Answer(known.status, known.content_type, body, known.location), stays_open=True)
+            return
+        self._received_bytes += len(data)
         error: OSError | None = None
         try:
             self._parser.feed_data(data)
@@ -206,7 +229,17 @@ class _Connection(asyncio.Protocol):
         outcome = self._answer or error
         if outcome is None:
             return
-        if self._stays_open and request.keep and not error and request.address not in self._idle:
+        stays_open = self._stays_open and not error
+        # Only a length makes the body exactly what follows the head.
+        if stays_open and isinstance(outcome, Answer) and body and body == outcome.body:
+            if len(self._heads) == _MOST_HEADS:
+                self._heads.clear()
+            self._heads[head] = _Head(outcome.status, outcome.content_type, outcome.location, len(body))
+        self._finish(outcome, stays_open)
+
+    def _finish(self, outcome: Answer | OSError, stays_open: bool) -> None:
+        request = self._request
+        if stays_open and request.keep and request.address not in self._idle:
             self._has_answered = True
             self._idle[request.address] = self
         else:

@@ -12,6 +12,8 @@ from tidebook.infra.scraping.polling import KeepAliveClient, Request, TooLong, g
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 OTHER = OK.replace(b"\nok", b"\nno")
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n"
+LAST = OK.replace(b"OK\r\n", b"OK\r\nConnection: close\r\n")
 # In a server's script: it closes the connection.
 CLOSE = None
 
@@ -55,6 +57,10 @@ def play(new_loop, script, scene):
     ("script", "outcomes", "connections"),
     [
         pytest.param([[OK], [OK]], [b"ok", b"ok"], 1, id="kept"),
+        pytest.param([[OK], [OTHER], [OK]], [b"ok", b"no", b"ok"], 1, id="a known head"),
+        pytest.param([[OK], [OK + OTHER], [OK]], [b"ok"] * 3, 2, id="two answers after a known head"),
+        pytest.param([[CHUNKED], [CHUNKED]], [b"ok", b"ok"], 1, id="chunks"),
+        pytest.param([[LAST], [LAST], [LAST]], [b"ok"] * 3, 3, id="not to be kept"),
         pytest.param([[OK], [CLOSE], [OK]], [b"ok", b"ok"], 2, id="closed as it is used"),
         pytest.param([[OK], [CLOSE], [CLOSE]], [b"ok", ConnectionError], 2, id="tried again only once"),
         pytest.param([[OK], [OK[:-1], CLOSE]], [b"ok", ConnectionError], 1, id="broken off"),
