@@ -19,7 +19,7 @@ from tidebook.consumers.decider.pace import Pace
 from tidebook.consumers.decider.partition import Partition
 from tidebook.consumers.decider.recovery import recover
 from tidebook.consumers.decider.timekeeping import ClockWatch
-from tidebook.consumers.role import Beat, Clock, log
+from tidebook.consumers.role import Beat, Clock, log, wait
 from tidebook.consumers.shortcut import Shortcut
 from tidebook.domain.digest import Digest
 from tidebook.domain.errors import BadInput
@@ -159,7 +159,7 @@ class Decider:
     async def _poll(self, member: Member) -> list[Record]:
         try:
             if (early_s := self._pace.early_s) > 0:
-                await asyncio.sleep(early_s)
+                await wait(self._shortcut.offered, early_s)
             return await member.poll(self._poll_timeout_s(member), defer=SCRAPES) + self._shortcut.take()
         except asyncio.CancelledError:
             # A clean stop leaves snapshots, so the next owner has nothing to work through.
