@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tidebook.consumers.fallback_activator import FallbackActivator
 from tidebook.consumers.gateway.counts import RequestCounts
 from tidebook.consumers.gateway.hosts import Hosts
-from tidebook.consumers.gateway.proxy import Proxy
+from tidebook.consumers.gateway.proxy import Proxy, Route
 from tidebook.consumers.gateway.request_queue import RequestQueues
 from tidebook.consumers.gateway.sharing import Sharing, route_alone
 from tidebook.consumers.reporter import Reporter
@@ -46,6 +46,7 @@ class Router:
         self.hosts = Hosts(platform, self.proxy.set_host)
         # For each workload that has a route.
         self.counts: dict[str, RequestCounts] = {}
+        self._routes: dict[str, Route] = {}
         # The calls to functions that are in each pod, by its pool and its name.
         self.calls: Counter[tuple[str, str]] = Counter()
         # The counts that are reported on, as an ordered set. A workload that is asleep costs nothing.
@@ -138,6 +139,10 @@ class Router:
 
     def _set_route(self, workload: Workload, counts: RequestCounts) -> None:
         route = self._sharing.route(workload) if self._sharing else route_alone(workload)
+        # When the gateways change, most routes stay as they are.
+        if route == self._routes.get(workload.name):
+            return
+        self._routes[workload.name] = route
         # Only a peer whose Tidebook is dead is given a number of slots, and it reports nothing.
         covers_peer = route.peer is not None and route.peer.slots is not None
         counts.follow(workload, peer_reports=route.peer is not None and not covers_peer, covers_peer=covers_peer)
@@ -147,6 +152,7 @@ class Router:
         self.hosts.update(name, ())
         if counts := self.counts.pop(name, None):
             counts.follow(replace(counts.workload, ready=()))
+            del self._routes[name]
             self.proxy.remove_route(name)
         if self._sharing:
             self._sharing.forget(name)

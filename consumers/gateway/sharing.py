@@ -16,6 +16,8 @@ from tidebook.infra.platform.workloads import Workload
 # How often each other gateway is asked, and how often while requests are held or slots are kept for a handover.
 ASK_S = 0.25
 HURRIED_ASK_S = 0.02
+# While no workload has a hard limit, nothing depends on the answers.
+IDLE_ASK_S = 1.0
 # After a stall of this length, a gateway assumes that the others have given it up.
 STALL_S = LOST_S / 2
 # A lone proxy is taken to know the pods that were ready here for this long before its last report.
@@ -120,7 +122,8 @@ class Sharing:
         """Hands this gateway's workloads to the others. From then on it passes their requests on."""
         self._agreement.leaving = True
         self._advance()
-        await wait(self._agreed, SPLIT_S)
+        if self._ready_since:
+            await wait(self._agreed, SPLIT_S)
 
     def _admits(self, name: str) -> bool:
         owner = self._standing.owner(name)
@@ -169,13 +172,17 @@ class Sharing:
                 log.warning("Going on without another gateway", gateway=address, cause=answer.value)
                 has_warned = True
             if agreement.round == asked_in:
-                await wait(self._announced, HURRIED_ASK_S if self._is_in_a_hurry() else ASK_S)
+                await wait(self._announced, self._pause_s())
 
-    def _is_in_a_hurry(self) -> bool:
-        if not self._agreement.agreed:
-            return not self._standing.split
+    def _pause_s(self) -> float:
+        if not self._ready_since:
+            return IDLE_ASK_S
+        if not self._agreement.agreed and not self._standing.split:
+            return HURRIED_ASK_S
         # A stream may stay in its pod for hours, so the hurry does not last.
-        return bool(self._leftovers) and self._time() - self._leftovers_changed_at < SPLIT_S
+        if self._leftovers and self._time() - self._leftovers_changed_at < SPLIT_S:
+            return HURRIED_ASK_S
+        return ASK_S
 
     async def _keep_announcing(self) -> None:
         while True:

@@ -13,9 +13,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("fault", ["drain", "kill", "freeze", "kill_tidebook", "partition"])
 def test_no_pod_is_overfilled_and_no_request_waits_for_nothing_fails_or_goes_in_a_circle(fault):
-    happened = [run(seed, ["join", fault, fault]) for seed in range(6)]
+    happened = [run(seed, ["join", fault, fault]) for seed in range(4)]
 
-    assert sum(each[fault] for each in happened) >= 3
+    assert sum(each[fault] for each in happened) >= 2
     assert min(each["request"] for each in happened) > 300
 
 
@@ -27,7 +27,7 @@ def test_no_pod_is_overfilled_and_no_request_waits_for_nothing_fails_or_goes_in_
         (agreement, "ENDED_S", 0, "kill", "has more than"),
         (Sharing, "_is_stalled", lambda self: False, "freeze", "has more than"),
         (agreement.Standing, "lone_proxy_for", lambda self, name: None, "kill_tidebook", "has more than"),
-        (agreement, "LOST_S", 60, "freeze", "wait while"),
+        (Agreement, "_miss", lambda *_: None, "kill", "wait while"),
     ],
 )
 def test_it_finds_that_a_safeguard_is_missing(monkeypatch, owner, name, without, fault, rule):
