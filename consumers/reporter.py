@@ -13,7 +13,8 @@ from tidebook.infra.bus.wire import Message
 from tidebook.infra.runtime import telemetry
 
 MAX_WAITING = 100_000
-# Samples are batched for 20 ms: one message for many costs a thirtieth as much for each.
+# Reports are batched for 20 ms: one message for many costs a thirtieth as much for each. And those that follow from a
+# command's write do not compete with what a request is still waiting for.
 LINGER_S = 0.02
 _MAX_BATCH = 5000
 _MAX_URGENT = 1000
@@ -39,7 +40,7 @@ class Reporter:
         self._has_urgent = asyncio.Event()
 
     def report(self, message: Message, urgent: bool = False) -> None:
-        """Queues a message. Only samples wait to be batched. An `urgent` one does not, and overtakes any backlog."""
+        """Queues a message. An `urgent` one does not wait to be batched, and such a sample overtakes any backlog."""
         queue = self._others
         if type(message) is Sample:
             queue = self._samples
@@ -51,7 +52,7 @@ class Reporter:
             telemetry.DROPPED.inc()
         queue.append(message)
         self._has_messages.set()
-        if urgent or queue is self._others:
+        if urgent:
             self._has_urgent.set()
 
     def _send_ahead(self, sample: Sample, urgent: bool) -> None:

@@ -4,12 +4,15 @@ import asyncio
 
 import pytest
 
+from tests.support.roles import start
+from tidebook.consumers.reporter import LINGER_S, Reporter
 from tidebook.consumers.shortcut import CURRENT_S, Shortcut
 from tidebook.domain.observations import Sample
 from tidebook.infra.bus import wire
-from tidebook.infra.bus.base import INPUT_TOPICS, PROBES, Outgoing, partition_of
+from tidebook.infra.bus.base import INPUT_TOPICS, PROBES, SCRAPES, Outgoing, partition_of
 from tidebook.infra.bus.memory import MemoryBus
 
+ON_VIRTUAL_TIME = True
 SAMPLE = Sample(workload="shop/cart", at=100, source="gateway", concurrency=1.0)
 PARTITION = partition_of(SAMPLE.workload, 2)
 
@@ -63,3 +66,17 @@ async def test_a_copy_overtakes_no_report_that_has_long_been_on_the_bus(scene):
         assert not scene.shortcut.offer(SAMPLE)
         await scene.member.poll(0)
         assert scene.shortcut.offer(SAMPLE)
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+async def test_the_sample_goes_on_the_bus_too_and_at_once_unless_the_decider_has_it(scene, stack, is_taken):
+    reporter = Reporter(scene.bus, lambda _: is_taken)
+    await start(stack, reporter.run)
+    sent = scene.bus.logs[SCRAPES, PARTITION].records
+
+    reporter.report(SAMPLE, urgent=True)
+
+    await asyncio.sleep(LINGER_S / 2)
+    assert bool(sent) != is_taken
+    await asyncio.sleep(LINGER_S)
+    assert [wire.unpack(SCRAPES, record.value) for record in sent] == [[SAMPLE]]
