@@ -43,7 +43,7 @@ _SET_SESSION = "SELECT set_config(name, %s::json ->> name, false) FROM pg_settin
 _BUSY_S = 5
 
 
-def _cause(error: exc.DBAPIError) -> str:
+def _cause(error: exc.StatementError) -> str:
     return str(error.orig).partition("\n")[0]
 
 
@@ -118,7 +118,7 @@ class Database:
         except exc.DBAPIError as error:
             raise self._explained(error) from None
 
-    def _explained(self, error: exc.DBAPIError) -> Exception:
+    def _explained(self, error: exc.StatementError) -> Exception:
         cause = _cause(error)
         if any(sign in cause for sign in ("authentication failed", "permission denied", "not a database")):
             return BadInput(f"Cannot use {self.name}: {cause}")
