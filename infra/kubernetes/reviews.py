@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import random
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
@@ -68,7 +69,9 @@ class Answers(Generic[Answer]):
         if asking.cancelled() or asking.exception():
             return
         answer = asking.result()
-        self._kept[key] = answer, asked_at + (YES_S if answer else NO_S)
+        # If all of a list's answers ran out together, an open dashboard would stall for seconds in every minute.
+        kept_s = YES_S if answer else random.uniform(NO_S / 2, NO_S)
+        self._kept[key] = answer, asked_at + kept_s
         if len(self._kept) > self._most:
             self._kept.popitem(last=False)
 

@@ -25,16 +25,29 @@ class Server:
         return self.answers.get(key, self._review)
 
 
-@pytest.mark.parametrize(("answer", "kept_s"), [(True, YES_S), (False, NO_S)])
-async def test_an_answer_ages_from_when_it_was_asked_for(answer, kept_s):
+async def test_a_yes_ages_from_when_it_was_asked_for():
     server = Server()
-    server.answer, server.takes_s = answer, kept_s - 1
+    server.takes_s = YES_S - 1
     await server.get()
-    server.answer = not answer
+    server.answer = False
 
-    assert await server.get() == answer
+    assert await server.get()
     server.now += 1
-    assert await server.get() != answer
+    assert not await server.get()
+
+
+async def test_the_noes_of_one_list_run_out_a_few_at_a_time():
+    server = Server(most=1000)
+    server.answer = False
+    renewed = []
+    for second in range(0, NO_S + 1, 2):
+        server.now, server.asked = second, 0
+        for namespace in range(600):
+            await server.get(namespace)
+        renewed.append(server.asked)
+
+    assert sum(renewed[1:]) == renewed[0] == 600
+    assert max(renewed[1:]) < 120
 
 
 async def test_an_old_yes_does_not_stand_in_for_a_failure_and_the_failure_is_not_kept():
