@@ -223,13 +223,8 @@ class TidebookAutoscalers:
                 conditions += [_active(shown, workload), _contested(shown)]
                 if shown.silent or workload.settings.names_signals:
                     conditions.append(_silent(shown))
-        earlier_writes = len(plan.writes)
         plan.set_status(AUTOSCALERS.kind, fields, conditions, now)
-        status_changes = len(plan.writes) > earlier_writes
-        for each in conditions:
-            if status_changes and each["type"] in ("Accepted", "Reachable") and each["status"] == "False":
-                unique = f"{each['reason'].lower()}-{plan.owner['metadata']['generation']}"
-                plan.writes.append(event(plan.owner, unique, each["reason"], each["message"], now, warning=True))
+        _plan_warnings(plan, conditions, now)
 
     def _routed(self, mode: str | None) -> Object:
         if not mode:
@@ -238,6 +233,18 @@ class TidebookAutoscalers:
             return condition("Routed", True, mode)
         message = f"No gateway is ready behind the Service {self._context.settings.gateway_service}."
         return condition("Routed", False, mode, message)
+
+
+def _plan_warnings(plan: Plan, conditions: list[Object], now: float) -> None:
+    """An Event for each fault that the resource's status does not show yet."""
+    generation = plan.owner["metadata"]["generation"]
+    before = plan.owner.get("status") or {}
+    is_current = before.get("observedGeneration") == generation
+    shown = [each.get("reason") for each in before.get("conditions", ())] if is_current else []
+    for each in conditions:
+        if each["type"] in ("Accepted", "Reachable") and each["status"] == "False" and each["reason"] not in shown:
+            unique = f"{each['reason'].lower()}-{generation}"
+            plan.writes.append(event(plan.owner, unique, each["reason"], each["message"], now, warning=True))
 
 
 def _overridden(override: Override | None) -> Object:

@@ -10,6 +10,8 @@ from aiohttp import web
 from tests.kubernetes.fission_rig import environment
 from tests.kubernetes.rig import KNATIVE, autoscaler, deployment, revision
 from tests.support.live import eventually
+from tests.support.manifests import served
+from tests.support.scripted_cluster import ScriptedCluster
 from tidebook.consumers.role import cancel
 from tidebook.infra.fission.settings import FissionSettings
 from tidebook.infra.kubernetes import writer
@@ -73,6 +75,31 @@ async def test_a_service_is_not_taken_over_if_some_of_its_callers_would_find_no_
     assert platform.inventory.workloads == {}
     (accepted,) = writes[0]["status"]["conditions"]
     assert accepted["reason"] == "ServiceTaken" and named in accepted["message"]
+
+
+@pytest.mark.parametrize(
+    ("port_name", "spec", "haproxy", "protocol", "refusal"),
+    [
+        ("grpc-api", {}, True, "h2c", ""),
+        ("web", {"protocol": "h2c"}, True, "h2c", ""),
+        ("grpc", {"protocol": "http"}, False, "http", ""),
+        ("grpc-web", {}, False, "http", ""),
+        ("h2c", {}, False, "h2c", "--proxy haproxy"),
+        ("https", {}, True, "http", "is https"),
+    ],
+)
+async def test_the_protocol_is_told_from_the_ports_name_and_h2c_needs_haproxy(
+    stack, port_name, spec, haproxy, protocol, refusal
+):
+    target, resource = served("shop/cart", **spec)
+    target["spec"]["template"]["spec"]["containers"][0]["ports"][0]["name"] = port_name
+
+    cluster = await ScriptedCluster(target, resource).start(stack, h2c=haproxy)
+
+    _, reason, message = cluster.condition("shop/cart", "Accepted")
+    assert reason == ("UnsupportedProtocol" if refusal else "Accepted") and refusal in (message or "")
+    (port,) = cluster.plans["shop/cart"].writes[0].body["spec"]["ports"]
+    assert (cluster.workloads["shop/cart"].protocol, "appProtocol" in port) == (protocol, protocol == "h2c")
 
 
 async def test_the_order_on_a_target_has_the_keys_that_earlier_releases_read(start):

@@ -18,6 +18,7 @@ from tests.support.manifests import (
 )
 from tests.support.scripted_cluster import ScriptedCluster
 from tidebook.infra.kubernetes.api import ROUTES
+from tidebook.infra.kubernetes.plan import EVENTS
 from tidebook.infra.platform.networks import Networks
 
 CART = "shop/cart"
@@ -230,6 +231,11 @@ async def test_the_status_says_when_the_gateways_are_shut_out(stack):
     status, reason, message = cluster.condition(CART, "Reachable")
     assert (status, reason) == ("False", "GatewaysShutOut")
     assert "(limits)" in message and "kubernetes.io/metadata.name: tidebook" in message
+
+    assert [write.body["message"] for write in cluster.plans[CART].writes if write.kind == EVENTS] == [message]
+    # Once the status shows it, another change of the status is no reason for another Event.
+    await cluster.put(served(CART)[1] | {"status": cluster.status(CART) | {"readyReplicas": 9}})
+    assert cluster.status(CART) and EVENTS not in [write.kind for write in cluster.plans[CART].writes]
 
     await cluster.put(admitting(WEB, {"namespaceSelector": labelled(role="scaling")}))
     await cluster.put(namespace("tidebook", role="scaling"))
