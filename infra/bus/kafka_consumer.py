@@ -30,8 +30,9 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             heartbeat_interval_ms=1000,
             request_timeout_ms=3 * SESSION_S * 1000,
             fetch_max_wait_ms=int(self.fetch_wait_s * 1000),
-            # The client looks for something to fetch whenever anything changes. By default it also does so every 0.2 s.
-            consumer_timeout_ms=TIMEOUT_S * 1000,
+            # The client looks for something to fetch whenever anything changes, and after this long in case it has
+            # missed that. Any less than a fetch's wait would wake an idle process for nothing.
+            consumer_timeout_ms=int(self.fetch_wait_s * 1100),
             # This is how soon it notices that its topics have more partitions.
             metadata_max_age_ms=5000 if prompt else 15_000,
             max_poll_records=AT_ONCE,
