@@ -12,6 +12,7 @@ from tidebook.consumers.gateway.counts import RequestCounts
 from tidebook.consumers.gateway.proxy import Peer, Proxy, Route
 from tidebook.consumers.role import cancel, log, wait
 from tidebook.infra.platform.workloads import Workload
+from tidebook.infra.runtime import telemetry
 
 # How often each other gateway is asked, and how often while requests are held or slots are kept for a handover.
 ASK_S = 0.25
@@ -52,6 +53,8 @@ class Sharing:
         self._ready_since: dict[str, dict[str, float]] = {}
         self._reroute: Callable[[str], None] = lambda name: None
         self._peer_ips: frozenset[str] = frozenset()
+        # The addresses of the gateways that have been warned of.
+        self._lost: set[str] = set()
         self._changed = asyncio.Event()
         self._agreed = asyncio.Event()
         self._announced = asyncio.Event()
@@ -106,6 +109,8 @@ class Sharing:
         try:
             while True:
                 self._follow_platform()
+                self._lost.intersection_update(self._agreement.peer_addresses)
+                telemetry.LOST_PEERS.set(len(self._lost))
                 for address, task in list(asking.items()):
                     if task.done():
                         asking.pop(address).result()
@@ -152,7 +157,6 @@ class Sharing:
     async def _keep_asking(self, address: str) -> None:
         agreement = self._agreement
         fine_at = self._time()
-        has_warned = False
         while address in agreement.peer_addresses:
             asked_in = agreement.round
             asked_at = self._time()
@@ -164,13 +168,13 @@ class Sharing:
             self._advance()
             # A gateway that refuses connections has ended, or has not begun, and both are ordinary.
             if isinstance(answer, PeerReport) or answer is NoReport.REFUSED:
-                if has_warned and isinstance(answer, PeerReport):
+                if address in self._lost and isinstance(answer, PeerReport):
                     log.info("Another gateway answers again", gateway=address)
                 fine_at = self._time()
-                has_warned = False
-            elif not has_warned and self._time() - fine_at >= LOST_S + ASK_S:
+                self._lost.discard(address)
+            elif address not in self._lost and self._time() - fine_at >= LOST_S + ASK_S:
                 log.warning("Going on without another gateway", gateway=address, cause=answer.value)
-                has_warned = True
+                self._lost.add(address)
             if agreement.round == asked_in:
                 await wait(self._announced, self._pause_s())
 

@@ -16,7 +16,6 @@ from tidebook.consumers.gateway.agreement import LOST_S
 from tidebook.consumers.gateway.sharing import KNOWN_POD_S
 
 pytestmark = pytest.mark.slow
-WITHOUT = "Going on without another gateway"
 
 
 class Gateways(Cluster):
@@ -47,6 +46,9 @@ class Gateways(Cluster):
         process = self.processes[address] = self.launch("gateway")
         until(lambda: json.loads(get(process.admin, "/readyz")[1])["roles"]["gateway"] == "ok")
         self._note_haproxy(process)
+
+    def metrics(self, address):
+        return get(self.processes[address].admin, "/metrics")[1]
 
     def with_its_proxy(self, address):
         """A gateway's Tidebook, and any processes of its HAProxy."""
@@ -104,8 +106,8 @@ def test_a_gateway_serves_while_the_other_is_frozen_and_after_it_is_killed(gatew
         processes = gateways.with_its_proxy(frozen)
         for process in processes:
             process.suspend()
-        warnings = gateways.said(gateways.processes[other]).count(WITHOUT)
-        until(lambda other=other, before=warnings: gateways.said(gateways.processes[other]).count(WITHOUT) > before)
+        until(lambda other=other: "\ntidebook_gateway_lost_peers 1" in gateways.metrics(other))
+        assert "Going on without another gateway" in gateways.said(gateways.processes[other])
         assert callers.call(other)
         for process in processes:
             process.resume()
@@ -114,6 +116,7 @@ def test_a_gateway_serves_while_the_other_is_frozen_and_after_it_is_killed(gatew
         callers.start(frozen)
         callers.wait_for_more()
         callers.stop()
+        until(lambda other=other: "\ntidebook_gateway_lost_peers 0" in gateways.metrics(other))
 
     killed, survivor = gateways.addresses
     for process in gateways.with_its_proxy(killed):
