@@ -22,7 +22,7 @@ class Listener(Protocol):
 
 
 class RequestCounts:
-    """A proxy in this process tells it of each change. One that is polled calls `observe` and `held`."""
+    """A proxy in this process tells it of each change. One that is polled calls `observe`."""
 
     def __init__(self, workload: Workload, clock: Clock, listener: Listener) -> None:
         self.workload = workload
@@ -102,13 +102,6 @@ class RequestCounts:
         if self.waiting < waiting_before and self._in_pods:
             self._listener.on_released(self)
 
-    def held(self) -> None:
-        """A request has begun to wait, which the next `observe` will count."""
-        self.meter.adds_up_seconds = False
-        self._listener.on_load(self)
-        self.waiting = max(self.waiting, 1)
-        self._recount()
-
     def observe(
         self,
         waiting: int,
@@ -119,16 +112,21 @@ class RequestCounts:
         timed_out: int = 0,
         overflowed: int = 0,
         seconds: tuple[float, float, float] = (0.0, 0.0, 0.0),
+        period_s: float = 0.0,
     ) -> None:
         """The first three are the requests of this moment. The others are what has been added since the last call.
 
-        `seconds` are the request-seconds that were spent waiting, in pods and with another gateway.
+        `seconds` are the request-seconds that were spent waiting, in pods and with another gateway, in the
+        `period_s` since then by the proxy's clock.
         """
-        self.meter.adds_up_seconds = False
         in_flight = +Counter(in_pods)
         if waiting or in_flight or passed or arrived or timed_out or overflowed or any(seconds):
             self.arrive(arrived)
-        waiting_s, in_pods_s, passed_s = seconds
+        # The meter has gone on with the last numbers, and is told only the difference. So a steady load is exact,
+        # however late this call is.
+        waiting_s = seconds[0] - self.waiting * period_s
+        in_pods_s = seconds[1] - self._in_pods * period_s
+        passed_s = seconds[2] - self.passed * period_s
         self.meter.correct(waiting_s, in_pods_s + (passed_s if self._covers_peer else 0.0))
         self.meter.passed_on += sent
         self.meter.timed_out += timed_out

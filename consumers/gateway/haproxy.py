@@ -218,15 +218,19 @@ class HAProxyProxy(Proxy):
         """`left` has the workloads whose pods have been shown as busy."""
         self._open_requests = sum(report.open for report in reports)
         by_name: defaultdict[str, list[RouteCounts]] = defaultdict(list)
+        period_s = reports[0].period_s
         for report in reports:
             for route in report.routes:
+                # Each worker is read at its own moment, so their periods differ a little.
+                scale = period_s / report.period_s if report.period_s else 1.0
+                route.seconds = route.seconds[0] * scale, route.seconds[1] * scale, route.seconds[2] * scale
                 by_name[route.name].append(route)
             for cause, number in report.errors.items():
                 telemetry.REQUESTS.labels(cause).inc(number)
             for caller in report.asked:
                 self._tables.set_suffix(caller, self._router.platform.full_host("a", caller)[1:])
         for name in {*self._busy, *by_name, *left} & self._counts.keys():
-            _observe(self._counts[name], by_name.get(name, []))
+            _observe(self._counts[name], by_name.get(name, []), period_s)
             self._show_leaving_as_busy(name)
             if name not in self._tables.routes and name not in by_name and name not in self._leaving:
                 del self._counts[name]
@@ -241,7 +245,7 @@ def _requests_in_pods(reports: list[Report]) -> dict[str, Counter[str]]:
     return in_pods
 
 
-def _observe(counts: RequestCounts, routes: list[RouteCounts]) -> None:
+def _observe(counts: RequestCounts, routes: list[RouteCounts], period_s: float) -> None:
     """`routes` has what each worker reports of one workload."""
     pods = [pod for route in routes for pod in route.pods]
     in_pods: Counter[str] = Counter()
@@ -260,6 +264,7 @@ def _observe(counts: RequestCounts, routes: list[RouteCounts]) -> None:
             sum(route.seconds[1] for route in routes),
             sum(route.seconds[2] for route in routes),
         ),
+        period_s=period_s,
     )
     for traffic in counts.traffic.values():
         traffic.callers = traffic.unanswered = 0

@@ -135,7 +135,9 @@ class Tables:
 
 
 def _callers_records(callers: Callers) -> Iterator[str]:
-    yield record("callers", callers.name, *callers.networks)
+    # They come in order, and do not overlap.
+    bounds = [ip for network in callers.networks for ip in (network.network_address, network.broadcast_address)]
+    yield record("callers", callers.name, *(f"{ip.version}{ip.packed.hex()}" for ip in bounds))
     for address in callers.addresses:
         yield record("caller", callers.name, address, 1)
 

@@ -14,18 +14,10 @@ class Meter(LoadMeter):
         super().__init__(clock())
         self._clock = clock
         self._refusals_reported_at = 0.0
-        # False if the proxy adds up the request-seconds itself, and gives them to `correct`.
-        self.adds_up_seconds = True
 
     @property
     def idle(self) -> bool:
         return not (self.has_load or self.timed_out or self.overflowed)
-
-    def count(self, now: float, queued: int = 0, forwarded: int = 0) -> None:
-        sums = self._queued_s, self._forwarded_s
-        super().count(now, queued, forwarded)
-        if not self.adds_up_seconds:
-            self._queued_s, self._forwarded_s = sums
 
     def change(self, queued: int = 0, forwarded: int = 0) -> None:
         self.count(self._clock(), queued, forwarded)
@@ -46,7 +38,11 @@ class Meter(LoadMeter):
         return self.instant_sample(self._clock(), workload.name, source)
 
     def sample(self, workload: Workload, source: str) -> Sample:
-        sample = self.end_period(self._clock(), workload.name, source, workload.pods_count_proxied)
+        now = self._clock()
+        self.count(now)
+        # A correction from a proxy with a clock of its own may have taken off a little too much.
+        self.correct(max(0.0, -self._queued_s), max(0.0, -self._forwarded_s))
+        sample = self.end_period(now, workload.name, source, workload.pods_count_proxied)
         reported_lately = 0 <= sample.at - self._refusals_reported_at < REFUSALS_S
         if (self.timed_out or self.overflowed) and not reported_lately:
             self.move_refusals_to(sample)

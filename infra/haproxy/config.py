@@ -65,7 +65,8 @@ class Folder:
         text = _render(config, self.path, version="")
         version = "v" + hashlib.sha256(b"\0".join([text.encode(), *files.values()])).hexdigest()[:16]
         files[FILE] = _render(config, self.path, version).encode()
-        if not (self.path / version).exists():
+        if not all((self.path / version / name).exists() for name in files):
+            shutil.rmtree(self.path / version, ignore_errors=True)
             draft = self.path / "draft"
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(mode=0o700)
@@ -108,10 +109,11 @@ def _render(config: Config, folder: Path, version: str) -> str:
         folder=folder,
         version=version,
         max_files=files,
-        # Each connection may need another to a pod. Callers leave some to the requests that are retried.
-        max_connections=files * 7 // 16,
-        max_callers=files * 5 // 16,
-        log_level="info" if config.access_log else "warning",
+        # A caller may take two connections, if it passes through `again`, and each of those two files. There are two
+        # frontends that have callers.
+        max_connections=files * 15 // 32,
+        max_callers=files // 8,
+        log_level="info" if config.access_log else "emerg",
         log_fields=_ACCESS_LOG if config.access_log else "%B",
         gateway_binds=_binds((config.gateway, ""), (config.tls, tls)),
         peer_binds=_binds((config.peers, "")),

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import structlog
 
@@ -57,6 +58,7 @@ class HAProxy:
         self._master = Master(folder.master)
         self._workers: dict[int, Worker] = {}
         self._child: subprocess.Popen[bytes] | None = None
+        self._changing = asyncio.Lock()
         self._restarts = Backoff(0.1, 5)
         self._started_at = self._start_after = self._looked_at = 0.0
         self._bad_pem: bytes | None = None
@@ -70,7 +72,7 @@ class HAProxy:
         """Raises BadInput if none runs, and none can be started."""
         running = is_running(self.folder)
         try:
-            await self._want(self._config)
+            await self.change()
         except BadInput as error:
             if not running:
                 raise
@@ -99,9 +101,24 @@ class HAProxy:
         """It is met anew, if it still runs."""
         self._workers.pop(worker.pid, None)
 
+    async def change(self, **changes: Any) -> None:
+        """Changes those fields of the configuration. The next call of `workers` reloads. Raises BadInput."""
+        async with self._changing:
+            config = replace(self._config, **changes)
+            try:
+                version = self.folder.write(config)
+                await self._check(version)
+                self.folder.choose(version)
+            except OSError as error:
+                raise BadInput(f"HAProxy's configuration cannot be put in {self.folder.path}: {error}.") from None
+            self._config, self._wanted = config, version
+
     async def close_ports(self) -> None:
         """The reload that follows also has each open connection closed, once its requests are answered."""
-        await self._want(replace(self._config, gateway=None, tls=None))
+        try:
+            await self.change(gateway=None, tls=None)
+        except BadInput as error:
+            log.warning("The gateway takes new callers until it stops", cause=str(error))
 
     @property
     def is_up_to_date(self) -> bool:
@@ -126,17 +143,13 @@ class HAProxy:
         if not is_running(self.folder):
             self.folder.keep_only(())
 
-    async def _want(self, config: Config) -> None:
-        version = self.folder.write(config)
-        check = await asyncio.create_subprocess_exec(
-            *(self._program, "-c", "-f", self.folder.file_of(version)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
+    async def _check(self, version: str) -> None:
+        command = self._program, "-c", "-f", self.folder.file_of(version)
+        check = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         output, _ = await check.communicate()
         if check.returncode:
             cause = _alerts(output.decode(errors="replace"))
             raise BadInput(f"{self._program} refuses its configuration. It must be 2.6 or later, with Lua: {cause}")
-        self.folder.choose(version)
-        self._config, self._wanted = config, version
 
     async def _look_at_files(self) -> None:
         if self._logs:
@@ -148,7 +161,7 @@ class HAProxy:
             pem = self._tls.read()
             if pem not in (self._config.pem, self._bad_pem):
                 self._tls.check(pem, self.folder.path)
-                await self._want(replace(self._config, pem=pem))
+                await self.change(pem=pem)
                 log.info("Took up a renewed certificate", file=str(self._tls.certificate))
         except (BadInput, OSError) as error:
             if pem != self._bad_pem:
@@ -189,6 +202,9 @@ class HAProxy:
         self._start_after = monotonic() + self._restarts.next_delay()
         log.warning("HAProxy has ended, and is started again", log=str(self._logs.path(_LOG)))
         try:
+            # Whatever tidies the machine's temporary files may have taken it.
+            if not self.folder.config.exists():
+                await self.change()
             await self._start(self._logs)
         except (BadInput, OSError) as error:
             raise NoAnswer(str(error)) from None
@@ -202,7 +218,13 @@ class HAProxy:
         # In a session of its own, it outlives a Tidebook that is killed, and gets no signal from the terminal.
         with logs.open(_LOG) as output:
             self._child = child = subprocess.Popen(
-                command, cwd="/", env={}, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command,
+                cwd=logs.path(_LOG).parent,
+                env={},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         while child.poll() is None and monotonic() < self._started_at + PATIENCE_S:
             with suppress(Absent, NoAnswer):

@@ -39,6 +39,8 @@ class RouteCounts(Struct, array_like=True):
 
 
 class Report(Struct):
+    # Since its last report.
+    period_s: float
     # The requests that the worker has, of any kind.
     open: int
     # Only those that have requests, or have had any since the last report.

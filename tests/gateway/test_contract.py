@@ -3,14 +3,13 @@
 import asyncio
 import gc
 import gzip
-import socket
 
 import aiohttp
 import pytest
 from aiohttp import WSMsgType, web
 
 from tests.support.live import eventually
-from tests.support.ports import free_port
+from tests.support.ports import free_port, is_listening
 from tests.support.roles import NAME
 from tidebook.consumers import fallback_activator
 from tidebook.consumers.gateway import router
@@ -257,7 +256,7 @@ async def test_server_sent_events_arrive_one_by_one(rig):
         for data in b"one", b"two":
             next_one.put_nowait(data)
             assert await answer.content.readuntil(b"\n\n") == b"data: %b\n\n" % data
-        assert (await rig.next_sample()).concurrency == pytest.approx(1, rel=0.05)
+        assert (await rig.next_sample()).concurrency == 1
         next_one.put_nowait(None)
         assert await answer.read() == b""
 
@@ -320,7 +319,7 @@ async def test_a_websocket_wakes_the_workload_and_carries_text_bytes_and_its_clo
         await ws.send_str("héllo")
         await ws.send_bytes(b"\x00" * 100_000)
         assert (ws.protocol, await ws.receive_str(), len(await ws.receive_bytes())) == ("chat", "héllo", 100_000)
-        assert (await rig.next_sample()).concurrency == pytest.approx(1, rel=0.05)
+        assert (await rig.next_sample()).concurrency == 1
         await ws.send_str("bye")
         closed = await ws.receive()
     assert (closed.data, closed.extra) == (4001, "as asked")
@@ -354,7 +353,7 @@ async def test_a_request_that_a_scrape_sees_too_counts_once(rig, source, load):
 
     sample = await rig.next_sample()
 
-    assert (sample.load("concurrency"), sample.queued) == pytest.approx((load, 3), rel=0.05)
+    assert (sample.load("concurrency"), sample.queued) == (load, 3)
     rig.finish.set()
     await asyncio.gather(*held)
 
@@ -379,11 +378,6 @@ async def test_a_sleeping_workload_is_not_reported_on(rig):
     await asyncio.sleep(0.2)
 
     assert rig.reports == []
-
-
-def is_listening(port):
-    with socket.socket() as trial:
-        return trial.connect_ex(("127.0.0.1", port)) == 0
 
 
 async def test_draining_lets_requests_finish_and_takes_no_new_connection(rig):

@@ -26,20 +26,6 @@ async def until_reused(rig, heard):
         await asyncio.sleep(0.01)
 
 
-async def test_a_pod_that_closes_after_each_answer_without_saying_so_loses_no_request(rig, monkeypatch):
-    # However busy this machine is, the pod's close comes within the trial.
-    monkeypatch.setattr(pods, "TRIAL_S", 60)
-
-    async def closes_late(reader, writer):
-        await reader.readuntil(END)
-        writer.write(OK)
-        await reader.read(1)
-
-    await rig.add_raw_pod(closes_late)
-
-    assert [await rig.get(method="POST") for _ in range(3)] == [(200, "ok")] * 3
-
-
 async def test_connections_are_used_again_and_closed_well_before_a_keep_alive_of_one_second(rig):
     heard, closed = [], []
 

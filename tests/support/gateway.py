@@ -112,7 +112,9 @@ class Rig:
             return answer.status, await answer.text()
 
     def send(self, count, path="/hold"):
-        return [asyncio.create_task(self.get(path)) for _ in range(count)]
+        tasks = [asyncio.create_task(self.get(path)) for _ in range(count)]
+        self.stack.push_async_callback(cancel, *tasks)
+        return tasks
 
     async def add_raw_pod(self, script):
         """`script(reader, writer)` has each connection, which is closed when it returns."""

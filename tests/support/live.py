@@ -85,6 +85,16 @@ def processes_in(folder):
     return found
 
 
+def haproxies_in(folder):
+    """The masters and workers that Tidebooks in it or below it have started."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() == "haproxy" and Path(process.cwd()).is_relative_to(folder):
+                found.append(process)
+    return found
+
+
 class Load:
     """Callers that each keep one request in flight."""
 
@@ -134,7 +144,7 @@ class Cluster:
         self.folder, self.url, self.database, self.prefix = folder, url, Database(url), prefix
         self.port, self.started, self.name = free_port(), [], NAME
         self.load, self.held = Load(self.port), HeldLoad(self.port, folder / "let-go")
-        self.wrapper, self.program = [], TIDEBOOK
+        self.wrapper, self.program, self.proxy = [], TIDEBOOK, None
         self.env = os.environ | {"TIDEBOOK_DB": url}
         if kafka:
             self.env |= {"TIDEBOOK_KAFKA": kafka, "TIDEBOOK_KAFKA_PREFIX": prefix, "TIDEBOOK_KAFKA_PARTITIONS": "4"}
@@ -149,9 +159,9 @@ class Cluster:
             process.wait()
             # Shown only if the test fails.
             print(f"--- {process.args[3:]}\n{process.log.read_text()[-4000:]}")
-        for pod in processes_in(self.folder):
+        for left in processes_in(self.folder) + haproxies_in(self.folder):
             with suppress(psutil.Error):
-                pod.kill()
+                left.kill()
         self.load.set(0)
         self.held.set(0)
         self.database.close()
@@ -170,6 +180,7 @@ class Cluster:
             "--admin",
             str(admin),
             *(["--role", roles] if roles else []),
+            *(["--proxy", self.proxy] if self.proxy else []),
             *options,
         ]
         with log.open("wb") as output:

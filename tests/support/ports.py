@@ -18,3 +18,8 @@ def free_port():
             probe.bind(("127.0.0.1", port))
             return port
     raise OSError(f"no free port between {_SHARE.start} and {_SHARE.stop}")
+
+
+def is_listening(port):
+    with socket.socket() as trial:
+        return trial.connect_ex(("127.0.0.1", port)) == 0

@@ -225,6 +225,20 @@ def test_the_database_is_restored_from_an_earlier_backup(under_load, postgres):
     under_load.survives()
 
 
+def test_with_haproxy_a_request_wakes_a_workload_while_kafka_postgres_and_every_decider_are_down(
+    on_kafka, kafka, postgres
+):
+    cluster = on_kafka
+    cluster.proxy = "haproxy"
+    book, _ = cluster.start(BOOK, EDGE)
+    until(lambda: cluster.events(e.CommandFinished))
+    book.kill()
+    kafka.stop()
+    postgres.stop()
+
+    assert get(cluster.port) == (200, cluster.pods()[0].environ()["POD_NAME"])
+
+
 def test_a_request_wakes_a_workload_with_kafka_and_postgres_both_stopped(on_kafka, kafka, postgres):
     cluster = on_kafka
     book, edge = cluster.start(BOOK, EDGE)

@@ -42,6 +42,7 @@ function records.route(fields)
     local route = queues.route(name)
     route.removed, route.has_ready = nil, has_ready == "1"
     route.queue_depth, route.queue_timeout_s, route.whole_s = tonumber(depth), tonumber(queue_s), tonumber(whole_s)
+    route.silence_s = tonumber(silence_ms) / 1000
     route.callers = callers ~= "" and callers or nil
     local pods = {}
     for at = 12, #fields, 4 do
@@ -80,11 +81,7 @@ function records.peers(fields)
 end
 
 function records.callers(fields)
-    local networks = {}
-    for at = 3, #fields do
-        networks[at - 2] = { address = core.parse_addr(fields[at]), is_ipv6 = fields[at]:find(":") ~= nil }
-    end
-    hosts.callers[fields[2]] = { networks = networks, addresses = {} }
+    hosts.callers[fields[2]] = { bounds = table.move(fields, 3, #fields, 1, {}), addresses = {} }
 end
 
 function records.forget_callers(fields)
@@ -99,6 +96,12 @@ end
 
 function records.retire()
     queues.retired = true
+    for _, ticket in pairs(requests.tickets) do
+        -- It was on its way to `again`, which is the new worker's by now.
+        if ticket.moves then
+            queues.leave(ticket)
+        end
+    end
     for route in pairs(queues.active) do
         queues.serve_waiting(route)
     end
@@ -173,15 +176,17 @@ local function report()
     end
     local time = queues.now()
     for _, ticket in pairs(requests.tickets) do
-        open = open + 1
+        open = open + (ticket.inner and 0 or 1)
         if ticket.ends_at and time >= ticket.ends_at then
             ticket.ends_at = time + 1
             overdue[#overdue + 1] = ticket.stream
         end
     end
+    local period_s = hosts.heard_at > 0 and time - hosts.heard_at or 0
     requests.errors, hosts.asked, hosts.heard_at = {}, {}, time
     requests.called, requests.resting = false, #routes == 0
-    return ('{"open":%d,"routes":[%s],"errors":{%s},"asked":[%s],"overdue":[%s]}'):format(
+    return ('{"period_s":%.6f,"open":%d,"routes":[%s],"errors":{%s},"asked":[%s],"overdue":[%s]}'):format(
+        period_s,
         open,
         table.concat(routes, ","),
         table.concat(errors, ","),

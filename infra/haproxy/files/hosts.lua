@@ -5,7 +5,7 @@ local queues = require("queues")
 local hosts = {
     -- The name of the workload or pool for each host.
     owners = {},
-    -- {networks, addresses} for each set of allowed callers, by its name.
+    -- {bounds, addresses} for each set of allowed callers, by its name.
     callers = {},
     -- The addresses of the other gateways, as a set.
     peers = {},
@@ -21,7 +21,7 @@ local MAX_HOST_LENGTH = 253
 local DOT = ("."):byte()
 -- An address may pass to a pod of another namespace. So an answer is renewed while in use, and an old one is used
 -- only while Tidebook is silent.
-local RENEW_S, TRUST_S, SILENT_S = 2, 5, 3
+local RENEW_S, TRUST_S, UNKNOWN_S, SILENT_S = 2, 5, 0.2, 3
 local MAX_SUFFIXES = 100000
 local suffixes, suffix_count = {}, 0
 
@@ -41,12 +41,13 @@ function hosts.complete(host, caller)
         return host
     end
     local suffix, time = suffixes[caller], queues.now()
-    if not suffix or time - suffix.at > RENEW_S then
-        hosts.asked[caller] = true
-    end
-    if suffix and (time - suffix.at < TRUST_S or time - hosts.heard_at > SILENT_S) then
+    -- A caller that is not known may be a new pod, and be known in a moment.
+    local trust_s = suffix and suffix.text == "" and UNKNOWN_S or TRUST_S
+    if suffix and (time - suffix.at < trust_s or time - hosts.heard_at > SILENT_S) then
+        hosts.asked[caller] = time - suffix.at > RENEW_S or nil
         return host .. suffix.text
     end
+    hosts.asked[caller] = true
 end
 
 -- Takes a Host header in lower case.
@@ -67,6 +68,39 @@ function hosts.find(host)
     return queues.routes[name or owners["*"]]
 end
 
+-- Takes an IP address, and gives it in hexadecimal digits, with its version first so that the two kinds sort apart.
+local function digits_of(address)
+    local a, b, c, d = address:match("^(%d+)%.(%d+)%.(%d+)%.(%d+)$")
+    if a then
+        return ("4%02x%02x%02x%02x"):format(a, b, c, d)
+    end
+    local function groups(text)
+        return (text:gsub("(%x+):?", function(group)
+            return ("0"):rep(4 - #group) .. group
+        end))
+    end
+    local head, tail = address:match("^(.*)::(.*)$")
+    head, tail = groups(head or address), groups(tail or "")
+    return "6" .. head .. ("0"):rep(32 - #head - #tail) .. tail
+end
+
+-- `callers.bounds` has the first and the last address of each network, in order.
+local function in_networks(callers, caller)
+    local bounds, digits = callers.bounds, digits_of(caller)
+    local low, high = 1, #bounds // 2
+    while low <= high do
+        local middle = (low + high) // 2
+        if digits < bounds[2 * middle - 1] then
+            high = middle - 1
+        elseif digits > bounds[2 * middle] then
+            low = middle + 1
+        else
+            return true
+        end
+    end
+    return false
+end
+
 function hosts.admits(route, caller)
     if not route.callers then
         return true
@@ -78,13 +112,7 @@ function hosts.admits(route, caller)
     if callers.addresses[caller] then
         return true
     end
-    local address, is_ipv6 = core.parse_addr(caller), caller:find(":", 1, true) ~= nil
-    for _, network in ipairs(callers.networks) do
-        if network.is_ipv6 == is_ipv6 and core.match_addr(address, network.address) then
-            return true
-        end
-    end
-    return false
+    return in_networks(callers, caller)
 end
 
 -- Takes any text, and gives a short piece of it that is safe to show.

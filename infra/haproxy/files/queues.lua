@@ -215,7 +215,7 @@ end
 local function takes_connections(pod)
     local socket = core.tcp()
     socket:settimeout(CONNECT_S)
-    local connected = socket:connect(pod.ip:find(":") and "ipv6@" .. pod.ip .. ":" or pod.ip, pod.port)
+    local connected = socket:connect((pod.ip:find(":") and "ipv6@" or "ipv4@") .. pod.ip, pod.port)
     socket:close()
     return connected
 end

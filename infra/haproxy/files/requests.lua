@@ -25,15 +25,23 @@ local BELL = "unix@" .. os.getenv("TIDEBOOK_FOLDER") .. "/bell.sock"
 -- A new pod can call, and another gateway can pass a request on, before the news of it or of its workload is here.
 local NEWS_S = 3
 local TIDEBOOK_S = 30
-local LOOK_MS = 5
+local LOOK_MS, SWEEP_MS = 5, 100
+local UNWATCHED_S = 0.1
+-- The turn of a request whose caller has hung up. Nobody reads the answer.
+local GONE = "refuse 400"
 local MAX_SPARE_TICKETS = 1000
 local COLON = (":"):byte()
 
 local tickets = requests.tickets
 -- A retry can cross from one worker to the next, so their numbers must differ. Each begins at its time of birth.
-local last_number = nil
+local first_number, last_number = nil, nil
 -- Making a ticket costs more than all else that is done for a request, so tickets are used again.
 local spare_tickets = {}
+
+core.register_init(function()
+    first_number = core.now().sec * 1000000 + core.now().usec
+    last_number = first_number
+end)
 
 local function ring()
     local socket = core.tcp()
@@ -148,11 +156,19 @@ end
 local function new_ticket()
     local ticket = table.remove(spare_tickets)
     if not ticket then
-        last_number = (last_number or core.now().sec * 1000000 + core.now().usec) + 1
+        last_number = last_number + 1
         ticket = { number = tostring(last_number) }
     end
     tickets[ticket.number] = ticket
     return ticket
+end
+
+local function keep_as_spare(ticket)
+    if #spare_tickets < MAX_SPARE_TICKETS then
+        ticket.turn, ticket.route, ticket.deadline, ticket.answered = nil, nil, nil, nil
+        ticket.since, ticket.waits_since, ticket.ends_at = nil, nil, nil
+        spare_tickets[#spare_tickets + 1] = ticket
+    end
 end
 
 local function turn_of(ticket)
@@ -184,18 +200,34 @@ core.register_converters("admit_peer", function(caller_and_name, wants_report)
     return turn_of(ticket)
 end)
 
--- Takes the turn that the request had before. Its pod has failed it, or an old worker has passed it on.
+-- A request comes to the frontend `again` in three cases, with the turn that it had before:
+--   - its pod has failed it;
+--   - it has waited for a while (see `wait`);
+--   - an old worker has passed it on.
+-- In the first two, the stream that it leaves behind still watches the caller, and its ticket notes the inner one.
 core.register_converters("admit_again", function(turn)
-    local failed = tickets[turn:match("^%d+")]
+    local number = turn:match("^%d+")
+    local outer = tickets[number]
     local ticket = new_ticket()
-    if failed and failed.pod then
-        ticket.deadline = failed.deadline
-        queues.distrust(failed.pod)
-        queues.avoid(failed.route, failed.pod)
-        queues.leave(failed)
-        enter(failed.route, ticket, true)
+    if outer and outer.moves then
+        -- The ticket keeps its place or its slot, so the two change numbers.
+        outer.number, ticket.number, outer.moves = ticket.number, outer.number, nil
+        outer, ticket = ticket, outer
+        tickets[outer.number], tickets[ticket.number] = outer, ticket
+    elseif outer and outer.pod then
+        ticket.deadline = outer.deadline
+        queues.distrust(outer.pod)
+        queues.avoid(outer.route, outer.pod)
+        queues.leave(outer)
+        enter(outer.route, ticket, true)
+    elseif tonumber(number) >= first_number then
+        ticket.turn = GONE
     else
         ticket.find, ticket.name = from_worker, turn:match("%S*$")
+    end
+    ticket.is_inner = true
+    if outer then
+        outer.inner = ticket
     end
     return turn_of(ticket)
 end)
@@ -204,14 +236,20 @@ core.register_action("wait", { "http-req" }, function(txn)
     local number = txn:get_var("txn.ticket")
     local ticket = tickets[number]
     advance(ticket)
-    if ticket.turn then
-        txn:set_var("txn.turn", number .. " " .. ticket.turn)
-        ticket.sent_at = queues.now()
-        return act.CONTINUE
-    end
+    local turn = ticket.turn
     if not (txn.req:may_recv() or txn.req:is_full()) then
-        -- The caller has hung up.
-        return act.ABORT
+        turn = GONE
+    elseif not turn and ticket.waits and not ticket.is_inner and txn.f:fc_http_major() == 1 then
+        -- HAProxy 3.0 notices that a caller of HTTP/1 has hung up only once it has passed the request on. So one
+        -- that has to wait for long is passed on to HAProxy itself, and waits there.
+        ticket.waits_since = ticket.waits_since or queues.now()
+        if queues.now() - ticket.waits_since >= UNWATCHED_S then
+            ticket.moves, turn = true, "worker_http " .. ticket.route.name
+        end
+    end
+    if turn then
+        txn:set_var("txn.turn", number .. " " .. turn)
+        return act.CONTINUE
     end
     act.wake_time(ticket.waits and queues.pause_ms(ticket) or LOOK_MS)
     return act.YIELD
@@ -238,6 +276,12 @@ core.register_converters("set_deadline", function(text)
     return 0
 end)
 
+local function note_broken(ticket)
+    note_error("pod_broke")
+    ticket.broke = true
+    queues.distrust(ticket.pod)
+end
+
 -- The body of an error. `fault` is given if the request has been sent to a pod.
 core.register_converters("explain", function(number, fault)
     local ticket = tickets[number]
@@ -245,35 +289,65 @@ core.register_converters("explain", function(number, fault)
         return ticket.text
     end
     local pod = ticket.pod
-    local who = not pod and "The pod" or pod.is_peer and "The gateway " .. pod.ip .. ":" .. pod.port or "The pod " .. pod.name
+    if not pod then
+        return "The request was passed on, and no answer came."
+    end
+    local who = pod.is_peer and ("The gateway %s:%d"):format(pod.ip, pod.port) or "The pod " .. pod.name
     if fault == "timeout" then
         note_error("pod_timeout")
-        local waited_s = (queues.now() - (ticket.sent_at or queues.now()) + 0.01) // 0.1 / 10
-        return ("%s did not begin an answer within %g s."):format(who, waited_s)
+        return ("%s did not begin an answer within %g s."):format(who, ticket.route.silence_s)
     end
-    note_error("pod_broke")
-    ticket.broke = true
-    if pod then
-        queues.distrust(pod)
-    end
+    note_broken(ticket)
     return who .. " closed the connection without an answer, or gave one that cannot be passed on."
 end)
 
--- HAProxy makes the line of the access log when a request has ended, in whatever way. That calls this.
-core.register_converters("finish", function(number)
+-- Returns the name of the request's pod.
+local function finish(number)
     local ticket = tickets[number]
     tickets[number] = nil
     local pod = ticket.pod
-    if pod and not ticket.answered and not ticket.broke then
+    if pod and not (ticket.answered or ticket.broke or ticket.moves) then
         pod.given_up = pod.given_up + 1
     end
     queues.leave(ticket)
-    -- The number of a request that has had no answer may still be on its way to `admit_again`.
-    if ticket.answered and #spare_tickets < MAX_SPARE_TICKETS then
-        ticket.turn, ticket.route, ticket.deadline, ticket.since, ticket.answered, ticket.ends_at = nil
-        spare_tickets[#spare_tickets + 1] = ticket
+    local inner = ticket.inner
+    if inner and not (inner.turn or inner.finished) then
+        queues.leave(inner)
+        inner.turn = GONE
     end
+    if ticket.is_inner then
+        ticket.finished, ticket.last_pod = true, pod
+    elseif ticket.answered then
+        -- One that has had no answer is not used again, as its number may still be on its way to `admit_again`.
+        keep_as_spare(ticket)
+    end
+    pod = pod or inner and (inner.pod or inner.last_pod)
     return pod and pod.name or "-"
+end
+
+-- HAProxy makes the line of the access log when a request has ended. That calls this.
+core.register_converters("finish", finish)
+
+-- It makes no line in one case: if a pod closes a connection that was used before and gives no answer, it closes the
+-- caller's too. Such a request is found by its stream being gone.
+core.register_task(function()
+    local streams = core.backends.streams.stktable
+    while true do
+        local looked_at = 0
+        for number, ticket in pairs(tickets) do
+            if not (ticket.answered or ticket.waits) then
+                looked_at = looked_at + 1
+                local stream = streams:lookup(number)
+                if stream and stream.conn_cur == 0 then
+                    if ticket.pod and not ticket.moves then
+                        note_broken(ticket)
+                    end
+                    finish(number)
+                end
+            end
+        end
+        core.msleep(math.max(SWEEP_MS, looked_at // 2))
+    end
 end)
 
 return requests
