@@ -109,18 +109,21 @@ class HAProxyProxy(Proxy):
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 quiet_since = monotonic()
-                while monotonic() - quiet_since < _QUIET_S:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(_REFRESH_S):
-                            await self.settle()
-                    if self._haproxy.is_absent:
-                        return
-                    if self._open_requests or self._busy or not self._haproxy.is_up_to_date:
+                while monotonic() - quiet_since < _QUIET_S and not self._haproxy.is_gone:
+                    if not await self._is_idle():
                         quiet_since = monotonic()
                     await asyncio.sleep(_RETRY_S)
 
     def problem(self) -> str:
         return self._problem
+
+    async def _is_idle(self) -> bool:
+        try:
+            async with asyncio.timeout(_REFRESH_S):
+                await self.settle()
+        except TimeoutError:
+            return False
+        return not (self._open_requests or self._busy) and self._haproxy.is_up_to_date
 
     async def _serve_own_requests(self, stack: AsyncExitStack) -> None:
         """HAProxy passes calls of functions, and the questions of other gateways, to a built-in proxy."""

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import psutil
 import structlog
 
 from tidebook.domain.errors import BadInput
@@ -59,6 +59,8 @@ class HAProxy:
         self._workers: dict[int, Worker] = {}
         self._child: subprocess.Popen[bytes] | None = None
         self._changing = asyncio.Lock()
+        self._master_process: psutil.Process | None = None
+        self._absent_since: float | None = None
         self._restarts = Backoff(0.1, 5)
         self._started_at = self._start_after = self._looked_at = 0.0
         self._bad_pem: bytes | None = None
@@ -92,8 +94,9 @@ class HAProxy:
             if self._wanted not in ("", self._workers[processes.worker].version):
                 await self._reload(processes)
         except Absent:
-            self._workers.clear()
-            await self._restart()
+            self._absent_since = self._absent_since or monotonic()
+            if self._logs and (self.is_gone or not _is_alive(self._master_process)):
+                await self._restart(self._logs)
             raise NoAnswer("it is not running") from None
         return list(self._workers.values())
 
@@ -125,23 +128,32 @@ class HAProxy:
         return any(worker.version == self._wanted for worker in self._workers.values()) or not self._wanted
 
     @property
-    def is_absent(self) -> bool:
-        return not is_running(self.folder)
+    def is_gone(self) -> bool:
+        """Its socket is also away for a moment in each reload."""
+        return self._absent_since is not None and monotonic() - self._absent_since > PATIENCE_S
 
     async def stop(self) -> None:
         if not self._logs:
             return
-        with suppress(Absent, NoAnswer, ProcessLookupError, TimeoutError):
-            os.kill((await self._master.processes()).master, signal.SIGTERM)
+        with suppress(Absent, NoAnswer):
+            await self._processes()
+        with suppress(psutil.Error, TimeoutError):
             async with asyncio.timeout(PATIENCE_S):
-                while is_running(self.folder):
+                if self._master_process:
+                    self._master_process.terminate()
+                while _is_alive(self._master_process):
                     await asyncio.sleep(_POLL_S)
+        self._kill()
+        self.folder.keep_only(())
+
+    def _kill(self) -> None:
+        """The workers end with their master."""
+        if self._master_process:
+            with suppress(psutil.Error):
+                self._master_process.kill()
         if self._child:
-            with suppress(ProcessLookupError):
-                os.killpg(self._child.pid, signal.SIGKILL)
+            self._child.kill()
             self._child.wait()
-        if not is_running(self.folder):
-            self.folder.keep_only(())
 
     async def _check(self, version: str) -> None:
         command = self._program, "-c", "-f", self.folder.file_of(version)
@@ -170,6 +182,10 @@ class HAProxy:
 
     async def _processes(self) -> Processes:
         processes = await self._master.processes()
+        self._absent_since = None
+        if self._logs and not _is_alive(self._master_process):
+            with suppress(psutil.Error):
+                self._master_process = psutil.Process(processes.master)
         workers = {}
         for pid in *processes.old_workers, processes.worker:
             workers[pid] = self._workers.get(pid) or await Worker.meet(self._master, pid)
@@ -194,26 +210,25 @@ class HAProxy:
             self._wanted = in_force
         self.folder.keep_only([in_force])
 
-    async def _restart(self) -> None:
-        if not self._logs or monotonic() < self._start_after:
+    async def _restart(self, logs: Logs) -> None:
+        if monotonic() < self._start_after:
             return
         if monotonic() - self._started_at > PATIENCE_S:
             self._restarts.reset()
         self._start_after = monotonic() + self._restarts.next_delay()
-        log.warning("HAProxy has ended, and is started again", log=str(self._logs.path(_LOG)))
+        log.warning("HAProxy has ended, and is started again", log=str(logs.path(_LOG)))
         try:
             # Whatever tidies the machine's temporary files may have taken it.
             if not self.folder.config.exists():
                 await self.change()
-            await self._start(self._logs)
+            await self._start(logs)
         except (BadInput, OSError) as error:
             raise NoAnswer(str(error)) from None
 
     async def _start(self, logs: Logs) -> None:
-        if self._child:
-            self._child.kill()
-            self._child.wait()
+        self._kill()
         self._started_at = monotonic()
+        self._absent_since = None
         command = [self._program, "-W", "-db", "-S", f"{self.folder.master},mode,600", "-f", str(self.folder.config)]
         # In a session of its own, it outlives a Tidebook that is killed, and gets no signal from the terminal.
         with logs.open(_LOG) as output:
@@ -244,6 +259,13 @@ class HAProxy:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
             return _alerts(file.read().decode(errors="replace").rpartition("[NOTICE]")[2])
         return ""
+
+
+def _is_alive(process: psutil.Process | None) -> bool:
+    try:
+        return process is not None and process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def _alerts(output: str) -> str:

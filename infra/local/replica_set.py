@@ -39,6 +39,8 @@ MENTION_START_S, SLOW_START_S = 3, 60
 REPLACE_AFTER_S = 10
 # A suspect with no caller waits this long for its replacement, which may need its GPU or its lock to start.
 AWAIT_REPLACEMENT_S = 20
+# A pod that is adopted while it drains may have requests from an HAProxy, which the gateway has yet to read.
+ADOPTED_DRAIN_S = 10
 # A longer text would make the whole report a dead letter.
 MAX_PROBLEM_LENGTH = 1000
 _LIVE = ("starting", "ready", "unready")
@@ -56,6 +58,7 @@ class _Pod:
     monitor: Monitor
     slow_start_logged: bool = False
     children_told: bool = False
+    adopted_draining: bool = False
 
     @property
     def name(self) -> str:
@@ -101,7 +104,7 @@ class ReplicaSet:
         record.problems = {}
         for pod in recorded:
             if process := Process.find(pod.pid, pod.started_at, pod.identity):
-                self._add(pod, process)
+                self._add(pod, process).adopted_draining = pod.state == "draining"
 
     def set_template(self, template: Template | None) -> None:
         self._template = template
@@ -306,6 +309,7 @@ class ReplicaSet:
 
     def _retire(self, pod: _Pod, in_use: bool) -> None:
         if pod.state == "draining":
+            in_use = in_use or (pod.adopted_draining and pod.time_in_state_s < ADOPTED_DRAIN_S)
             if not in_use or pod.time_in_state_s >= pod.record.drain_timeout:
                 self._stop(pod)
         elif pod.state == "stopping":

@@ -1,7 +1,13 @@
+import shutil
+from contextlib import AsyncExitStack
+from pathlib import Path
+
 import pytest
 
+from tidebook.app.cli.gateway_options import GatewayFlags
 from tidebook.app.config.file import load
 from tidebook.app.config.kafka_settings import kafka_settings
+from tidebook.app.service.gateway_wiring import GatewayWiring
 from tidebook.app.times import parse_time
 from tidebook.domain.errors import BadInput
 
@@ -194,3 +200,41 @@ def test_a_key_of_its_own_beats_a_merged_one_and_the_first_merged_beats_the_seco
 @pytest.mark.parametrize("entry", ["{command: sh, metrics: external}", "{executor: external}"])
 def test_load_that_another_system_sends_is_declared_as_such(read, entry):
     assert read(f"workloads: {{web: {entry}}}").workloads[0].load_from == "external"
+
+
+def test_the_proxy_is_chosen_in_the_file_and_a_flag_wins(read, tmp_path):
+    top = "proxy: haproxy\naccess-log: true\ntls: {listen: 8443, certificate: both.pem}\n"
+    config = read(top + GOOD + "    protocol: h2c\n    hosts: ['*.Example.com']\n")
+
+    proxy = GatewayFlags().options(config).proxy
+    assert (proxy.name, proxy.access_log, proxy.tls.files.key) == ("haproxy", True, tmp_path / "both.pem")
+    assert (config.workloads[0].protocol, config.workloads[0].hosts) == ("h2c", ("*.example.com",))
+    assert GatewayFlags(proxy="haproxy").options(read(GOOD)).proxy.name == "haproxy"
+    assert GatewayFlags().options(read(GOOD)).proxy.name == "builtin"
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "expected"),
+    [
+        (GOOD + "    protocol: h2c", {}, "default/web has `protocol: h2c`, which .* --proxy haproxy"),
+        ("proxy: haproxy\n" + GOOD + "    protocol: h2c", {"proxy": "builtin"}, "the built-in proxy does not have"),
+        ("tls: {listen: 8443, certificate: a.pem}\n" + GOOD, {}, "asked for TLS, which the built-in proxy"),
+        (GOOD, {"access_log": True}, "asked for an access log"),
+        (GOOD, {"haproxy_folder": Path("/run/haproxy")}, "needs --proxy haproxy"),
+        (GOOD, {"proxy": "haproxy", "tls_listen": "8443"}, "TLS needs --tls-listen and --tls-certificate"),
+        ("tls: {listen: 8443}\n" + GOOD, {}, "tls needs `listen` and `certificate`"),
+        ("proxy: nginx\n" + GOOD, {}, "builtin"),
+        (GOOD + "    hosts: ['a.*.com']", {}, r"\*\.DOMAIN"),
+    ],
+)
+def test_what_the_proxy_cannot_do_is_refused_with_the_remedy(read, text, flags, expected):
+    with pytest.raises(BadInput, match=expected):
+        GatewayFlags(**flags).options(read(text))
+
+
+def test_a_missing_haproxy_is_refused_with_how_to_install_it(read, monkeypatch):
+    options = GatewayFlags(proxy="haproxy").options(read(GOOD))
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+
+    with pytest.raises(BadInput, match="apt-get install haproxy"):
+        GatewayWiring(options, AsyncExitStack())

@@ -122,6 +122,23 @@ async def test_pods_are_adopted_by_the_next_supervisor_and_only_the_last_to_stop
     assert processes_in(tmp_path) == []
 
 
+async def test_a_pod_that_is_adopted_while_it_drains_is_kept_until_a_gateway_can_have_counted_its_requests(
+    local, tmp_path, monkeypatch
+):
+    first = await local()
+    await scale(first, 1)
+    first.hooks.traffic = dict.fromkeys(ready(first), PodTraffic(callers=1)).copy
+    await scale(first, 0)
+    await first.stop(stop_pods=False)
+
+    await local()
+    await asyncio.sleep(0.3)
+    assert len(processes_in(tmp_path)) == 1
+
+    monkeypatch.setattr(replica_set, "ADOPTED_DRAIN_S", 0)
+    await eventually(lambda: not processes_in(tmp_path))
+
+
 async def test_pods_of_an_earlier_command_are_replaced_and_those_of_a_dropped_workload_stopped(local, tmp_path):
     first = await local()
     await scale(first, 1)
