@@ -11,10 +11,10 @@ RUN apt-get update \
 COPY --from=build /venv /venv
 # Pods cannot write bytecode, and the base image has none for the standard library. The usual kind goes by a file's
 # time, which some builders change, so this kind is used.
-RUN python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash \
+RUN python -m compileall -q -f --invalidation-mode unchecked-hash \
     /venv/lib "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 RUN install --directory --owner 65532 --group 65532 /data
-ENV PATH=/venv/bin:/usr/sbin:$PATH
+ENV PATH=/venv/bin:$PATH
 USER 65532:65532
 WORKDIR /data
 # As the first process, tini passes on a SIGTERM that comes while Python starts, and reaps HAProxy's old workers.

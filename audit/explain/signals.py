@@ -21,7 +21,7 @@ from tidebook.domain.autoscaler.tracker import Tracker
 _HEALTH_OF_REQUESTS: dict[str | None, tuple[SignalHealth, str]] = {
     "no_data": ("silent", "no recent sample of its requests has come"),
     "silent_source": ("silent", "the source that reports its requests is silent"),
-    "partial_data": ("partial", "some pods do not answer their scrapes, or samples come too late"),
+    "partial_data": ("partial", "some pods or gateways do not report, or samples come too late"),
 }
 # Why a signal's count is not simply its value divided by its target.
 _REMARKS = {

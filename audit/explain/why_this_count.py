@@ -139,7 +139,7 @@ def overruling(state: Autoscaler, code: str, views: Sequence[SignalView]) -> str
         "retention_period": f"{unwanted} scale-to-zero-pod-retention-period keeps its last pod for a while.",
         "no_route": "No route leads to it yet, so its count is left as it is.",
         "no_data": f"Its load is not known, as no recent sample has come. It keeps {count}: silence is not idleness.",
-        "partial_data": f"Some of its pods do not say what load they have, or say it too late, so it keeps {count}.",
+        "partial_data": f"Some of its pods or gateways do not report their load, or do so late, so it keeps {count}.",
         "silent_source": "Its load is not known: the source that reports it is silent, and nothing else can wake it.",
         "new_pods": f"Its first ready pods have not been measured yet, so it keeps {count}.",
         "behind": f"Tidebook is behind with its samples, and keeps {count} until it has caught up.",

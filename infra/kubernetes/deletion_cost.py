@@ -1,7 +1,7 @@
 """Before a scale-down, gives a low pod-deletion-cost to the pods that should go: the broken, then the least busy."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import structlog
 
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused, full_name
+from tidebook.infra.kubernetes.peers import GatewayPod
 from tidebook.infra.kubernetes.probes import Probes
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.runtime import telemetry
@@ -58,7 +59,7 @@ class DeletionCosts:
         await self._session.close()
 
     async def mark(
-        self, workload: Workload, pod_objects: Sequence[Object], keep: int, gateways: Sequence[tuple[str, int]]
+        self, workload: Workload, pod_objects: Sequence[Object], keep: int, gateways: Collection[GatewayPod]
     ) -> None:
         """Pods that are not ready go first whatever their cost, so only ready ones are ranked. Raises Postponed."""
         if len(workload.ready) <= keep:
@@ -75,13 +76,14 @@ class DeletionCosts:
             await asyncio.gather(*patches)
             await asyncio.sleep(SETTLE_S)
 
-    async def _choose(self, workload: Workload, keep: int, gateways: Sequence[tuple[str, int]]) -> list[Pod]:
+    async def _choose(self, workload: Workload, keep: int, gateways: Collection[GatewayPod]) -> list[Pod]:
         timeout_s = max(workload.settings.drain_timeout, PROBE_S)
         probes = await self._probes.send(workload.name, workload.ready, PROBE_S, timeout_s)
         loads = {pod.name: _Load() for pod in workload.ready}
+        has_gateways = any(gateway.ready for gateway in gateways)
         await asyncio.gather(
-            *(self._ask_pod(workload, pod, loads[pod.name], bool(gateways)) for pod in workload.ready),
-            *(self._ask_gateway(ip, port, loads) for ip, port in gateways),
+            *(self._ask_pod(workload, pod, loads[pod.name], has_gateways) for pod in workload.ready),
+            *(self._ask_gateway(gateway, loads) for gateway in gateways),
         )
         works: dict[str, bool | None] = {}
         for name, load in loads.items():
@@ -111,15 +113,17 @@ class DeletionCosts:
         if not gateways_see_all:
             load.callers += requests
 
-    async def _ask_gateway(self, ip: str, port: int, loads: dict[str, _Load]) -> None:
-        url = f"http://{pods.address(ip, port)}/metrics"
+    async def _ask_gateway(self, gateway: GatewayPod, loads: dict[str, _Load]) -> None:
+        """One that is stopping is no longer ready, but may still have long requests in the pods."""
+        url = f"http://{pods.address(gateway.ip, gateway.admin_port)}/metrics"
         headers = {"Authorization": f"Bearer {read_token()}"}
         try:
             async with self._session.get(url, headers=headers, allow_redirects=False, raise_for_status=True) as answer:
                 body = await answer.read()
         except (aiohttp.ClientError, OSError):
-            for load in loads.values():
-                load.callers += _UNKNOWN
+            if gateway.ready:
+                for load in loads.values():
+                    load.callers += _UNKNOWN
             return
         for name, load in loads.items():
             requests, callers, answers = (_read(body, series, name) for series in _SERIES)

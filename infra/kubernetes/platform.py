@@ -24,7 +24,7 @@ from tidebook.infra.fission.environments import Environments
 from tidebook.infra.fission.pods import ClusterPods
 from tidebook.infra.fission.sources import SOURCES
 from tidebook.infra.knative.autoscalers import KnativeAutoscalers
-from tidebook.infra.kubernetes import gateway_drain, pods, routes
+from tidebook.infra.kubernetes import gateway_drain, peers, pods, routes
 from tidebook.infra.kubernetes.api import ORDERS, STATUSES, URGENT, Api, Kind, Object, Refused, full_name
 from tidebook.infra.kubernetes.autoscalers import TidebookAutoscalers
 from tidebook.infra.kubernetes.cache import Cache, Informer, NotSynced, Source
@@ -308,7 +308,7 @@ class KubernetesPlatform(Platform):
         plan = self._plans[command.workload]
         verdict = target_rules.apply(command, current, self._clock())
         if 0 < verdict.target.replicas < current.replicas and plan.workload and plan.workload.settings.serves:
-            gateways = routes.gateways(self.context, "admin") if plan.workload.hosts else []
+            gateways = peers.gateway_pods(self.context) if plan.workload.hosts else set()
             await self._deletion_costs.mark(plan.workload, plan.pods, verdict.target.replicas, gateways)
 
         def change(target: Target) -> Target:

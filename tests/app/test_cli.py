@@ -137,6 +137,11 @@ def test_replay_exits_1_and_names_the_event(tidebook, log):
         (["run", "--role", "decder"], "Did you mean 'decider'?"),
         (["run", "--role", "decider"], "--role needs --kafka"),
         (["run", "--role", "decider", "--kafka", "127.0.0.1:1"], "need Postgres"),
+        (["run", "--report-to", "edge:8002"], "need --kubernetes"),
+        (["run", "--kubernetes", "--report-to", "edge:8002"], "--report-to needs --gateway-secret"),
+        (["run", "--kubernetes", "--report-to", "edge:8002", "--kafka", "k:1"], "runs only a gateway"),
+        (["run", "--kubernetes", "--report-to", "edge:8002", "--role", "decider"], "must be one of gateway"),
+        (["run", "--knative", "class", "--stats-from", "mesh"], "--stats-from is 'mesh'"),
         (["demo", "--trace", "notes.txt"], "no `timestamp` column"),
         (["run", "--shadow", "--config", "a.yaml"], "--config is for local processes"),
         (["run", "--shadow", "--set", "windw=9s"], "Did you mean 'window'?"),
@@ -157,7 +162,7 @@ def test_bad_input_exits_2_with_its_cause(tidebook, log, tmp_path, arguments, ex
     status, out, error = tidebook(*arguments)
 
     assert (status, out) == (2, "")
-    assert expected in error and "secret" not in error
+    assert expected in error and "secret" not in error.replace("--gateway-secret", "")
     assert not (tmp_path / "missing.db").exists()
 
 

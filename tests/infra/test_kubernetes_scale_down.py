@@ -11,6 +11,7 @@ from aiohttp import web
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.kubernetes import deletion_cost
 from tidebook.infra.kubernetes.deletion_cost import DeletionCosts, Postponed
+from tidebook.infra.kubernetes.peers import GatewayPod
 from tidebook.infra.platform.workloads import Pod, Workload
 
 
@@ -18,7 +19,7 @@ from tidebook.infra.platform.workloads import Pod, Workload
 async def pair(serve, stack, monkeypatch):
     """The pod `idle` answers. The pod `silent` has a request, and answers once `free` is set."""
     monkeypatch.setattr(deletion_cost, "SETTLE_S", 0)
-    pair = SimpleNamespace(free=asyncio.Event(), callers=1, answers=7, going=[], settings={})
+    pair = SimpleNamespace(free=asyncio.Event(), callers=1, answers=7, going=[], settings={}, gateway_ready=True)
 
     async def idle(_):
         return web.Response(status=404)
@@ -45,7 +46,7 @@ async def pair(serve, stack, monkeypatch):
 
     async def scale_down():
         workload = Workload(name="n/cart", settings=parse(pair.settings), ready=ready)
-        await marker.mark(workload, pod_objects, 1, [(ip, int(port))])
+        await marker.mark(workload, pod_objects, 1, [GatewayPod(ip, 0, int(port), pair.gateway_ready)])
         return pair.going
 
     pair.scale_down = scale_down
@@ -80,3 +81,10 @@ async def test_a_pod_that_is_silent_for_the_drain_timeout_goes_first(pair):
                 await pair.scale_down()
 
     assert pair.going == ["silent"]
+
+
+async def test_a_pod_stays_for_its_request_from_a_gateway_that_is_stopping(pair):
+    pair.gateway_ready = False
+    pair.free.set()
+
+    assert await pair.scale_down() == ["idle"]

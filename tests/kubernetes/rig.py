@@ -226,7 +226,6 @@ class Rig(Cluster):
         }
         spec["containers"][0]["ports"].insert(0, {"containerPort": chart_pod.READY_PORT})
         self.apply(self._gateways)
-        self.kubectl("rollout", "status", "deployment/tidebook-gateway", "--timeout=120s")
 
     def stop(self, process):
         """Nothing here takes a stopping gateway out of its Service, so it is told not to wait for that."""

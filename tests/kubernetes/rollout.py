@@ -30,11 +30,12 @@ class Outcome:
 
 
 def put_to_sleep(rig, count):
-    """Returns once that many workloads are at zero, and their Services lead to both gateways."""
+    """Leaves that many workloads at zero behind the chart's gateways, with no edge pod running."""
     names = [f"asleep-{number}" for number in range(count)]
     manifests = [each for name in names for each in (deployment(name, 0), autoscaler(name))]
     with ThreadPoolExecutor(2) as creators:
         list(creators.map(lambda first: rig.create(*manifests[first::2]), range(2)))
+    rig.deploy_gateways()
     edge = rig.run("--api-rate=1000", gateway=False)
 
     def is_settled():
@@ -42,11 +43,13 @@ def put_to_sleep(rig, count):
         statuses = [each.get("status", {}) for each in rig.list("tpa")]
         return all((each.get("phase"), each.get("mode")) == ("Inactive", "Proxy") for each in statuses)
 
-    rig.deploy_gateways()
+    wait_for_gateways(rig, 60 + count)
     until(is_settled, 60 + count)
-    # From here on it has the chart's rate limit.
     rig.stop(edge)
-    rig.run(gateway=False)
+
+
+def wait_for_gateways(rig, timeout_s):
+    rig.kubectl("rollout", "status", "deployment/tidebook-gateway", f"--timeout={timeout_s}s")
 
 
 def restart_gateways(rig, timeout_s):
@@ -81,7 +84,7 @@ def _roll(rig, timeout_s):
 
     old = gateways()
     rig.kubectl("rollout", "restart", "deployment/tidebook-gateway")
-    rig.kubectl("rollout", "status", "deployment/tidebook-gateway", f"--timeout={timeout_s}s")
+    wait_for_gateways(rig, timeout_s)
     until(lambda: not old & gateways(), timeout_s)
 
 

@@ -1,7 +1,12 @@
 """The chart's gateways as processes of their own, with its arguments and their own account's rights."""
 
 import json
+import os
+import ssl
+import subprocess
 import time
+from contextlib import closing
+from http.client import HTTPSConnection
 
 import pytest
 
@@ -75,6 +80,30 @@ def test_while_the_edge_pod_is_down_a_gateway_starts_serves_and_wakes_and_report
     rig.assert_all_went_well()
 
 
+def test_haproxy_serves_on_while_the_tidebook_beside_it_restarts_and_that_silence_lowers_no_count(rig):
+    rig.install().apply(deployment("cart", 3), autoscaler("cart"))
+    rig.wait_for(with_two_gateways(rig))
+    rig.enter()
+    load = rig.load = Load(8000, ip=IP, host=f"cart.{rig.namespace}")
+    load.set(5)
+    rig.settles_at(3)
+    until(lambda: rig.status().hold is None)
+    version = rig.status().version
+
+    rig.gateway.kill()
+    rig.gateway.wait()
+    rig.set_gateways(SECOND_IP, unready=[IP])
+    # That is 12 s of load, by when the window is full of the other gateway's zeros.
+    served = load.served
+    until(lambda: load.served > served + 120)
+    assert rig.status().hold == "partial_data"
+    rig.gateway = rig.wait_for(rig.launch_gateway(IP))
+
+    until(lambda: rig.status().hold is None)
+    assert min(rig.ordered(after=version), default=3) >= 3
+    rig.assert_all_went_well()
+
+
 def test_the_zeros_of_one_gateway_lower_no_count_while_the_other_cannot_report(rig, tmp_path):
     rig.install().apply(deployment("cart", 0), autoscaler("cart"))
     secret = tmp_path / "secret"
@@ -99,6 +128,23 @@ def test_the_zeros_of_one_gateway_lower_no_count_while_the_other_cannot_report(r
     rig.assert_all_went_well()
 
 
+def test_the_certificate_in_a_secret_is_served_and_each_request_is_logged(rig, tmp_path):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=gateway"
+    request += f" -addext subjectAltName=IP:{IP} -keyout tls.key -out tls.crt -config {os.devnull}"
+    subprocess.run([rig.kube.bin / "openssl", *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    rig.files["certificate"] = {name: (tmp_path / name).read_text() for name in ("tls.crt", "tls.key")}
+    rig.install(gateway={"tlsSecret": "certificate", "accessLog": True}).apply(deployment("cart"), autoscaler("cart"))
+    rig.run()
+    rig.enter()
+
+    (port,) = (each for each in rig.get("service", "tidebook-gateway")["spec"]["ports"] if each["port"] == 443)
+    trusted = ssl.create_default_context(cafile=tmp_path / "tls.crt")
+    with closing(HTTPSConnection(IP, port["targetPort"], context=trusted)) as connection:
+        connection.request("GET", "/over-tls", headers={"Host": f"cart.{rig.namespace}"})
+        assert connection.getresponse().status == 200
+    until(lambda: "/over-tls" in (rig.folder / f"sidecars-{IP}.log").read_text())
+
+
 def test_a_gateways_account_can_wake_a_workload_and_change_nothing_else_of_it(rig):
     rig.install().apply(deployment("cart", 0))
 
@@ -114,8 +160,9 @@ def test_a_gateways_account_can_wake_a_workload_and_change_nothing_else_of_it(ri
 
 
 def test_a_rolling_restart_of_the_gateways_refuses_no_connection(rig):
-    # At this rate, moving 40 Services takes longer than a pod's preStop sleep. `python -m bench rollout` has 1,000.
-    rollout.put_to_sleep(rig.install(apiRate=3), 40)
+    # At this rate, the gateways take longer to move the Services than a pod sleeps before its stop.
+    # `python -m bench rollout` has 1,000 of them.
+    rollout.put_to_sleep(rig.install(apiRate=1), 16)
 
     outcome = rollout.restart_gateways(rig, timeout_s=120)
 

@@ -4,14 +4,15 @@ import asyncio
 import json
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
+from http.client import HTTPConnection
 
 import pytest
 import yaml
 from aiohttp import web
 
-from tests.kubernetes.rig import KNATIVE, KPA, config_map, deployment, revision
+from tests.kubernetes.rig import IP, KNATIVE, KPA, config_map, deployment, revision
 from tests.kubernetes.test_plain import paths
 from tests.support.live import NO_FALLBACK, Cluster, get, until
 from tests.support.ports import free_port
@@ -33,6 +34,21 @@ def begin(rig, *manifests, mode="replace", options=()):
 
 def conditions(rig, name="cart"):
     return {each["type"]: each["status"] for each in rig.get(KPA, name)["status"]["conditions"]}
+
+
+def test_the_stats_socket_admits_the_activators_pods_and_no_other(rig):
+    rig.install(plain=False, knative="class", stats_from=[]).apply(deployment("activator"), deployment("cart"))
+    rig.run()
+
+    def status_for(app):
+        (pod,) = rig.request("pods", query=f"?labelSelector=app%3D{app}")["items"]
+        upgrade = {"Connection": "upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+        with closing(HTTPConnection(IP, 8080, source_address=(pod["status"]["podIP"], 0))) as connection:
+            connection.request("GET", "/", headers=upgrade | {"Sec-WebSocket-Key": "A" * 22 + "=="})
+            return connection.getresponse().status
+
+    until(lambda: status_for("activator") == 101)
+    assert until(lambda: status_for("cart")) == 403
 
 
 def test_a_revision_goes_ready_and_from_zero_and_back_and_from_proxy_to_serve_and_back(full_rig):
