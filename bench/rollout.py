@@ -16,8 +16,8 @@ def add_options(parser: ArgumentParser) -> None:
 
 def measure(options: Namespace) -> list[Figure]:
     with stack.running() as services, services.rig(kafka=False) as rig:
-        rollout.put_to_sleep(rig.install(), options.workloads)
-        rig.run(gateway=False)
+        rig.install().run(gateway=False)
+        rollout.put_to_sleep(rig, options.workloads)
         outcome = rollout.restart_gateways(rig, timeout_s=600)
     for cause in sorted(set(outcome.refused)):
         print(cause)

@@ -142,14 +142,23 @@ class KubernetesPlatform(Platform):
     async def _make_first_plans(self) -> None:
         """Planning starts the informers of the targets' kinds. One that does not answer must not hold up the rest."""
         give_up_at = time.monotonic() + TARGET_SYNC_TIMEOUT_S
-        while (self._stale or self.inventory.pending) and time.monotonic() < give_up_at:
+        while self._stale or self.inventory.pending:
             self._plan_stale()
+            if time.monotonic() >= give_up_at and not self._awaits_built_in_targets():
+                break
             await asyncio.sleep(_POLL_S)
         if self.inventory.pending:
             log.warning(
                 "Going on without workloads whose targets cannot be read yet",
                 workloads=sorted(self.inventory.pending)[:20],
             )
+
+    def _awaits_built_in_targets(self) -> bool:
+        """Those are only ever slow. A gateway that went on without them would be ready, and answer 404 to everyone."""
+        return any(
+            kind.api_version == "apps/v1" and not informer.listed and not isinstance(informer.error, Refused)
+            for (kind, _, _), informer in self._cache.informers.items()
+        )
 
     async def _is_installed(self, source: Source) -> bool:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -168,3 +169,18 @@ async def test_any_revision_that_knative_admits_is_scaled(start):
         return {each["involvedObject"]["name"] for each in writes if "involvedObject" in each}
 
     await eventually(lambda: warned() == {"algorithm", "metric", "nan", "typo"})
+
+
+async def test_the_start_waits_for_deployments_however_slowly_they_are_listed(stack, monkeypatch):
+    monkeypatch.setattr("tidebook.infra.kubernetes.platform.TARGET_SYNC_TIMEOUT_S", 0.01)
+
+    class Slow(ScriptedCluster):
+        @asynccontextmanager
+        async def request(self, verb, kind, *arguments, **query):
+            await asyncio.sleep(0.2 if kind.plural == "deployments" else 0)
+            async with super().request(verb, kind, *arguments, **query) as answer:
+                yield answer
+
+    cluster = await Slow(*served("shop/cart")).start(stack)
+
+    assert list(cluster.workloads) == ["shop/cart"]

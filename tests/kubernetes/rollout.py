@@ -30,13 +30,12 @@ class Outcome:
 
 
 def put_to_sleep(rig, count):
-    """Leaves that many workloads at zero behind the chart's gateways, with no edge pod running."""
+    """Leaves that many workloads at zero behind the chart's gateways. The edge pod must be running."""
+    rig.deploy_gateways()
     names = [f"asleep-{number}" for number in range(count)]
     manifests = [each for name in names for each in (deployment(name, 0), autoscaler(name))]
     with ThreadPoolExecutor(2) as creators:
         list(creators.map(lambda first: rig.create(*manifests[first::2]), range(2)))
-    rig.deploy_gateways()
-    edge = rig.run("--api-rate=1000", gateway=False)
 
     def is_settled():
         time.sleep(count / 200)
@@ -45,7 +44,6 @@ def put_to_sleep(rig, count):
 
     wait_for_gateways(rig, 60 + count)
     until(is_settled, 60 + count)
-    rig.stop(edge)
 
 
 def wait_for_gateways(rig, timeout_s):

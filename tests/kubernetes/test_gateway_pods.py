@@ -162,7 +162,9 @@ def test_a_gateways_account_can_wake_a_workload_and_change_nothing_else_of_it(ri
 def test_a_rolling_restart_of_the_gateways_refuses_no_connection(rig):
     # At this rate, the gateways take longer to move the Services than a pod sleeps before its stop.
     # `python -m bench rollout` has 1,000 of them.
-    rollout.put_to_sleep(rig.install(apiRate=1), 16)
+    rig.install(apiRate=1).run("--api-rate=1000", gateway=False)
+    rollout.put_to_sleep(rig, 16)
+    rig.stop(rig.edge)
 
     outcome = rollout.restart_gateways(rig, timeout_s=120)
 
