@@ -22,7 +22,7 @@ from tidebook.domain.machine import whole_ms
 from tidebook.domain.observations import Lag, Sample, Skip
 from tidebook.domain.stream import AnyObservation, NewEvent, Stream, encode_input
 
-# Samples are applied in runs of at most this many, which bounds their memory. One source's wait for the next snapshot.
+# Samples are applied for each snapshot, or once there are this many, which bounds their memory.
 _RUN = 64
 # A shorter leap saves less than it costs to find. Each try that gives none doubles the wait for the next.
 _SHORTEST_S = 4 * TICK_S

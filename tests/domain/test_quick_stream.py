@@ -1,5 +1,7 @@
 """The quick path and the full step give the same events and the same state, whatever comes in."""
 
+from random import Random
+
 import pytest
 
 from tests.support.plug_ins import Banded, Spare
@@ -9,6 +11,7 @@ from tidebook.domain.autoscaler.events import HoldChanged
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.policy import Band
 from tidebook.domain.autoscaler.registry import POLICIES
+from tidebook.domain.autoscaler.steady import Sums
 from tidebook.domain.events import Faulted
 
 
@@ -56,6 +59,36 @@ def test_that_check_fails_if_a_band_is_too_wide(monkeypatch, field, change):
     with pytest.raises(AssertionError):
         for seed in range(0, 40, 2):
             Twins(seed, "standard", "gateway").run(700)
+
+
+@pytest.mark.parametrize("limits", ["stable_limits", "panic_limits"])
+def test_that_check_fails_if_a_sum_may_grow_too_far(monkeypatch, limits):
+    true_sums = Sums.of
+
+    def wider(*arguments):
+        sums = true_sums(*arguments)
+        getattr(sums, limits).high *= 1.2
+        return sums
+
+    monkeypatch.setattr(Sums, "of", wider)
+
+    with pytest.raises(AssertionError):
+        for seed in range(0, 80, 2):
+            Twins(seed, "standard", "gateway").run(700)
+
+
+def test_noise_that_averages_out_ends_no_leap(world):
+    w = world({"window": "60s"})
+    dice = Random(1)
+    steady = 0
+
+    for second in range(400):
+        # One pod takes 10, so single seconds call for 7 to 13.
+        w.run(1, round(dice.uniform(65, 125), 3))
+        steady += second >= 200 and bool(quick(w).leap)
+
+    assert steady > 180 and w.replicas == 10
+    assert w.replay().differences == []
 
 
 def test_a_source_whose_clock_is_ahead_is_silent_from_when_it_was_heard(world):
