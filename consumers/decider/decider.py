@@ -79,11 +79,10 @@ class Decider:
         # How many partitions the log spreads its workloads over. The topics may have gained more since.
         self._log_partitions = 0
         self._clock_watch = ClockWatch()
-        self._commit_s = KAFKA_COMMIT_S if bus.shared else COMMIT_S
         # When all partitions were last committed together.
         self._committed_at = 0.0
         self._told_at = 0.0
-        self._pace = Pace()
+        self._pace = Pace(KAFKA_COMMIT_S if bus.shared else COMMIT_S)
         # When the last turn began whose reports and results have all been taken.
         self._reports_read_at = 0.0
         self._ownership_checked_at = 0.0
@@ -177,7 +176,7 @@ class Decider:
             if next_timer := partition.next_timer:
                 wake_times.append(next_timer + TIMER_SLACK_S)
             if partition.dirty:
-                wake_times.append(self._committed_at + self._commit_s)
+                wake_times.append(self._committed_at + self._pace.commit_s)
             if partition.behind or partition.untold:
                 wake_times.append(now + TELLING_S)
         return max(MIN_POLL_S, min(wake_times) - now)
@@ -298,7 +297,7 @@ class Decider:
 
     async def _commit_if_due(self, member: Member, now: float) -> None:
         partitions = self._partitions.values()
-        if not 0 <= now - self._committed_at < self._commit_s and any(partition.dirty for partition in partitions):
+        if not 0 <= now - self._committed_at < self._pace.commit_s and any(partition.dirty for partition in partitions):
             await self._commit(member)
         elif any(partition.urgent for partition in partitions):
             await self._commit(member, hurried=True)

@@ -10,6 +10,8 @@ _BUSY_RATE = 10_000
 # The average is over half a second, so that a short burst is not slowed.
 _AVERAGED_OVER_S = 0.5
 _COUNTED_OVER_S = 2
+# A sample may wait for two turns and then for a commit. It should be stored about this long after it was sent.
+_STORED_WITHIN_S = 0.55
 
 
 def _loop_time() -> float:
@@ -17,7 +19,8 @@ def _loop_time() -> float:
 
 
 class Pace:
-    def __init__(self) -> None:
+    def __init__(self, commit_s: float) -> None:
+        self._commit_s = commit_s
         self._next_turn_at = 0.0
         self._apart_s = SHORTEST_S
         self._inputs = 0
@@ -27,6 +30,11 @@ class Pace:
     def early_s(self) -> float:
         """How long the next turn is to wait."""
         return self._next_turn_at - _loop_time()
+
+    @property
+    def commit_s(self) -> float:
+        """The time between regular commits."""
+        return min(self._commit_s, _STORED_WITHIN_S - 2 * self._apart_s)
 
     def count(self, inputs: int) -> None:
         now = _loop_time()

@@ -191,21 +191,21 @@ async def test_no_order_is_repeated_while_its_result_may_wait_behind_a_flood(dat
     await eventually(lambda: len(repeats) >= 40)
 
 
-async def test_turns_are_further_apart_the_more_inputs_come(monkeypatch):
+async def test_the_more_inputs_come_the_fewer_turns_and_the_more_commits_there_are(monkeypatch):
     now = [100.0]
     monkeypatch.setattr(pace, "_loop_time", lambda: now[0])
 
-    def turns_in_ten_seconds(rate):
-        paced, turns, ends_at = pace.Pace(), 0, now[0] + 15
+    def pace_at(rate):
+        paced, turns, ends_at = pace.Pace(0.5), 0, now[0] + 15
         while now[0] < ends_at:
             waited_s = max(0.001, paced.early_s)
             now[0] += waited_s
             paced.count(round(rate * waited_s))
             paced.note_turn()
             turns += now[0] > ends_at - 10
-        return turns
+        return round(turns / 10), round(paced.commit_s, 2)
 
-    assert list(map(turns_in_ten_seconds, [100, 2000, 5000, 50_000])) == pytest.approx([500, 500, 200, 100], abs=3)
+    assert list(map(pace_at, [100, 2000, 5000, 50_000])) == [(50, 0.5), (50, 0.5), (20, 0.45), (10, 0.35)]
 
 
 async def test_samples_that_trickle_in_share_their_turns(database, stack):
