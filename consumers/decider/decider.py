@@ -278,6 +278,7 @@ class Decider:
         for number, partition in self._partitions.items():
             lag = self._lags[number]
             lag.update(now, member.current_as_of(number), member.waiting_since(number), last_sent_at.get(number, 0.0))
+            partition.has_backlog = lag.has_backlog
             if partition.behind and lag.has_caught_up(now):
                 partition.set_behind(False)
             elif partition.behind:

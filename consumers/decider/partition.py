@@ -88,6 +88,8 @@ class Partition:
         # Whether that includes a command, which must not wait for the next regular commit.
         self.urgent = False
         self.behind = any(chained.stream.behind for chained in streams.values())
+        # Whether the last turn left samples waiting.
+        self.has_backlog = False
         # While it is behind, when the oldest sample that it has not read was sent.
         self._read_until = self.now
         # The streams that have yet to be told whether it is behind.
@@ -368,8 +370,10 @@ class Partition:
         changes.statuses = [
             Status.of(self.streams[name].stream, self.head.partition, last) for name, last in last_events.items()
         ]
-        if not hurried:
-            names, covered = self._snapshots.take(self.now, self.read_until, self.head.commits + 1, snapshot)
+        # Telling the streams that it is behind takes all the time that it has to spare.
+        if snapshot or not (hurried or (self.behind and self.untold)):
+            slowly = self.behind or self.has_backlog
+            names, covered = self._snapshots.take(self.now, self.read_until, self.head.commits + 1, snapshot, slowly)
             changes.snapshots = [self._snapshot(name) for name in names]
             changes.snapshot_commit = covered
         progress = Progress(self._bus, self.offsets, self._early.held, self._set_back, self._lag.stored)

@@ -6,7 +6,7 @@ thousand in one would keep a wake waiting.
 
 SNAPSHOT_S = 60
 # While the decider is behind, rounds go by the samples that it has read, but are at most so many times further apart.
-# They then take as many times more commits.
+# While samples wait, a round takes as many times more commits.
 _SLOWER_BEHIND = 5
 _LONGEST_S = _SLOWER_BEHIND * SNAPSHOT_S
 # A commit takes at least this many snapshots of a round, and enough to end the round within so many commits.
@@ -36,7 +36,9 @@ class SnapshotRounds:
     def are_due(self, now: float, read_until: float) -> bool:
         return bool(self._left) or (bool(self.changed) and self._is_time(now, read_until))
 
-    def take(self, now: float, read_until: float, commit: int, everything: bool) -> tuple[list[str], int | None]:
+    def take(
+        self, now: float, read_until: float, commit: int, everything: bool, slowly: bool
+    ) -> tuple[list[str], int | None]:
         """The streams to save in this commit. If they end a round, also the last commit whose inputs that covers."""
         if not (everything or self.are_due(now, read_until)):
             return [], None
@@ -46,7 +48,7 @@ class SnapshotRounds:
             self._first_commit = commit
             self._began_at = now
             self._read_until = read_until
-        count = self._at_once if everything or read_until >= now else self._at_once // _SLOWER_BEHIND
+        count = self._at_once // _SLOWER_BEHIND if slowly and not everything else self._at_once
         names = self._left[:count]
         del self._left[:count]
         self.changed.difference_update(names)

@@ -155,15 +155,27 @@ def test_snapshots_are_spread_over_commits_and_any_of_those_can_be_recovered_fro
     assert (sizes, fleet.partition.head.snapshot_commit) == ([50, 50, 21], first_commit)
 
 
-def test_while_behind_a_commit_holds_fewer_snapshots(fleet):
+def snapshots_in(fleet, seconds):
+    sizes = [len(fleet.second().snapshots) for _ in range(seconds)]
+    return [size for size in sizes if size]
+
+
+def test_while_samples_wait_a_commit_holds_fewer_snapshots(fleet):
+    fleet.partition.has_backlog = True
+
+    assert snapshots_in(fleet, 80) == [10] * 12 + [1]
+
+
+def test_no_snapshot_is_taken_while_streams_are_told_that_it_is_behind(fleet):
+    while not snapshots_in(fleet, 1):
+        pass
+
     fleet.partition.set_behind(True)
-    sizes = []
+    assert snapshots_in(fleet, 2) == []
 
-    for _ in range(80):
-        fleet.partition.note_lag(3)
-        sizes.append(len(fleet.second().snapshots))
-
-    assert [size for size in sizes if size] == [10] * 12 + [1]
+    while fleet.partition.untold:
+        fleet.partition.tell_more()
+    assert snapshots_in(fleet, 2) == [10, 10]
 
 
 def test_while_behind_snapshots_go_by_the_samples_that_are_read_but_do_not_stop(world):
