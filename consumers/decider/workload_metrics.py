@@ -121,8 +121,8 @@ class WorkloadMetrics:
         """
         lines: dict[str, list[str]] = {name: [] for name in FAMILIES}
         for number, tally in enumerate(list(self._tallies.values()), 1):
-            for family, labels, value in _lines(tally):
-                lines[family].append(f'{family}{{{labels}workload="{tally.label}"}} {value}\n')
+            for name, labels, value in _lines(tally):
+                lines[name].append(f'{name}{{{labels}workload="{tally.label}"}} {value}\n')
             if number % _SLICE == 0:
                 yield b""
         for name, family in FAMILIES.items():
