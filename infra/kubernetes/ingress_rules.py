@@ -169,4 +169,5 @@ def _is_port(port: Object, destination: Destination) -> bool:
     first = port["port"]
     if isinstance(first, str):
         return destination.port_names.get(first) == destination.port
-    return bool(first <= destination.port <= port.get("endPort", first))
+    last: int = port.get("endPort", first)
+    return bool(first <= destination.port <= last)

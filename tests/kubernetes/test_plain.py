@@ -294,7 +294,7 @@ def test_an_outage_of_the_api_server_and_a_restore_of_etcd_lose_no_change(rig, t
 
 
 def test_bad_resources_are_refused_by_name_and_stop_no_other(rig):
-    rig.install()
+    rig.install(gateway={"proxy": "builtin"})
     for change, named in ({"port": 0}, "spec.port"), ({"hosts": ["a.b.svc"]}, "spec.hosts"), ({"prot": 1}, "prot"):
         assert named in rig.apply(autoscaler("invalid", **change), check=False).stderr
     hpa = {"maxReplicas": 3, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "hpa"}}
