@@ -169,5 +169,4 @@ def _is_port(port: Object, destination: Destination) -> bool:
     first = port["port"]
     if isinstance(first, str):
         return destination.port_names.get(first) == destination.port
-    last: int = port.get("endPort", first)
-    return bool(first <= destination.port <= last)
+    return bool(first <= destination.port <= (port.get("endPort") or first))
