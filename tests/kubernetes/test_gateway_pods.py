@@ -87,7 +87,7 @@ def test_haproxy_serves_on_while_the_tidebook_beside_it_restarts_and_that_silenc
     load = rig.load = Load(8000, ip=IP, host=f"cart.{rig.namespace}")
     load.set(5)
     rig.settles_at(3)
-    until(lambda: rig.status().hold is None)
+    until(lambda: not rig.status().hold)
     version = rig.status().version
 
     rig.gateway.kill()
@@ -99,7 +99,7 @@ def test_haproxy_serves_on_while_the_tidebook_beside_it_restarts_and_that_silenc
     assert rig.status().hold == "partial_data"
     rig.gateway = rig.wait_for(rig.launch_gateway(IP))
 
-    until(lambda: rig.status().hold is None)
+    until(lambda: not rig.status().hold)
     assert min(rig.ordered(after=version), default=3) >= 3
     rig.assert_all_went_well()
 
