@@ -23,7 +23,7 @@ from tidebook.domain.observations import Lag, Sample, Skip
 from tidebook.domain.stream import AnyObservation, NewEvent, Stream, encode_input
 
 # Samples are applied for each snapshot, or once there are this many, which bounds their memory.
-_RUN = 64
+_RUN = 32
 # A shorter leap saves less than it costs to find. Each try that gives none doubles the wait for the next.
 _SHORTEST_S = 4 * TICK_S
 _LONGEST_WAIT_S = 16 * TICK_S
