@@ -65,7 +65,7 @@ def read(owner, files, folder):
             _mount(source, files.get(source.get("secretName") or source["name"], {}), place)
             places[mount["mountPath"]] = str(place)
     env = {"TMPDIR": places.pop("/tmp")} | dict(_variables(container, files))
-    places["0.0.0.0"] = POD_IP
+    places["=0.0.0.0:"] = f"={POD_IP}:"
     pattern = re.compile("|".join(map(re.escape, places)))
 
     def moved(words):
