@@ -30,7 +30,7 @@ spec:
         - |
           trap exit TERM
           until [ -f /run/haproxy/haproxy.cfg ]; do sleep 0.1; done
-          exec haproxy -W -db -S /run/haproxy/master.sock,mode,600 -f /run/haproxy/haproxy.cfg
+          exec haproxy -W -db -dMglobal -S /run/haproxy/master.sock,mode,600 -f /run/haproxy/haproxy.cfg
       # It has no probes: HAProxy ends itself if it hangs, and Tidebook is ready only while HAProxy answers.
       resources: {{ toJson .Values.gateway.haproxyResources }}
       securityContext: {{- include "tidebook.containerSecurity" . | nindent 8 }}
