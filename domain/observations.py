@@ -30,6 +30,8 @@ MAX_SKEW_S = 10
 SCRAPER = "scraper"
 # The source of the samples that Tidebook takes of a named signal.
 POLLER = "poller"
+# The source of the samples that say that a gateway's load is missing. They have none themselves.
+COLLECTOR = "collector"
 
 # Where the samples of its requests come from. `external` is a producer on the topic.
 LoadSource = Literal["gateway", "pods", "external", "none"]

@@ -16,7 +16,7 @@ from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.tracker import Tracker
 from tidebook.domain.dedup import REMEMBERED, SampleTimes, origin_of
 from tidebook.domain.errors import BadInput, did_you_mean
-from tidebook.domain.observations import MAX_SKEW_S, POLLER, SCRAPER, Sample
+from tidebook.domain.observations import COLLECTOR, MAX_SKEW_S, POLLER, SCRAPER, Sample
 from tidebook.domain.report_times import ReportTimes
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Bus
@@ -25,7 +25,7 @@ from tidebook.infra.runtime.outage import Unavailable
 
 SEND_TIMEOUT_S = 10
 # A sample from one of these would be taken for Tidebook's own, and would replace it.
-_OWN_SOURCES = POLLER, SCRAPER, "gateway"
+_OWN_SOURCES = POLLER, SCRAPER, COLLECTOR, "gateway"
 # Finding the nearest name takes 50 µs for each, on the gateway's event loop, and a sender may repeat its mistake.
 _MOST_NAMES_COMPARED = 200
 

@@ -15,13 +15,12 @@ from msgspec import DecodeError, Struct, json
 
 from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Clock, log
-from tidebook.domain.observations import Sample
+from tidebook.domain.observations import COLLECTOR, Sample
 from tidebook.domain.report_times import ReportTimes
 from tidebook.infra.kubernetes.peers import GatewayPod
 from tidebook.infra.kubernetes.pods import address
 from tidebook.infra.platform.inventory import Inventory
 
-SOURCE = "collector"
 # Two of these and the pause between checks stay under the default `stale-after`, at which a hold would lapse.
 TIMEOUT_S = 1.5
 # The decider carries a gateway's last value over a gap that is no longer than this.
@@ -78,7 +77,7 @@ class SilentGateways:
         for workload in self._inventory.workloads.values():
             if ago_s < workload.settings.stable_window and workload.hosts and workload.scaled and not workload.asleep:
                 sample = Sample(
-                    workload=workload.name, at=at, source=SOURCE, gateway=True, partial=True, concurrency=0, rps=0
+                    workload=workload.name, at=at, source=COLLECTOR, gateway=True, partial=True, concurrency=0, rps=0
                 )
                 self._reporter.report(sample, urgent=True)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tidebook.domain.autoscaler.events import GaugeVerdict
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.domain.observations import SCRAPER, Sample
+from tidebook.domain.observations import COLLECTOR, SCRAPER, Sample
 
 # Scrapes and probes, which a pod may count as requests, come to less than this each second.
 OWN_RPS = 3
@@ -36,7 +36,7 @@ class Screening(Struct):
                 self.late_at = now
             # It is not dropped: the source's earlier load would be carried on in its place.
             return _without_load(sample)
-        if sample.gateway and sample.partial:
+        if sample.partial and sample.source == COLLECTOR:
             self.late_at = now
         elif sample.gateway:
             if sample.concurrency or sample.rps:

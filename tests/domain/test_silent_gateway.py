@@ -31,3 +31,13 @@ def test_the_zeros_of_the_other_sources_lower_no_count_until_it_reports_again(tm
         second(0)
     assert world.replicas == 0
     assert world.replay().differences == []
+
+
+def test_a_partial_sample_of_any_other_gateway_holds_nothing(tmp_path):
+    world = World({}, str(tmp_path / "log.db"), replicas=3)
+
+    for _ in range(200):
+        world.run(1, 0)
+        world.gateway(0, source="theirs", partial=True)
+
+    assert world.replicas == 0
