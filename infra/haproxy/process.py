@@ -229,7 +229,9 @@ class HAProxy:
         self._kill()
         self._started_at = monotonic()
         self._absent_since = None
-        command = [self._program, "-W", "-db", "-S", f"{self.folder.master},mode,600", "-f", str(self.folder.config)]
+        # Without -dMglobal, it gives its buffers back to the system and takes them anew for almost every request.
+        command = [self._program, "-W", "-db", "-dMglobal"]
+        command += ["-S", f"{self.folder.master},mode,600", "-f", str(self.folder.config)]
         # In a session of its own, it outlives a Tidebook that is killed, and gets no signal from the terminal.
         with logs.open(_LOG) as output:
             self._child = child = subprocess.Popen(

@@ -20,7 +20,10 @@ from tidebook.infra.haproxy.process import HAProxy
 
 LOOPBACK = ip_address("127.0.0.1")
 # It starts HAProxy again whenever that ends, as the kubelet would.
-_SIDECAR = 'while :; do [ -f haproxy.cfg ] && "$0" -W -db -S "$PWD/master.sock" -f "$PWD/haproxy.cfg"; sleep 0.02; done'
+_SIDECAR = """while :; do
+    [ -f haproxy.cfg ] && "$0" -W -db -dMglobal -S "$PWD/master.sock" -f "$PWD/haproxy.cfg"
+    sleep 0.02
+done"""
 
 
 class Sidecar:

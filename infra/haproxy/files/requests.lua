@@ -2,7 +2,7 @@
 --
 -- Each request has a ticket. The configuration keeps the ticket's number and its *turn*, which says what to do:
 --
---     NUMBER wait
+--     NUMBER +wait
 --     NUMBER refuse STATUS
 --     NUMBER BACKEND IP PORT SILENCE_MS STREAM_SILENCE_MS keep|close ROUTE
 
@@ -32,6 +32,9 @@ local GONE = "refuse 400"
 local MAX_SPARE_TICKETS = 1000
 local COLON = (":"):byte()
 
+-- HAProxy counts a script's steps in order to interrupt it, which costs as much as the steps do. It begins again at
+-- each call.
+local stop_counting_steps = debug.sethook
 local tickets = requests.tickets
 -- A retry can cross from one worker to the next, so their numbers must differ. Each begins at its time of birth.
 local first_number, last_number = nil, nil
@@ -154,8 +157,10 @@ local function advance(ticket)
 end
 
 local function new_ticket()
-    local ticket = table.remove(spare_tickets)
-    if not ticket then
+    local ticket = spare_tickets[#spare_tickets]
+    if ticket then
+        spare_tickets[#spare_tickets] = nil
+    else
         last_number = last_number + 1
         ticket = { number = tostring(last_number) }
     end
@@ -173,7 +178,7 @@ end
 
 local function turn_of(ticket)
     advance(ticket)
-    return ticket.number .. " " .. (ticket.turn or "wait")
+    return ticket.number .. " " .. (ticket.turn or "+wait")
 end
 
 local function split(text)
@@ -187,6 +192,7 @@ local function split(text)
 end
 
 core.register_converters("admit", function(caller_and_host)
+    stop_counting_steps()
     local ticket = new_ticket()
     local caller, host = split(caller_and_host)
     ticket.find, ticket.caller, ticket.host = from_caller, caller, hosts.owners[host] and host or hosts.without_port(host)
@@ -303,6 +309,7 @@ end)
 
 -- Returns the name of the request's pod.
 local function finish(number)
+    stop_counting_steps()
     local ticket = tickets[number]
     tickets[number] = nil
     local pod = ticket.pod
