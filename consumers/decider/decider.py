@@ -193,7 +193,7 @@ class Decider:
             # This comes before the timers fire, so that none of them takes unread inputs for silence.
             if not partition.behind and self._lags[number].has_fallen_behind(now):
                 partition.set_behind(True)
-            partition.advance(now, results_wait=now - self._reports_read_at > BACKLOG_S)
+            partition.advance(now, control_waits=now - self._reports_read_at > BACKLOG_S)
 
     async def _take(self, member: Member, records: list[Record], beat: Beat) -> None:
         misplaced: list[wire.Message] = []

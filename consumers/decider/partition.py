@@ -236,19 +236,19 @@ class Partition:
     def next_timer(self) -> float | None:
         return self._timers.next_due
 
-    def advance(self, now: float, results_wait: bool = False) -> None:
-        """Moves the partition's clock on, and fires what is due. With `results_wait`, `control` has a backlog too."""
+    def advance(self, now: float, control_waits: bool = False) -> None:
+        """Moves the partition's clock on, and fires what is due. With `control_waits`, that topic has a backlog."""
         now = max(self.now, round(now, 3))
         for name in self._timers.pop_due(now):
             chained = self.streams[name]
             # It is told first, as of the last turn, so that no timer takes unread inputs for silence.
             if self.behind:
                 self._tell_lag(chained)
-                if results_wait and _awaits_result(chained.stream, now):
+                if control_waits and _awaits_result(chained.stream, now):
                     self._step(chained, Lag(workload=name, at=self.now, behind=True))
             self._record_events(chained, chained.stream.advance(now))
         self.now = now
-        for early in self._early.pop_expired(self.now):
+        for early in () if control_waits else self._early.pop_expired(self.now):
             detail = f"no workload {early.message.workload!r} is declared"
             self.refuse(early.origin, wire.RefusedMessage("unknown_workload", detail, wire.encode(early.message)))
         if self._snapshots.are_due(now, self.read_until):

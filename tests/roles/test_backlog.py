@@ -155,6 +155,18 @@ def test_snapshots_are_spread_over_commits_and_any_of_those_can_be_recovered_fro
     assert (sizes, fleet.partition.head.snapshot_commit) == ([50, 50, 21], first_commit)
 
 
+def test_an_early_sample_is_kept_while_its_declaration_may_wait_on_control(world):
+    w = world()
+    w.partition.take(Sample(workload="shop/new", at=w.now, source="s", concurrency=1.0), Origin("scrapes", 0))
+
+    w.partition.advance(w.now + 300, control_waits=True)
+    assert w.partition.changes.dead_letters == []
+
+    w.partition.advance(w.now + 301)
+    assert [letter.reason for letter in w.partition.changes.dead_letters] == ["unknown_workload"]
+    w.now += 301
+
+
 def snapshots_in(fleet, seconds):
     sizes = [len(fleet.second().snapshots) for _ in range(seconds)]
     return [size for size in sizes if size]
