@@ -5,9 +5,9 @@ verdict on the gauge, and every timer. Where that cannot be shown simply, there 
 """
 
 import math
-import sys
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from functools import lru_cache
+from typing import TypeVar, cast
 
 from msgspec import Struct
 
@@ -26,7 +26,7 @@ _AHEAD_S = 1
 # Policies count in thousandths, so each source's load may be rounded up by this much.
 _ROUNDING = 0.001
 
-_Limits = tuple[tuple[str, float, float], ...]
+_Value = TypeVar("_Value", bound=Hashable)
 
 
 class Heard(Struct, gc=False):
@@ -44,7 +44,7 @@ class Lane(Heard, gc=False):
     patience_s: float
     late_s: float = math.inf
     # For each field that is scaled on, the least and the most.
-    limits: _Limits = ()
+    limits: tuple[tuple[str, float, float], ...] = ()
     # Its samples must show no request at all, not even one that another source counts.
     idle: bool = False
     # For noisy load, the sums that must take it too. Such a lane has limits on only one field.
@@ -212,7 +212,7 @@ def _add_requests(leap: Leap, state: Autoscaler, requests: dict[str, Heard]) -> 
     # The window must still reach back to a sample at the tick that follows it.
     late_s = settings.stable_window - TICK_S - 1
     for origin, heard in requests.items():
-        leap.lanes[sys.intern(origin)] = Lane(heard.last, heard.heard_at, patience_s, late_s)
+        leap.lanes[_shared(origin)] = Lane(heard.last, heard.heard_at, patience_s, late_s)
     return True
 
 
@@ -247,10 +247,14 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list
     return True
 
 
+def _shared(value: _Value) -> _Value:
+    """Most workloads have the same limits and sources. As one object, each stays in the processor's cache."""
+    return cast(_Value, _first_equal(value))
+
+
 @lru_cache(256)
-def _shared(limits: _Limits) -> _Limits:
-    """Most workloads have the same limits. As one object, they stay in the processor's cache."""
-    return limits
+def _first_equal(value: Hashable) -> Hashable:
+    return value
 
 
 def _least_loads(loads: list[float], least: float) -> list[float]:
