@@ -1,36 +1,24 @@
 """The steps of docs/guides/knative.md, under load, beside Knative's own autoscaler, activator and queue proxy."""
 
 import json
-import os
-import re
-import shlex
-import subprocess
 
 import pytest
 
-from tests.services.kubernetes import ROOT
+from tests.support import guides
 from tests.support.live import Load, get, until
 from tidebook.audit.replay.verify import replay
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
-GUIDE = (ROOT / "docs/guides/knative.md").read_text().replace("\\\n", "")
 CLASS, OURS = "autoscaling.knative.dev/class", "kpa.tidebook.dev"
 SYSTEM = "--namespace=knative-serving"
 # Knative's autoscaler waits for the lease of its forerunner, which lasts a minute.
 PATIENCE_S = 180
 
 
-def commands(section):
-    text = GUIDE.partition(f"## {section}\n")[2].partition("\n## ")[0]
-    return re.findall(r"\b(?:kubectl|helm) [^`\n]+", text)
-
-
 def follow(cluster, command):
-    program, *arguments = shlex.split(re.sub(r"REGISTRY/tidebook:[\d.]+", "tidebook", command))
-    env = os.environ | {"KUBECONFIG": str(cluster.kubeconfig)}
-    subprocess.run([cluster.bin / program, *arguments], cwd=ROOT, env=env, check=True)
+    guides.follow(cluster, command, image="tidebook")
 
 
 def wait_for(cluster, name):
@@ -90,8 +78,8 @@ class Revision:
 
 
 def test_knative_is_taken_over_and_handed_back_under_load_and_no_request_fails(cluster, tmp_path):
-    install, redirect, restart, stop_knative = commands("Take over")
-    start_knative, redirect_back, uninstall = commands("Hand back")
+    install, redirect, restart, stop_knative = guides.commands("knative.md", "Take over")
+    start_knative, redirect_back, uninstall = guides.commands("knative.md", "Hand back")
     quick = {"data": {"scale-to-zero-grace-period": "6s"}}
     cluster.kubectl(SYSTEM, "patch", "configmap/config-autoscaler", "--type=merge", f"--patch={json.dumps(quick)}")
     for name in "controller", "autoscaler", "activator":

@@ -108,11 +108,11 @@ class Postgres(Server):
 class Kafka(Server):
     """One broker in KRaft mode. With `secured` it also listens with TLS and SASL."""
 
-    def __init__(self, secured=False):
+    def __init__(self, secured=False, host="127.0.0.1"):
         super().__init__("kafka")
         self._java = [install.java(), "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         self._java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{install.kafka()}/*"]
-        self.hosts, controller = f"127.0.0.1:{self.port}", free_port()
+        self.hosts, controller = f"{host}:{self.port}", free_port()
         listeners = f"PLAINTEXT://{self.hosts},CONTROLLER://127.0.0.1:{controller}"
         security, users = {}, []
         if secured:
