@@ -7,7 +7,7 @@ ISOLATED := $(if $(filter 0,$(shell id -u)),,unshare --map-root-user --net $(BIN
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-knative quick release bench lint docs stack stack-down
+.PHONY: install demo test test-knative test-node quick release bench lint docs stack stack-down
 
 install: .venv/installed
 
@@ -24,6 +24,9 @@ test-knative: .venv/dev-installed
 	$(BIN)/python -m tests.services.install
 	$(BIN)/python -m tests.services.knative activator autoscaler controller queue
 	$(ISOLATED) $(BIN)/python -m pytest tests/knative
+
+test-node: .venv/dev-installed
+	$(BIN)/python -m pytest --exitfirst tests/node
 
 quick: .venv/dev-installed
 	$(BIN)/python -m pytest --quiet --numprocesses 3 --dist worksteal -m "not slow"
