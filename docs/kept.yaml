@@ -9,23 +9,24 @@ tidebook dead-letters: [ID, --resend, --last, --db, --kafka, --json]
 tidebook run: [--config, --role, --db, --kafka, --kubernetes, --knative, --fission, --shadow, --kubeconfig, --namespace,
   --set, --gateway-service, --gateway-listen, --stats-listen, --executor-listen, --advertise, --pass-stats-to, --knative-namespace,
   --cluster-domain, --api-rate, --scrape-through-api, --admin, --instance, --keep-samples, --keep-events, --json-logs,
-  --text-logs, --sources]
+  --text-logs, --sources, --peer-listen, --proxy, --haproxy-folder, --tls-listen, --tls-certificate, --tls-key,
+  --access-log, --collector-listen, --report-to, --gateway-secret, --stats-from]
 tidebook simulate: [TRACE, --policy, --set, --seed, --durations, --duration, --pod-start, --workload, --jobs, --db,
   --json]
 tidebook whatif: [WORKLOAD, --set, --policy, --from, --to, --pod-start, --db, --json]
 tidebook tune: [WORKLOAD|TRACE, --from, --to, --policy, --set, --seed, --durations, --duration, --pod-start, --workload,
   --sample, --jobs, --db, --json]
 tidebook ui: [--db, --listen, --json]
-tidebook token: [--json]
-tidebook pin: [WORKLOAD, N, --for, --reason, --by, --url, --json]
-tidebook pause: [WORKLOAD, --reason, --for, --by, --url, --json]
-tidebook resume: [WORKLOAD, --reason, --by, --url, --json]
-tidebook schedule: [WORKLOAD, N, --hours, --zone, --for, --reason, --days, --by, --url, --json]
-tidebook unschedule: [WORKLOAD, --reason, --by, --url, --json]
+tidebook token: [--json, --read-only]
+tidebook pin: [WORKLOAD, N, --for, --reason, --by, --url, --json, --kubernetes]
+tidebook pause: [WORKLOAD, --reason, --for, --by, --url, --json, --kubernetes]
+tidebook resume: [WORKLOAD, --reason, --by, --url, --json, --kubernetes]
+tidebook schedule: [WORKLOAD, N, --hours, --zone, --for, --reason, --days, --by, --url, --json, --kubernetes]
+tidebook unschedule: [WORKLOAD, --reason, --by, --url, --json, --kubernetes]
 tidebook export: [events|samples, WORKLOAD, --from, --to, --format, --output, -o, --db, --json]
 tidebook db upgrade: [--db, --json]
 tidebook db compact: [--keep-samples, --keep-events, --db, --json]
-tidebook db grant: [ROLE, --whole-log, --db, --json]
+tidebook db grant: [ROLE, --whole-log, --db, --json, --namespace]
 tidebook demo --json: [workload, requests, failed, peak_replicas, final_replicas, phases, mismatches]
 tidebook demo --pool --json: [pool, requests, failed, pool_start_ms, plain_start_ms, warm_call_ms, mismatches]
 tidebook explain --json: [workload, at, policy, phase, desired, ready, mode, panic, reason, summary, observed_stable,
@@ -85,7 +86,7 @@ tidebook token --json: [token]
 tidebook db upgrade --json: [before, after]
 tidebook db compact --json: [repacked_inputs, dropped_inputs, dropped_events, dropped_workloads, dropped_dead_letters,
   dropped_notices, waiting_for_relay]
-tidebook db grant --json: [role, created, readable]
+tidebook db grant --json: [role, created, readable, namespaces]
 tidebook pin|pause|resume|schedule|unschedule --json: [workload, override]
 tidebook ui --json: [url, needs_token]
 variables: [ENABLE_ISTIO, FETCHER_IMAGE, FETCHER_IMAGE_PULL_POLICY, FETCHER_MAXCPU, FETCHER_MAXMEM, FETCHER_MINCPU,
@@ -94,7 +95,7 @@ variables: [ENABLE_ISTIO, FETCHER_IMAGE, FETCHER_IMAGE_PULL_POLICY, FETCHER_MAXC
   TIDEBOOK_KAFKA_CERT_FILE, TIDEBOOK_KAFKA_KEY_FILE, TIDEBOOK_KAFKA_PARTITIONS, TIDEBOOK_KAFKA_PASSWORD, TIDEBOOK_KAFKA_PREFIX,
   TIDEBOOK_KAFKA_SASL, TIDEBOOK_KAFKA_TLS, TIDEBOOK_KAFKA_USERNAME, TIDEBOOK_KEEP_EVENTS, TIDEBOOK_KEEP_SAMPLES,
   TIDEBOOK_TOKEN, TIDEBOOK_URL, FETCHER_ALLOW_INSECURE_REGISTRIES, FISSION_INTERNAL_AUTH_SECRET_NAME, FISSION_BUILDER_NAMESPACE,
-  TIDEBOOK_PYTHON]
+  TIDEBOOK_PYTHON, TIDEBOOK_OPEN_METRICS, TIDEBOOK_READ_TOKEN]
 entry point groups: [tidebook.policies]
 tidebook.domain.autoscaler.policy: [Advice, Outlook, Policy, Sample, Settings, Situation, Band]
 Python Advice: [at, at_once, desired, excess_burst, next_at, observed_panic, observed_stable, panic, ready, reason,
@@ -155,7 +156,7 @@ GET /api/v1/pools/{namespace}/{name}/explain: ['?at', '?function', '?pod', as ex
 GET /api/v1/events: ['?after', '?workload', '?type', workload, version, at, type, data, text]
 POST /api/v1/workloads/{namespace}/{name}/overrides: [action, who, why, at, until, replicas, weekly, weekly.days,
   weekly.start_minute, weekly.end_minute, weekly.zone]
-GET /api/v1/service: [now, reads_log, takes_overrides]
+GET /api/v1/service: [now, reads_log, takes_overrides, '?workload', caller, user, may_override]
 GET /api/v1/openapi.json: []
 GET /healthz: []
 GET /readyz: []
@@ -254,7 +255,7 @@ SQL ops_pool_pods: [workload, pod, function, phase, stage, reason, since, create
 SQL ops_stuck: [workload, problem, since, seconds, detail, signal]
 SQL ops_workloads: [workload, policy, executor, phase, phase_reason, phase_since, desired, ready, mode, panic, capped,
   hold, override, last_event_at, as_of, samples_from, events_from, deciding_signal, silent_signals]
-roles: [decider, relay, compactor, executor, watcher, scraper, prober, gateway, stats, pools]
+roles: [decider, relay, compactor, executor, watcher, scraper, prober, gateway, stats, pools, collector]
 settings: [container-concurrency-target-default, container-concurrency-target-percentage, requests-per-second-target-default,
   target-burst-capacity, stable-window, panic-window-percentage, panic-threshold-percentage, max-scale-up-rate,
   max-scale-down-rate, scale-down-delay, enable-scale-to-zero, scale-to-zero-grace-period, scale-to-zero-pod-retention-period,
@@ -268,7 +269,7 @@ columns of export events: [workload, time, at, version, seq, type, schema_versio
 columns of export samples: [workload, time, at, received_at, seq, source, concurrency, proxied_concurrency, rps,
   proxied_rps, gateway, queued, timed_out, overflowed, pods, sampled, partial, cold_starts, signal, value, problem,
   most_pods, arrived]
-tidebook.yaml: [listen, state-directory, defaults, workloads, pools, functions, sources]
+tidebook.yaml: [listen, state-directory, defaults, workloads, pools, functions, sources, proxy, tls, access-log]
 tidebook.yaml workloads.NAME: [command, directory, env, ready-path, hosts, metrics, executor, settings, protocol,
   signals, schedules]
 tidebook.yaml workloads.NAME.metrics: [format, path, concurrency, requests, separate-port]
@@ -281,14 +282,33 @@ PodAutoscaler tidebook.dev/v1alpha1: [tpa, metadata, spec, spec.target, spec.tar
   status, status.observedGeneration, status.phase, status.desiredReplicas, status.readyReplicas, status.mode, status.reason,
   status.conditions, status.conditions.type, status.conditions.status, status.conditions.reason, status.conditions.message,
   status.conditions.lastTransitionTime, spec.signals, spec.schedules, spec.schedules.replicas, spec.schedules.days,
-  spec.schedules.hours, spec.schedules.zone, status.lastAccepted]
+  spec.schedules.hours, spec.schedules.zone, status.lastAccepted, spec.settings.policy, spec.settings.metric, spec.settings.metric-aggregation-algorithm,
+  spec.settings.max-scale-up-rate, spec.settings.max-scale-down-rate, spec.settings.target, spec.settings.requests-per-second-target-default,
+  spec.settings.container-concurrency-target-default, spec.settings.container-concurrency-target-percentage, spec.settings.target-utilization-percentage,
+  spec.settings.panic-window-percentage, spec.settings.panic-threshold-percentage, spec.settings.target-burst-capacity,
+  spec.settings.activator-capacity, spec.settings.min-scale, spec.settings.max-scale, spec.settings.max-scale-limit,
+  spec.settings.initial-scale, spec.settings.container-concurrency, spec.settings.activation-scale, spec.settings.queue-depth,
+  spec.settings.window, spec.settings.stable-window, spec.settings.scale-down-delay, spec.settings.scale-to-zero-pod-retention-period,
+  spec.settings.stale-after, spec.settings.cold-start-cost, spec.settings.queue-timeout, spec.settings.progress-deadline,
+  spec.settings.scale-to-zero-grace-period, spec.settings.drain-timeout, spec.settings.response-start-timeout, spec.settings.response-idle-timeout,
+  spec.settings.request-timeout, spec.settings.enable-scale-to-zero, spec.settings.allow-zero-initial-scale, spec.settings.allow-for-start-time,
+  spec.settings.trust-idle-gateway, spec.settings.carry-missing-seconds, spec.settings.use-partial-scrapes, spec.settings.raise-on-every-sample,
+  spec.settings.size-jumps-from-latest, spec.settings.apply-settings-at-once, spec.settings.wake-at-once, status.hosts]
 Kubernetes names: [kpa.tidebook.dev, tidebook.dev/autoscaler, tidebook.dev/hand-back, tidebook.dev/keeper, tidebook.dev/loads,
   tidebook.dev/mode, tidebook.dev/order, tidebook.dev/overrides, tidebook.dev/template]
 chart values: [image, plain, knative, knative.mode, knative.namespace, fission, fission.enabled, fission.fetcherImage,
   fission.env, fission.env.FETCHER_MINCPU, fission.env.FETCHER_MINMEM, shadow, settings, apiRate, clusterDomain,
   otherTargets, kafka, kafka.hosts, kafka.secret, replicas, replicas.book, replicas.edge, database, database.secret,
   database.storage, keep, keep.samples, keep.events, resources, resources.requests, resources.requests.cpu, resources.requests.memory,
-  fission.authSecret, ipv6, token, token.secret, podSpec, sources, sourceSecrets]
+  fission.authSecret, ipv6, token, token.secret, podSpec, sources, sourceSecrets, namespaced, knative.statsFrom,
+  replicas.gateway, database.caSecret, database.storageClass, monitoring, monitoring.enabled, monitoring.labels,
+  monitoring.openMetrics, networkPolicy, networkPolicy.enabled, networkPolicy.callers, networkPolicy.admins, podLabels,
+  podAnnotations, env, volumeMounts, probes, probes.startup, probes.startup.periodSeconds, probes.startup.timeoutSeconds,
+  probes.startup.failureThreshold, probes.readiness, probes.readiness.periodSeconds, probes.readiness.timeoutSeconds,
+  probes.liveness, probes.liveness.timeoutSeconds, probes.liveness.failureThreshold, gateway, gateway.proxy, gateway.haproxyResources,
+  gateway.haproxyResources.requests, gateway.haproxyResources.requests.cpu, gateway.haproxyResources.requests.memory,
+  gateway.tlsSecret, gateway.accessLog, gateway.admissionPolicy, gateway.standby, gateway.maxUnavailable, edge,
+  edge.maxUnavailable, book, book.maxUnavailable, migration]
 tidebook explain --from --json: [workload, start, end, seconds, seconds_at_zero, causes, causes.code, causes.seconds,
   causes.at, causes.text, sources, load_every_seconds, notes, seconds_missing, seconds_silent_at_zero, causes.signal]
 gauge tidebook_role_working: [role]
@@ -313,3 +333,12 @@ signal with sent: [sent, unit, target, period, fallback]
 schedules: [replicas, hours, zone, days]
 source with prometheus: [prometheus, token-file, username, password-file, ca-file, headers, header-files, check-queries]
 source with kafka: [kafka, tls, ca-file, cert-file, key-file, sasl, username, password-file]
+gauge tidebook_signal_silent: [workload, signal]
+gauge tidebook_requests_per_second: [workload]
+gauge tidebook_requests_in_flight: [workload]
+gauge tidebook_requests_waiting: [workload]
+counter tidebook_requests_refused_total: [workload]
+counter tidebook_cold_starts_total: [workload]
+counter tidebook_cold_start_seconds_total: [workload]
+counter tidebook_capped_seconds_total: [workload]
+gauge tidebook_gateway_lost_peers: []
