@@ -210,7 +210,10 @@ local function command(verb, text)
     if text ~= session and not message:find("^reset,") then
         return "unknown"
     end
-    apply(message)
+    if message ~= "" then
+        hosts.forget()
+        apply(message)
+    end
     return report()
 end
 

@@ -13,6 +13,8 @@ local hosts = {
     completes = false,
     -- The callers whose namespace the next report asks for, as a set.
     asked = {},
+    -- The route that a caller and a host have led to, since Tidebook last changed anything.
+    found = {},
     -- When Tidebook last took a report.
     heard_at = 0,
 }
@@ -22,8 +24,26 @@ local DOT = ("."):byte()
 -- An address may pass to a pod of another namespace. So an answer is renewed while in use, and an old one is used
 -- only while Tidebook is silent.
 local RENEW_S, TRUST_S, UNKNOWN_S, SILENT_S = 2, 5, 0.2, 3
-local MAX_SUFFIXES = 100000
+local MAX_SUFFIXES, MAX_FOUND = 100000, 10000
+local found_count = 0
 local suffixes, suffix_count = {}, 0
+
+function hosts.forget()
+    hosts.found, found_count = {}, 0
+end
+
+local function is_short(host)
+    return hosts.completes and not host:find(".", 1, true)
+end
+
+function hosts.remember(caller_and_host, host, route)
+    if found_count == MAX_FOUND then
+        hosts.forget()
+    end
+    if not is_short(host) and #caller_and_host <= 2 * MAX_HOST_LENGTH then
+        hosts.found[caller_and_host], found_count = route, found_count + 1
+    end
+end
 
 function hosts.set_suffix(caller, suffix)
     if not suffixes[caller] then
@@ -37,7 +57,7 @@ end
 
 -- The host in full, or nil while Tidebook's answer is awaited.
 function hosts.complete(host, caller)
-    if not hosts.completes or host:find(".", 1, true) then
+    if not is_short(host) then
         return host
     end
     local suffix, time = suffixes[caller], queues.now()

@@ -194,9 +194,18 @@ end
 core.register_converters("admit", function(caller_and_host)
     stop_counting_steps()
     local ticket = new_ticket()
+    local route = hosts.found[caller_and_host]
+    if route then
+        enter(route, ticket)
+        return ticket.number .. " " .. (ticket.turn or "+wait")
+    end
     local caller, host = split(caller_and_host)
     ticket.find, ticket.caller, ticket.host = from_caller, caller, hosts.owners[host] and host or hosts.without_port(host)
-    return turn_of(ticket)
+    local turn = turn_of(ticket)
+    if ticket.route then
+        hosts.remember(caller_and_host, ticket.host, ticket.route)
+    end
+    return turn
 end)
 
 core.register_converters("admit_peer", function(caller_and_name, wants_report)
