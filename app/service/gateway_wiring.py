@@ -76,7 +76,7 @@ class GatewayWiring:
             return BuiltinProxy(self._listener, leader, self._peer_listener)
         await self._haproxy.open()
         self._stack.push_async_callback(self._haproxy.stop)
-        return HAProxyProxy(self._haproxy, leader, short_hosts=self._options.state_folder is None)
+        return HAProxyProxy(self._haproxy, leader)
 
 
 def _export_traffic_metrics(gateway: Gateway, platform: Platform) -> None:

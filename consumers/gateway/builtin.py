@@ -78,7 +78,7 @@ class BuiltinProxy(RequestQueues):
         caller = request.caller.address
         exchange = Exchange(request, self._pods)
         await exchange.hold_body()
-        pattern, name = self._router.hosts.find(host, caller) or ("", "")
+        pattern, name = await self._router.hosts.find_soon(host, caller) or ("", "")
         pool = self._router.platform.inventory.pools.get(name)
         if queue := self.queues.get(name):
             callers = queue.workload.callers

@@ -39,12 +39,10 @@ _LOOPBACK = "127.0.0.1"
 
 
 class HAProxyProxy(Proxy):
-    def __init__(self, haproxy: HAProxy, leader: PoolLeader | None = None, short_hosts: bool = False) -> None:
-        """With `short_hosts`, the platform completes a host that has no dot."""
+    def __init__(self, haproxy: HAProxy, leader: PoolLeader | None = None) -> None:
         self._haproxy = haproxy
         self.peer_address = haproxy.peer_address
         self._leader = leader
-        self._short_hosts = short_hosts
         self._due = asyncio.Event()
         self._tables = Tables(self._due.set)
         # A removed workload's counts stay until HAProxy has no more of its requests.
@@ -201,7 +199,8 @@ class HAProxyProxy(Proxy):
     async def _exchange(self, worker: Worker, changes: list[str], retire: bool = False) -> Report:
         records = changes
         if worker not in self._informed:
-            reset = record("reset", worker.session, int(self._short_hosts), _LOOPBACK, self._reports_port)
+            completes = int(self._router.platform.has_short_hosts)
+            reset = record("reset", worker.session, completes, _LOOPBACK, self._reports_port)
             records = [reset, *self._tables.everything()]
         if retire and worker not in self._retired:
             records = [*records, record("retire")]

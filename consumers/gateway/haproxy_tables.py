@@ -138,8 +138,8 @@ def _callers_records(callers: Callers) -> Iterator[str]:
     # They come in order, and do not overlap.
     bounds = [ip for network in callers.networks for ip in (network.network_address, network.broadcast_address)]
     yield record("callers", callers.name, *(f"{ip.version}{ip.packed.hex()}" for ip in bounds))
-    for address in callers.addresses:
-        yield record("caller", callers.name, address, 1)
+    # One record for all, as no request moves while a worker reads a message.
+    yield record("admitted", callers.name, *callers.addresses)
 
 
 def _pod_fields(workload: Workload, name: str, address: str, slots: int | str) -> list[object]:

@@ -1,11 +1,14 @@
 """Which workload or pool a request's host leads to."""
 
+import asyncio
 from collections.abc import Callable, Collection, Iterator
 
 from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.callers import NEW_CALLER_S
 
 # The longest name that DNS allows.
 MAX_HOST_LENGTH = 253
+_POLL_S = 0.1
 
 
 def patterns_for(host: str) -> Iterator[str]:
@@ -30,6 +33,15 @@ class Hosts:
             if name := self._owners.get(pattern):
                 return pattern, name
         return None
+
+    async def find_soon(self, host: str, caller: str | None) -> tuple[str, str] | None:
+        """Like `find`, but a caller whose namespace would complete the host has `NEW_CALLER_S` to become known."""
+        for _ in range(round(NEW_CALLER_S / _POLL_S)):
+            found = self.find(host, caller)
+            if found or not self._platform.has_short_hosts or "." in self._platform.full_host(host, caller):
+                return found
+            await asyncio.sleep(_POLL_S)
+        return self.find(host, caller)
 
     def update(self, name: str, hosts: Collection[str]) -> None:
         for host in self._hosts_of.pop(name, frozenset()).difference(hosts):

@@ -135,4 +135,6 @@ def _backend_parts(folder: Path, protocol: str, server_options: str) -> dict[str
     again = f"unix@{folder}/again.sock send-proxy-v2 proxy-v2-options unique-id pool-max-conn 0 {server_options}"
     to_address = _fill("to_address.cfg", again=again, server_options=server_options)
     to_pod = _fill("to_pod.cfg", to_address=to_address)
-    return {"protocol": protocol, "again": again, "to_address": to_address, "to_pod": to_pod}
+    # A stream that is not read holds up its whole HTTP/2 connection. With `safe`, no two callers share one.
+    reuse = "safe" if protocol == "h2c" else "always"
+    return {"protocol": protocol, "reuse": reuse, "again": again, "to_address": to_address, "to_pod": to_pod}

@@ -94,7 +94,8 @@ class Worker:
         """Takes a report's `overdue`."""
         ports, numbers = zip(*streams, strict=True)
         # Only the details of a stream have its number. One that has been retried comes from a Unix socket.
-        listed = re.findall(r"^(0x\w+): .* src=(\S+):(\d+) .* be=pod_", await self._ask("show sess"), re.MULTILINE)
+        streams_to_pods = r"^(0x\w+): .* src=(\S+):(\d+) .* be=(?:pod|limited)_"
+        listed = re.findall(streams_to_pods, await self._ask("show sess"), re.MULTILINE)
         for stream, host, port in listed:
             if host == "unix" or int(port) in ports:
                 details = re.search(r" id=(\d+) ", await self._ask(f"show sess {stream}"))

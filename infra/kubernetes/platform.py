@@ -70,6 +70,8 @@ async def _wait_until_listed(informers: list[Informer]) -> None:
 
 
 class KubernetesPlatform(Platform):
+    has_short_hosts = True
+
     def __init__(self, settings: ClusterSettings, clock: Callable[[], float], writes_up_to: int | None) -> None:
         """`writes_up_to` is the least urgent priority of the planned writes that this process makes."""
         super().__init__()

@@ -39,6 +39,8 @@ class Platform(ABC):
 
     # Only a platform with pools sets this.
     pool_pods: PoolPods
+    # Whether `full_host` completes a host that has no dot.
+    has_short_hosts = False
 
     def __init__(self) -> None:
         self.inventory = Inventory()

@@ -14,7 +14,7 @@ class Words:
     """A service of each form of call. Its messages are plain bytes."""
 
     def __init__(self):
-        self.running = self.most_running = 0
+        self.running = self.most_running = self.flooded = 0
 
     async def unary(self, word, context):
         self.running += 1
@@ -30,6 +30,11 @@ class Words:
         for letter in word:
             yield bytes([letter])
 
+    async def flood(self, word, _):
+        while True:
+            self.flooded += 1
+            yield word
+
     async def join(self, words, _):
         return b"".join([word async for word in words])
 
@@ -42,6 +47,7 @@ class Words:
         methods = {
             "Unary": grpc.unary_unary_rpc_method_handler(self.unary),
             "Spell": grpc.unary_stream_rpc_method_handler(self.spell),
+            "Flood": grpc.unary_stream_rpc_method_handler(self.flood),
             "Join": grpc.stream_unary_rpc_method_handler(self.join),
             "Echo": grpc.stream_stream_rpc_method_handler(self.echo),
         }
@@ -54,6 +60,8 @@ class Words:
 
 async def channel_to(rig):
     options = [("grpc.default_authority", "cart.example"), ("grpc.enable_http_proxy", 0)]
+    # Each channel is a client with a connection of its own.
+    options.append(("grpc.use_local_subchannel_pool", 1))
     return await rig.stack.enter_async_context(grpc.aio.insecure_channel(f"127.0.0.1:{rig.port}", options))
 
 
@@ -119,3 +127,29 @@ async def test_a_stream_goes_to_another_pod_if_one_refuses_and_may_be_quiet(hapr
         await asyncio.sleep(0.3)
 
     assert haproxy.platform.hooks.in_flight() == {"pod-0": 0, "pod-1": 1}
+
+
+async def test_a_large_message_is_held_at_zero(haproxy):
+    await haproxy.start(pods=0, protocol="h2c")
+    call = (await channel_to(haproxy)).unary_unary("/Words/Unary")(b"a" * 1_000_000)
+    await eventually(lambda: haproxy.queue.waiting == 1 or call.done())
+    await asyncio.sleep(0.1)
+    await haproxy.add_pod(address=await Words().serve(haproxy.stack))
+
+    assert await call == b"A" * 1_000_000
+
+
+async def test_a_client_that_stops_reading_holds_up_no_other(haproxy):
+    await haproxy.start(pods=0, protocol="h2c")
+    words = Words()
+    await haproxy.add_pod(address=await words.serve(haproxy.stack))
+    other = (await channel_to(haproxy)).unary_unary("/Words/Unary")
+    assert await other(b"before") == b"BEFORE"
+
+    unread = (await channel_to(haproxy)).unary_stream("/Words/Flood")(b"#" * 100_000)
+    await unread.initial_metadata()
+    flooded = None
+    while flooded != (flooded := words.flooded):
+        await asyncio.sleep(0.2)
+
+    assert await other(b"after", timeout=10) == b"AFTER"

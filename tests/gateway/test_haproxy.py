@@ -239,6 +239,21 @@ async def test_a_stream_is_cut_at_a_timeout_that_was_set(haproxy, setting, parts
     await eventually(lambda: not haproxy.queue.in_flight)
 
 
+async def test_an_answer_that_trickles_is_cut_at_the_request_timeout_and_frees_its_slot(haproxy):
+    async def trickles(reader, writer):
+        await reader.readuntil(END)
+        writer.write(CHUNKED)
+        for _ in range(300):
+            writer.write(b"1\r\n#\r\n")
+            await asyncio.sleep(0.03)
+
+    await haproxy.start({"request-timeout": "400ms", "container-concurrency": "1"}, pods=0)
+    await haproxy.add_raw_pod(trickles)
+
+    assert 0 < (await haproxy.exchange(head())).count(b"#") < 300
+    await eventually(lambda: not haproxy.queue.in_flight)
+
+
 async def test_the_peer_port_serves_only_known_gateways_and_keeps_the_first_caller(haproxy):
     async def callers(request):
         return web.Response(text=f"{request.headers['X-Forwarded-For']} {'Tidebook-Route' in request.headers}")

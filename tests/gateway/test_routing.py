@@ -1,6 +1,7 @@
 """For both proxies: which workload a request reaches, who may send it, and what becomes of it while it waits."""
 
 import asyncio
+import io
 import time
 from ipaddress import ip_network
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from tests.support.gateway import CLOSE, END, OK, head
 from tests.support.live import eventually
-from tests.support.roles import NAME
+from tests.support.roles import NAME, MemoryPlatform
 from tidebook.infra.http import pods
 from tidebook.infra.platform import callers as callers_module
 from tidebook.infra.platform.callers import Callers
@@ -55,7 +56,13 @@ async def test_a_host_itself_wins_over_the_longest_wildcard_and_that_over_any(ri
     assert [await reached(rig, host) for host in ("example", "x.eu.example")] == ["a/any", "a/wide"]
 
 
-async def test_a_short_host_is_completed_by_the_callers_namespace(rig):
+@pytest.fixture
+def short_hosts(monkeypatch):
+    monkeypatch.setattr(MemoryPlatform, "has_short_hosts", True)
+
+
+@pytest.mark.slow
+async def test_a_short_host_is_completed_by_the_callers_namespace(rig, short_hosts):
     await rig.start()
     await add_workload(rig, "one/api", "api.one")
     await add_workload(rig, "two/api", "api.two")
@@ -271,3 +278,33 @@ async def test_load_is_the_time_that_requests_were_here(rig, count, seconds):
     reported_s = sum(sample.concurrency * (sample.at - before.at) for before, sample in periods)
     assert 0.95 * in_pod_s < reported_s < 1.05 * at_caller_s
     assert sum(sample.rps * (sample.at - before.at) for before, sample in periods) == pytest.approx(count, rel=0.05)
+
+
+async def test_a_short_host_waits_for_the_news_of_a_pod_that_has_just_started(rig, short_hosts):
+    await rig.start(hosts=("cart.shop",))
+    namespaces = {}
+    rig.platform.full_host = lambda host, ip: f"{host}.{namespaces[ip]}" if ip in namespaces else host
+    reader, writer = await asyncio.open_connection("127.0.0.1", rig.port, local_addr=("127.0.0.14", 0))
+    rig.stack.callback(writer.close)
+
+    writer.write(head(CLOSE).replace(b"cart.example", b"cart"))
+    await asyncio.sleep(0.3)
+    namespaces["127.0.0.14"] = "shop"
+
+    assert (await reader.read()).endswith(b"pod-0")
+
+
+@pytest.mark.parametrize("size", [10_000, 15_500, 100_000, 3_000_000])
+@pytest.mark.parametrize("chunked", [False, True])
+async def test_an_upload_that_is_held_at_zero_arrives_whole(rig, size, chunked):
+    async def count(request):
+        return web.Response(text=str(sum([len(part) async for part in request.content.iter_any()])))
+
+    await rig.start(pods=0)
+    upload = asyncio.create_task(rig.get(method="POST", data=io.BytesIO(b"#" * size), chunked=chunked or None))
+    await eventually(lambda: rig.queue.waiting == 1 or upload.done())
+    # Long enough for HAProxy to fill its buffer, and to pass the request to itself.
+    await asyncio.sleep(0.25)
+    await rig.add_pod(count)
+
+    assert await upload == (200, str(size))

@@ -70,7 +70,7 @@ class HAProxyRig(Rig):
                 await self.haproxy.workers()
                 break
             await asyncio.sleep(0.01)
-        return HAProxyProxy(self.haproxy, short_hosts=True)
+        return HAProxyProxy(self.haproxy)
 
     async def requests_kept(self):
         await self.gateway.proxy.settle()

@@ -84,6 +84,13 @@ function records.callers(fields)
     hosts.callers[fields[2]] = { bounds = table.move(fields, 3, #fields, 1, {}), addresses = {} }
 end
 
+function records.admitted(fields)
+    local addresses = hosts.callers[fields[2]].addresses
+    for at = 3, #fields do
+        addresses[fields[at]] = true
+    end
+end
+
 function records.forget_callers(fields)
     hosts.callers[fields[2]] = nil
 end

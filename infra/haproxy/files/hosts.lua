@@ -32,7 +32,7 @@ function hosts.forget()
     hosts.found, found_count = {}, 0
 end
 
-local function is_short(host)
+function hosts.is_short(host)
     return hosts.completes and not host:find(".", 1, true)
 end
 
@@ -40,7 +40,7 @@ function hosts.remember(caller_and_host, host, route)
     if found_count == MAX_FOUND then
         hosts.forget()
     end
-    if not is_short(host) and #caller_and_host <= 2 * MAX_HOST_LENGTH then
+    if not hosts.is_short(host) and #caller_and_host <= 2 * MAX_HOST_LENGTH then
         hosts.found[caller_and_host], found_count = route, found_count + 1
     end
 end
@@ -57,7 +57,7 @@ end
 
 -- The host in full, or nil while Tidebook's answer is awaited.
 function hosts.complete(host, caller)
-    if not is_short(host) then
+    if not hosts.is_short(host) then
         return host
     end
     local suffix, time = suffixes[caller], queues.now()

@@ -24,6 +24,8 @@ local requests = {
 local BELL = "unix@" .. os.getenv("TIDEBOOK_FOLDER") .. "/bell.sock"
 -- A new pod can call, and another gateway can pass a request on, before the news of it or of its workload is here.
 local NEWS_S = 3
+-- Of a buffer's 16 KiB, HAProxy reserves one, and takes 8 bytes for each of up to 1,000 headers.
+local MAY_FILL_BUFFER = 7000
 local TIDEBOOK_S = 30
 local LOOK_MS, SWEEP_MS = 5, 100
 local UNWATCHED_S = 0.1
@@ -98,7 +100,10 @@ local function from_caller(ticket)
         return await_tidebook(ticket)
     end
     local route = hosts.find(host)
-    if not route then
+    if not route and hosts.is_short(host) and not has_waited(ticket, NEWS_S) then
+        -- The caller may be a new pod, whose namespace is not known yet.
+        return
+    elseif not route then
         local hint = "Unless `hosts` says otherwise, each has NAME.NAMESPACE."
         refuse(ticket, 404, "unknown_host", ("No workload has the host %s. %s"):format(hosts.shown(ticket.host), hint))
     elseif hosts.admits(route, ticket.caller) then
@@ -252,7 +257,8 @@ core.register_action("wait", { "http-req" }, function(txn)
     local ticket = tickets[number]
     advance(ticket)
     local turn = ticket.turn
-    if not (txn.req:may_recv() or txn.req:is_full()) then
+    -- A request can receive no more if its caller has hung up, but also if its body has filled the buffer.
+    if not txn.req:may_recv() and txn.req:input() < MAY_FILL_BUFFER then
         turn = GONE
     elseif not turn and ticket.waits and not ticket.is_inner and txn.f:fc_http_major() == 1 then
         -- HAProxy 3.0 notices that a caller of HTTP/1 has hung up only once it has passed the request on. So one
