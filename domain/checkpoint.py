@@ -82,6 +82,7 @@ _AUTOSCALER = {
     "behind": "evidence.behind",
     "caught_up_at": "evidence.caught_up_at",
     "expired": "evidence.expired",
+    "passed_over_to": "evidence.passed_over_to",
     "trackers": "assessment.trackers",
     "winner": "assessment.winner",
     "signal": "assessment.signal",

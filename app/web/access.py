@@ -103,7 +103,9 @@ class Guard:
                 assert_never(scope)
 
     def _diagnostics_are_open(self) -> bool:
-        return self.cluster is None if self._open_metrics is None else self._open_metrics
+        # A gateway or a decider in a pod reviews no tokens, but names every team's workloads all the same.
+        on_kubernetes = self.cluster is not None or "KUBERNETES_SERVICE_HOST" in os.environ
+        return not on_kubernetes if self._open_metrics is None else self._open_metrics
 
     async def _identify(self, request: web.Request) -> Caller:
         header = request.headers.get("Authorization", "")

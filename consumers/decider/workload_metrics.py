@@ -165,6 +165,9 @@ def _latest_samples(stream: QuickStream, since: float) -> list[Sample]:
 
 def _requests(samples: list[Sample]) -> Iterator[_Line]:
     """A figure that is not known is left out, since a zero would say that there are no requests."""
+    if any(sample.partial and sample.gateway for sample in samples):
+        # A gateway is silent, and may have any load.
+        return
     for family, metric in ("tidebook_requests_per_second", "rps"), ("tidebook_requests_in_flight", "concurrency"):
         loads = [load for sample in samples if (load := sample.load(metric)) is not None]
         if samples and len(loads) == len(samples):

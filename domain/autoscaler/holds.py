@@ -17,6 +17,9 @@ def hold_at(state: "Autoscaler", now: float) -> Hold | None:
     if now < state.target.held_until:
         return "adopted"
     settings = state.config.settings
+    passed_over_to = evidence.passed_over_to
+    if passed_over_to is not None and now < passed_over_to + settings.stable_window and could_lower(state):
+        return "partial_data"
     if not settings.names_signals:
         return for_requests(state, now)
     for_signals = state.assessment.hold(state, now)

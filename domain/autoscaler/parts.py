@@ -208,6 +208,8 @@ class Evidence(Struct, kw_only=True):
     caught_up_at: float = 0.0
     # Whether the last sample from that backlog was too old to count.
     expired: bool = False
+    # Up to when samples were last passed over for that. Their seconds carry the load from before them.
+    passed_over_to: float | None = None
 
     def note_measurement(self, sample: Sample, now: float) -> None:
         at = sample.at if sample.at < now else now

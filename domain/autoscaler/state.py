@@ -164,9 +164,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         if observation is None:
             return self._fire_timers(now)
         if type(observation) is Sample and self.evidence.behind:
-            self.evidence.expired = self._has_expired(observation, now)
-            if self.evidence.expired:
+            if self._has_expired(observation, now):
+                self.evidence.expired = True
                 return False
+            self._count_again(min(observation.at, now))
         tick_at = self.assessment.tick_at
         if tick_at is None or tick_at > now + TICK_S:
             self.assessment.tick_at = self.next_tick(now)
@@ -193,6 +194,11 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         refusals = sample.timed_out or sample.overflowed
         return self.config.logic >= 2 and now - sample.at > self.expiry_s and not refusals
 
+    def _count_again(self, at: float) -> None:
+        if self.evidence.expired:
+            self.evidence.expired = False
+            self.evidence.passed_over_to = at
+
     @property
     def expiry_s(self) -> float:
         return self.settings.stable_window * (_COUNTS_AGAIN if self.evidence.expired else 1)
@@ -200,7 +206,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def take_lag(self, lag: Lag, now: float) -> None:
         told_again = lag.behind and self.evidence.behind
         self.evidence.behind = lag.behind
-        self.evidence.expired &= lag.behind
+        if not lag.behind:
+            self._count_again(now)
         if self.config.logic < 2:
             return
         if told_again and self.order.is_unconfirmed(by=now + RESEND_S):
@@ -282,7 +289,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return True
         if holds.waits_for_outside_source(self):
             return evidence.hold != "silent_source"
-        return evidence.screening is not None and evidence.hold == "partial_data"
+        ends_with_time = evidence.screening is not None or evidence.passed_over_to is not None
+        return ends_with_time and evidence.hold == "partial_data"
 
     def next_tick(self, now: float) -> float:
         """Ticks fall at whole periods from the workload's creation."""

@@ -43,8 +43,14 @@ async def test_a_count_is_neither_assumed_nor_ignored(stack, monkeypatch, body, 
     assert len(platform.inventory.workloads[NAME].overrides) == (status == 200)
 
 
-@pytest.mark.parametrize(("setting", "is_open"), [("", True), ("true", True), ("false", False)])
-async def test_where_metrics_need_a_token_so_do_the_causes_of_trouble(stack, monkeypatch, setting, is_open):
+@pytest.mark.parametrize(
+    ("setting", "in_pod", "is_open"),
+    [("", False, True), ("", True, False), ("true", True, True), ("false", False, False)],
+)
+async def test_where_metrics_need_a_token_so_do_the_causes_of_trouble(stack, monkeypatch, setting, in_pod, is_open):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    if not in_pod:
+        monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
     monkeypatch.setenv("TIDEBOOK_OPEN_METRICS", setting)
     health = Health()
 

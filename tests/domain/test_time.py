@@ -289,3 +289,24 @@ def test_a_jump_of_the_clock_does_not_end_a_pods_drain(tmp_path):
 
     assert pool.stage(pod) == "draining"
     pool.database.close()
+
+
+def test_no_count_is_lowered_for_the_seconds_of_a_backlog_that_were_passed_over(world):
+    w = world({"window": "60s"})
+    w.run(70, 95)
+    w.run(1, 20)
+    needed, read_to = w.replicas, w.now
+    w.partition.set_behind(True)
+    w.wait(120)
+    for second in range(1, 121):
+        w.scrape(95, at=read_to + second)
+    w.partition.set_behind(False)
+    counts = set()
+
+    for _ in range(40):
+        w.run(1, 95)
+        counts.add(w.replicas)
+    w.run(70, 25)
+
+    assert (needed, counts, w.replicas) == (10, {10}, 3)
+    assert w.replay().differences == []

@@ -88,6 +88,17 @@ def test_requests_are_the_latest_of_each_source_counted_once_and_unknown_when_si
     assert (requests(), scrape()["load_in_doubt no_data"]) == ({"refused_total": 0}, 1)
 
 
+def test_requests_are_unknown_while_a_gateway_is_silent(make):
+    w = make({})
+    w.gateway(6, rps=10)
+    assert requests()["in_flight"] == 6
+
+    w.wait(1)
+    w.gateway(0, rps=0, source="collector", partial=True)
+
+    assert requests() == {"refused_total": 0}
+
+
 def test_a_cold_start_counts_once_a_pod_is_ready_and_refusals_add_up(make):
     w = make(AT_ZERO, replicas=0, load_from="gateway", most_ready=0)
     w.run(8, 3, w.gateway, queued=3, timed_out=1, overflowed=2)
