@@ -1,5 +1,6 @@
 """The routes, hosts and allowed callers that HAProxy is to have, and the records that bring a worker up to date."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -127,8 +128,17 @@ class Tables:
             pods += _pod_fields(workload, pod.name, pod.address, free)
         if peer:
             pods += _pod_fields(workload, _PEER, peer.address, "" if peer.slots is None else peer.slots)
+        digest = hashlib.sha1(record(name).encode(), usedforsecurity=False).hexdigest().upper()
         return record(
-            *("route", name, workload.protocol, settings.queue_depth, settings.queue_timeout, *_timeouts(settings)),
+            *(
+                "route",
+                name,
+                digest,
+                workload.protocol,
+                settings.queue_depth,
+                settings.queue_timeout,
+                *_timeouts(settings),
+            ),
             *(int(not workload.scaled), workload.callers.name if workload.callers else "", int(bool(workload.ready))),
             *pods,
         )

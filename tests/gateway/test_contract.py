@@ -180,7 +180,7 @@ async def test_under_lasting_overload_the_queue_is_bounded_and_those_who_left_ar
         await asyncio.gather(*wave, return_exceptions=True)
         await eventually(lambda: rig.queue.waiting == 0)
         # Only the two in the pod, though the callers who were refused still have their connections.
-        assert await rig.requests_kept() == 2
+        await rig.until_it_keeps(2)
 
     assert (refused, len(rig.inside)) == (420, 2)
     await eventually(lambda: sum(sample.overflowed for sample in rig.reports) == 420)

@@ -121,6 +121,21 @@ async def test_across_a_reload_requests_are_counted_the_limit_holds_and_those_th
     await asyncio.gather(*again)
 
 
+async def test_a_workload_with_the_longest_name_keeps_its_waiting_requests_across_a_reload(haproxy):
+    await haproxy.start()
+    name, inventory = f"{'n' * 63}/{'w' * 253}", haproxy.platform.inventory
+    workload = replace(inventory.workloads[NAME], name=name, hosts=("long.example",))
+    inventory.update(name, replace(workload, ready=()))
+    await haproxy.gateway.proxy.settle()
+    held = asyncio.create_task(haproxy.get(headers={"Host": "long.example"}))
+    await eventually(lambda: haproxy.gateway.router.counts[name].waiting)
+
+    await reload(haproxy, access_log=True)
+    inventory.update(name, workload)
+
+    assert await held == (200, "pod-0")
+
+
 async def test_a_configuration_that_haproxy_refuses_leaves_the_last_good_one_serving(haproxy, monkeypatch):
     await haproxy.start()
     good = haproxy.sidecar.folder.config.resolve()

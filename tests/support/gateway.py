@@ -139,12 +139,12 @@ class Rig:
         reader, _ = await self.call(data)
         return await reader.read()
 
-    async def requests_kept(self):
-        """How many requests the proxy has in memory."""
+    async def until_it_keeps(self, requests):
+        """The proxy must have just so many in memory."""
         # A task that has just ended is let go in the loop's next turn, and its traceback with it.
         await asyncio.sleep(0)
         gc.collect()
-        return sum(type(item) is Request for item in gc.get_objects())
+        assert sum(type(item) is Request for item in gc.get_objects()) == requests
 
     @property
     def queue(self):

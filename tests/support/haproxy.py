@@ -72,6 +72,9 @@ class HAProxyRig(Rig):
             await asyncio.sleep(0.01)
         return HAProxyProxy(self.haproxy)
 
-    async def requests_kept(self):
-        await self.gateway.proxy.settle()
-        return self.gateway.proxy._open_requests
+    async def until_it_keeps(self, requests):
+        """One that waited behind the inner hop leaves the queue with its caller, and ends when it next looks."""
+        async with asyncio.timeout(2):
+            await self.gateway.proxy.settle()
+            while self.gateway.proxy._open_requests != requests:
+                await self.gateway.proxy.settle()

@@ -37,15 +37,16 @@ function records.reset(fields)
 end
 
 function records.route(fields)
-    local name, protocol, depth, queue_s, silence_ms, stream_silence_ms, whole_s, closes, callers, has_ready =
-        table.unpack(fields, 2, 11)
+    local name, digest, protocol, depth, queue_s, silence_ms, stream_silence_ms, whole_s, closes, callers, has_ready =
+        table.unpack(fields, 2, 12)
     local route = queues.route(name)
+    route.digest, queues.by_digest[digest] = digest, route
     route.removed, route.has_ready = nil, has_ready == "1"
     route.queue_depth, route.queue_timeout_s, route.whole_s = tonumber(depth), tonumber(queue_s), tonumber(whole_s)
     route.silence_s = tonumber(silence_ms) / 1000
     route.callers = callers ~= "" and callers or nil
     local pods = {}
-    for at = 12, #fields, 4 do
+    for at = 13, #fields, 4 do
         local pod_name, ip, port, slots = table.unpack(fields, at, at + 3)
         local pod = { name = pod_name, ip = ip, port = tonumber(port), slots = tonumber(slots), is_peer = pod_name == PEER }
         local kind = pod.is_peer and "peer_" or pod.slots and protocol == "http" and "limited_" or "pod_"
@@ -166,7 +167,7 @@ local function report_routes()
         if not has_requests then
             queues.active[route] = nil
             if route.removed then
-                queues.routes[route.name] = nil
+                queues.routes[route.name], queues.by_digest[route.digest] = nil, nil
             end
         end
     end

@@ -6,6 +6,8 @@
 local queues = {
     -- By the name of a workload or pool. One that has been removed stays until its last request has been reported.
     routes = {},
+    -- The same, by the digest of that name.
+    by_digest = {},
     -- The routes that the next report must cover, as a set.
     active = {},
     -- After a reload the new worker has the slots, so this one passes it every request that has none yet.

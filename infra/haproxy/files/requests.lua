@@ -115,7 +115,7 @@ local function from_caller(ticket)
 end
 
 local function from_worker(ticket)
-    local route = queues.routes[ticket.name]
+    local route = queues.routes[ticket.name] or queues.by_digest[ticket.name]
     if route and not route.removed then
         enter(route, ticket)
     elseif has_waited(ticket, NEWS_S) then
@@ -220,7 +220,7 @@ core.register_converters("admit_peer", function(caller_and_name, wants_report)
     return turn_of(ticket)
 end)
 
--- A request comes to the frontend `again` in three cases, with the turn that it had before:
+-- A request comes to the frontend `again` in three cases, with its number and its route's digest:
 --   - its pod has failed it;
 --   - it has waited for a while (see `wait`);
 --   - an old worker has passed it on.
