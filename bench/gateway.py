@@ -6,12 +6,13 @@ The rate is of keep-alive requests with a 2-byte reply, on 32 connections, to on
 each figure is the median of three passes of 4 s. The added latency is that of one connection, less the same straight to
 the pod.
 
-For the load, both gateways are offered the same requests at the same moments, for 20 s: 200 a second that take 10 ms,
-5 a second that take 1 to 8 s, and bursts of 200 that take 50 to 300 ms. The figures add up the samples in the log.
+For the load, each gateway is offered the same requests on the same schedule, for 6 s of each shape: 200 a second that
+take 10 ms, 5 a second that take 1 to 8 s, and bursts of 200 that take 50 to 300 ms. One shape goes to one gateway at a
+time, as requests really last longer on a busy machine. The figures add up the samples in the log.
 """
 
-import asyncio
 import itertools
+import math
 import random
 import statistics
 import subprocess
@@ -37,7 +38,7 @@ from tests.support.ports import free_port
 from tidebook.domain.observations import Sample
 
 CONNECTIONS, PASSES, PASS_S = 32, 3, 4
-OFFERED_S = 20
+OFFERED_S = 6
 SHAPES = "short", "long", "bursts"
 QUEUE, BUILTIN, HAPROXY = "Knative's queue proxy", "built in", "HAProxy"
 GATEWAY_IPS = {BUILTIN: "10.0.0.4", HAPROXY: IP}
@@ -177,8 +178,8 @@ def _offered() -> dict[str, list[tuple[float, int]]]:
     def at_random(per_second: int) -> list[float]:
         return sorted(chance.uniform(0, OFFERED_S) for _ in range(per_second * OFFERED_S))
 
-    # The bursts come at every phase of the gateways' seconds.
-    bursts = [2.7 * number for number in range(int(OFFERED_S / 2.7)) for _ in range(200)]
+    # The bursts come at different phases of the gateways' seconds.
+    bursts = [2.7 * number for number in range(math.ceil(OFFERED_S / 2.7)) for _ in range(200)]
     return {
         "short": [(at, 10) for at in at_random(200)],
         "long": [(at, chance.randint(1000, 8000)) for at in at_random(5)],
@@ -188,17 +189,11 @@ def _offered() -> dict[str, list[tuple[float, int]]]:
 
 def _loads(rig: Rig, failures: Counter[str]) -> list[Figure]:
     offered = _offered()
-    cases = list(itertools.product(SHAPES, GATEWAY_IPS))
-
-    async def offer() -> list[callers.Tally]:
-        calls = [
-            callers.on_schedule(Endpoint(GATEWAY_IPS[name], 8000, f"{shape}.{rig.namespace}"), offered[shape])
-            for shape, name in cases
-        ]
-        return await asyncio.gather(*calls)
-
+    tallies = {}
     began_at = time.time()
-    tallies = dict(zip(cases, uvloop.run(offer()), strict=True))
+    for shape, (name, ip) in itertools.product(SHAPES, GATEWAY_IPS.items()):
+        endpoint = Endpoint(ip, 8000, f"{shape}.{rig.namespace}")
+        tallies[shape, name] = uvloop.run(callers.on_schedule(endpoint, offered[shape]))
     ended_at = time.time()
     figures = []
     for shape in SHAPES:
@@ -207,9 +202,13 @@ def _loads(rig: Rig, failures: Counter[str]) -> list[Figure]:
             ours, theirs = totals[HAPROXY][index], totals[BUILTIN][index]
             label = f"{what}, {shape}: HAProxy's counters differ from the built-in meter by"
             figures.append(at_most(label, 100 * abs(ours / theirs - 1), "%", 5))
+        timed = {name: sum(tallies[shape, name].seconds) for name in GATEWAY_IPS}
+        # That much of a difference is in the requests themselves, as one proxy is quicker than the other.
+        label = f"request-seconds, {shape}: what the two gateways' callers timed differs by"
+        figures.append(Figure(label, 100 * abs(timed[HAPROXY] / timed[BUILTIN] - 1), "%"))
         for name, (seconds, _) in totals.items():
             failures[name] += tallies[shape, name].failed
-            share = 100 * seconds / sum(tallies[shape, name].seconds)
+            share = 100 * seconds / timed[name]
             figures.append(Figure(f"request-seconds, {shape}: {name}, of what its callers timed", share, "%"))
     return figures
 
