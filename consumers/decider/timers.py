@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from collections.abc import Iterator
 
 from tidebook.domain.stream import Stream
 
@@ -24,10 +23,12 @@ class Timers:
             self._armed[stream.name] = due
             heapq.heappush(self._heap, (due, stream.name))
 
-    def pop_due(self, now: float) -> Iterator[str]:
-        """The workloads whose deadline has come, including those that the caller arms while it iterates."""
+    def pop_due(self, now: float) -> list[str]:
+        """The workloads whose deadline has come. Each is given once, as handling it may arm it for the past again."""
+        names = []
         while self._heap and self._heap[0][0] <= now:
             due, name = heapq.heappop(self._heap)
             if self._armed.get(name) == due:
                 del self._armed[name]
-                yield name
+                names.append(name)
+        return names

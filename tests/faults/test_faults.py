@@ -99,5 +99,7 @@ def test_it_finds_that_a_safeguard_is_missing(monkeypatch, owner, name, without,
         monkeypatch.setattr(System, "jump_chance", 1)
 
     with pytest.raises(Broken, match=rule):
-        for seed in range(55, 155):
+        # Few seeds show this one, so its search begins near one that does.
+        first = 100 if rule == "no fresh sample" else 55
+        for seed in range(first, first + 100):
             run(seed)

@@ -44,7 +44,7 @@ def full_commit(head, version):
         head,
         entry(version, name)._replace(payload=AWKWARD, at=0.1 + 0.2, seq=2**53 + 1),
         progress=bytes(range(256)),
-        inputs={name: [Input(version, 1e22, sample)]},
+        inputs=[Input(version, 1e22, sample)],
         statuses=[Status(name, head.partition, version, "hash", 5e-324, hold=AWKWARD, panic=True)],
         snapshots=[Snapshot(name, head.partition, version, "hash", b"")],
         checkpoints=[Checkpoint(name, version, 2.0, b"\x00\xff")],

@@ -123,9 +123,9 @@ class FissionRig(Rig):
         return answer
 
     def learn_services(self):
-        names = {
-            f"{each['metadata']['name']}.{self.namespace}": each["spec"]["clusterIP"] for each in self.list("services")
-        }
+        """Those of the functions. The chart has one of its own."""
+        services = {each["metadata"]["name"]: each["spec"]["clusterIP"] for each in self.list("services")}
+        names = {f"{name}.{self.namespace}": ip for name, ip in services.items() if name != "tidebook"}
         (self.folder / "hosts").write_text("".join(f"{ip} {name}\n" for name, ip in names.items()))
         self.hosts = names
         return names

@@ -251,7 +251,7 @@ def test_taking_over_from_fission_clears_what_it_left_and_a_bad_environment_says
     rig.kubectl("delete", "function", "stuck", "--wait=false")
 
     rig.run_pools()
-    until(lambda: [len(rig.list(kind)) for kind in ("functions", "services", "deployments")] == [1, 0, 1])
+    until(lambda: [len(rig.list("functions")), rig.learn_services(), len(rig.list("deployments"))] == [1, {}, 1])
     until(lambda: [name[:22] for name in rig.pod_labels()] == [f"poolmgr-python-{rig.namespace}"[:22]])
 
     # It is held still, so that the four come as one burst.
