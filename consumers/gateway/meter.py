@@ -19,11 +19,6 @@ class Meter(LoadMeter):
     def idle(self) -> bool:
         return not (self.has_load or self.timed_out or self.overflowed)
 
-    def change(self, queued: int = 0, forwarded: int = 0) -> None:
-        self.count(self._clock(), queued, forwarded)
-        if forwarded > 0:
-            self.passed_on += 1
-
     def set(self, queued: int, forwarded: int) -> None:
         self.count(self._clock(), queued - self._queued, forwarded - self._forwarded)
 

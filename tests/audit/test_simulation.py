@@ -103,7 +103,7 @@ def test_the_samples_are_those_of_the_real_gateways_meter():
     run(requests([0.25, 1, 2.75], [0.5, 2, 0.125]), inputs=inputs)
     meter, workload = Meter(lambda: clock[0]), Workload(name=NAME, settings=parse({}))
     meter.arrived = meter.cold_starts = 1
-    meter.change(queued=1)
+    meter.set(queued=1, forwarded=0)
     expected = [meter.first_request(workload, SOURCE)]
     # (moment, arrivals, change in the queue, change in the pod)
     story = [(1, 1, 1, 0), (2.25, 0, -2, 2), (2.75, 1, 0, 0), (2.875, 0, 0, -1), (4.25, 0, 0, -1)]
@@ -112,7 +112,7 @@ def test_the_samples_are_those_of_the_real_gateways_meter():
         if change:
             meter.arrived += change[0]
             meter.cold_starts += change[0] * (at < 2.25)
-            meter.change(*change[1:])
+            meter.count(clock[0], *change[1:])
         else:
             expected.append(meter.sample(workload, SOURCE))
 

@@ -9,10 +9,10 @@ def test_load_is_averaged_over_time_and_the_first_request_is_not_told_twice():
     counted = Meter(lambda: now)
 
     counted.arrived = 4
-    counted.change(queued=4)
+    counted.set(queued=4, forwarded=0)
     counted.first_request(workload, "gateway")
     now = 100.5
-    counted.change(queued=-4, forwarded=2)
+    counted.set(queued=0, forwarded=2)
     now = 101.0
     sample = counted.sample(workload, "gateway")
 
