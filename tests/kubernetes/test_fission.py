@@ -339,5 +339,5 @@ def test_a_function_is_reached_through_its_service_which_goes_with_it(fission, s
     assert host.startswith(f"{begins}-a-function") and len(host.partition(".")[0]) <= 63
 
     rig.kubectl("delete", "function", name)
-    until(lambda: not rig.list("services") and not rig.pod_labels(managed="false"))
+    until(lambda: not rig.learn_services() and not rig.pod_labels(managed="false"))
     rig.assert_all_went_well()
