@@ -5,9 +5,17 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: settings.tidebook.dev
 spec:
+  # The defaults are written out. Otherwise `helm install` finds a conflict where kubectl has applied this before.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [tidebook.dev], apiVersions: ["*"], resources: [podautoscalers], operations: [CREATE, UPDATE]}
+      - apiGroups: [tidebook.dev]
+        apiVersions: ["*"]
+        resources: [podautoscalers]
+        operations: [CREATE, UPDATE]
+        scope: "*"
   variables:
     - name: known
       expression: >-
