@@ -45,10 +45,10 @@ def test_a_clock_that_is_set_back_neither_inflates_the_load_nor_leaves_samples_i
     counted.timed_out = 1
     counted.sample(workload, "gateway")
 
-    counted.change(forwarded=3)
+    counted.set(queued=0, forwarded=3)
     counted.timed_out = 1
     now += 0.5
-    counted.change()
+    counted.set(queued=0, forwarded=3)
     now -= 86_400
     sample = counted.sample(workload, "gateway")
 
