@@ -53,7 +53,7 @@ class _Mark(NamedTuple):
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--workloads", type=int, default=10_000, help="that send samples (10000)")
     parser.add_argument("--sources", type=int, help="of each workload; by default, as many as take half a core")
-    parser.add_argument("--warm-up", type=float, default=60, help="seconds in which the windows fill (60)")
+    parser.add_argument("--warm-up", type=float, default=90, help="seconds until the first window is over (90)")
     parser.add_argument("--overload-seconds", type=int, default=60, metavar="N", help="how long it lasts (60)")
     usage.add_profile_option(parser)
 

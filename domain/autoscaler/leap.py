@@ -124,9 +124,12 @@ class Leap(Struct):
 
 
 def could_begin(state: Autoscaler, now: float) -> bool:
-    """A leap begins just after a tick, for a workload with no hold and nothing in doubt."""
+    """A leap begins just after a tick, for a workload with nothing in doubt."""
     evidence = state.evidence
-    if evidence.hold or evidence.gauge != "sound" or state.removed or state.config.logic < 2 or not state.target.epoch:
+    if evidence.gauge != "sound" or state.removed or state.config.logic < 2 or not state.target.epoch:
+        return False
+    # No sample ends the hold of an adopted count, nor any while the decider is behind. A whole fleet can have those.
+    if evidence.hold not in (None, "adopted") and not evidence.behind:
         return False
     # A leap would soon end if a pod has just been ordered, or if the gateways are about to stop sampling.
     if state.pods.starting and now < state.pods.starting[0] + 2 * TICK_S:
@@ -147,7 +150,8 @@ def outlasts_lag(state: Autoscaler) -> bool:
     A named signal would grow stale, and so lose its say. A time that the policy has asked for would move the ticks.
     """
     advice = state.assessment.advice
-    return not (state.settings.names_signals or holds.could_lower(state) or (advice and advice.next_at))
+    would_be_held = holds.could_lower(state) and state.evidence.hold != "behind"
+    return not (state.settings.names_signals or would_be_held or (advice and advice.next_at))
 
 
 def find(state: Autoscaler, latest: dict[str, Heard], since: float, now: float, simulated: bool) -> Leap | None:

@@ -42,9 +42,9 @@ from tidebook.domain.observations import (
 
 # While the count is contested it is put right only after this long, as answering at once would churn the pods faster.
 CONTESTED_WAIT_S = 30
-# After a sample that has expired, the next counts only from this share of the window on. At the window's very edge no
-# leap is possible, so a decider that cannot afford the full step for every sample would never get past it.
-_COUNTS_AGAIN = 0.5
+# A backlog's sample expires at the first share of the window, and the next then counts only from the second. In the
+# window's last seconds no leap is possible, so a decider that cannot afford the full step for all would stay there.
+_EXPIRES, _COUNTS_AGAIN = 0.9, 0.5
 
 
 class Autoscaler(Struct, kw_only=True, tag=True):
@@ -190,7 +190,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         return True
 
     def _has_expired(self, sample: Sample, now: float) -> bool:
-        """A backlog's sample that no window reaches back to is only stored. Those that follow it fill the windows."""
+        """A backlog's sample that is about to leave the window is only stored. Those that follow it fill it."""
         refusals = sample.timed_out or sample.overflowed
         return self.config.logic >= 2 and now - sample.at > self.expiry_s and not refusals
 
@@ -201,7 +201,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
 
     @property
     def expiry_s(self) -> float:
-        return self.settings.stable_window * (_COUNTS_AGAIN if self.evidence.expired else 1)
+        return self.settings.stable_window * (_COUNTS_AGAIN if self.evidence.expired else _EXPIRES)
 
     def take_lag(self, lag: Lag, now: float) -> None:
         told_again = lag.behind and self.evidence.behind

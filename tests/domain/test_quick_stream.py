@@ -141,6 +141,23 @@ def test_a_backlog_that_is_older_than_the_window_is_read_in_leaps_to_its_end(wor
     assert w.replay().differences == []
 
 
+@pytest.mark.parametrize(("lag_s", "load", "hold"), [(10, 5, "behind"), (58, 25, None)])
+def test_a_decider_that_stays_behind_takes_no_more_full_steps(world, lag_s, load, hold):
+    w = world({"window": "60s"})
+    w.run(70, 25)
+    w.partition.set_behind(True)
+    w.wait(lag_s)
+    full_steps = 0
+
+    for _ in range(200):
+        w.run(1, load, lambda load: w.scrape(load, at=w.now - lag_s))
+        full_steps += not quick(w).leap
+
+    assert (w.replicas, quick(w).state.evidence.hold) == (3, hold)
+    assert full_steps < 60
+    assert w.replay().differences == []
+
+
 def test_a_workload_leaps_again_after_one_of_its_sources_is_forgotten(world):
     w = world({}, load_from="gateway")
     w.gateway(0, source="gone")
