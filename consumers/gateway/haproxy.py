@@ -56,6 +56,7 @@ class HAProxyProxy(Proxy):
         # Each is done at the end of the next round that begins.
         self._settling: list[asyncio.Future[None]] = []
         self._open_requests = 0
+        self._releases: list[str] = []
         self._problem = "HAProxy has not been reached yet"
 
     @asynccontextmanager
@@ -180,12 +181,13 @@ class HAProxyProxy(Proxy):
         try:
             changes = self._tables.changes()
             # Old workers give up their slots first. So what they have in the pods can only fall after it is read.
-            reports = [await self._exchange(old, changes, retire=True) for old in old_workers]
+            reports = [await self._exchange(old, changes + self._releases, retire=True) for old in old_workers]
             changes += self._tables.set_taken(_requests_in_pods(reports))
             reports.append(await self._exchange(worker, changes))
         except BaseException:
             self._informed.clear()
             raise
+        self._releases = [record("release", number) for number in reports[-1].retried]
         for name, pods in leaving.items():
             self._leaving[name] -= pods
             if not self._leaving[name]:

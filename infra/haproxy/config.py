@@ -16,6 +16,8 @@ from tidebook.domain.errors import BadInput
 
 FILE = "haproxy.cfg"
 _SCRIPTS = ("control.lua", "hosts.lua", "queues.lua", "requests.lua")
+# A gRPC answer that is only a status must end with its head. An inner stream of HTTP/1 keeps that only by a length.
+_ONLY_A_STATUS = "http-response set-header content-length 0 if { res.fhdr(grpc-status) -m found }"
 # With the count of bytes in it, HAProxy makes the line when a request ends, and not when its answer begins.
 _ACCESS_LOG = "%ci [%tr] %{+Q,+E}[var(txn.host)] %{+Q,+E}HM %{+Q,+E}HPO %HV %ST %B %Ta %ts"
 _MAX_FILES = 2**17
@@ -137,4 +139,11 @@ def _backend_parts(folder: Path, protocol: str, server_options: str) -> dict[str
     to_pod = _fill("to_pod.cfg", to_address=to_address)
     # A stream that is not read holds up its whole HTTP/2 connection. With `safe`, no two callers share one.
     reuse = "safe" if protocol == "h2c" else "always"
-    return {"protocol": protocol, "reuse": reuse, "again": again, "to_address": to_address, "to_pod": to_pod}
+    return {
+        "protocol": protocol,
+        "reuse": reuse,
+        "on_answer": _ONLY_A_STATUS if protocol == "h2c" else "",
+        "again": again,
+        "to_address": to_address,
+        "to_pod": to_pod,
+    }

@@ -51,6 +51,8 @@ class Report(Struct):
     asked: list[str]
     # The caller's port and HAProxy's number, for each stream that is past its `request-timeout`.
     overdue: list[tuple[int, int]]
+    # The tickets of old workers that still hold a slot, although their requests have come here to be sent again.
+    retried: list[int]
 
 
 _decode = msgspec.json.Decoder(Report).decode

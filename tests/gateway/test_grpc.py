@@ -153,3 +153,26 @@ async def test_a_client_that_stops_reading_holds_up_no_other(haproxy):
         await asyncio.sleep(0.2)
 
     assert await other(b"after", timeout=10) == b"AFTER"
+
+
+async def test_more_than_a_hundred_streams_on_one_connection_are_served_and_are_load(haproxy):
+    await haproxy.start(pods=0, protocol="h2c")
+    await haproxy.add_pod(address=await Words().serve(haproxy.stack))
+    channel = await channel_to(haproxy)
+    assert await channel.unary_unary("/Words/Unary")(b"one") == b"ONE"
+
+    async with asyncio.timeout(10):
+        for dialogue in [channel.stream_stream("/Words/Echo")() for _ in range(110)]:
+            await dialogue.write(b"word")
+            assert await dialogue.read() == b"word"
+
+    await eventually(lambda: haproxy.reports and haproxy.reports[-1].concurrency == 110)
+
+
+async def test_an_answer_that_is_only_a_status_keeps_it(haproxy):
+    await haproxy.start(pods=0, protocol="h2c")
+    await haproxy.add_pod(address=await Words().serve(haproxy.stack))
+
+    call = (await channel_to(haproxy)).unary_unary("/Words/Unknown")(b"one")
+
+    assert await call.code() == grpc.StatusCode.UNIMPLEMENTED

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
-from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET, call, head
+from tests.support.gateway import CHUNKED, CLOSE, END, OK, SWITCHING, WEBSOCKET, call, head, post
 from tests.support.haproxy import LOOPBACK
 from tests.support.live import eventually
 from tests.support.roles import NAME
@@ -101,12 +101,13 @@ async def test_across_a_reload_requests_are_counted_the_limit_holds_and_those_th
     await haproxy.start({"container-concurrency": "2"})
     before = haproxy.send(4)
     await eventually(lambda: (len(haproxy.inside), haproxy.queue.waiting) == (2, 2))
+    *_, old_worker = await haproxy.haproxy.workers()
 
     await reload(haproxy, access_log=True)
     after = haproxy.send(3)
     await eventually(lambda: haproxy.queue.waiting == 5)
 
-    assert len(await haproxy.haproxy.workers()) == 2
+    assert (await haproxy.haproxy.workers())[-2] is old_worker
     assert (round((await haproxy.next_sample()).concurrency), haproxy.inside) == (7, ["pod-0"] * 2)
     assert haproxy.platform.hooks.in_flight() == {"pod-0": 2}
     await haproxy.add_pod()
@@ -314,3 +315,58 @@ async def test_a_pod_may_have_an_ipv6_address(haproxy):
     haproxy.stack.callback((await asyncio.start_server(answer, "::1", port)).close)
 
     assert await request == (200, "ok")
+
+
+async def test_a_long_line_in_the_access_log_frees_its_slot(haproxy):
+    haproxy.access_log = True
+    await haproxy.start({"container-concurrency": "1", "queue-timeout": "1s"})
+
+    assert [await haproxy.get("/" + "a" * length) for length in (8000, 1)] == [(200, "pod-0")] * 2
+
+
+async def test_a_request_that_is_sent_again_after_a_reload_does_not_wait_for_its_own_slot(haproxy):
+    seen = []
+
+    async def fails_once(reader, writer):
+        seen.append(await reader.readuntil(END))
+        if len(seen) == 1:
+            await haproxy.finish.wait()
+        else:
+            writer.write(OK)
+
+    await haproxy.start({"container-concurrency": "1", "queue-timeout": "3s"}, pods=0)
+    await haproxy.add_raw_pod(fails_once)
+    request = asyncio.create_task(haproxy.get())
+    await eventually(lambda: seen)
+    await reload(haproxy, access_log=True)
+
+    haproxy.finish.set()
+
+    assert ((await request)[0], len(seen)) == (200, 2)
+
+
+async def test_a_post_over_http2_whose_pod_fails_is_not_repeated_by_a_real_client(haproxy):
+    runs = []
+
+    async def fails(reader, _):
+        runs.append(await reader.readuntil(b"pay"))
+
+    await haproxy.start(pods=0)
+    await haproxy.add_raw_pod(fails)
+    options = "--silent --noproxy * --http2-prior-knowledge --header Host:cart.example --write-out %{http_code}"
+    url = f"http://127.0.0.1:{haproxy.port}"
+    curl = await asyncio.create_subprocess_exec("curl", *options.split(), "--data", "pay", url, stdout=subprocess.PIPE)
+
+    assert ((await curl.communicate())[0][-3:], len(runs)) == (b"502", 1)
+
+
+async def test_a_drain_waits_for_a_body_that_is_still_coming(haproxy):
+    await haproxy.start()
+    reader, writer = await haproxy.call(post("Content-Length: 4") + b"ab")
+    await haproxy.get()
+    draining = asyncio.create_task(haproxy.gateway.drain())
+
+    assert not (await asyncio.wait([draining], timeout=1))[0]
+    writer.write(b"cd")
+    assert b" 200 " in await reader.readline()
+    await draining

@@ -115,6 +115,12 @@ function records.retire()
     end
 end
 
+function records.release(fields)
+    if requests.tickets[fields[2]] then
+        queues.leave(requests.tickets[fields[2]])
+    end
+end
+
 local function apply(message)
     for record in message:gmatch("[^|]+") do
         local fields = {}
@@ -190,16 +196,20 @@ local function report()
             overdue[#overdue + 1] = ticket.stream
         end
     end
+    local uploads = core.backends.streams.stktable:lookup("uploads")
+    open = math.max(open, uploads and uploads.conn_cur or 0)
+    local retried = table.concat(requests.retried, ",")
     local period_s = hosts.heard_at > 0 and time - hosts.heard_at or 0
-    requests.errors, hosts.asked, hosts.heard_at = {}, {}, time
+    requests.errors, requests.retried, hosts.asked, hosts.heard_at = {}, {}, {}, time
     requests.called, requests.resting = false, #routes == 0
-    return ('{"period_s":%.6f,"open":%d,"routes":[%s],"errors":{%s},"asked":[%s],"overdue":[%s]}'):format(
+    return ('{"period_s":%.6f,"open":%d,"routes":[%s],"errors":{%s},"asked":[%s],"overdue":[%s],"retried":[%s]}'):format(
         period_s,
         open,
         table.concat(routes, ","),
         table.concat(errors, ","),
         table.concat(asked, ","),
-        table.concat(overdue, ",")
+        table.concat(overdue, ","),
+        retried
     )
 end
 

@@ -13,6 +13,8 @@ local requests = {
     tickets = {},
     -- How many errors of each cause there have been since the last report.
     errors = {},
+    -- The numbers of an old worker's tickets whose requests have come here to be sent again, since then too.
+    retried = {},
     -- Whether Tidebook has given this worker its routes.
     has_routes = false,
     -- Whether the next report is more than a moment away.
@@ -222,7 +224,7 @@ end)
 
 -- A request comes to the frontend `again` in three cases, with its number and its route's digest:
 --   - its pod has failed it;
---   - it has waited for a while (see `wait`);
+--   - it has moved inside (see `wait` and `move_inside`);
 --   - an old worker has passed it on.
 -- In the first two, the stream that it leaves behind still watches the caller, and its ticket notes the inner one.
 core.register_converters("admit_again", function(turn)
@@ -244,6 +246,11 @@ core.register_converters("admit_again", function(turn)
         ticket.turn = GONE
     else
         ticket.find, ticket.name = from_worker, turn:match("%S*$")
+        if not turn:find(" worker_", 1, true) then
+            -- Its pod has failed it, and the old worker does not know that the slot is free.
+            table.insert(requests.retried, number)
+            call_tidebook()
+        end
     end
     ticket.is_inner = true
     if outer then
@@ -274,6 +281,15 @@ core.register_action("wait", { "http-req" }, function(txn)
     end
     act.wake_time(ticket.waits and queues.pause_ms(ticket) or LOOK_MS)
     return act.YIELD
+end)
+
+core.register_converters("move_inside", function(turn, protocol)
+    local ticket = tickets[turn:match("^%d+")]
+    if not ticket.pod or ticket.is_inner then
+        return turn
+    end
+    ticket.moves = true
+    return ("%s worker_%s %s"):format(ticket.number, protocol or ticket.route.protocol, ticket.route.name)
 end)
 
 core.register_converters("answered", function(number)
