@@ -18,7 +18,7 @@ FOLLOW_S = 70
 
 
 def load_for(pods: int) -> float:
-    """Halfway between two thresholds, so that noise does not change the count."""
+    """Halfway between two thresholds, so that noise changes only a count of many pods, and that seldom."""
     return LOAD_OF_A_POD * (pods - 0.5) if pods else 0.0
 
 

@@ -2,10 +2,11 @@
 roles, for revisions at zero. Each workload gets more sources, up to 16, until the decider takes about half a core.
 Its CPU time for each sample is then measured while it keeps up. For the next 60 s the input stays the same, and the
 decider is let run, by SIGSTOP and SIGCONT, for only a part of every 40 ms: a third of the time that it was using. That
-share is cut further whenever it stores more than a third of what is sent. Meanwhile a revision is woken every second,
+share is adjusted every 5 s, so that it stores a third of what is sent. Meanwhile a revision is woken every second,
 over the stats socket. Then the decider is let go, and nothing else is done for it.
 True lag is the age of the newest stored sample, in the partition that is furthest behind. The gauge is read as the
-overload ends. A count is wrongly lowered if it falls below what the load needs at that moment.
+overload ends. A count is wrongly lowered if it falls below what the load needs, and below what each 60 s mean
+of the last 5 s calls for.
 """
 
 import asyncio
@@ -122,7 +123,9 @@ class _Trial:
                 last = await self._mark()
             true_before_s, gauge_s, true_after_s = await self._read_gauge()
             blamed = await asyncio.to_thread(self._count_blamed)
+        let_go = await self._mark()
         catch_up_s = await self._catch_up()
+        catching_up_us = 1e6 * (await self._mark()).cores_needed(let_go) / self.sender.rate
         wake_times = [wake.result() for wake in wakes]
         elapsed = last.at - first.at
         sample_us = [1e6 * cores / self.sender.rate for cores in (last.cores_needed(first), usual_cores)]
@@ -134,6 +137,7 @@ class _Trial:
             at_most("counts wrongly lowered", self.sender.wrongly_lowered, "", 0),
             at_most("workloads whose source is said to be silent", blamed, "", 0),
             *against("CPU for each sample while behind", *sample_us, "µs", 1, "itself while not behind"),
+            Figure("CPU for each sample while catching up", catching_up_us, "µs"),
             at_most("time to catch up unaided", catch_up_s, "s", GIVE_UP_S),
             Figure(
                 "lag gauge, against the true lag, within a tenth", gauge_ratio, "times", 1, 0.9 <= gauge_ratio <= 1.1
@@ -148,14 +152,13 @@ class _Trial:
         ]
 
     async def _keep_overloaded(self, share: Any) -> None:
-        """A decider may take more for its time than it did while it kept up, as its batches grow."""
+        """How much a decider takes for its time changes with its batches, and with how often it is stopped."""
         before = await self._mark()
         while True:
             await asyncio.sleep(_STEP_S)
             now = await self._mark()
             excess = OVERLOAD * now.stored_s(before) / (now.at - before.at)
-            if excess > 1.1:
-                share.value /= excess
+            share.value = min(1.0, share.value / min(max(excess, 0.8), 2))
             before = now
 
     async def _read_gauge(self) -> tuple[float, float, float]:

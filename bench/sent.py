@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from statistics import fmean
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
@@ -23,6 +25,7 @@ _STEPS = 10
 # So that every partition has a sample in each step, by which its lag can be told.
 _FEWEST = 200
 _ITEMS_IN_A_MESSAGE = 150
+_WINDOW_S, _RECENT_S = 60, 5
 _SAMPLE = b'{"type":"sample","workload":"%b","at":%b,"source":"source-0","concurrency":%.3f,"rps":%.3f}'
 
 
@@ -42,6 +45,7 @@ class Sender:
         for name in self.names:
             self._names_in[partition_of(name, DEFAULT_PARTITIONS)].append(name)
         self._is_noisy = False
+        self._loads: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_WINDOW_S + _RECENT_S))
         self._brokers = {"bootstrap.servers": rig.env["TIDEBOOK_KAFKA"], "log_level": 0}
         self._producer = Producer(self._brokers | {"compression.type": "lz4", "enable.idempotence": True})
 
@@ -96,6 +100,7 @@ class Sender:
         load = loads.load_for(self._needed[name]) / self.sources
         if self._is_noisy:
             load = loads.noisy(load)
+        self._loads[name].append(load * self.sources)
         return _SAMPLE % (name.encode(), at, load, 10 * load)
 
     def _produce(self, topic: str, partition: int, items: list[bytes], sources: int = 1) -> None:
@@ -123,11 +128,17 @@ class Sender:
             return
         before = self._counts[name]
         count = max(before, command["replicas"]) if command["at_least"] else command["replicas"]
-        if count < min(before, self._needed[name]):
+        if count < min(before, self._needed[name]) and count < self._least_called_for(name):
             self.wrongly_lowered += 1
         self._fences[name] = fence
         self._counts[name] = count
         self.following.saw(name, count, time.monotonic())
+
+    def _least_called_for(self, name: str) -> int:
+        """With many pods, noise now and then takes the mean of a whole window below a threshold."""
+        sent = list(self._loads[name])
+        means = [fmean(sent[start : start + _WINDOW_S]) for start in range(min(len(sent), _RECENT_S + 1))]
+        return math.ceil(min(means, default=0) / loads.LOAD_OF_A_POD)
 
 
 class TrueLag:
