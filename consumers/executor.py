@@ -17,7 +17,7 @@ from tidebook.domain.commands import Command, Dismiss, Probe, Scale, Specialize
 from tidebook.domain.observations import CommandResult, printable
 from tidebook.domain.target import Verdict, apply
 from tidebook.infra.bus.base import COMMANDS, Bus, Member
-from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.base import Platform, Postponed
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.backoff import Backoff
 
@@ -162,6 +162,8 @@ class Executor:
                     command = self._newest[name]
                     verdict = await self._platform.apply(command)
             except Exception as error:
+                # Every try counts, as an alert must see that the trouble goes on.
+                telemetry.COMMANDS.labels("postponed" if isinstance(error, Postponed) else "failed").inc()
                 failure = command.fence, printable(error)
                 if failure != last_failure:
                     last_failure = failure
@@ -176,6 +178,7 @@ class Executor:
         del self._newest[name]
 
     def _report_verdict(self, command: Scale, verdict: Verdict) -> None:
+        telemetry.COMMANDS.labels(verdict.outcome).inc()
         target = verdict.target
         if verdict.outcome == "stale":
             # The decider needs to know which later order the target holds.
@@ -189,5 +192,4 @@ class Executor:
             )
 
     def _report(self, command: Scale, **result: Any) -> None:
-        telemetry.COMMANDS.labels(result["outcome"]).inc()
         self._reporter.report(CommandResult(workload=command.workload, at=self._clock(), fence=command.fence, **result))

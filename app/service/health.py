@@ -18,9 +18,9 @@ RESTART_S = 90
 # Silent for this long, even cancelling has not ended it, and the liveness check fails.
 STUCK_S = 120
 # A process with one of these is judged only by the roles that carry requests, since taking it out would lose some.
-_TRAFFIC_ROLES = ("gateway", "stats", "pools", "collector")
+_TRAFFIC_ROLES = {"gateway", "stats", "pools"}
 # These are never cancelled for being silent, which would cut their requests.
-_CARRY_REQUESTS = ("pods", *_TRAFFIC_ROLES)
+_CARRY_REQUESTS = ("pods", "collector", *_TRAFFIC_ROLES)
 
 
 def _now() -> float:
@@ -118,15 +118,18 @@ class Health:
         """For each role, `ok` or what keeps it from working."""
         return {name: role.state for name, role in self._roles.items()} or {"all": "starting"}
 
-    def _answer(self, good: dict[str, bool], every_role: bool = False) -> web.Response:
-        counted = _CARRY_REQUESTS if good.keys() & _TRAFFIC_ROLES and not every_role else good
+    def _answer(self, good: dict[str, bool], spared_by: set[str]) -> web.Response:
+        counted = _CARRY_REQUESTS if good.keys() & spared_by else good
         ok = all(good.get(name, True) for name in counted)
         return web.json_response({"ok": ok, "roles": self.states()}, status=200 if ok else 503)
 
     async def alive(self, _: web.Request) -> web.Response:
         """Waiting for a service is no reason to be restarted."""
-        return self._answer({name: _now() - role.last_beat_at < STUCK_S for name, role in self._roles.items()})
+        moving = {name: _now() - role.last_beat_at < STUCK_S for name, role in self._roles.items()}
+        return self._answer(moving, spared_by=_TRAFFIC_ROLES)
 
     async def ready(self, request: web.Request) -> web.Response:
         working = {name: state == "ok" for name, state in self.states().items()}
-        return self._answer({"stopping": False} if self.stopping else working, every_role="all" in request.query)
+        # Gateways find a collector only while it is ready, but keep their samples while it restarts.
+        spared_by = set() if "all" in request.query else _TRAFFIC_ROLES | {"collector"}
+        return self._answer({"stopping": False} if self.stopping else working, spared_by)

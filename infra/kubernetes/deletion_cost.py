@@ -12,6 +12,7 @@ from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused, full_name
 from tidebook.infra.kubernetes.peers import GatewayPod
 from tidebook.infra.kubernetes.probes import Probes
+from tidebook.infra.platform.base import Postponed
 from tidebook.infra.platform.workloads import Pod, Workload
 from tidebook.infra.runtime import telemetry
 from tidebook.infra.runtime.tokens import read_token
@@ -31,10 +32,6 @@ SETTLE_S = 0.1
 # The load that is assumed if it cannot be read. It ranks the pod between an idle one and a busy one.
 _UNKNOWN = 0.5
 _SERIES = telemetry.IN_FLIGHT, telemetry.CALLERS, telemetry.ANSWERS
-
-
-class Postponed(Exception):
-    """It is not yet known which pods should go."""
 
 
 @dataclass

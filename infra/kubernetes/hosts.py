@@ -23,22 +23,28 @@ def _of_a_service(context: Context, resource: Object, host: str) -> str | None:
         return f"The host {host} covers the names of the cluster's Services."
     for other in context.cache.find(AUTOSCALERS, ("host", host, "")):
         if host == service_host(other) and host != service_host(resource):
-            return f"The PodAutoscaler {full_name(other)} already has the host {host}."
+            return _taken_by(other, host, resource, host)
     if context.settings.shadow:
         return None
     own = f"{resource['metadata']['namespace']}/{service_name(resource)}"
     for service in context.cache.find(SERVICES, ("host", host, "")):
         if routes.OWNER_LABEL in service["metadata"].get("labels", {}) and full_name(service) != own:
-            return f"The host {host} belongs to the Service {full_name(service)}."
+            return _taken_by(service, host, resource, host, kind="Service")
     return None
 
 
 def _of_a_rival(context: Context, resource: Object, host: str) -> str | None:
     for other, its_host in _rivals(context, resource, host):
         if claim(other, its_host) < claim(resource, host):
-            overlap = "" if its_host == host else f", which overlaps {host}"
-            return f"The PodAutoscaler {full_name(other)} already has the host {its_host}{overlap}."
+            return _taken_by(other, its_host, resource, host)
     return None
+
+
+def _taken_by(other: Object, its_host: str, resource: Object, host: str, kind: str = "PodAutoscaler") -> str:
+    """The resource's team reads this, so it names nothing of another namespace."""
+    if other["metadata"]["namespace"] != resource["metadata"]["namespace"]:
+        return f"The host {host} is, or overlaps, one that another namespace has."
+    return f"The {kind} {full_name(other)} already has the host {its_host}."
 
 
 def _rivals(context: Context, resource: Object, host: str) -> Iterator[tuple[Object, str]]:

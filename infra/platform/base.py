@@ -22,6 +22,10 @@ from tidebook.infra.signals.reading import NoData, Reading
 Tunnel = Callable[[str, str], AbstractAsyncContextManager[ClientResponse]]
 
 
+class Postponed(Exception):
+    """A count cannot be lowered yet, as it is not known which pods should go."""
+
+
 @dataclass
 class Hooks:
     """Callbacks by which the roles of one process reach the platform, or each other, without the cluster."""

@@ -1,6 +1,7 @@
 """Health means recent progress, and a role that makes none is started again."""
 
 import asyncio
+from contextlib import closing, suppress
 
 import pytest
 
@@ -45,3 +46,27 @@ def test_a_role_that_runs_but_cannot_do_its_job_says_why_and_is_left_running():
             await asyncio.sleep(1)
 
     assert (states_over_time("decider", struggles, 150, 250), starts) == (["it is behind", "ok"], [1])
+
+
+@pytest.mark.parametrize(("beside", "alive"), [("collector", 503), ("gateway", 200)])
+def test_a_decider_that_is_stuck_fails_the_liveness_check_unless_the_process_carries_requests(beside, alive):
+    async def works(beat):
+        while True:
+            beat()
+            await asyncio.sleep(1)
+
+    async def stuck(beat):
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(3600)
+        await asyncio.sleep(3600)
+
+    async def ask():
+        health = Health()
+        tasks = [asyncio.create_task(health.keep_running(*role)) for role in ((beside, works), ("decider", stuck))]
+        await asyncio.sleep(125)
+        answer = await health.alive(None)
+        await cancel(*tasks)
+        return answer.status
+
+    with closing(Loop()) as loop:
+        assert loop.run_until_complete(ask()) == alive

@@ -20,11 +20,13 @@ ON = {"monitoring": {"enabled": True, "labels": {"release": "prometheus"}}}
 JOB = 'job="default/tb"'
 CART, POOL = 'workload="shop/cart"', 'workload="pool:shop/python"'
 DECIDING = 'tidebook_role_working{role="decider"}'
+SERVING = 'tidebook_role_working{role="gateway"}'
 ORDERED, READY = (f'tidebook_replicas{{state="{state}",{CART}}}' for state in ("ordered", "ready"))
 STARTS, START_SECONDS = (f"tidebook_cold_{name}_total{{{POOL}}}" for name in ("starts", "start_seconds"))
 # For each alert, half an hour of series with a value each minute: first some that fire it, and then some that do not.
 CASES = {
     "NotDeciding": [{DECIDING: "1x20 stale"}, {DECIDING: "1x28 0 0"}],
+    "NoGateway": [{SERVING: "1x20 stale"}, {SERVING: "1x29 0"}],
     "TargetDown": [{'up{instance="a"}': "0x30"}, {'up{instance="a"}': "1x27 0x2"}],
     "RoleNotWorking": [{'tidebook_role_working{role="relay"}': values} for values in ("0x30", "1x27 0x2")],
     "DeciderBehind": [{'tidebook_lag_seconds{partition="1"}': values} for values in ("20x30", "1x27 90x2")],
@@ -59,8 +61,9 @@ def rules_of(chart):
 def scenario(name, series, firing, job=JOB):
     """Exactly the alerts in `firing` fire at the end. One about a workload has its namespace."""
     inputs = [{"series": key.replace("{", f"{{{job},"), "values": values} for key, values in series.items()]
-    if DECIDING not in series or job != JOB:
-        inputs.append({"series": DECIDING.replace("{", f"{{{JOB},"), "values": "1x30"})
+    for role in DECIDING, SERVING:
+        if role not in series or job != JOB:
+            inputs.append({"series": role.replace("{", f"{{{JOB},"), "values": "1x30"})
     namespace = ',namespace="shop"' if "workload=" in "".join(series) else ""
     expected = [{"labels": f'{{alertname="Tidebook{alert}"{namespace}}}', "value": 1} for alert in firing]
     query = 'count by (alertname, namespace) (ALERTS{alertstate="firing"})'
@@ -74,6 +77,9 @@ def test_each_alert_fires_alone_on_its_trouble_and_not_on_a_near_miss_or_another
         tests.append(scenario(alert, trouble, [alert]))
         tests.append(scenario(f"{alert}, nearly", near_miss, []))
         tests.append(scenario(f"{alert}, in another release", trouble, [], job='job="default/other"'))
+    from_the_first_scrape = {f"tidebook_requests_refused_total{{{CART}}}": "_x27 9x3"}
+    tests.append(scenario("a new decider", from_the_first_scrape | {"up{}": "1x30"}, ["RequestsRefused"]))
+    tests.append(scenario("a new Prometheus", from_the_first_scrape | {"up{}": "_x27 1x3"}, []))
     (tmp_path / "rules.yaml").write_text(json.dumps(chart["PrometheusRule", "tb"]["spec"]))
     (tmp_path / "tests.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": tests}))
 
@@ -126,4 +132,5 @@ def test_nothing_needs_the_operator_by_default_and_a_shadow_watches_only_itself(
     own = yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"][0]["rules"]
 
     assert not {kind for kind, _ in render()} & {"ServiceMonitor", "PrometheusRule"}
-    assert [rule["alert"] for rule in rules_of(render(shadow=True, **ON))] == [rule["alert"] for rule in own]
+    shadows = {rule["alert"] for rule in rules_of(render(shadow=True, **ON))}
+    assert shadows == {rule["alert"] for rule in own} - {"TidebookNoGateway"}

@@ -90,6 +90,13 @@ def test_narrowing_the_callers_and_the_admins_leaves_the_edge_pods_their_way_to_
     assert admitted(made, 8000) == admitted(made, 9091) == {EDGE}
 
 
+def test_a_shadow_too_admits_only_the_admins():
+    team = [{"podSelector": {"matchLabels": {"team": "a"}}}]
+    made = render(shadow=True, networkPolicy={"admins": team})
+
+    assert made["NetworkPolicy", "tb"]["spec"]["ingress"] == [{"ports": [{"port": 9091}], "from": team}]
+
+
 def test_each_set_of_pods_has_its_own_disruption_budget_and_resources():
     made = render(**SEVERAL, gateway={"resources": {"limits": {"memory": "1Gi"}}}, book={"maxUnavailable": "50%"})
 

@@ -46,7 +46,8 @@ async def test_a_host_stays_with_the_first_to_have_it_even_against_an_older_reso
     assert (listed_hosts(cluster, OWNER), listed_hosts(cluster, rival)) == ([held], [] if is_refused else [wanted])
     if is_refused:
         assert cluster.condition(rival, "Accepted")[1] == "HostTaken"
-        assert f"{OWNER} already has the host {held}" in cluster.condition(rival, "Accepted")[2]
+        cause = cluster.condition(rival, "Accepted")[2]
+        assert (wanted in cause, OWNER in cause) == (True, rival != RIVAL)
         await cluster.delete(owner)
         assert listed_hosts(cluster, rival) == [wanted]
 

@@ -10,8 +10,9 @@ from aiohttp import web
 
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.infra.kubernetes import deletion_cost
-from tidebook.infra.kubernetes.deletion_cost import DeletionCosts, Postponed
+from tidebook.infra.kubernetes.deletion_cost import DeletionCosts
 from tidebook.infra.kubernetes.peers import GatewayPod
+from tidebook.infra.platform.base import Postponed
 from tidebook.infra.platform.workloads import Pod, Workload
 
 

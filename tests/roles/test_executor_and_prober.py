@@ -1,9 +1,11 @@
 import asyncio
 import time
+from functools import partial
 
 import pytest
 from aiohttp import web
 from msgspec.structs import replace
+from prometheus_client import REGISTRY
 
 from tests.domain.test_fencing import command
 from tests.support.live import eventually
@@ -92,12 +94,14 @@ async def test_a_failed_write_is_reported_once_and_tried_until_it_works(run):
                 raise OSError("the disk is full")
             return await super().apply(command)
 
-    platform = Flaky()
+    platform, failed = Flaky(), partial(REGISTRY.get_sample_value, "tidebook_commands_total", {"outcome": "failed"})
+    failed_before = failed() or 0
     send, reports = await run(Executor, platform)
     await send(command(1, 5, 4))
     await eventually(lambda: platform.inventory.workloads[NAME].target.replicas == 4)
 
     assert [(report.outcome, report.detail) for report in reports] == [("failed", "the disk is full"), ("applied", "")]
+    assert failed() - failed_before == 4
 
 
 async def test_the_probe_is_retried_in_the_background_until_the_gateway_answers(run, serve):

@@ -11,6 +11,15 @@ groups:
           summary: No decider is known to work, so counts may stand still and the workloads' alerts are silent.
           action: Check that the pods run and can be scraped. /readyz?all names what the decider waits for.
 
+      # Leave this one out where no gateway is meant to run.
+      - alert: TidebookNoGateway
+        expr: absent(tidebook_role_working{job="tidebook", role="gateway"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No gateway is known to work, so requests for workloads with no pod are lost.
+          action: Check that the gateways' pods exist, are scheduled and can be scraped. /readyz names their trouble.
+
       - alert: TidebookTargetDown
         expr: up{job="tidebook"} == 0
         for: 5m
@@ -54,13 +63,20 @@ groups:
   - name: tidebook-workloads
     rules:
       - alert: TidebookRequestsRefused
-        expr: sum by (workload) (increase(tidebook_requests_refused_total{job="tidebook"}[5m])) > 0
+        # A new decider may count refusals before its first scrape, which no increase would show.
+        expr: |
+          sum by (workload) (
+            increase(tidebook_requests_refused_total{job="tidebook"}[5m]) > 0
+            or tidebook_requests_refused_total{job="tidebook"} > 0
+              unless last_over_time(tidebook_requests_refused_total{job="tidebook"}[1h] offset 5m)
+              and on (job) up{job="tidebook"} offset 5m
+          )
         labels:
           severity: critical
           namespace: &namespace '{{ reReplaceAll "^pool:|/.*" "" $labels.workload }}'
         annotations:
           summary: Requests for {{ $labels.workload }} found its queue full, or waited too long for a pod.
-          action: Run `tidebook explain` on it. Mend its pods if they are not ready, or else raise max-scale or min-scale.
+          action: Open it in the dashboard. Mend its pods if they are not ready, or else raise max-scale or min-scale.
 
       - alert: TidebookRequestsWaiting
         expr: max by (workload) (tidebook_requests_waiting{job="tidebook"}) >= 1
@@ -68,7 +84,7 @@ groups:
         labels: {severity: warning, namespace: *namespace}
         annotations:
           summary: Requests for {{ $labels.workload }} keep waiting for a pod.
-          action: Run `tidebook explain` on it, which says what holds the count. End a pin or a pause, or raise max-scale.
+          action: Open it in the dashboard, which says what holds the count. End a pin or a pause, or raise max-scale.
 
       - alert: TidebookNoReadyPod
         expr: |
@@ -78,7 +94,7 @@ groups:
         labels: {severity: critical, namespace: *namespace}
         annotations:
           summary: "{{ $labels.workload }} has pods ordered, and none is ready."
-          action: Run `tidebook status`, which gives the pods' problem, such as an image, a quota or a crash.
+          action: The dashboard gives the pods' problem, such as an image, a quota or a crash.
 
       - alert: TidebookPodsMissing
         expr: |
@@ -88,14 +104,14 @@ groups:
         labels: {severity: warning, namespace: *namespace}
         annotations:
           summary: "{{ $labels.workload }} has fewer ready pods than are ordered."
-          action: Run `tidebook status`, which gives the pods' problem. Check the quota and the room on the nodes.
+          action: The dashboard gives the pods' problem. Check the quota and the room on the nodes.
 
       - alert: TidebookAtMaxScale
         expr: sum by (workload) (increase(tidebook_capped_seconds_total{job="tidebook"}[15m])) > 600
         labels: {severity: warning, namespace: *namespace}
         annotations:
           summary: For over 10 of the last 15 minutes, {{ $labels.workload }} has needed more pods than max-scale.
-          action: Try a higher max-scale with `tidebook whatif`, and raise it if the load is real.
+          action: Try a higher max-scale in the dashboard's what-if, and raise it if the load is real.
 
       - alert: TidebookFrequentColdStarts
         expr: |
@@ -104,7 +120,7 @@ groups:
         labels: {severity: info, namespace: *namespace}
         annotations:
           summary: "{{ $labels.workload }} has spent over 5 minutes of the last hour in repeated cold starts."
-          action: Run `tidebook tune` on it, or set min-scale to 1. For a pool, raise its size or its functions' idle timeout.
+          action: Tune it in the dashboard, or set min-scale to 1. For a pool, raise its size or its functions' idle timeout.
 
       - alert: TidebookSignalSilent
         expr: max by (workload, signal) (tidebook_signal_silent{job="tidebook"}) == 1
@@ -112,7 +128,7 @@ groups:
         labels: {severity: warning, namespace: *namespace}
         annotations:
           summary: The signal {{ $labels.signal }} of {{ $labels.workload }} has no data, so it can neither wake it nor let it shrink.
-          action: Run `tidebook status`, which gives the cause. Mend the source or the query, or give the signal a fallback.
+          action: The dashboard gives the cause. Mend the source or the query, or give the signal a fallback.
 
       - alert: TidebookLoadUnknown
         expr: max by (workload) (tidebook_load_in_doubt{job="tidebook", cause!="silent_signal"}) == 1
@@ -120,4 +136,4 @@ groups:
         labels: {severity: warning, namespace: *namespace}
         annotations:
           summary: The requests of {{ $labels.workload }} cannot be measured, so its count may be wrong.
-          action: Run `tidebook explain` on it. Check its metrics endpoint, its NetworkPolicies and any outside sender.
+          action: Open it in the dashboard. Check its metrics endpoint, its NetworkPolicies and any outside sender.

@@ -39,6 +39,13 @@ spec:
         - {action: replace, targetLabel: job, replacement: {{ $job | quote }}}
 ---
 {{- $groups := (.Files.Get "alerts.yaml" | replace "job=\"tidebook\"" (printf "job=%q" $job) | fromYaml).groups }}
+{{- $own := list }}
+{{- range (first $groups).rules }}
+{{- if or (ne .alert "TidebookNoGateway") (include "tidebook.hasGateways" $) }}
+{{- $own = append $own . }}
+{{- end }}
+{{- end }}
+{{- $_ := set (first $groups) "rules" $own }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:

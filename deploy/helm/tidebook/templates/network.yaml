@@ -12,7 +12,7 @@ spec:
   ports:
     - {name: http, port: 8080}
 {{- end }}
-{{- if and $serving .Values.networkPolicy.enabled }}
+{{- if .Values.networkPolicy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -43,11 +43,11 @@ spec:
       {{- with .Values.networkPolicy.admins }}
       from: {{ toJson . }}
       {{- end }}
-    {{- if .Values.knative.mode }}
+    {{- if and $serving .Values.knative.mode }}
     - ports: [{port: 8080}]
       from: [{podSelector: {matchLabels: {app: activator}}}]
     {{- end }}
-    {{- if .Values.fission.enabled }}
+    {{- if and $serving .Values.fission.enabled }}
     # Fission's own policy selects these pods too. It admits only routers, but they also pass calls to each other.
     - ports: [{port: 8888}]
       from:
