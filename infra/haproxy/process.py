@@ -202,6 +202,9 @@ class HAProxy:
             await asyncio.sleep(_POLL_S)
             with suppress(NoAnswer, Absent):
                 processes = await self._processes()
+        if processes.reloads == before.reloads:
+            # It is slow, which is not to say that it refuses. The next call finds the new worker, or asks again.
+            raise NoAnswer("it is still reloading")
         in_force = self._workers[processes.worker].version
         if in_force != self._wanted:
             log.error("HAProxy goes on with its last configuration", cause=self._last_alerts() or "see its output")

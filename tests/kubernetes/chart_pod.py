@@ -66,6 +66,8 @@ def read(owner, files, folder):
             places[mount["mountPath"]] = str(place)
     env = {"TMPDIR": places.pop("/tmp")} | dict(_variables(container, files))
     places["=0.0.0.0:"] = f"={POD_IP}:"
+    # In a container, all processes end with the first.
+    places["haproxy -W"] = "setpriv --pdeathsig KILL haproxy -W"
     pattern = re.compile("|".join(map(re.escape, places)))
 
     def moved(words):

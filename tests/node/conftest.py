@@ -65,6 +65,8 @@ def cluster(tmp_path_factory):
         plane.kubectl("apply", "--filename=-", text=yaml.safe_dump(_volume()))
         stack.enter_context(guest.running(folder, plane))
         until(lambda: plane.kubectl("wait", "--for=condition=Ready", "node/node"), 900)
+        # No controller of nodes runs here to take it off.
+        plane.kubectl("taint", "node", "node", "node.kubernetes.io/not-ready-")
         yield plane
 
 

@@ -20,6 +20,8 @@ from tests.support.live import Load, get, until
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 # Under emulation, everything in the guest takes ten to twenty times as long.
 PATIENCE_S = 600
+# So do answers to probes. A rollout can keep a process from the guest's two cores for longer than the chart's 5 s.
+SLOW_PROBES = "--set probes.liveness.timeoutSeconds=50"
 OURS = "--namespace=tidebook"
 HELM = ["tidebook", "deploy/helm/tidebook", OURS]
 
@@ -74,7 +76,7 @@ def _tell_what_is_there(cluster):
 
 def test_install(cluster):
     install, *_ = guides.commands("kubernetes.md", "Install")
-    guides.follow(cluster, install, IMAGE)
+    guides.follow(cluster, f"{install} {SLOW_PROBES}", IMAGE)
     wait_for_rollout(cluster)
 
     assert restarts(cluster) == {}

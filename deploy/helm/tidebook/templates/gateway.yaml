@@ -30,7 +30,10 @@ spec:
         - |
           trap exit TERM
           until [ -f /run/haproxy/haproxy.cfg ]; do sleep 0.1; done
-          exec haproxy -W -db -dMglobal -S /run/haproxy/master.sock,mode,600 -f /run/haproxy/haproxy.cfg
+          haproxy -W -db -dMglobal -S /run/haproxy/master.sock,mode,600 -f /run/haproxy/haproxy.cfg &
+          # HAProxy loses a signal that comes during a reload, and the pod would then linger for its whole grace period.
+          trap 'while kill $! 2>/dev/null; do sleep 0.2; done; exit 0' TERM
+          wait $!
       # It has no probes: HAProxy ends itself if it hangs, and Tidebook is ready only while HAProxy answers.
       resources: {{ toJson .Values.gateway.haproxyResources }}
       securityContext: {{- include "tidebook.containerSecurity" . | nindent 8 }}
