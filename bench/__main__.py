@@ -22,6 +22,7 @@ NAMES = (
     "wake",
     "fleet",
     "signals",
+    "hpa",
     "failover",
     "overload",
     "gateway",

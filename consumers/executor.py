@@ -131,7 +131,8 @@ class Executor:
         self._writes[name] = _Write(asyncio.create_task(self._apply_newest(name)), effect)
 
     def _effect(self, command: Scale) -> Effect:
-        workload = self._platform.inventory.find(command.workload)
+        inventory = self._platform.inventory
+        workload = inventory.workloads.get(command.workload) or inventory.pools.get(command.workload)
         target = workload.target if workload else None
         if not target:
             return Effect.CHANGES

@@ -16,6 +16,7 @@ from tidebook.consumers.role import Beat, Clock, Share, work_on_share
 from tidebook.domain.autoscaler.events import Configured
 from tidebook.domain.digest import Digest, digest_of
 from tidebook.domain.events import LOGIC_VERSION
+from tidebook.domain.hpa.report import HpaReport
 from tidebook.domain.observations import Declaration, OverridesReport, PodsReport, Removal, Resync
 from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolPodReport, PoolReport, PoolResync
 from tidebook.domain.report_times import ReportTimes
@@ -24,7 +25,8 @@ from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Bus, Record, partition_of
 from tidebook.infra.bus.wire import MAX_MESSAGE_BYTES, Message
 from tidebook.infra.platform import schedules
-from tidebook.infra.platform.inventory import Inventory
+from tidebook.infra.platform.hpas import LiveHpa
+from tidebook.infra.platform.inventory import Entry, Inventory
 from tidebook.infra.platform.pools import LivePool, without_secrets
 from tidebook.infra.platform.workloads import Workload
 
@@ -108,7 +110,7 @@ class Watcher:
         inventory = self._inventory
         for number in numbers:
             self._partitions[number] = _Partition(asyncio.get_running_loop().time() + REPEAT_S)
-        for name in (*inventory.workloads, *inventory.pools, *inventory.removed):
+        for name in (*inventory.names, *inventory.removed):
             if partition_of(name, share.out_of) in numbers:
                 self._report_changes(share, name)
         self._resync(share, numbers)
@@ -120,15 +122,20 @@ class Watcher:
         previous = {} if in_full else partition.descriptions.get(name, {})
         entry = self._inventory.find(name)
         current = self._describe(name, entry, previous)
-        for subject, message in current.items():
-            if message != previous.get(subject):
-                self._send(message)
+        if _executor(current) != _executor(previous):
+            # The decider starts afresh then, and knows none of the reports.
+            previous = {}
+        changed = {subject for subject, message in current.items() if message != previous.get(subject)}
+        for subject in current:
+            if subject in changed:
+                self._send(current[subject])
         partition.descriptions[name] = current
-        if current != previous:
+        # An HPA's status changes all the time, and is no part of the digest.
+        if changed - {HpaReport} or current.keys() != previous.keys():
             partition.digest ^= partition.digests.get(name, 0)
             partition.digests[name] = _digest(name, current)
             partition.digest ^= partition.digests[name]
-        if entry and (isinstance(entry, LivePool) or entry.overrides or entry.schedules):
+        if isinstance(entry, LivePool) or (isinstance(entry, Workload) and (entry.overrides or entry.schedules)):
             partition.each_minute[name] = None
         else:
             partition.each_minute.pop(name, None)
@@ -136,9 +143,11 @@ class Watcher:
             del partition.descriptions[name]
             partition.digests.pop(name, None)
 
-    def _describe(self, name: str, entry: Workload | LivePool | None, previous: Description) -> Description:
+    def _describe(self, name: str, entry: Entry | None, previous: Description) -> Description:
         if isinstance(entry, LivePool):
             return _describe_pool(entry, previous)
+        if isinstance(entry, LiveHpa):
+            return _describe_hpa(entry, previous)
         if entry and entry.scaled:
             return {type(message): message for message in _describe_workload(entry, self._clock())}
         return {Removal: Removal(workload=name, at=0)}
@@ -148,7 +157,7 @@ class Watcher:
         if not self._inventory.lists_all:
             return
         names: dict[int, list[str]] = {number: [] for number in numbers}
-        for name in sorted(self._inventory.workloads.keys() | self._inventory.pools.keys() | self._inventory.pending):
+        for name in sorted({*self._inventory.names, *self._inventory.pending}):
             names.get(partition_of(name, share.out_of), []).append(name)
         for number, present in names.items():
             if _fit_in_message(present, other_bytes=200):
@@ -156,6 +165,11 @@ class Watcher:
 
     def _send(self, message: Message) -> None:
         self._reporter.report(replace(message, at=self._times.next(self._clock())))
+
+
+def _executor(description: Description) -> str | None:
+    declaration = description.get(Declaration)
+    return declaration.executor if isinstance(declaration, Declaration) else None
 
 
 def _digest(name: str, description: Description) -> int:
@@ -209,6 +223,17 @@ def _describe_workload(workload: Workload, now: float) -> list[Message]:
         )
         messages.append(pods)
     return messages
+
+
+def _describe_hpa(hpa: LiveHpa, previous: Description) -> Description:
+    declaration = Declaration(workload=hpa.name, at=0, settings=hpa.settings, load_from="none", executor=hpa.executor)
+    description: Description = {Declaration: declaration}
+    if hpa.pods:
+        description[PodsReport] = hpa.pods
+    elif PodsReport in previous and _executor(previous) == hpa.executor:
+        # Its target has been deleted.
+        description[PodsReport] = PodsReport(workload=hpa.name, at=0, replicas=0, ready=0)
+    return description | {HpaReport: hpa.report}
 
 
 def _describe_pool(pool: LivePool, previous: Description) -> Description:

@@ -8,10 +8,11 @@ from msgspec import json
 from tidebook.domain.autoscaler import events as autoscaler
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, Event, Faulted
+from tidebook.domain.hpa import events as hpa
 from tidebook.domain.pool import events as pool
 from tidebook.domain.stream import NewEvent
 
-_ALL: tuple[type[Event], ...] = (*autoscaler.ALL, *pool.ALL, Checkpointed, Faulted)
+_ALL: tuple[type[Event], ...] = (*autoscaler.ALL, *pool.ALL, *hpa.ALL, Checkpointed, Faulted)
 EVENT_TYPES = {kind.__name__: kind for kind in _ALL}
 
 

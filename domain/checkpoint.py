@@ -88,6 +88,7 @@ _AUTOSCALER = {
     "signal": "assessment.signal",
     "advice": "assessment.advice",
     "tick_at": "assessment.tick_at",
+    "syncs": "assessment.syncs",
     "desired": "assessment.desired",
     "panic": "assessment.panic",
     "excess_burst": "assessment.excess_burst",
@@ -115,8 +116,16 @@ _POOL = {
     "behind": "behind",
     "skipped_to": "skipped_to",
 }
+_HPA = {
+    name: name
+    for name in (
+        *("config", "declared_at", "removed", "review_at", "behind", "report", "pods_report", "watched_since"),
+        *("verdict", "memory", "standing", "unsure_until", "recheck_at", "found", "count", "scaled_at", "pods"),
+        *("phase", "phase_since", "assessed", "held", "keda", "silent"),
+    )
+}
 # By the state's `type` in the record, which is also the tag of its class.
-_STATES = {"Autoscaler": _AUTOSCALER, "Pool": _POOL}
+_STATES = {"Autoscaler": _AUTOSCALER, "Pool": _POOL, "RecordedHpa": _HPA}
 _GETTERS = {kind: (table, attrgetter(*table.values())) for kind, table in (_STATES | {"stream": _STREAM}).items()}
 
 

@@ -1,4 +1,4 @@
-"""What an autoscaler and a pool have in common. `Stream` runs either one through these calls, and no others."""
+"""What an autoscaler, a pool and a recorded HPA have in common. `Stream` runs each through these calls alone."""
 
 from typing import Any, Protocol
 

@@ -36,7 +36,9 @@ COLLECTOR = "collector"
 # Where the samples of its requests come from. `external` is a producer on the topic.
 LoadSource = Literal["gateway", "pods", "external", "none"]
 # Who carries out the decisions: Tidebook on this machine or in a cluster, another system, or nobody.
-Executor = Literal["local", "cluster", "external", "shadow"]
+Executor = Literal["local", "cluster", "external", "shadow", "hpa", "keda"]
+# These two make the decisions too, and Tidebook only records them.
+RECORDED = "hpa", "keda"
 RouteState = Literal["missing", "pending", "ready"]
 
 

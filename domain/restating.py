@@ -7,19 +7,24 @@ and none of the wrong times.
 from msgspec.structs import asdict, replace
 
 from tidebook.domain.autoscaler.state import Autoscaler
-from tidebook.domain.observations import MAX_SKEW_S, Declaration, Message, ScrapeReport
-from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolMessage, PoolPodReport
+from tidebook.domain.hpa.state import RecordedHpa
+from tidebook.domain.observations import MAX_SKEW_S, Declaration, ScrapeReport
+from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolPodReport
 from tidebook.domain.pool.state import Pool
+from tidebook.domain.stream import AnyMessage
 
 
-def restate(name: str, state: Autoscaler | Pool, now: float) -> list[Message | PoolMessage]:
+def restate(name: str, state: Autoscaler | Pool | RecordedHpa, now: float) -> list[AnyMessage]:
     # Whatever is sent from now on must count as newer, even from a clock that is a little slow.
     at = now - MAX_SKEW_S
+    if isinstance(state, RecordedHpa):
+        reports = [replace(report, at=at) for report in (state.pods_report, state.report) if report]
+        return [Declaration(workload=name, at=at, **asdict(state.config)), *reports]
     return _of_pool(name, state, at) if isinstance(state, Pool) else _of_autoscaler(name, state, at)
 
 
-def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[Message | PoolMessage]:
-    reports: list[Message | PoolMessage] = [Declaration(workload=name, at=at, **asdict(state.config))]
+def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[AnyMessage]:
+    reports: list[AnyMessage] = [Declaration(workload=name, at=at, **asdict(state.config))]
     if state.overrides.report:
         reports.append(replace(state.overrides.report, at=at))
     if report := state.target.report:
@@ -32,8 +37,8 @@ def _of_autoscaler(name: str, state: Autoscaler, at: float) -> list[Message | Po
     return reports
 
 
-def _of_pool(name: str, pool: Pool, at: float) -> list[Message | PoolMessage]:
-    reports: list[Message | PoolMessage] = [PoolDeclaration(workload=name, at=at, **asdict(pool.config))]
+def _of_pool(name: str, pool: Pool, at: float) -> list[AnyMessage]:
+    reports: list[AnyMessage] = [PoolDeclaration(workload=name, at=at, **asdict(pool.config))]
     for function_name, function in pool.functions.items():
         reports.append(FunctionReport(workload=name, at=at, name=function_name, function=function))
     if pool.deployment.report:

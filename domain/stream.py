@@ -1,6 +1,6 @@
 """The one pure step, which the live decider, recovery, `explain`, `replay` and the simulator all call.
 
-A stream is one autoscaler or pool: its inputs go in one by one, and its events come out. The same inputs, with the
+A stream is one autoscaler, pool or HPA: its inputs go in one by one, and its events come out. The same inputs, with the
 same `now`, always give the same events.
 """
 
@@ -18,8 +18,22 @@ from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.dedup import SampleTimes
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, Event, Faulted, Removed
+from tidebook.domain.hpa import decide as hpa_rules
+from tidebook.domain.hpa.report import HpaReport
+from tidebook.domain.hpa.state import RecordedHpa, rules_of
 from tidebook.domain.machine import Rules, State
-from tidebook.domain.observations import MAX_SKEW_S, Declaration, Lag, Observation, Removal, Reset, Sample, Skip
+from tidebook.domain.observations import (
+    MAX_SKEW_S,
+    RECORDED,
+    Declaration,
+    Lag,
+    Message,
+    Observation,
+    Removal,
+    Reset,
+    Sample,
+    Skip,
+)
 from tidebook.domain.pool import decide as pool_rules
 from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
 from tidebook.domain.pool.state import Pool
@@ -35,14 +49,13 @@ _MAX_ACTIVITY_S = 2.0
 _MAX_ROUNDS = 50
 CLOCK_WAS_WRONG = "the clock was wrong, and has been set"
 
-AnyObservation = Observation | PoolMessage
+AnyMessage = Message | PoolMessage | HpaReport
+AnyObservation = Observation | PoolMessage | HpaReport
 # For the pair of an input's time and its observation, which is what is hashed.
 encode_input = msgpack.Encoder().encode
 # Copying it takes half as long as making one.
 _BLANK_HASH = blake2b(digest_size=16)
-# The state that each kind of declaration starts, and the rules of that state.
-_STATES: dict[type, Any] = {Declaration: Autoscaler, PoolDeclaration: Pool}
-_RULES: dict[type, Rules] = {Autoscaler: autoscaler_rules, Pool: pool_rules}
+_RULES: dict[type, Rules] = {Autoscaler: autoscaler_rules, Pool: pool_rules, RecordedHpa: hpa_rules}
 
 
 class Undeclared(BadInput):
@@ -77,10 +90,16 @@ def digest(data: bytes) -> str:
     return blake2b(data, digest_size=16).hexdigest()
 
 
+def _state_for(declaration: Declaration | PoolDeclaration) -> Any:
+    if type(declaration) is PoolDeclaration:
+        return Pool
+    return RecordedHpa if declaration.executor in RECORDED else Autoscaler
+
+
 class Stream(Struct):
     name: str
     # None before the first declaration, and after a fault.
-    state: Autoscaler | Pool | None = None
+    state: Autoscaler | Pool | RecordedHpa | None = None
     # The numbers of its last input and of its last event.
     seq: int = 0
     version: int = 0
@@ -112,6 +131,15 @@ class Stream(Struct):
         return self.state if isinstance(self.state, Pool) else None
 
     @property
+    def hpa(self) -> RecordedHpa | None:
+        return self.state if isinstance(self.state, RecordedHpa) else None
+
+    @property
+    def workload(self) -> Autoscaler | RecordedHpa | None:
+        """Its state, unless it is a pool."""
+        return self.autoscaler or self.hpa
+
+    @property
     def deadline(self) -> float | None:
         """When its next timer is due."""
         return self.state.deadline if self.state else None
@@ -131,6 +159,8 @@ class Stream(Struct):
         if type(observation) is Declaration:
             # This refuses a policy that is not installed.
             policy_named(observation.settings.policy)
+            if observation.executor in RECORDED:
+                rules_of(observation.settings)
         state: State | None = self.state
         if state is None:
             if not isinstance(observation, Declaration | PoolDeclaration | Removal | Reset):
@@ -197,7 +227,7 @@ class Stream(Struct):
         """Lets the state take in an observation, or with None a timer, and then decides until nothing is left."""
         state: State | None = self.state
         try:
-            if type(observation) in _STATES and self._starts_anew(observation):
+            if type(observation) in (Declaration, PoolDeclaration) and self._starts_anew(observation):
                 self._decide(self._start(observation, events), None, events)
             elif state is not None and state.observe(observation, self.now):
                 self._decide(state, observation, events)
@@ -211,7 +241,7 @@ class Stream(Struct):
         return self.state is None or self.state.removed or self.state.config.executor != declaration.executor
 
     def _start(self, declaration: Declaration | PoolDeclaration, events: list[NewEvent]) -> State:
-        kind = _STATES[type(declaration)]
+        kind = _state_for(declaration)
         config = _RULES[kind].configured(declaration)
         self._emit(config, events)
         if self.seq == 1 and declaration.logic >= 2:

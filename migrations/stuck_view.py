@@ -5,7 +5,8 @@ from typing import NamedTuple
 from tidebook.migrations.dialects import Dialect, not_misdated
 from tidebook.migrations.subqueries import NEWEST_FIRST, NO_TEXT, ORDERS, latest, latest_or_baseline
 
-_IS_SCALED = "w.policy <> 'pool' AND w.executor <> 'shadow'"
+_IS_SCALED = "w.policy <> 'pool' AND w.executor NOT IN ('shadow', 'hpa', 'keda')"
+_IS_HPA = "w.executor IN ('hpa', 'keda')"
 
 
 class _Problem(NamedTuple):
@@ -83,16 +84,24 @@ def _pod_problems(sql: Dialect) -> list[_Problem]:
 def _evidence_problems(sql: Dialect) -> list[_Problem]:
     held_at = _time_of_latest("HoldChanged")
     scrape_error = latest_or_baseline(sql.payload("candidate").text("error"), "ScrapesChanged", of="w")
+    hpa_problem = latest_or_baseline(sql.payload("candidate").text("problem"), "HpaHeld", of="w")
+    stops_hpa = "(w.hold IN ('cannot_scale', 'unwatched') OR (w.hold = 'silent_signal' AND w.signal_problems = ''))"
     return [
         _Problem(
             "w.hold",
-            where="w.hold NOT IN ('', 'adopted', 'silent_source', 'silent_signal', 'unread_signal')",
+            where=f"w.hold NOT IN ('', 'adopted', 'silent_source', 'silent_signal', 'unread_signal') AND NOT {_IS_HPA}",
             since=held_at,
             detail=f"nullif({scrape_error}, '')",
             grace_s=60,
         ),
         _Problem("w.hold", where="w.hold = 'unread_signal'", since=held_at, grace_s=60),
         _Problem("w.hold", where="w.hold = 'silent_source'", since=held_at),
+        _Problem(
+            "w.hold",
+            where=f"{_IS_HPA} AND {stops_hpa}",
+            since=_time_of_latest("HpaHeld"),
+            detail=f"nullif({hpa_problem}, '')",
+        ),
         _Problem("'stuck_gauge'", where="w.stuck_gauge", since=_time_of_latest("GaugeJudged")),
     ]
 

@@ -8,7 +8,7 @@ ORDERS = "'ScaleDecided', 'RouteDecided', 'CommandIssued'"
 # which SQLite uses only for a query that has the same list.
 COUNTS = "'PodsChanged', 'Removed', 'Faulted'"
 POD_STEPS = "'PodMoved', 'LoadChanged', 'ClaimEnded'"
-RESIZES = "'ScaleDecided', 'PoolResized'"
+RESIZES = "'ScaleDecided', 'PoolResized', 'HpaScaled'"
 NO_TEXT = "CAST(NULL AS text)"
 NEWEST_FIRST = "candidate.at DESC, candidate.version DESC"
 # The table of the baseline: the events from before a retention cut that still held at it.

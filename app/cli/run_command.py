@@ -12,6 +12,7 @@ from typer import Option
 
 from tidebook.app.cli.flags import option, with_flag_groups
 from tidebook.app.cli.gateway_options import GatewayFlags
+from tidebook.app.cli.hpa_options import HpaFlags
 from tidebook.app.cli.log_commands import parse_ages
 from tidebook.app.cli.options import DEFAULT_DB, Db, Kafka
 from tidebook.domain.errors import BadInput, did_you_mean
@@ -36,7 +37,10 @@ def run(
         Option(help="Serve Knative revisions of our class, or of Knative's own too."),
     ] = None,
     fission: Annotated[bool, Option("--fission", help="Keep Fission's warm pools, in place of its executor.")] = False,
-    shadow: Annotated[bool, Option("--shadow", help="Record and decide for a cluster, and change nothing.")] = False,
+    shadow: Annotated[
+        bool, Option("--shadow", help="Record a cluster's HPAs and other autoscalers, and change nothing.")
+    ] = False,
+    hpa_controller: HpaFlags,
     kubeconfig: Annotated[
         str | None, option("FILE", "KUBECONFIG, the pod's account or ~/.kube/config.", "--kubeconfig")
     ] = None,
@@ -112,6 +116,7 @@ def run(
         "That flag needs --kubernetes, --knative, --fission or --shadow.",
     )
     _refuse_if(scrape_through_api and not shadow, "--scrape-through-api is only for --shadow.")
+    _refuse_if(hpa_controller.settings() and not shadow, "The flags that begin with --hpa- are only for --shadow.")
     _refuse_if(shadow and fission, "Fission's pools cannot be shadowed.")
     # A shadow must not join the groups of a live Tidebook just because the shell names its brokers.
     if shadow and kafka == os.environ.get("TIDEBOOK_KAFKA"):
@@ -148,7 +153,7 @@ def run(
         file = ConfigFile(path, platform, has_gateway, gateway.proxy)
     else:
         file = SourcesFile(sources) if sources else None
-        # With neither --kubernetes nor --knative, a shadow watches both kinds of resource.
+        # With neither --kubernetes nor --knative, a shadow watches both kinds of resource, beside the HPAs.
         shadows_both = shadow and not (kubernetes or knative)
         platform = ClusterSettings(
             kubeconfig=kubeconfig,
@@ -164,6 +169,7 @@ def run(
             slices_only=bool(report_to),
             api_rate=api_rate,
             shadow=shadow,
+            hpa_controller=hpa_controller.settings(),
             scrape_through_api=scrape_through_api,
             defaults=_settings(defaults or []),
             sources=load_sources(sources) if sources else {},

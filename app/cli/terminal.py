@@ -139,7 +139,12 @@ def _signals(answer: "Explanation") -> None:
         rows.append((each.name, each.value_text, each.latest_text, each.target_text, count, each.remark))
     say()
     average = "AVERAGE" if answer.basis == "samples" else "LAST ON RECORD"
-    table(("SIGNAL", average, "LATEST", "TARGET", "PODS", "NOTE"), rows)
+    if answer.policy == "hpa":
+        # It has no window to average over, and goes by the latest value.
+        value = "VALUE" if answer.basis == "samples" else average
+        table(("SIGNAL", value, "TARGET", "PODS", "NOTE"), (row[:2] + row[3:] for row in rows))
+    else:
+        table(("SIGNAL", average, "LATEST", "TARGET", "PODS", "NOTE"), rows)
 
 
 def period_explanation(answer: "PeriodExplanation") -> None:

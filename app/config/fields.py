@@ -1,8 +1,10 @@
 """Reading YAML strictly, with errors that name the place."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -10,13 +12,19 @@ from tidebook.domain.autoscaler import setting_keys
 from tidebook.domain.autoscaler.setting_syntax import Form
 from tidebook.domain.errors import BadInput, did_you_mean
 
-MAX_FILE_BYTES = 2**20
-# Limits on the file with every alias expanded. A few lines of aliases can stand for billions of values.
-MAX_VALUES = 250_000
-MAX_CHARACTERS = 4 * 2**20
+
+class Limits(NamedTuple):
+    file_bytes: int
+    # These two are of the file with every alias expanded. A few lines of aliases can stand for billions of values.
+    values: int
+    characters: int
+    value_characters: int
+    remedy: str
+
+
+# Linux takes no argument or variable that is longer than 128 KiB.
+LIMITS = Limits(2**20, 250_000, 4 * 2**20, 128 * 1024, "Settings that all workloads share can go under `defaults:`")
 MAX_DEPTH = 50
-# Linux takes no longer argument or variable.
-MAX_VALUE_CHARACTERS = 128 * 1024
 SMALLEST = "The smallest is `workloads: {hello: {command: python3 server.py $PORT}}`."
 
 # libyaml parses ten times as fast. PyYAML lacks it only where it was installed without a wheel.
@@ -43,8 +51,10 @@ class _Loader(_Base):  # type: ignore[misc]
         return inherited | own
 
 
-def _check_size(data: bytes) -> None:
+def _check_size(data: bytes, limits: Limits) -> None:
     """Measures the document in one pass, before anything is built from it."""
+    if len(data) > limits.file_bytes:
+        raise BadInput(f"it is larger than {limits.file_bytes // 2**20} MiB. {limits.remedy}.")
     values = characters = 0
     anchored: dict[str | None, tuple[int, int]] = {}
     # The anchor of each list or mapping that has begun, and the two counts before it.
@@ -63,18 +73,18 @@ def _check_size(data: bytes) -> None:
             anchored[event.anchor] = 1, len(event.value)
             values += 1
             characters += len(event.value)
-            if len(event.value) > MAX_VALUE_CHARACTERS:
-                problem = f"a value is longer than {MAX_VALUE_CHARACTERS:,} characters"
+            if len(event.value) > limits.value_characters:
+                problem = f"a value is longer than {limits.value_characters:,} characters"
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchored:
                 problem = f"*{event.anchor} is an alias, but no &{event.anchor} ends before it. If it is text, quote it"
             aliased_values, aliased_characters = anchored.get(event.anchor, (0, 0))
             values += aliased_values
             characters += aliased_characters
-        if values > MAX_VALUES or characters > MAX_CHARACTERS:
+        if values > limits.values or characters > limits.characters:
             problem = (
-                f"with its aliases and merges written out, the file has more than {MAX_VALUES:,} values "
-                f"or {MAX_CHARACTERS // 2**20} MiB of text. Settings that all workloads share can go under `defaults:`"
+                f"with its aliases and merges written out, the file has more than {limits.values:,} values "
+                f"or {limits.characters // 2**20} MiB of text. {limits.remedy}"
             )
         if problem:
             raise BadInput(f"line {event.start_mark.line + 1 if event.start_mark else 1}: {problem}.")
@@ -84,13 +94,24 @@ def read(path: Path, remedy: str) -> Any:
     """The remedy is for a file that cannot be opened."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise BadInput(f"it is larger than {MAX_FILE_BYTES // 2**20} MiB.")
-        _check_size(data)
-        return yaml.load(data, _Loader)
+            data = file.read(LIMITS.file_bytes + 1)
     except OSError as error:
         raise BadInput(f"cannot read it: {error.strerror}. {remedy}") from None
+    with _explaining_errors(data):
+        _check_size(data, LIMITS)
+        return yaml.load(data, _Loader)
+
+
+def documents(data: bytes, limits: Limits) -> list[Any]:
+    with _explaining_errors(data):
+        _check_size(data, limits)
+        return list(yaml.load_all(data, _Loader))
+
+
+@contextmanager
+def _explaining_errors(data: bytes) -> Iterator[None]:
+    try:
+        yield
     except yaml.MarkedYAMLError as error:
         raise BadInput(_describe_syntax_error(error, data)) from None
     except yaml.YAMLError:

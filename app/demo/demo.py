@@ -88,12 +88,12 @@ def names_in(database: Database, kafka: str | None) -> set[str]:
         return {status.workload for status in reader.statuses()}
 
 
-def suggest(database: Database, db: str, questions: list[str], example: str) -> None:
+def suggest(database: Database, db: str, questions: list[str], example: str | None) -> None:
     where = "" if db in ("tidebook.db", os.environ.get("TIDEBOOK_DB")) else f" --db {shlex.quote(database.name)}"
     program = "tidebook" if shutil.which("tidebook") else min(os.path.relpath(sys.argv[0]), sys.argv[0], key=len)
     lines = [f"{program} {question}{where}" for question in (*questions, "ui")]
     # An installed package has no examples.
-    if Path(example).exists():
+    if example and Path(example).exists():
         lines.append(f"{program} run --config {example}    (then put your own code in that file)")
     terminal.section("Try next", lines)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tidebook.app.config.fields import MAX_FILE_BYTES
+from tidebook.app.config.fields import LIMITS
 from tidebook.app.config.file import load, load_sources
 from tidebook.app.config.workloads import Config
 from tidebook.consumers.role import log
@@ -83,7 +83,7 @@ class SourcesFile:
 
     def _content(self) -> bytes | None:
         with suppress(OSError), self._path.open("rb") as file:
-            return file.read(MAX_FILE_BYTES + 1)
+            return file.read(LIMITS.file_bytes + 1)
         return None
 
 

@@ -11,6 +11,7 @@ from tidebook.app.web.routes import CallerKind
 from tidebook.app.web.visible import EVERYTHING, NOTHING, Visible, area_of
 from tidebook.domain.observations import NAME_PATTERN
 from tidebook.domain.pool.observations import PREFIX
+from tidebook.infra.kubernetes.admission import HPAS
 from tidebook.infra.kubernetes.api import Kind, Refused
 from tidebook.infra.kubernetes.plan import ClusterSettings
 from tidebook.infra.kubernetes.reviews import NO_S, Reviews, Right, User
@@ -110,7 +111,8 @@ class Cluster(NamedTuple):
 
 @asynccontextmanager
 async def cluster_callers(settings: ClusterSettings, kind_of: Callable[[str], Kind | None]) -> AsyncIterator[Cluster]:
-    kinds = tuple(kind for kind, served in ((TIDEBOOKS, settings.plain), (KNATIVES, settings.knative)) if served)
+    served = {TIDEBOOKS: settings.plain, KNATIVES: settings.knative, HPAS.kind: settings.shadow}
+    kinds = tuple(kind for kind in served if served[kind])
     async with aclosing(Reviews(time.monotonic)) as reviews:
         await reviews.open(settings.kubeconfig)
         yield Cluster(reviews, kinds or (TIDEBOOKS,), settings.fission is not None, kind_of)
@@ -161,7 +163,7 @@ class ClusterCaller(Caller):
         if name.startswith(PREFIX):
             raise Denied(404, f"{name[:400]!r} is a pool, which takes no overrides or samples.")
         namespace, short = _split(name)
-        any_kind = [patched for kind in self._cluster.kinds for patched in _PATCHED[kind]]
+        any_kind = [patched for kind in self._cluster.kinds for patched in _PATCHED.get(kind, ())]
         own_kind = self._cluster.kind_of(name)
         # Until it has shown some right in the namespace, nothing may depend on whether the workload exists.
         for kinds in any_kind, _PATCHED.get(own_kind, [own_kind]) if own_kind else any_kind:

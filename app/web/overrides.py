@@ -24,6 +24,8 @@ class OverrideIntake:
     async def take(self, name: str, body: bytes, access: Access) -> ApiAnswer:
         platform = self._platform
         workload = platform.inventory.workloads.get(name)
+        if name in platform.inventory.hpas:
+            return refusal(400, f"Tidebook only records {name}, so it takes no overrides.")
         if workload is None or not workload.scaled:
             hint = did_you_mean(name, filter(access.visible.shows, platform.inventory.workloads.keys() - {name}))
             return refusal(404, f"Tidebook scales no workload {name!r}.{hint}")

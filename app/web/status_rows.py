@@ -179,7 +179,7 @@ def _functions(reader: Reader, pool: Status) -> set[str]:
 def _status_row(
     reader: Reader, status: Status, concerns: list[Concern], utilization: Utilization | None, until: float
 ) -> StatusRow:
-    kinds = ("PoolResized",) if status.policy == "pool" else ("ScaleDecided", "Adopted")
+    kinds = ("PoolResized",) if status.policy == "pool" else ("ScaleDecided", "Adopted", "HpaScaled", "HpaFound")
     since = until - _TREND_S
     changes = reader.latest_entries(status.workload, _TREND_STEPS, since, kind=kinds)
     if len(changes) < _TREND_STEPS:

@@ -11,7 +11,9 @@ from tidebook.audit.timeline.signal_timeline import SignalLabel
 from tidebook.domain.autoscaler.events import Configured
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.signal import MAX_VALUE, Signal
+from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
+from tidebook.domain.hpa.state import RecordedHpa
 from tidebook.domain.observations import Sample, rounded
 from tidebook.domain.pool.observations import PREFIX
 from tidebook.domain.pool.stages import Stage
@@ -102,19 +104,16 @@ class UtilizationCache:
 
     def _of_readings(self, status: Status) -> Iterator[tuple[Signal, Utilization]]:
         """From the decider's state, as a signal's last sample may be an hour back, or one of many senders'."""
-        state = self._latest_state(status).autoscaler
+        state = self._latest_state(status).workload
         if state is None:
             raise BadInput("its state cannot be rebuilt")
-        for tracker in state.assessment.trackers:
-            if tracker.readings is None:
-                continue
-            capacity = rounded(status.ready * tracker.signal.target, MAX_VALUE)
-            load = rounded(tracker.readings.value, MAX_VALUE) if tracker.has_data(state, self._now) else None
-            partial = tracker.readings.partial
+        for signal, value, partial in _latest_values(state, self._now):
+            capacity = rounded(status.ready * signal.target, MAX_VALUE)
+            load = None if value is None else rounded(value, MAX_VALUE)
             shown = Utilization(
                 unit="signal", load=load, partial=partial, capacity=capacity, target=capacity, waiting=0
             )
-            yield tracker.signal, shown
+            yield signal, shown
 
     def _latest_samples(self, status: Status, metric: str, since: float) -> list[Sample]:
         """One for each source. A sample that came late counts at the time it was taken."""
@@ -146,3 +145,14 @@ class UtilizationCache:
         # Timers have fired up to its latest event, and any that came later changed nothing.
         stream.advance(status.updated_at)
         return stream
+
+
+def _latest_values(state: Autoscaler | RecordedHpa, now: float) -> Iterator[tuple[Signal, float | None, bool]]:
+    """Of each signal that is not in requests: its value, and whether that is partial."""
+    if isinstance(state, RecordedHpa):
+        values = {ask.name: ask.value for ask in state.verdict.sync.asks} if state.verdict and state.is_watched else {}
+        yield from ((signal, values.get(signal.name), False) for signal in state.settings.all_signals)
+        return
+    for tracker in state.assessment.trackers:
+        if readings := tracker.readings:
+            yield tracker.signal, readings.value if tracker.has_data(state, now) else None, readings.partial

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tidebook.audit.explain.signals import SignalView, names
 from tidebook.audit.history import signal_words
+from tidebook.audit.hpas import words as hpa_words
 from tidebook.domain.autoscaler.scaler import Scaling
 from tidebook.domain.autoscaler.state import Autoscaler
 
@@ -95,6 +96,8 @@ def lacking(state: Autoscaler, views: Sequence[SignalView], code: str) -> list[S
 def cause(code: str, state: Autoscaler, views: Sequence[SignalView]) -> str:
     """What follows "because of" in a summary, which has no room to explain a term."""
     settings = state.settings
+    if settings.hpa and (text := hpa_words.cause(code, state.assessment.winner, recorded=False)):
+        return text
     if settings.names_signals and (text := _cause_by_signals(code, state, views)):
         return text
     return {

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from tidebook.domain.autoscaler.events import SignalHealth
 from tidebook.domain.autoscaler.signal import Kind
+from tidebook.domain.hpa.events import Agreement
 
 # What an answer rests on: the samples and the events, only the events, or nothing, as the log has a gap there.
 Basis = Literal["samples", "events", "nothing"]
@@ -73,6 +74,12 @@ class Explanation(Struct, kw_only=True):
     signals: list[SignalExplanation] = []
     # The signal whose count is ordered. Null at zero, and where a bound, a hold, a pin or a schedule decides.
     deciding_signal: str | None = None
+    # For an HPA, and under the policy `hpa`, that is the one that asks for the most, even while the count is held.
+    # These two say what keeps the count from it, and when that ends if the values stay as they are.
+    held_by: str | None = None
+    held_until: float | None = None
+    # For a recorded HPA: whether the arithmetic gives what its status says. Null if that has no values to work from.
+    agreement: Agreement | None = None
     # The deciding cause comes first.
     why_this_count: list[str] = []
     why_no_change: list[str] = []

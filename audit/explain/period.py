@@ -10,6 +10,7 @@ from msgspec import Struct
 from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain_events, explain_state
 from tidebook.audit.gaps import gaps_in, known_parts, left_out, missing_seconds
+from tidebook.audit.hpas.explain import explain_hpa
 from tidebook.audit.replay.rewind import (
     after_event,
     dropped_events,
@@ -23,6 +24,7 @@ from tidebook.audit.status.lag import behind_within
 from tidebook.audit.units import moment, pods, span
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
+from tidebook.domain.hpa.state import RecordedHpa
 from tidebook.domain.observations import Sample
 from tidebook.domain.stream import Stream
 from tidebook.infra.store.reader import Reader
@@ -155,7 +157,7 @@ def _causes_from_samples(
     version = stream.version
     loaded_at: list[float] = []
     sources: set[str] = set()
-    yield since, _causes_at(stream.name, stream.autoscaler, since, explain_state)
+    yield since, _causes_at(stream.name, stream.workload, since, explain_state)
     for now, observation in _steps(reader, status, stream, period.end):
         state = stream.autoscaler
         if state and type(observation) is Sample and _has_requests(observation, state):
@@ -164,7 +166,7 @@ def _causes_from_samples(
         if stream.version != version or now >= checked_at + (period.end - since) / _EVEN_CHECKS:
             checked_at = now
             version = stream.version
-            yield now, _causes_at(stream.name, state, now, explain_state)
+            yield now, _causes_at(stream.name, stream.workload, now, explain_state)
     period.sources = sorted(sources)
     if len(loaded_at) > 1:
         period.load_every_seconds = median(later - earlier for earlier, later in pairwise(loaded_at))
@@ -190,8 +192,13 @@ def _steps(reader: Reader, status: Status, stream: Stream, until: float) -> Iter
 
 
 def _causes_at(
-    name: str, state: Autoscaler | None, now: float, explain: Callable[[str, Autoscaler, float], Explanation]
+    name: str,
+    state: Autoscaler | RecordedHpa | None,
+    now: float,
+    explain: Callable[[str, Autoscaler, float], Explanation],
 ) -> _Causes:
+    if isinstance(state, RecordedHpa):
+        return None if state.removed or state.pods is None else _causes_of_hpa(name, state, now)
     # Until its pods are first reported, it is not known to be at zero.
     if state is None or state.removed or not state.target.epoch:
         return None
@@ -218,6 +225,15 @@ def _causes_at(
         if key.code in ("no_data", "partial_data", "activating", "silent_signal"):
             in_force[key] = " ".join([in_force[key], *explanation.notes])
     return _Check(in_force)
+
+
+def _causes_of_hpa(name: str, state: RecordedHpa, now: float) -> _Check:
+    """An HPA never reaches zero, so this is what settled its count."""
+    explanation = explain_hpa(name, state, now)
+    if explanation.desired == 0:
+        return _Check({})
+    text = " ".join([explanation.summary, *explanation.why_this_count[:1]])
+    return _Check({_Key(explanation.reason, explanation.deciding_signal): text})
 
 
 def _silent_wakers(state: Autoscaler) -> list[str]:

@@ -10,6 +10,7 @@ from tidebook.audit.history import signal_words
 from tidebook.audit.units import listed, moment, pods, span
 from tidebook.domain.autoscaler import holds
 from tidebook.domain.autoscaler.events import LoadAssessed, SignalCount, SignalHealth
+from tidebook.domain.autoscaler.hpa import Averages
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.policy import Advice, Outlook, Situation
 from tidebook.domain.autoscaler.readings import Readings
@@ -29,6 +30,7 @@ _REMARKS = {
     "jump": "in panic",
     "first_window": "keeps the pods that it found, for its first window",
     "panic_hold": "in panic, so it keeps its highest count",
+    "tolerance": "within the tolerance",
     "fallback": "its fallback count",
     "most_pods": "no more pods can share the work",
     "never_zero": "it leaves zero to the others",
@@ -121,7 +123,8 @@ def views_of(state: Autoscaler, now: float) -> list[SignalView]:
             advice, asks = None, replace(asks, value=None)
         elif asks.reason == "no_data" and health == "ok":
             has_data = tracker.readings is not None and tracker.has_data(state, now)
-            asks = replace(asks, reason="no_advice" if has_data or not isinstance(tracker.policy, Kpa) else "unread")
+            is_built_in = isinstance(tracker.policy, Kpa | Averages)
+            asks = replace(asks, reason="no_advice" if has_data or not is_built_in else "unread")
         views.append(
             SignalView(tracker, situation, advice, tracker.policy.outlook(situation, now), asks, health, problem)
         )

@@ -9,6 +9,7 @@ from tidebook.audit.explain.forecast import wakes_at
 from tidebook.audit.explain.signals import SignalView, names
 from tidebook.audit.explain.why_this_count import is_plug_in
 from tidebook.audit.history import words
+from tidebook.audit.hpas import policy as hpa_policy
 from tidebook.audit.units import capitalized, listed, moment, number, pods, span
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.reasons import reason
@@ -19,6 +20,10 @@ from tidebook.domain.autoscaler.state import Autoscaler
 def why_no_change(state: Autoscaler, code: str, views: Sequence[SignalView], now: float) -> Iterator[str]:
     if state.overrides.active:
         yield words.override(state.overrides.active) + "."
+    elif state.replicas and state.settings.hpa:
+        yield from hpa_policy.thresholds(state, state.settings.hpa)
+        if hold_of(state):
+            yield _hold(state, views, now).text
     elif state.replicas:
         yield from _going_up(state, views)
         yield _going_down(state, code, views, now)
@@ -38,7 +43,9 @@ def _waking(state: Autoscaler, views: Sequence[SignalView]) -> str:
     if is_plug_in(state):
         return f"It wakes when the policy {state.settings.policy} asks for a pod, going by {names(wakers)}."
     ways = dict.fromkeys(
-        f"at the next {request}" if view.signal.in_requests else f"when the signal {view.name} is above zero"
+        f"at the next {request}"
+        if view.signal.in_requests
+        else f"when the signal {view.name} is above {_threshold(view)}"
         for view in wakers
         if not view.is_silent
     )
@@ -46,6 +53,10 @@ def _waking(state: Autoscaler, views: Sequence[SignalView]) -> str:
     if silent := [view for view in wakers if view.is_silent]:
         text += f" No load that {names(silent)} would show can wake it, until there is data again."
     return text.strip()
+
+
+def _threshold(view: SignalView) -> str:
+    return view.amount(view.signal.activation) if view.signal.activation else "zero"
 
 
 def _going_up(state: Autoscaler, views: Sequence[SignalView]) -> Iterator[str]:
@@ -159,6 +170,9 @@ def _overrides(state: Autoscaler) -> Iterator[Blocker]:
 def _load_blockers(state: Autoscaler, views: Sequence[SignalView], now: float) -> Iterator[Blocker]:
     if hold_of(state):
         yield _hold(state, views, now)
+    if state.settings.hpa:
+        yield from hpa_policy.blockers(state, state.settings.hpa)
+        return
     for view in views:
         if view.signal.in_requests:
             yield from _in_windows(view, now)
@@ -217,7 +231,7 @@ def _phase_blockers(state: Autoscaler, views: Sequence[SignalView], now: float) 
     window_s = state.settings.stable_window
     expects = any("request_expected" in view.outlook.ends for view in views if not view.signal.from_pods)
     # A policy that has learnt when requests come does not wait out the stable window.
-    learnt = state.assessment.drops_last_pod_at_once or expects
+    learnt = state.assessment.drops_last_pod_at_once or expects or bool(state.settings.hpa)
     if status.phase == Phase.ACTIVATING:
         timeout_s = state.settings.progress_deadline + ACTIVATION_BUFFER_S
         text = f"Its pods are not ready yet. They are given {span(timeout_s)}"

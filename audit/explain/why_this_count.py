@@ -10,14 +10,15 @@ from tidebook.audit.explain.cause import LEARNT, cause, winner_of
 from tidebook.audit.explain.forecast import can_plan, expectations
 from tidebook.audit.explain.signals import SignalView, names
 from tidebook.audit.units import listed, moment, pods, span
+from tidebook.domain.autoscaler.hpa import Averages
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.autoscaler.state import Autoscaler
 
 
 def is_plug_in(state: Autoscaler) -> bool:
-    """Whether the policy's rules are unknown here, so that Knative's arithmetic would not explain its count."""
-    return any(not isinstance(tracker.policy, Kpa) for tracker in state.assessment.trackers)
+    """Whether the policy's rules are unknown here, so that no arithmetic can explain its count."""
+    return any(not isinstance(tracker.policy, Kpa | Averages) for tracker in state.assessment.trackers)
 
 
 def why_this_count(state: Autoscaler, code: str, views: Sequence[SignalView], now: float) -> list[str]:

@@ -11,6 +11,8 @@ from tidebook.audit.explain.signals import SignalView
 from tidebook.audit.explain.why_no_change import keeps_from_zero, why_no_change
 from tidebook.audit.explain.why_this_count import is_plug_in, overruling, why_this_count
 from tidebook.audit.history import signal_words, words
+from tidebook.audit.hpas import policy as hpa_policy
+from tidebook.audit.hpas.explain import explain_hpa
 from tidebook.audit.replay.rewind import from_events, last_assessment, rewind
 from tidebook.audit.status.freshness import ends_before
 from tidebook.audit.status.lag import behind_at
@@ -21,6 +23,7 @@ from tidebook.domain.autoscaler.events import LoadAssessed
 from tidebook.domain.autoscaler.policy import TICK_S, Advice
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
+from tidebook.domain.hpa.state import RecordedHpa
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap
 
@@ -48,15 +51,19 @@ def explain(reader: Reader, workload: str, at: float) -> Explanation:
     if gap := gaps.gap_at(reader, name, now):
         return _not_known(name, now, gap)
     has_samples = now >= samples_from
-    state = rewind(reader, status, now).autoscaler if has_samples else from_events(reader, name, now)
+    state = rewind(reader, status, now).workload if has_samples else from_events(reader, name, now)
     if state is None or state.removed:
         raise _not_scaled(reader, name, at)
-    if has_samples:
+    if isinstance(state, RecordedHpa):
+        explanation = explain_hpa(name, state, now)
+    elif has_samples:
         explanation = explain_state(name, state, now)
     else:
         explanation = explain_events(name, state, now, *last_assessment(reader, name, now))
+    if not has_samples:
         explanation.notes.insert(0, _NO_SAMPLES.format(moment(samples_from)))
-    for entry in reader.latest_entries(name, 1, until=now, kind="ScaleDecided"):
+    changes = ("HpaScaled", "HpaFound") if isinstance(state, RecordedHpa) else "ScaleDecided"
+    for entry in reader.latest_entries(name, 1, until=now, kind=changes):
         explanation.last_change = f"{moment(entry.at)}: {words.describe_entry(entry, state.settings)}"
     for entry in reader.latest_entries(name, 1, now - state.settings.stable_window, now, "RequestsRefused"):
         explanation.notes.append(f"{moment(entry.at)}: {words.describe_entry(entry)}.")
@@ -72,7 +79,10 @@ def explain_state(name: str, state: Autoscaler, now: float) -> Explanation:
     if winner and winner.advice and winner.health != "fallback":
         explanation.observed_stable = winner.advice.observed_stable
         explanation.observed_panic = winner.advice.observed_panic
-    explanation.why_this_count = why_this_count(state, code, views, now)
+    if hpa := state.settings.hpa:
+        hpa_policy.complete(explanation, state, hpa, overruling(state, code, views))
+    else:
+        explanation.why_this_count = why_this_count(state, code, views, now)
     explanation.why_no_change = list(why_no_change(state, code, views, now))
     explanation.keeps_from_zero = list(keeps_from_zero(state, views, now)) if state.replicas else []
     ends = [blocker.until for blocker in explanation.keeps_from_zero]
@@ -112,6 +122,8 @@ def _as_recorded(state: Autoscaler, views: Sequence[SignalView], advice: Advice,
     winner = winner_of(state, views)
     if winner is None or "fallback" in (advice.reason, winner.health) or (named and winner.name not in unchanged):
         return text
+    if state.settings.hpa:
+        return f"{text} It was then at {winner.amount(advice.observed_stable)} in all."
     return (
         f"{text} {units.capitalized(winner.subject) if named else 'It'} then averaged "
         f"{winner.amount(advice.observed_stable)} over the longer (stable) window, "
@@ -160,7 +172,7 @@ def _outline(
 def _departures(state: Autoscaler) -> dict[str, str]:
     """Those that can matter to this workload."""
     settings = state.settings
-    if is_plug_in(state) or not settings.all_signals:
+    if is_plug_in(state) or settings.hpa or not settings.all_signals:
         return {}
     moot = () if settings.serves else (switches.WAKE_AT_ONCE, switches.PARTIAL_SCRAPES)
     return {switch: DEPARTURES.get(switch, "") for switch in settings.departures if switch not in moot}

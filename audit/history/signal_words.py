@@ -93,4 +93,4 @@ def reads(signal: Signal) -> str:
         "object_metric": f"the metric {signal.metric_name} of {signal.of}{selector}",
         "external_metric": f"the external metric {signal.metric_name}{selector}",
         "sent": "samples that are sent to Tidebook",
-    }[signal.kind]
+    }[signal.kind] + (", times the ready pods" if signal.per_pod else "")

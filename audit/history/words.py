@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import DecodeError
 
 from tidebook.audit.history import signal_events, signal_words
+from tidebook.audit.hpas import words as hpa_words
 from tidebook.audit.pools import words as pool_words
 from tidebook.audit.replay.rewind import configured_over
 from tidebook.audit.units import moment, number, pods, with_problems
@@ -15,6 +16,7 @@ from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.signal_keys import given_in_effect
 from tidebook.domain.chain import NewerRelease, StoredEvent
 from tidebook.domain.events import Checkpointed, CommandFinished, Event, Faulted, Removed
+from tidebook.domain.observations import RECORDED
 from tidebook.domain.overrides import Override
 from tidebook.domain.stream import CLOCK_WAS_WRONG
 from tidebook.infra.store.reader import Reader
@@ -43,7 +45,7 @@ _PHASES = {
 def override(change: Override) -> str:
     if weekly := change.weekly:
         days = ",".join(DAYS[day] for day in weekly.days)
-        hours = f"{_time_of_day(weekly.start_minute)}-{_time_of_day(weekly.end_minute)}"
+        hours = f"{time_of_day(weekly.start_minute)}-{time_of_day(weekly.end_minute)}"
         what = f"At least {pods(change.replicas)} on {days} {hours} {weekly.zone}"
     elif change.action == "pin":
         what = f"Pinned at {pods(change.replicas)}"
@@ -55,7 +57,7 @@ def override(change: Override) -> str:
     return f"{what}{until}, by {change.who}: {change.why}"
 
 
-def _time_of_day(minute: int) -> str:
+def time_of_day(minute: int) -> str:
     return f"{minute // 60:02}:{minute % 60:02}"
 
 
@@ -81,9 +83,9 @@ def describe_entries(reader: Reader, entries: Sequence[StoredEvent]) -> list[str
 
 
 def describe_entry(entry: StoredEvent, settings: Settings | None = None) -> str:
-    """Describes any stored event, whether an autoscaler's or a pool's."""
+    """Describes any stored event, whether an autoscaler's, a pool's or an HPA's."""
     event = entry.event()
-    return pool_words.describe(event, entry.at) or describe(event, settings)
+    return pool_words.describe(event, entry.at) or hpa_words.describe(event) or describe(event, settings)
 
 
 def describe(event: Event, settings: Settings | None = None) -> str:
@@ -91,6 +93,10 @@ def describe(event: Event, settings: Settings | None = None) -> str:
     match event:
         case e.Configured():
             written = ", ".join(f"{key}={value}" for key, value in given_in_effect(event.settings).items())
+            if event.executor in RECORDED:
+                kind = "ScaledObject" if event.executor == "keda" else "HPA"
+                metrics = signal_events.declared(event.settings) or "none"
+                return f"The {kind} has the settings {written}. Metrics: {metrics}"
             return f"Settings: {written or 'all defaults'}{signal_events.configured(event.settings)}"
         case e.SignalChanged():
             return signal_events.changed(event)
@@ -141,6 +147,8 @@ def describe(event: Event, settings: Settings | None = None) -> str:
             # Under the limit on shrinking, the count is higher than any signal asks for.
             asked = f", for the signal {event.signal}" if event.signal and event.reason != "scale_down_rate" else ""
             because = signal_words.reason(event.reason, by_signals)
+            if event.reason == "metric" and asked:
+                return f"{verb} {event.previous} → {event.replicas}{asked}"
             return f"{verb} {event.previous} → {event.replicas}{asked}, because of {because}"
         case e.RouteDecided(mode="None"):
             return "It has no port now, so no gateway is in its path"
@@ -162,6 +170,6 @@ def describe(event: Event, settings: Settings | None = None) -> str:
     return {
         e.Initialized: "The initial scale is reached",
         e.ProbeRequested: "Asked whether the gateway is in the path",
-        Removed: "No longer scaled by Tidebook",
+        Removed: "No longer scaled or recorded by Tidebook",
         Checkpointed: "Checkpoint",
     }[type(event)]

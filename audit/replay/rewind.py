@@ -11,7 +11,9 @@ from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import Checkpointed, Event, Faulted, Removed
-from tidebook.domain.observations import Skip
+from tidebook.domain.hpa import events as hpa_events
+from tidebook.domain.hpa.state import RecordedHpa
+from tidebook.domain.observations import RECORDED, Skip
 from tidebook.domain.overrides import MAX_SCHEDULES
 from tidebook.domain.stream import Input, Stream, digest
 from tidebook.infra.store.baseline import baseline_of, carried_over
@@ -66,7 +68,7 @@ def _timers_until(reader: Reader, status: Status, stream: Stream, at: float) -> 
     return min(at, following.observation.at) if following and type(following.observation) is Skip else at
 
 
-def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
+def from_events(reader: Reader, name: str, at: float) -> Autoscaler | RecordedHpa | None:
     """The state as far as the events tell it. Its advice is the last that they recorded, and its windows are empty."""
     kept = reader.kept(name)
     if dropped := dropped_events(kept, at):
@@ -74,24 +76,29 @@ def from_events(reader: Reader, name: str, at: float) -> Autoscaler | None:
     ended = reader.latest_entries(name, 1, until=at, kind=("Removed", "Faulted"))
     since, after = (ended[0].at, ended[0].version) if ended else (0.0, 0)
     latest: list[StoredEvent] = []
-    for kind in e.ALL:
+    for kind in *e.ALL, *hpa_events.ALL:
         if kind is not e.SignalChanged:
             latest += reader.latest_entries(name, events_in_force(kind), since, at, kind.__name__)
     events = [(entry, entry.event()) for entry in sorted(latest) if entry.version > after]
     config = next((event for _, event in events if isinstance(event, e.Configured)), None)
     if config is None:
         return None
-    state = Autoscaler.start(config, events[0][0].at)
-    # Retention does not keep the `Initialized` event, which has nearly always come before its cut.
-    state.status.initialized = bool(kept.events_from)
+    state = _blank_state(config, events[0][0].at)
     for entry, event in events:
         if not isinstance(event, e.Configured):
             after_event(state, entry)
     for entry in _signal_changes(reader, name, config, after, at):
         after_event(state, entry)
-    # Only the last command was applied to this state, so the count of resends means nothing.
-    state.order.resends = 0
+    if isinstance(state, Autoscaler):
+        # Retention does not keep the `Initialized` event, which has nearly always come before its cut.
+        state.status.initialized |= bool(kept.events_from)
+        # Only the last command was applied to this state, so the count of resends means nothing.
+        state.order.resends = 0
     return state
+
+
+def _blank_state(config: e.Configured, at: float) -> Autoscaler | RecordedHpa:
+    return RecordedHpa.start(config, at) if config.executor in RECORDED else Autoscaler.start(config, at)
 
 
 def _signal_changes(reader: Reader, name: str, config: e.Configured, after: int, at: float) -> list[StoredEvent]:
@@ -130,13 +137,16 @@ def events_in_force(kind: type[Event]) -> int:
     return 2 * MAX_SCHEDULES if kind is e.Overridden else 1
 
 
-def after_event(state: Autoscaler | None, entry: StoredEvent) -> Autoscaler | None:
+def after_event(state: Autoscaler | RecordedHpa | None, entry: StoredEvent) -> Autoscaler | RecordedHpa | None:
     """Takes a state that has no samples one event further."""
     event = entry.event()
     if isinstance(event, e.Configured) and (state is None or state.config.executor != event.executor):
-        return Autoscaler.start(event, entry.at)
+        return _blank_state(event, entry.at)
     if state is None or isinstance(event, Removed | Faulted):
         return None
+    if isinstance(state, RecordedHpa):
+        state.evolve(event, entry.version, entry.at)
+        return state
     advice = _as_advice(event, entry.at) if isinstance(event, e.LoadAssessed) else state.assessment.advice
     state.evolve(event, entry.version, entry.at)
     # Some events make the policies advise again, which means nothing without their samples.

@@ -11,6 +11,7 @@ from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.errors import BadInput
 
 _TARGET_FACTORS = 0.25, 0.5, 0.75, 1.5, 2, 4
+_HPA_FACTORS = 0.7, 0.85, 1.15
 
 
 def distinct(present: Settings) -> list[tuple[dict[str, str], Settings]]:
@@ -20,7 +21,7 @@ def distinct(present: Settings) -> list[tuple[dict[str, str], Settings]]:
         return replace(with_changes(present, changes), given={})
 
     found: list[tuple[dict[str, str], Settings]] = [({}, resolved({}))]
-    for changes in (*_of_settings(present), *_of_signals(present)):
+    for changes in _of_hpa(present) if present.hpa else (*_of_settings(present), *_of_signals(present)):
         # A candidate that conflicts with the other settings is skipped.
         with suppress(BadInput):
             settings = resolved(changes)
@@ -66,6 +67,21 @@ def _of_settings(present: Settings) -> Iterator[dict[str, str]]:
     if present.container_concurrency and any(signal.from_settings for signal in present.all_signals):
         for share in "50", "70", "85", "100":
             yield {"target-utilization-percentage": share}
+
+
+def _of_hpa(present: Settings) -> Iterator[dict[str, str]]:
+    """Only what an HPA has too, so that its owner can apply the result. Its bounds are taken to have their reasons."""
+    delays = [{}, *({"scale-down-delay": delay} for delay in ("30s", "1m", "2m", "5m", "10m"))]
+    yield from delays
+    for signal in present.all_signals:
+        if not signal.in_requests and signal.kind != "memory":
+            for factor in _HPA_FACTORS:
+                target = round(factor * signal.target) if signal.percent else factor * signal.target
+                yield from (
+                    {signal_key(signal.name, "target"): _written(signal, target)} | delay for delay in delays[:3]
+                )
+    if not present.min_scale:
+        yield from ({"cooldown-period": period} for period in ("30s", "1m", "2m", "5m", "15m"))
 
 
 def _of_signals(present: Settings) -> Iterator[dict[str, str]]:

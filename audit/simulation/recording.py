@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tidebook.audit import units
 from tidebook.audit.gaps import describe, gaps_in, is_missing, known_parts, left_out, missing_seconds, within
+from tidebook.audit.hpas.samples import inputs_with_samples
 from tidebook.audit.replay.rewind import dropped_samples, rewind
 from tidebook.audit.simulation import signal_doubts
 from tidebook.audit.simulation.counted import Counted
@@ -23,7 +24,9 @@ from tidebook.domain.autoscaler.events import GaugeJudged, PodsChanged
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import Declaration, Lag, OverridesReport, PodsReport, Sample
+from tidebook.domain.hpa.events import HpaHeld, HpaScaled
+from tidebook.domain.hpa.state import RecordedHpa
+from tidebook.domain.observations import RECORDED, Declaration, Lag, OverridesReport, PodsReport, Sample
 from tidebook.domain.pool.observations import PREFIX
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap, Status
@@ -120,7 +123,7 @@ def read(
     if not list(known_parts(missing, begin, end)):
         raise BadInput(f"{describe(missing[0])} That is the whole range, so there is nothing to simulate.")
 
-    lead_in = LEAD_IN_S if {status.policy, *policies} <= {"knative", "standard"} else LEARNING_S
+    lead_in = LEAD_IN_S if {status.policy, *policies} <= {"knative", "standard", "hpa"} else LEARNING_S
     try:
         past = _read(reader, status, max(first, begin - lead_in), begin, end, pod_start_s)
     except TooMuchLoad:
@@ -137,7 +140,7 @@ def _read(
     reader: Reader, status: Status, start: float, since: float, until: float, pod_start_s: float | None
 ) -> Recording:
     name = status.workload
-    state = rewind(reader, status, start).autoscaler
+    state = rewind(reader, status, start).workload
     if state is None or state.removed:
         if start < since:
             return _read(reader, status, since, since, until, pod_start_s)
@@ -147,9 +150,10 @@ def _read(
     readings = Readings()
     counted = Counted()
     recorder = Recorder(state.settings)
-    changes: list[Change] = [replace(state.overrides.report, at=start)] if state.overrides.report else []
-    reports_pods = state.target.report is not None
-    for item in reader.inputs_between(status, start, until):
+    overrides = state.overrides.report if isinstance(state, Autoscaler) else None
+    changes: list[Change] = [replace(overrides, at=start)] if overrides else []
+    reports_pods = (state.target.report if isinstance(state, Autoscaler) else state.pods_report) is not None
+    for item in inputs_with_samples(reader, status, start, until):
         observation = item.observation
         if isinstance(observation, Sample):
             # A few samples of a gap may have come late. They do not make it known.
@@ -196,13 +200,16 @@ def _read(
     assumptions = list(_assumptions(past, f"A pod starts in {pod_start_s:g} s, {why}.", reports_pods))
     silent_s = _silence(past, _measured_times(state, readings)) if past.serves else 0.0
     doubts = [*_doubts(past, silent_s), *signal_doubts.of_the_record(past.tracks)]
-    if _gauge_was_stuck(reader, name, state, start, until):
+    if isinstance(state, RecordedHpa):
+        doubts += _hpa_doubts(reader, name, since, until)
+    elif _gauge_was_stuck(reader, name, state, start, until):
         doubts.append(Doubt("For a time the pods' gauge seemed stuck. The model takes its reading for load.", False))
     return past._replace(assumptions=assumptions, doubts=doubts)
 
 
-def _counts(reader: Reader, name: str, state: Autoscaler, start: float, until: float) -> list[Count]:
-    counts = [Count(start, state.pods.latest.replicas if state.pods.latest else 0, state.ready)]
+def _counts(reader: Reader, name: str, state: Autoscaler | RecordedHpa, start: float, until: float) -> list[Count]:
+    latest = state.pods.latest if isinstance(state, Autoscaler) else state.pods
+    counts = [Count(start, latest.replicas if latest else 0, state.ready)]
     for entry in reader.latest_entries(name, None, start, until, kind="PodsChanged"):
         pods = entry.event()
         if entry.at > start and isinstance(pods, PodsChanged) and (pods.replicas, pods.ready) != counts[-1][1:]:
@@ -231,11 +238,13 @@ def _assumptions(past: Recording, pod_start: str, reports_pods: bool) -> Iterato
         yield "No concurrency is on record, so requests take 100 ms."
     if past.executor == "shadow":
         yield "This is a shadow's log: the recorded pods are those of the live scaler."
-    if not reports_pods:
+    if past.executor in RECORDED:
+        yield "The values are from the HPA's status. One that it shows for each pod is multiplied by the pods."
+    elif not reports_pods:
         yield "Nothing reports its pods, so the recorded ones are the counts that were applied."
 
 
-def _measured_times(state: Autoscaler, readings: Readings) -> list[Any]:
+def _measured_times(state: Autoscaler | RecordedHpa, readings: Readings) -> list[Any]:
     """When the load was measured. Where the pods are scraped, a gateway sees only a part of it."""
     scraped = state.config.load_from != "gateway" and state.settings.scraped
     times = []
@@ -249,6 +258,15 @@ def _gauge_was_stuck(reader: Reader, name: str, state: Autoscaler, start: float,
     events = [entry.event() for entry in reader.latest_entries(name, None, start, until, kind="GaugeJudged")]
     verdicts = [event.verdict for event in events if isinstance(event, GaugeJudged)]
     return any(verdict != "sound" for verdict in (state.evidence.gauge, *verdicts))
+
+
+def _hpa_doubts(reader: Reader, name: str, since: float, until: float) -> Iterator[Doubt]:
+    events = [entry.event() for entry in reader.latest_entries(name, None, since, until, ("HpaScaled", "HpaHeld"))]
+    changes = [event for event in events if isinstance(event, HpaScaled)]
+    if foreign := sum(event.by == "other" for event in changes):
+        yield Doubt(f"Something else made {foreign} of its {len(changes)} changes of count. The model has none.", False)
+    if any(isinstance(event, HpaHeld) and event.hold == "unwatched" for event in events):
+        yield Doubt("For a time Tidebook could not watch the cluster. The model keeps its count through that.", False)
 
 
 def _outside(gaps: Sequence[Gap], requests: Requests) -> Requests:

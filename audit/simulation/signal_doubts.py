@@ -85,6 +85,8 @@ def of_other_pods(tracks: Sequence[Track]) -> Iterator[Doubt]:
         elif signal.kind == "cpu":
             if has_backlog:
                 yield Doubt(f"{replayed} other pods would have drained the backlog, and used CPU, otherwise.", False)
+        elif signal.per_pod:
+            yield Doubt(f"{signal.name} is taken to fall in proportion as pods are added, which it need not do.", False)
         elif signal.from_pods:
             yield Doubt(f"{replayed} it is read from the pods, and other pods may have shown other values.", False)
         elif not _RATE.fullmatch(signal.query):

@@ -19,7 +19,7 @@ from tidebook.audit.simulation.tracks import Track
 from tidebook.audit.simulation.whatif import Trust, check_model, overloaded_s, simulated, trust
 from tidebook.audit.workers import in_parallel
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.domain.observations import Lag
+from tidebook.domain.observations import RECORDED, Lag
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap
 from tidebook.infra.traces.trace import Requests, Trace
@@ -39,6 +39,10 @@ _SIGNALS_ON_CLUSTER = "Merge these into the spec of its PodAutoscaler."
 _ON_CLUSTER = (
     "Put these in spec.settings of its PodAutoscaler. For a Knative Service they are annotations of the revision "
     "template, with the prefix autoscaling.knative.dev/ for Knative's own settings and tidebook.dev/ for the others."
+)
+_IN_HPA = (
+    "In an HPA, scale-down-delay is behavior.scaleDown.stabilizationWindowSeconds, and a signal's target is its "
+    "metric's. In a ScaledObject, that is its trigger's threshold, and cooldown-period is cooldownPeriod."
 )
 _WORDS = {
     "pod_seconds": "pod-seconds",
@@ -148,7 +152,8 @@ def tune(
     jobs: int | None = 1,
     progress: Progress = lambda _: None,
 ) -> Tuning:
-    past = read(reader, workload, since, until, pod_start_s, DEFAULT_SPAN_S, ["adaptive"])
+    tried = [] if reader.status(workload).policy == "hpa" else ["adaptive"]
+    past = read(reader, workload, since, until, pod_start_s, DEFAULT_SPAN_S, tried)
     gaps = [change for change in past.changes if isinstance(change, Lag)]
     ready = past.counts[0].ready
     subject = _Subject(past.workload, past.demand.requests, past.start, past.pod_start_s, ready, gaps, past.tracks)
@@ -184,6 +189,8 @@ def tune(
 
 def _where(past: Recording, changes: dict[str, str]) -> str:
     has_signals = any(key.startswith("signals.") for key in changes)
+    if past.executor in RECORDED:
+        return _IN_HPA
     if past.executor in ("cluster", "shadow"):
         return _SIGNALS_ON_CLUSTER if has_signals else _ON_CLUSTER
     return (_SIGNALS_IN_FILE if has_signals else _IN_FILE).format(past.workload.removeprefix("default/"))

@@ -16,9 +16,10 @@ from tidebook.audit.simulation.outcome import BacklogFigures, Count, Doubt
 from tidebook.audit.simulation.pods import capacities
 from tidebook.audit.simulation.recording import Recording, read
 from tidebook.audit.simulation.tracks import Track
+from tidebook.domain.autoscaler import hpa_keys
 from tidebook.domain.autoscaler.settings import PARTIAL_SCRAPES, Settings
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import Declaration, OverridesReport
+from tidebook.domain.observations import RECORDED, Declaration, OverridesReport
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.traces.trace import Requests
 
@@ -181,6 +182,11 @@ def _blind_spots(past: Recording, changes: Mapping[str, str], model: Side, candi
     after = with_changes(past.latest_settings, changes)
     if replace(after, given=before.given) == before:
         yield "With these changes the settings come to what they already are."
+    if past.executor in RECORDED and after.hpa and not after.hpa.has_behavior and "scale-down-delay" in changes:
+        yield (
+            "An HPA can have a window of its own only under `behavior`, which also lets a small count grow faster. "
+            f"To try both, add scale-up-policies={hpa_keys.UP_POLICIES}."
+        )
     for key in _NOT_MODELLED:
         if key in changes:
             yield f"{key} plays no part in the model, so these figures say nothing of it."

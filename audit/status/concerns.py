@@ -6,15 +6,18 @@ from typing import Literal
 
 from msgspec import DecodeError, Struct
 
+from tidebook.audit.hpas.words import cause as hpa_cause
 from tidebook.audit.pools.words import failed_start
 from tidebook.audit.units import plural, pods, span
 from tidebook.domain.autoscaler.events import Adopted, Drifted, PhaseChanged, PodsChanged, RequestsRefused, ScaleDecided
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.events import Event
+from tidebook.domain.hpa.events import HpaScaled
+from tidebook.domain.observations import RECORDED
 from tidebook.domain.pool.events import PodTroubled, PoolChanged
 from tidebook.infra.store.reader import Reader
-from tidebook.infra.store.rows import PartitionHead, SignalProblem, Status
+from tidebook.infra.store.rows import READY_UNKNOWN, PartitionHead, SignalProblem, Status
 
 Level = Literal["trouble", "watch", "note"]
 LEVELS: tuple[Level, ...] = ("trouble", "watch", "note")
@@ -53,7 +56,7 @@ class ConcernFinder:
             concerns += self._recent(status)
             concerns += self._of_pool(status) if status.policy == "pool" else self._of_pods(status)
             concerns += self._of_signals(status)
-            concerns += _from_status_row(status)
+            concerns += _of_hpa(status) if status.executor in RECORDED else _from_status_row(status)
         if status.workload in self._damaged:
             concerns.append(Concern("trouble", "damaged", "An event of it cannot be read; `tidebook replay` names it"))
         return sorted(concerns, key=lambda concern: LEVELS.index(concern.level))
@@ -133,12 +136,12 @@ class ConcernFinder:
         since = ordered = None
         ready = 0
         problems: dict[str, str] = {}
-        for entry in self._latest(status, 50, "PodsChanged", "ScaleDecided", "Adopted"):
+        for entry in self._latest(status, 50, "PodsChanged", "ScaleDecided", "Adopted", "HpaScaled"):
             match event := self._read(entry):
                 case PodsChanged():
                     problems, ready = event.problems, event.ready
                     ordered = event.replicas if ordered is None else ordered
-                case ScaleDecided() | Adopted():
+                case ScaleDecided() | Adopted() | HpaScaled():
                     ordered = event.replicas
             since = (since or entry.at) if ready < (ordered or 0) else None
         return since or status.updated_at, problems
@@ -163,6 +166,22 @@ def _of_signal(each: SignalProblem, status: Status, now: float) -> Concern:
     if each.health == "partial":
         return Concern("watch", "partial_signal", f"{subject} is incomplete, so no signal may lower the count: {cause}")
     return Concern("watch", "signal_problem", f"{subject} has a problem: {cause}")
+
+
+def _of_hpa(status: Status) -> Iterator[Concern]:
+    hold = status.hold
+    if hold == "unwatched":
+        yield Concern("trouble", hold, "Tidebook cannot watch the cluster, so this may be out of date")
+    elif status.capped:
+        yield Concern("watch", "capped", "Its metrics want more pods than its maximum")
+    elif hold not in ("", "tolerance", "min_scale") and not (hold == "silent_signal" and status.silent_signals):
+        levels: dict[str, Level] = {"cannot_scale": "trouble", "silent_signal": "watch"}
+        yield Concern(levels.get(hold, "note"), hold, f"Held by {hpa_cause(hold, None, recorded=True)}")
+    if status.override:
+        yield Concern("note", status.override, "The ScaledObject is paused")
+    if status.phase_reason == READY_UNKNOWN:
+        yield Concern("note", "ready_unknown", "How many of its pods are ready is not known")
+    yield Concern("note", "recorded", f"Scaled by {'KEDA' if status.executor == 'keda' else 'its HPA'}")
 
 
 def _from_status_row(status: Status) -> Iterator[Concern]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from tidebook.audit.hpas.samples import inputs_with_samples
 from tidebook.domain.autoscaler.carried_load import CARRY_S
 from tidebook.domain.autoscaler.signal import MAX_VALUE
 from tidebook.domain.observations import Sample, rounded
@@ -167,7 +168,7 @@ def _or_null(values: Any, counts: Any) -> list[float | None]:
 
 
 def _samples(reader: Reader, status: Status, since: float, until: float) -> Iterator[tuple[float, Sample]]:
-    for item in reader.inputs_between(status, since, until):
+    for item in inputs_with_samples(reader, status, since, until):
         if type(item.observation) is Sample:
             yield min(item.observation.at, item.now), item.observation
 

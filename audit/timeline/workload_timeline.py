@@ -19,6 +19,8 @@ from tidebook.domain.autoscaler.carried_load import CARRY_S
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.events import CommandFinished, Event, Faulted, Removed
+from tidebook.domain.hpa import events as hpa
+from tidebook.domain.observations import RECORDED
 from tidebook.domain.stream import CLOCK_WAS_WRONG
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap, Status
@@ -26,9 +28,10 @@ from tidebook.infra.store.rows import Gap, Status
 _DRAWN: tuple[type[Event], ...] = (
     *(e.Configured, Removed, Faulted, e.Adopted, e.ScaleDecided, e.PodsChanged, e.LoadAssessed, e.PhaseChanged),
     *(e.HoldChanged, e.Overridden, e.OverrideEnded, e.MinimumChanged, e.RequestsRefused, e.Drifted, CommandFinished),
+    *hpa.ALL,
 )
-_DECISIONS = "ScaleDecided", "Adopted", "Overridden", "OverrideEnded"
-_SERIES = "desired", "ready", "phase", "panic", "hold", "override", "minimum", "deciding_signal"
+_DECISIONS = "ScaleDecided", "Adopted", "Overridden", "OverrideEnded", "HpaScaled", "HpaFound"
+_SERIES = "desired", "ready", "phase", "panic", "hold", "override", "minimum", "deciding_signal", "keda"
 
 
 class Timeline(Frame, kw_only=True):
@@ -54,6 +57,8 @@ class Timeline(Frame, kw_only=True):
     hold: Steps[str]
     override: Steps[str]
     minimum: Steps[int]
+    # For a ScaledObject: active, cooldown, idle, paused, failing or fallback.
+    keda: Steps[str]
     marks: list[Mark]
     # When the count was changed or overridden. None is left out, however many share a point of the chart.
     decisions: list[float]
@@ -75,8 +80,11 @@ def timeline(
     steps["deciding_signal"] = deciding(steps["asked"], steps["desired"], steps["override"], history.ailments)
     gaps = reader.gaps(status.workload, frame.events_from, frame.end)
 
+    unwatched = _unwatched(status.partition, steps["hold"], frame.end)
+
     def drawn(series: Steps[Any]) -> Steps[Any]:
-        return time_range.thinned(broken(series, gaps, frame.end), points)
+        unknown = gaps if series is steps["hold"] else [*gaps, *unwatched]
+        return time_range.thinned(broken(series, unknown, frame.end), points)
 
     kept = reader.kept(status.workload)
     if dropped := dropped_samples(kept, frame.events_from):
@@ -114,6 +122,12 @@ def timeline(
     )
 
 
+def _unwatched(partition: int, holds: Steps[str], end: float) -> list[Gap]:
+    """While a shadow cannot reach the cluster, the log goes on and knows nothing of an HPA."""
+    periods = pairwise([*holds, (end + 1, None)])
+    return [Gap(partition, since, until, "down") for (since, hold), (until, _) in periods if hold == "unwatched"]
+
+
 def _request_target(settings: Settings, metric: str | None) -> float | None:
     """A target in another metric cannot be drawn on the same axis."""
     return next((signal.target for signal in settings.all_signals if signal.kind == metric), None)
@@ -144,6 +158,10 @@ def _read_history(
         if trouble is not None:
             marked.append((entry, trouble))
         change = _changes(event)
+        config = steps["config"][-1][1] if steps["config"] else None
+        if isinstance(event, e.PodsChanged) and config and config.executor in RECORDED:
+            # The target shows a change before the HPA's status does, and also one that the HPA has not made.
+            change["desired"] = event.replicas
         # A new workload begins in Activating, which no event records.
         if change.get("config") and (not steps["phase"] or steps["phase"][-1][1] is None):
             change = {"phase": "Activating"} | change
@@ -176,12 +194,14 @@ def _changes(event: Event) -> dict[str, Any]:
             return {"panic": event.panic, "asked": winner}
         case e.PhaseChanged():
             return {"phase": event.phase.value}
-        case e.HoldChanged():
+        case e.HoldChanged() | hpa.HpaHeld():
             return {"hold": event.hold}
         case e.Overridden(override) if override.action in ("pin", "pause", "resume"):
             return {"override": None if override.action == "resume" else override.action}
         case e.OverrideEnded():
             return {"override": None}
+        case hpa.KedaChanged():
+            return {"keda": "fallback" if event.fallback else event.state}
         case e.MinimumChanged():
             return {"minimum": event.replicas or None}
     return {}
@@ -196,7 +216,9 @@ def _is_trouble(event: Event) -> bool | None:
             return True
         case e.PhaseChanged(reason="TimedOut") | CommandFinished(outcome="failed"):
             return True
-        case e.Configured() | Removed() | e.Overridden():
+        case hpa.HpaScaled(by="other") | hpa.HpaHeld(hold="cannot_scale"):
+            return True
+        case e.Configured() | Removed() | e.Overridden() | hpa.HpaFound(reason="missed"):
             return False
         case e.Adopted() if event.reason != "first_seen":
             return False

@@ -9,6 +9,7 @@ from tidebook.consumers.role import Clock
 from tidebook.domain.autoscaler.events import Configured
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.digest import Digest, digest_of
+from tidebook.domain.hpa.state import RecordedHpa
 from tidebook.domain.observations import OverridesReport, PodsReport
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Bus
@@ -16,8 +17,9 @@ from tidebook.infra.runtime.outage import Unavailable
 
 DIGEST_S = 10
 
+_Reports = tuple[Configured | None, PodsReport | None, OverridesReport | None]
 # What each workload's digest was last made from, and that digest.
-_Hashed = dict[str, tuple[tuple[Configured, PodsReport | None, OverridesReport | None], int]]
+_Hashed = dict[str, tuple[_Reports, int]]
 
 
 async def send_digests(partitions: Mapping[int, Partition], bus: Bus, clock: Clock) -> None:
@@ -44,8 +46,8 @@ def _digest(partition: Partition, hashed: _Hashed) -> int:
         state = chained.stream.state
         if state is None or state.removed:
             hashed.pop(name, None)
-        elif isinstance(state, Autoscaler):
-            known = state.config, state.target.report, state.overrides.report
+        elif isinstance(state, Autoscaler | RecordedHpa):
+            known = _reports(state)
             last = hashed.get(name)
             if last is None or last[0] != known:
                 last = hashed[name] = known, digest_of(name, *known)
@@ -53,3 +55,10 @@ def _digest(partition: Partition, hashed: _Hashed) -> int:
         else:
             digest ^= digest_of(name)
     return digest
+
+
+def _reports(state: Autoscaler | RecordedHpa) -> _Reports:
+    if isinstance(state, Autoscaler):
+        return state.config, state.target.report, state.overrides.report
+    # One whose status has not come must not match, as that may not change again for days.
+    return state.config if state.report else None, state.pods_report, None

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from tidebook.domain.observations import Message
-from tidebook.domain.pool.observations import PoolMessage
+from tidebook.domain.stream import AnyMessage
 
 HOLD_S = 5
 MAX_HELD = 1000
@@ -22,7 +21,7 @@ class Origin(NamedTuple):
 class EarlyMessage(Struct, array_like=True):
     until: float
     origin: Origin
-    message: Message | PoolMessage
+    message: AnyMessage
 
 
 class EarlyMessages:
@@ -34,7 +33,7 @@ class EarlyMessages:
     def has_room(self) -> bool:
         return len(self.held) < MAX_HELD
 
-    def hold(self, message: Message | PoolMessage, origin: Origin, now: float) -> None:
+    def hold(self, message: AnyMessage, origin: Origin, now: float) -> None:
         self.held.append(EarlyMessage(now + HOLD_S, origin, message))
 
     def pop_for(self, workload: str) -> Iterator[EarlyMessage]:

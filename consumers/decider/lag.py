@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tidebook.domain.quick_stream import QuickStream
 from tidebook.infra.store.rows import LagPeriod
 
 # A partition is behind once it is this long since it was known to be current. The lower mark keeps it from flapping.
@@ -80,3 +81,14 @@ class LagRecord:
         self.stored = self._started_at = None
         self._worst_s = 0.0
         return rows
+
+
+def awaits_result(stream: QuickStream, now: float) -> bool:
+    state = stream.autoscaler
+    return state is not None and not state.removed and state.order.is_unconfirmed(by=now)
+
+
+def has_to_know(stream: QuickStream, behind: bool) -> bool:
+    if stream.state is None or stream.behind == behind:
+        return False
+    return stream.behind or bool(stream.state.replicas) or stream.deadline is not None

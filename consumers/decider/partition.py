@@ -10,7 +10,7 @@ from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
 from tidebook.consumers.decider.early_messages import EarlyMessage, EarlyMessages, Origin
-from tidebook.consumers.decider.lag import LagRecord
+from tidebook.consumers.decider.lag import LagRecord, awaits_result, has_to_know
 from tidebook.consumers.decider.overtaking import may_overtake
 from tidebook.consumers.decider.recovery import ChainedStream
 from tidebook.consumers.decider.snapshots import SnapshotRounds
@@ -28,9 +28,9 @@ from tidebook.domain.commands import ORDERS
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import LOGIC_VERSION, Faulted
 from tidebook.domain.observations import (
+    RECORDED,
     Declaration,
     Lag,
-    Message,
     Removal,
     Reset,
     Resync,
@@ -38,10 +38,18 @@ from tidebook.domain.observations import (
     Skip,
     printable,
 )
-from tidebook.domain.pool.observations import PoolDeclaration, PoolMessage
+from tidebook.domain.pool.observations import PoolDeclaration
 from tidebook.domain.quick_stream import QuickStream
 from tidebook.domain.restating import restate
-from tidebook.domain.stream import CLOCK_WAS_WRONG, AnyObservation, FromTheFuture, Input, NewEvent, Undeclared
+from tidebook.domain.stream import (
+    CLOCK_WAS_WRONG,
+    AnyMessage,
+    AnyObservation,
+    FromTheFuture,
+    Input,
+    NewEvent,
+    Undeclared,
+)
 from tidebook.infra.bus import wire
 from tidebook.infra.bus.base import Offset
 from tidebook.infra.store.packing import compress
@@ -119,7 +127,7 @@ class Partition:
 
     # Messages
 
-    def take(self, message: Message | PoolMessage, origin: Origin) -> None:
+    def take(self, message: AnyMessage, origin: Origin) -> None:
         """Hands a message to its workload's stream, unless it holds nothing new, is early or must be refused."""
         if type(message) is Sample and not self.take_steady([message]):
             return
@@ -184,7 +192,7 @@ class Partition:
         """Removes the cluster's workloads that were deleted while no watcher was looking."""
         for name in sorted(self.streams.keys() - resync.present):
             state = self.streams[name].stream.state
-            if state and not state.removed and state.config.executor in ("cluster", "shadow"):
+            if state and not state.removed and state.config.executor in ("cluster", "shadow", *RECORDED):
                 self.take(Removal(workload=name, at=resync.at), origin)
 
     def refuse(self, origin: Origin, refused: wire.RefusedMessage) -> None:
@@ -198,7 +206,7 @@ class Partition:
         self.offsets = dict(offsets)
         self.dirty = True
 
-    def _hold_or_refuse(self, message: Message | PoolMessage, origin: Origin, error: BadInput) -> None:
+    def _hold_or_refuse(self, message: AnyMessage, origin: Origin, error: BadInput) -> None:
         if isinstance(error, Undeclared) and self._early.has_room:
             self._early.hold(message, origin, self.now)
         else:
@@ -244,7 +252,7 @@ class Partition:
             # It is told first, as of the last turn, so that no timer takes unread inputs for silence.
             if self.behind:
                 self._tell_lag(chained)
-                if control_waits and _awaits_result(chained.stream, now):
+                if control_waits and awaits_result(chained.stream, now):
                     self._step(chained, Lag(workload=name, at=self.now, behind=True))
             self._record_events(chained, chained.stream.advance(now))
         self.now = now
@@ -288,7 +296,8 @@ class Partition:
         self.now = now
         self.dirty = True
         for chained in self.streams.values():
-            if chained.stream.deadline is not None:
+            # An HPA has no timer, and has to know that it may have missed a status.
+            if chained.stream.deadline is not None or (chained.stream.hpa and not chained.stream.hpa.removed):
                 self._step(chained, Skip(workload=chained.stream.name, at=last))
         self.set_behind(True)
 
@@ -338,7 +347,7 @@ class Partition:
         if not behind and (ended := self._lag.end(self.now)):
             self.changes.lags += ended
             self.dirty = True
-        self.untold = [name for name, chained in self.streams.items() if _has_to_know(chained.stream, behind)]
+        self.untold = [name for name, chained in self.streams.items() if has_to_know(chained.stream, behind)]
         self.tell_more()
 
     def tell_more(self) -> None:
@@ -383,14 +392,3 @@ class Partition:
         chained = self.streams[name]
         state = compress(chained.stream.snapshot())
         return Snapshot(name, self.head.partition, chained.stream.seq, chained.hash, state)
-
-
-def _awaits_result(stream: QuickStream, now: float) -> bool:
-    state = stream.autoscaler
-    return state is not None and not state.removed and state.order.is_unconfirmed(by=now)
-
-
-def _has_to_know(stream: QuickStream, behind: bool) -> bool:
-    if stream.state is None or stream.behind == behind:
-        return False
-    return stream.behind or bool(stream.state.replicas) or stream.deadline is not None

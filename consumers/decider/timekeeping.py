@@ -4,9 +4,9 @@ import math
 
 from msgspec import Struct
 
-from tidebook.domain.observations import MAX_SKEW_S, NO_FENCE, CommandResult, Message, PodsReport
-from tidebook.domain.pool.observations import PoolMessage, PoolReport
-from tidebook.domain.stream import Stream
+from tidebook.domain.observations import MAX_SKEW_S, NO_FENCE, CommandResult, PodsReport
+from tidebook.domain.pool.observations import PoolReport
+from tidebook.domain.stream import AnyMessage, Stream
 from tidebook.infra.store.rows import Gap, GapCause
 
 # A quiet partition is committed every 10 to 12 s, so only a longer time with no record is a gap.
@@ -49,7 +49,7 @@ def gap_cause(last: float, now: float, after_stop: bool) -> GapCause | None:
     return "stopped" if after_stop else "down"
 
 
-def shows_lost_order(message: Message | PoolMessage, stream: Stream) -> bool:
+def shows_lost_order(message: AnyMessage, stream: Stream) -> bool:
     """Whether the target holds a later order than the last that the log has."""
     if not isinstance(message, PodsReport | PoolReport | CommandResult):
         return False

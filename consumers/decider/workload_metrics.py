@@ -134,7 +134,11 @@ def _lines(tally: _Tally) -> Iterator[_Line]:
     if not stream.state:
         return
     yield "tidebook_replicas", 'state="ordered",', stream.state.replicas
-    yield "tidebook_replicas", 'state="ready",', stream.state.ready
+    if not stream.hpa or stream.hpa.pods_report:
+        yield "tidebook_replicas", 'state="ready",', stream.state.ready
+    if stream.hpa:
+        yield from (("tidebook_signal_silent", f'signal="{name}",', 1) for name in stream.hpa.silent)
+        return
     # Counters are shown at zero too, or `increase` would miss their first step.
     yield "tidebook_cold_starts_total", "", tally.cold_starts
     yield "tidebook_cold_start_seconds_total", "", round(tally.cold_start_s, 3)

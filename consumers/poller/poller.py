@@ -155,6 +155,8 @@ class _Polls:
             reading = Reading(None, problem="its value is negative, infinite or not a number")
         if reading.problem and (reading.value is None or reading.partial):
             telemetry.POLL_ERRORS.labels(signal.kind, signal.source).inc()
+        if reading.value and signal.per_pod and (measured := self._inventory.workloads.get(name)):
+            reading = reading._replace(value=reading.value * max(1, len(measured.ready)))
         sample = Sample(
             workload=name,
             at=round(taken.at, 3),

@@ -6,8 +6,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import events as e
+from tidebook.domain.autoscaler.hpa import Syncs, advice_of
 from tidebook.domain.autoscaler.policy import Advice
 from tidebook.domain.autoscaler.scaler import UNKNOWN
+from tidebook.domain.autoscaler.settings import HpaSettings
 from tidebook.domain.autoscaler.tracker import Tracker, Workload
 from tidebook.domain.errors import BadInput, did_you_mean
 from tidebook.domain.observations import POLLER, Sample
@@ -26,6 +28,8 @@ class Assessment(Struct, kw_only=True):
     winner: str = ""
     # When the policies are next asked. None while the workload sleeps.
     tick_at: float | None = None
+    # Only under the policy `hpa`, once the count is known.
+    syncs: Syncs | None = None
     # On record:
     desired: int = UNKNOWN
     panic: bool = False
@@ -40,6 +44,13 @@ class Assessment(Struct, kw_only=True):
     @property
     def drops_last_pod_at_once(self) -> bool:
         return self.advice is not None and self.advice.at_once
+
+    @property
+    def next_at(self) -> float | None:
+        """When the policies want to be asked, whether or not a tick falls then."""
+        if self.syncs and self.syncs.last:
+            return self.syncs.next_at if self.syncs.last.count or self.syncs.last.current else None
+        return self.advice.next_at if self.advice else None
 
     def find(self, name: str) -> Tracker | None:
         for tracker in self.trackers:
@@ -61,8 +72,10 @@ class Assessment(Struct, kw_only=True):
             self.trackers.append(tracker or Tracker.start(signal, workload, now))
         if self.winner and not (workload.settings.names_signals and self.find(self.winner)):
             self.advice, self.winner, self.signal = None, "", ""
+        self.syncs = replace(self.syncs, last=None) if self.syncs and workload.settings.hpa else None
 
     def restart_policies(self, workload: Workload, now: float) -> None:
+        self.syncs = None
         for tracker in self.trackers:
             tracker.restart_policy(workload, now)
 
@@ -135,12 +148,30 @@ class Assessment(Struct, kw_only=True):
     # Advice
 
     def ask(self, workload: Workload, now: float) -> None:
+        if hpa := workload.settings.hpa:
+            self._sync_if_due(workload, hpa, now)
+            return
         for tracker in self.trackers:
             tracker.ask(workload, now)
         if workload.settings.names_signals:
             self._choose(workload, now)
         else:
             self.advice = self.trackers[0].advice
+
+    def _sync_if_due(self, workload: Workload, hpa: HpaSettings, now: float) -> None:
+        """At zero, and when something else has woken the workload, it does not wait for the period to end."""
+        if not workload.is_adopted:
+            return
+        syncs = self.syncs = self.syncs or Syncs.start(workload.replicas, now)
+        if syncs.last and syncs.last.count and workload.replicas and now < syncs.next_at:
+            return
+        for tracker in self.trackers:
+            if tracker.readings is None:
+                tracker.ask(workload, now)
+        result = syncs.sync(self.trackers, workload, hpa, now)
+        self.advice = advice_of(result, self.trackers)
+        if self.advice and workload.settings.names_signals:
+            self.winner = result.signal if self.find(result.signal) else ""
 
     def _choose(self, workload: Workload, now: float) -> None:
         counted = self._counted(workload)
@@ -192,6 +223,8 @@ class Assessment(Struct, kw_only=True):
 
     def counts(self, workload: Workload) -> tuple[e.SignalCount, ...]:
         """What each signal asked for, when they were last asked."""
+        if self.syncs and self.syncs.last:
+            return self.syncs.last.asks[: len(self.trackers)]
         counted = self._counted(workload)
         return tuple(_count(tracker, workload, tracker.signal.name in counted) for tracker in self.trackers)
 

@@ -128,6 +128,9 @@ def could_begin(state: Autoscaler, now: float) -> bool:
     evidence = state.evidence
     if evidence.gauge != "sound" or state.removed or state.config.logic < 2 or not state.target.epoch:
         return False
+    if state.assessment.syncs:
+        # It already has only one decision in each sync period, and every one of those is remembered.
+        return False
     # No sample ends the hold of an adopted count, nor any while the decider is behind. A whole fleet can have those.
     if evidence.hold not in (None, "adopted") and not evidence.behind:
         return False

@@ -5,12 +5,13 @@ import math
 from msgspec import msgpack
 
 from tidebook.domain.autoscaler.adaptive import Adaptive
+from tidebook.domain.autoscaler.hpa import Averages
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.policy import Advice, Band, Policy, Situation
 from tidebook.domain.errors import BadInput, did_you_mean
 
 # Plug-ins are added at start-up, from the entry point group `tidebook.policies`.
-POLICIES: dict[str, type[Policy]] = {"knative": Kpa, "standard": Kpa, "adaptive": Adaptive}
+POLICIES: dict[str, type[Policy]] = {"knative": Kpa, "standard": Kpa, "adaptive": Adaptive, "hpa": Averages}
 
 
 class MissingPolicy(BadInput):
@@ -42,7 +43,7 @@ def reconfigure(policy: Policy, workload: Situation, now: float) -> Policy:
 
 def advise(policy: Policy, workload: Situation, now: float) -> Advice | None:
     advice = policy.advise(workload, now)
-    if isinstance(policy, Kpa):
+    if isinstance(policy, Kpa | Averages):
         return advice
     # A plug-in may return or remember what the log cannot hold. That must fail here, and not in a commit.
     msgpack.decode(msgpack.encode(policy), type=type(policy))

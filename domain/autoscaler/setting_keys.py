@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from tidebook.domain.autoscaler import hpa_keys
 from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, between, count, duration, number, one_of
 from tidebook.domain.autoscaler.settings import COLD_START_COST_S, DEPARTURES, MAX_COUNT, Settings
 from tidebook.domain.errors import BadInput, did_you_mean
@@ -81,6 +82,7 @@ OWN: dict[str, tuple[str | None, Form]] = {
     "cold-start-cost": (f"{COLD_START_COST_S}s", duration("from 1s to 24h", lambda s: 1 <= s <= 86400)),
     "allow-for-start-time": ("false", BOOLEAN),
     "trust-idle-gateway": (None, BOOLEAN),
+    **hpa_keys.KEYS,
     # Unset, a departure follows the policy.
     **dict.fromkeys(DEPARTURES, (None, BOOLEAN)),
 }
@@ -171,6 +173,9 @@ def resolve(config: Mapping[str, Any], annotations: Mapping[str, str], ours: Map
     if annotated.get("initial-scale", 0) > MAX_COUNT:
         del annotated["initial-scale"]
     values = {"window": config["stable-window"], **config, **annotated, **_read_with_defaults(OWN, ours)}
+    is_hpa = values["policy"] == "hpa"
+    if is_hpa and not values["scale-down-delay"] and "scale-down-delay" not in {*annotations, *ours}:
+        values["scale-down-delay"] = hpa_keys.SCALE_DOWN_DELAY_S
     total, utilization = _capacity(values)
     weighted = values.get("metric-aggregation-algorithm", "").startswith("weighted")
     return Settings(
@@ -207,6 +212,7 @@ def resolve(config: Mapping[str, Any], annotations: Mapping[str, str], ours: Map
         cold_start_cost=values["cold-start-cost"],
         allow_for_start_time=values["allow-for-start-time"],
         trust_idle_gateway=values.get("trust-idle-gateway", UNSET),
+        hpa=hpa_keys.resolve(values, ours) if is_hpa else UNSET,
         given=dict(sorted({**ours, **annotations}.items())),
     )
 

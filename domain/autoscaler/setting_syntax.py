@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -24,8 +25,8 @@ _NANOSECONDS = {
 }
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?)([numkMGTPE]|[KMGTPE]i)?")
 _MULTIPLES = {
-    **{suffix: Fraction(1000) ** power for power, suffix in enumerate(("n", "u", "m", None, *"kMGTPE"), -3)},
-    **{f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate(("n", "u", "m", None, *"kMGTPE"), -3)},
+    **{f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
 }
 _BOOLEANS = {
     **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
@@ -66,8 +67,8 @@ def quantity(text: str) -> float | None:
     match = _QUANTITY.fullmatch(text)
     if not match:
         return None
-    exact = Fraction(match[1]) * _MULTIPLES[match[2]]
-    return float(exact) if abs(exact) < 1e300 else None
+    value = float(Decimal(match[1]) * _MULTIPLES[match[2]])
+    return value if abs(value) < 1e300 else None
 
 
 def _float(text: str) -> float | None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
-from tidebook.domain.autoscaler.signal import MAX_SIGNALS, Signal
+from tidebook.domain.autoscaler.signal import MAX_METRICS, Signal
 
 MAX_COUNT = 2**31 - 1
 COLD_START_COST_S = 120.0
@@ -25,6 +25,32 @@ APPLY_AT_ONCE = "apply-settings-at-once"
 WAKE_AT_ONCE = "wake-at-once"
 # Where `standard` departs from Knative. Each is a setting of its own.
 DEPARTURES = (CARRY_MISSING, PARTIAL_SCRAPES, RAISE_ON_SAMPLE, SIZE_JUMPS, APPLY_AT_ONCE, WAKE_AT_ONCE)
+
+
+class RateLimit(Struct, frozen=True):
+    """One of an HPA's scaling policies: the count changes by at most so many pods, or percent, in each period."""
+
+    amount: _Count
+    percent: bool
+    period: _Seconds
+
+
+class Direction(Struct, frozen=True):
+    """How an HPA scales up, or down."""
+
+    delay: _Seconds
+    tolerance: float
+    limits: Annotated[tuple[RateLimit, ...], Meta(min_length=1, max_length=16)]
+    # Which limit applies: that which allows the most change, or the least.
+    select: Literal["max", "min", "disabled"]
+
+
+class HpaSettings(Struct, frozen=True):
+    up: Direction
+    down: Direction
+    has_behavior: bool
+    sync_period: Annotated[float, Meta(ge=1, le=3600)]
+    cooldown: _Seconds
 
 
 class Settings(Struct, kw_only=True, frozen=True):
@@ -70,9 +96,11 @@ class Settings(Struct, kw_only=True, frozen=True):
     # Unset, it is true.
     trust_idle_gateway: bool | UnsetType = UNSET
     # Unset, its one signal is `metric`, with `target`. Read them from `all_signals`.
-    signals: Annotated[tuple[Signal, ...], Meta(max_length=MAX_SIGNALS + 1)] | UnsetType = UNSET
+    signals: Annotated[tuple[Signal, ...], Meta(max_length=MAX_METRICS)] | UnsetType = UNSET
     # Unset, it serves HTTP.
     protocol: Literal["none"] | UnsetType = UNSET
+    # Set only for the policy `hpa`.
+    hpa: HpaSettings | UnsetType = UNSET
     # Whether any route leads to the workload. If not, nothing keeps its pods.
     reachable: bool = True
     # The settings as the operator wrote them, so that a what-if can change one and resolve them again.

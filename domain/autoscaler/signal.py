@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 MAX_SIGNALS = 8
+# An HPA that is only recorded may have more metrics than that.
+MAX_METRICS = 32
 # Enough for bytes of memory, and its thousandths still fit in 64 bits.
 MAX_VALUE = 1e15
 NAME_PATTERN = r"^[a-z]([-_a-z0-9]{0,61}[a-z0-9])?$"
@@ -69,6 +71,10 @@ class Signal(Struct, kw_only=True, frozen=True, omit_defaults=True):
     metric_name: _Text = ""
     selector: _Text = ""
     of: _Text = ""
+    # What is read is for one pod, as a latency is. The poller multiplies it by the ready pods.
+    per_pod: bool = False
+    # Under the policy `hpa`, only a value above this wakes the workload or keeps it awake.
+    activation: Annotated[float, Meta(ge=0, le=MAX_VALUE)] = 0.0
 
     @property
     def in_requests(self) -> bool:
@@ -77,6 +83,11 @@ class Signal(Struct, kw_only=True, frozen=True, omit_defaults=True):
     @property
     def from_pods(self) -> bool:
         return self.kind in _FROM_PODS
+
+    @property
+    def is_averaged(self) -> bool:
+        """Whether its value is made from an average over the ready pods."""
+        return self.from_pods or self.per_pod
 
     @property
     def polled(self) -> bool:

@@ -50,21 +50,23 @@ _FORMS = {
     "empty-is-zero": BOOLEAN,
     "group": Form(str, lambda text: bool(text) and text.isprintable(), "the name of a consumer group"),
     "offset-reset": one_of("earliest", "latest"),
+    "per-pod": BOOLEAN,
+    "activation": Form(quantity, lambda amount: 0 <= amount <= MAX_VALUE, "a number of 0 or more"),
     "selector": _matching(r"[\w\-./=!,() ]+", "a label selector, such as queue=mail"),
 }
 _TOPIC = _matching(r"[A-Za-z0-9._-]{1,249}", "a topic's name, in letters, digits, . _ and -")
 # These two become parts of a path on the API server, which they must not be able to leave.
-_METRIC = _matching(r"\w[\w.:|-]*", "the name of a metric, in letters, digits and _ . : | -")
+_METRIC = _matching(r"\w[\w.:|@-]*", "the name of a metric, in letters, digits and _ . : | @ -")
 _OF = _matching(rf"external|pods|{_NAME}/{_NAME}", "external, pods or RESOURCE/NAME, such as services/cart")
 
 # By the key that gives a signal its kind: the keys that must come with it, and those that may.
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "series": ((), ("path", "port", "unit")),
     "resource": ((), ("container",)),
-    "query": (("source",), ("empty-is-zero", "unit")),
-    "group": (("source", "topics"), ("offset-reset",)),
-    "metric": ((), ("of", "selector", "unit")),
-    "sent": ((), ("unit",)),
+    "query": (("source",), ("empty-is-zero", "unit", "per-pod", "activation")),
+    "group": (("source", "topics"), ("offset-reset", "activation")),
+    "metric": ((), ("of", "selector", "unit", "per-pod", "activation")),
+    "sent": ((), ("unit", "activation")),
 }
 # A pod's page is cheap to read. The metrics APIs are refreshed only about every 15 s.
 _SERIES_PERIOD_S, _PERIOD_S, _API_PERIOD_S = 2.0, 5.0, 15.0
@@ -104,6 +106,9 @@ def with_signals(settings: Settings, signals: tuple[Signal, ...], serves: bool) 
     names = [signal.name for signal in signals]
     if len(set(names)) < len(names):
         raise BadInput(f"{settings.metric} has a target both in its settings and in its signals. Give it in one place.")
+    for signal in signals:
+        if signal.activation and not settings.hpa:
+            raise BadInput(f"the signal {signal.name} has an `activation` threshold, which only the policy hpa has.")
     in_requests = next((signal for signal in signals if signal.in_requests), None)
     settings = replace(settings, signals=signals, metric=in_requests.metric if in_requests else settings.metric)
     if serves:
@@ -131,6 +136,37 @@ def retuned(signal: Signal, key: str, text: str) -> Signal:
     if percent != signal.percent:
         raise BadInput(f"target is {text!r}, but {signal.name} is recorded as a percentage. Write it like 70%.")
     return replace(signal, target=target, from_settings=False)
+
+
+def written_target(signal: Signal) -> str:
+    if signal.percent:
+        return f"{signal.target:.15g}%"
+    if signal.kind == "cpu":
+        return f"{signal.target * 1000:.12g}m"
+    if signal.kind == "memory" and signal.target % 2**20 == 0:
+        return f"{signal.target / 2**20:.15g}Mi"
+    return f"{signal.target:.16g}"
+
+
+def written(signal: Signal) -> dict[str, Any]:
+    """The manifest's entry for a signal of the metrics APIs, a query or a lag."""
+    of_kind: dict[str, dict[str, Any]] = {
+        "cpu": {"resource": "cpu"},
+        "memory": {"resource": "memory"},
+        "pod_metric": {"metric": signal.metric_name, "of": "pods"},
+        "query": {"query": signal.query, "empty-is-zero": signal.empty_is_zero},
+        "lag": {"group": signal.group, "topics": list(signal.topics), "offset-reset": signal.offset_reset},
+    }
+    entry = of_kind.get(signal.kind, {"metric": signal.metric_name, "of": signal.of}) | {
+        "container": signal.container,
+        "selector": signal.selector,
+        "target": written_target(signal),
+        "per-pod": signal.per_pod,
+        "activation": signal.activation and f"{signal.activation:.16g}",
+        "period": signal.kind in ("query", "lag") and f"{signal.period:g}s",
+        "fallback": signal.fallback,
+    }
+    return {key: value for key, value in entry.items() if value}
 
 
 def _check_worker(settings: Settings, signals: list[Signal], by_requests: bool, scheduled: bool) -> None:
@@ -175,6 +211,8 @@ def _signal(name: str, entry: Any, in_cluster: bool) -> Signal:
     for key in "metric", "container", "port":
         if key in entry and not in_cluster:
             raise BadInput(f"`{key}` is only for a workload on Kubernetes.")
+    if kind == "pod_metric" and fields.get("per_pod"):
+        raise BadInput("`per-pod` is for one value that stands for each pod. With `of: pods`, each has its own.")
     fields.setdefault("period", _usual_period(kind, in_cluster))
     target, percent = _target(kind, _text("target", entry["target"]), in_cluster)
     return Signal(name=name, kind=kind, target=target, percent=percent, **fields)

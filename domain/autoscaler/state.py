@@ -25,6 +25,7 @@ from tidebook.domain.autoscaler.screening import Screening
 from tidebook.domain.autoscaler.settings import APPLY_AT_ONCE, MAX_COUNT, Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import CommandFinished, Event, Removed
+from tidebook.domain.hpa.report import HpaReport
 from tidebook.domain.machine import RESEND_S, is_newer_report, whole_ms
 from tidebook.domain.observations import (
     CommandResult,
@@ -106,6 +107,14 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         settings = self.config.settings
         return settings.enable_scale_to_zero and not (settings.min_scale or self.overrides.minimum)
 
+    @property
+    def scheduled(self) -> int:
+        return self.overrides.minimum.replicas if self.overrides.minimum else 0
+
+    @property
+    def is_adopted(self) -> bool:
+        return self.target.epoch > 0
+
     # A pool has these too.
 
     @property
@@ -127,7 +136,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return review_at
         return tick_at
 
-    def is_news(self, observation: Observation) -> bool:
+    def is_news(self, observation: Observation | HpaReport) -> bool:
         match observation:
             case Declaration():
                 changed = self.removed or e.Configured.of(observation) != self.config
@@ -154,7 +163,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
                 return is_newer_report(observation, self.overrides.report or no_overrides)
             case Lag():
                 return observation.behind != self.behind
-        return True
+        return type(observation) is not HpaReport
 
     def _check_epoch(self, fence: Fence) -> None:
         if fence.epoch > max(self.target.epoch, MAX_COUNT):
@@ -272,18 +281,17 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def _schedule_tick(self, now: float) -> None:
         assessment = self.assessment
         assessment.tick_at = self.next_tick(now) if self.needs_ticks(now) else None
-        if assessment.advice and assessment.advice.next_at:
-            asked_for = round(assessment.advice.next_at, 3)
-            if now < asked_for < (assessment.tick_at or math.inf):
-                assessment.tick_at = asked_for
+        asked_for = round(assessment.next_at or 0.0, 3)
+        if now < asked_for < (assessment.tick_at or math.inf):
+            assessment.tick_at = asked_for
 
     def needs_ticks(self, now: float) -> bool:
         """A workload that has nothing left to average, and no hold that time could change, costs no ticks."""
-        advice, evidence = self.assessment.advice, self.evidence
+        assessment, advice, evidence = self.assessment, self.assessment.advice, self.evidence
         if self.reads_backlog:
             # One tick follows each input. More would find nothing new, and would grow with the lag.
             return False
-        if advice and not (advice.settled and self.desired == 0):
+        if advice and not (assessment.syncs or (advice.settled and self.desired == 0)):
             return True
         if self.replicas and holds.is_fresh(self, evidence.measured_at, now):
             return True

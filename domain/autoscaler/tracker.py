@@ -13,6 +13,9 @@ from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.observations import POLLER, Sample
 
+# The fields of a signal that can change without changing what it reads.
+_TUNING = "target", "period", "fallback", "unit", "from_settings", "activation"
+
 
 class Workload(Situation, Protocol):
     """What the signals read of their autoscaler."""
@@ -23,6 +26,14 @@ class Workload(Situation, Protocol):
     @property
     def may_sleep(self) -> bool:
         """Whether its settings and schedules allow it to have no pod."""
+
+    @property
+    def scheduled(self) -> int:
+        """The minimum of the schedule that is in force, or zero."""
+
+    @property
+    def is_adopted(self) -> bool:
+        """Whether `replicas` is known."""
 
 
 class _SignalSituation(NamedTuple):
@@ -75,8 +86,7 @@ class Tracker(Struct, kw_only=True):
         if self.signal.from_settings and signal.from_settings:
             # A policy is given whole samples, so it knows both the concurrency and the rate.
             return True
-        tuning = {name: getattr(signal, name) for name in ("target", "period", "fallback", "unit", "from_settings")}
-        return replace(self.signal, **tuning) == signal
+        return replace(self.signal, **{name: getattr(signal, name) for name in _TUNING}) == signal
 
     def become(self, signal: Signal, workload: Workload, now: float) -> None:
         if self.readings and signal.period != self.signal.period:

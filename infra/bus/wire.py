@@ -11,6 +11,7 @@ from msgspec import DecodeError, Raw, Struct, json
 from tidebook.domain.chain import StoredEvent
 from tidebook.domain.commands import Command
 from tidebook.domain.digest import Digest
+from tidebook.domain.hpa.report import HpaReport
 from tidebook.domain.observations import (
     CommandResult,
     Declaration,
@@ -34,11 +35,11 @@ MAX_REFUSALS = 16
 _PACK_BYTES = 64 * 1024
 DEAD_LETTER_HEADERS = tuple(f"tidebook-{name}" for name in ("reason", "detail", "topic", "partition", "offset"))
 
-Message = AutoscalerMessage | PoolMessage | Resync | Digest
+Message = AutoscalerMessage | PoolMessage | HpaReport | Resync | Digest
 MESSAGES: dict[str, Any] = {
     SCRAPES: Sample,
     # A sample here is a copy of one on `scrapes`, which it overtakes if the decider is behind.
-    PROBES: PodsReport | ScrapeReport | ProbeReport | PoolProbe | Sample,
+    PROBES: PodsReport | ScrapeReport | ProbeReport | PoolProbe | HpaReport | Sample,
     CONTROL: Declaration | Removal | CommandResult | OverridesReport | Resync | Digest | PoolControl,
 }
 _TOPIC_OF = {kind: topic for topic, kinds in MESSAGES.items() for kind in get_args(kinds)} | {Sample: SCRAPES}

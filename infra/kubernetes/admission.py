@@ -40,19 +40,22 @@ def _index(resource: Object) -> Iterator[Hashable]:
         yield from (("under", wildcard, "") for wildcard in wildcards_over(host))
 
 
-def _index_hpa(hpa: Object) -> Iterator[Hashable]:
-    yield _target_key(hpa["metadata"]["namespace"], hpa["target"])
+def _index_rival(rival: Object) -> Iterator[Hashable]:
+    yield _target_key(rival["metadata"]["namespace"], rival["target"])
 
 
-def _trim_hpa(hpa: Object) -> Object:
+def _trim_rival(rival: Object) -> Object:
     return {
-        "metadata": {key: hpa["metadata"][key] for key in ("namespace", "name")},
-        "target": hpa["spec"]["scaleTargetRef"],
+        "metadata": {key: rival["metadata"][key] for key in ("namespace", "name")},
+        # A ScaledObject may leave the kind out.
+        "target": {"kind": "Deployment"} | rival["spec"]["scaleTargetRef"],
     }
 
 
 AUTOSCALERS = Source(Kind("tidebook.dev/v1alpha1", "podautoscalers"), _index, keys_suffice=True)
-HPAS = Source(Kind("autoscaling/v2", "horizontalpodautoscalers"), _index_hpa, _trim_hpa)
+HPAS = Source(Kind("autoscaling/v2", "horizontalpodautoscalers"), _index_rival, _trim_rival)
+# One that is paused has no HPA, and still has its say on the count.
+SCALED_OBJECTS = Source(Kind("keda.sh/v1alpha1", "scaledobjects"), _index_rival, _trim_rival)
 
 
 def service_name(resource: Object) -> str:
@@ -88,15 +91,21 @@ def wildcards_over(host: str) -> list[str]:
 
 
 def check_target(cache: Cache, resource: Object) -> NotAccepted | None:
-    """No other autoscaler may scale the same target."""
+    """No other of these resources may scale the same target."""
     key = _target_key(resource["metadata"]["namespace"], resource["spec"]["target"])
     for other in cache.find(AUTOSCALERS, key):
         if _precedence(other) < _precedence(resource):
             name = other["metadata"]["name"]
             return NotAccepted("TargetTaken", f"The PodAutoscaler {name} already scales its target.")
-    if hpas := cache.find(HPAS, key):
-        name = hpas[0]["metadata"]["name"]
-        return NotAccepted("TargetTaken", f"The HorizontalPodAutoscaler {name} already scales its target.")
+    return None
+
+
+def rival_of(cache: Cache, resource: Object, rivals: list[Source]) -> str | None:
+    """The kind and the name of a ScaledObject or an HPA that has the same target."""
+    key = _target_key(resource["metadata"]["namespace"], resource["spec"]["target"])
+    for kind, source in ("ScaledObject", SCALED_OBJECTS), ("HorizontalPodAutoscaler", HPAS):
+        for rival in cache.find(source, key) if source in rivals else ():
+            return f"{kind} {rival['metadata']['name']}"
     return None
 
 

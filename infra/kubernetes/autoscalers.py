@@ -11,7 +11,7 @@ from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override, in_force
 from tidebook.infra.kubernetes import admission, hosts, pods, reachability, routes, scaling_spec
-from tidebook.infra.kubernetes.admission import AUTOSCALERS, FINALIZER, HPAS, NotAccepted
+from tidebook.infra.kubernetes.admission import AUTOSCALERS, FINALIZER, NotAccepted
 from tidebook.infra.kubernetes.api import ROUTES, Object, Refused, full_name
 from tidebook.infra.kubernetes.network_policies import NetworkPolicies
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, condition, event, problems, timestamp
@@ -35,7 +35,7 @@ class TidebookAutoscalers:
         self._cache = context.cache
         self._shadow = context.settings.shadow
         routing = [SERVICES, routes.SLICES, routes.ENDPOINTS, routes.gateway_source(context)]
-        self.needs = [] if self._shadow else [HPAS, *routing]
+        self.needs = [] if self._shadow else [*context.rivals, *routing]
         self.needs += policies.needs if policies else []
 
     def plan(self, resource: Object, now: float) -> Plan | None:
@@ -56,11 +56,13 @@ class TidebookAutoscalers:
                 if admission.protocol(resource, scale_target) == "h2c":
                     workload = replace(workload, protocol="h2c")
             workload, conflict = self._admit(workload, resource, scale_target, service, taken)
-            refusal = conflict or refusal
+            waits = workload.executor == "shadow" and not (self._shadow or refusal)
+            # Whoever is about to delete the HPA must learn first that the settings are bad.
+            refusal = refusal if refusal and workload.executor == "shadow" else conflict or refusal
             if has_port(resource) and self._policies:
                 plan.isolation = reachability.isolation(self._context, plan, scale_target)
             # Once its Service carries traffic, no refusal may stop that.
-            plan.workload = workload if served or not refusal else None
+            plan.workload = workload if served or waits or not refusal else None
         except NotAccepted as error:
             refusal = error
         if self._shadow:
@@ -69,7 +71,7 @@ class TidebookAutoscalers:
             return plan
         if "deletionTimestamp" in metadata:
             return self._hand_back(plan, service, now) if served else None
-        if plan.workload and not served:
+        if plan.workload and not (served or refusal):
             plan.patch(AUTOSCALERS.kind, resource, {"metadata": {"finalizers": [*finalizers, FINALIZER]}}, ROUTES)
             return plan
         mode = None
@@ -156,6 +158,12 @@ class TidebookAutoscalers:
         if self._shadow:
             return workload, refusal
         unscalable = admission.check_target(self._cache, resource)
+        if not unscalable and (rival := admission.rival_of(self._cache, resource, self._context.rivals)):
+            message = f"The {rival} already scales its target."
+            if not has_port(resource):
+                message += " Until that is deleted, this resource only shadows it."
+                return replace(workload, executor="shadow"), NotAccepted("TargetTaken", message)
+            unscalable = NotAccepted("TargetTaken", message)
         if has_port(resource):
             unscalable = (
                 unscalable
@@ -174,7 +182,9 @@ class TidebookAutoscalers:
         labels = None
         if plan.workload and scale_target:
             plan.workload = replace(plan.workload, scaled=False)
-            plan.hand_back = not scale_target.target.replicas
+            rival = admission.rival_of(self._cache, plan.owner, self._context.rivals) or ""
+            # KEDA wakes it when there is work. An HPA, like nothing at all, would leave it at zero for ever.
+            plan.hand_back = not (scale_target.target.replicas or rival.startswith("ScaledObject"))
             labels = scale_target.object["selector"].get("matchLabels") or scale_target.object["pod_labels"]
             # The gateway stays in the path until that pod is ready, but not for ever: it may never be.
             give_up_at = datetime.fromisoformat(metadata["deletionTimestamp"]).timestamp() + HAND_BACK_S
@@ -218,7 +228,7 @@ class TidebookAutoscalers:
                 conditions.append(reachability.reachable(self._context, self._policies, plan.isolation, port))
             plan.requeue_at = override.until if override else None
             shown = target.shown_status
-            if workload.scaled and shown:
+            if workload.scaled and workload.executor != "shadow" and shown:
                 fields |= {"phase": shown.phase.value, "reason": reason(shown.scale_reason)}
                 conditions += [_active(shown, workload), _contested(shown)]
                 if shown.silent or workload.settings.names_signals:

@@ -57,6 +57,8 @@ class ClusterSettings:
     h2c: bool = False
     api_rate: float = 50
     shadow: bool = False
+    # The settings that stand for the flags of the HPA controller.
+    hpa_controller: Mapping[str, str] = field(default_factory=dict)
     scrape_through_api: bool = False
     defaults: Mapping[str, str] = field(default_factory=dict)
     # The operator's sources at start. `KubernetesPlatform.set_sources` replaces them.
@@ -126,6 +128,8 @@ class Context:
     # The last valid settings of each Knative revision, and the last valid spec of each of Tidebook's own resources.
     last_good: dict[str, Settings] = field(default_factory=dict)
     last_good_specs: dict[str, ScalingSpec] = field(default_factory=dict)
+    # The kinds of the other autoscalers that a resource must not fight with.
+    rivals: list[Source] = field(default_factory=list)
     # Why a plan's last writes failed, where this process made them.
     failures: dict[str, str] = field(default_factory=dict)
 

@@ -24,7 +24,7 @@ from tidebook.infra.fission.environments import Environments
 from tidebook.infra.fission.pods import ClusterPods
 from tidebook.infra.fission.sources import SOURCES
 from tidebook.infra.knative.autoscalers import KnativeAutoscalers
-from tidebook.infra.kubernetes import gateway_drain, peers, pods, routes
+from tidebook.infra.kubernetes import admission, gateway_drain, hpas, peers, pods, routes
 from tidebook.infra.kubernetes.api import ORDERS, STATUSES, URGENT, Api, Kind, Object, Refused, full_name
 from tidebook.infra.kubernetes.autoscalers import TidebookAutoscalers
 from tidebook.infra.kubernetes.cache import Cache, Informer, NotSynced, Source
@@ -35,6 +35,7 @@ from tidebook.infra.kubernetes.plan import ClusterSettings, Context, Plan, event
 from tidebook.infra.kubernetes.targets import OVERRIDES, ScaleTarget, Targets, overrides_of
 from tidebook.infra.kubernetes.writer import PlanWriter
 from tidebook.infra.platform.base import Platform
+from tidebook.infra.platform.inventory import Entry
 from tidebook.infra.platform.workloads import Workload
 from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.sources import Source as SignalSource
@@ -87,6 +88,8 @@ class KubernetesPlatform(Platform):
         self._environments: Environments | None = None
         self._policies: NetworkPolicies | None = None
         self._kinds: list[Autoscalers] = []
+        self._hpas: hpas.Hpas | None = None
+        self._hpa_informers: list[Informer] = []
         self._plans: dict[str, Plan] = {}
         # The names to plan again, as a set that keeps its order.
         self._stale: dict[str, None] = {}
@@ -110,7 +113,9 @@ class KubernetesPlatform(Platform):
         if self._scales:
             self._cache.tasks.append(asyncio.create_task(self._api.keep_warm()))
         self._kinds = await self._served_kinds()
-        informers = [self._cache.follow(kind.source, self._mark_stale) for kind in self._kinds]
+        if self._settings.shadow:
+            await self._find_what_to_shadow()
+        informers = [self._cache.follow(kind.source, self._mark_stale) for kind in self._kinds] + self._hpa_informers
         for kind in self._kinds:
             informers += map(self._cache.follow, (pods.PODS, *kind.needs))
         if fission := self._settings.fission:
@@ -129,17 +134,26 @@ class KubernetesPlatform(Platform):
             # The gateways enforce the policies, and the writer of statuses says what they come to.
             if self._scales or (self._settings.gateway and not self._settings.shadow):
                 self._policies = NetworkPolicies(self._cache, self._settings.namespace)
+            if not self._settings.shadow:
+                self.context.rivals.append(admission.HPAS)
+                if not self._settings.slices_only and await self._is_installed(admission.SCALED_OBJECTS):
+                    self.context.rivals.append(admission.SCALED_OBJECTS)
             kinds.append(TidebookAutoscalers(self.context, self._warn, self._policies))
         if self._settings.knative:
             kinds.append(KnativeAutoscalers(self.context, self._warn))
-        if not self._settings.shadow:
-            return kinds
-        installed = [kind for kind in kinds if await self._is_installed(kind.source)]
-        if not installed:
-            raise BadInput(
-                "The cluster has neither Knative's PodAutoscalers nor Tidebook's, so there is nothing to shadow."
-            )
-        return installed
+        return kinds
+
+    async def _find_what_to_shadow(self) -> None:
+        asked = [kind.source for kind in self._kinds] + [hpas.HPAS, hpas.SCALED_OBJECTS]
+        sources = [source for source in asked if await self._is_installed(source)]
+        if not sources:
+            kinds = ", ".join(str(source.kind) for source in asked)
+            raise BadInput(f"There is nothing to shadow. The cluster lacks these, or the right to list them: {kinds}.")
+        log.info("Shadowing", kinds=",".join(str(source.kind) for source in sources))
+        self._kinds = [kind for kind in self._kinds if kind.source in sources]
+        if recorded := [source for source in sources if source in (hpas.HPAS, hpas.SCALED_OBJECTS)]:
+            self._hpas = hpas.Hpas(self.context, recorded, self._mark_stale, self._warn)
+            self._hpa_informers = [self._cache.follow(source, self._mark_stale) for source in recorded]
 
     async def _make_first_plans(self) -> None:
         """Planning starts the informers of the targets' kinds. One that does not answer must not hold up the rest."""
@@ -167,10 +181,8 @@ class KubernetesPlatform(Platform):
             await self._api.call("list", source.kind, self._settings.namespace, limit=1)
         except Refused as error:
             if error.status == 403:
-                # An RBAC role may leave out a kind that the cluster lacks, so warn only if its API exists.
-                with suppress(Refused):
-                    await self._api.call("get", source.kind._replace(plural=""))
-                    log.warning(f"{error} Those are not shadowed.")
+                # The server refuses before it looks whether there is such a kind.
+                log.warning(f"{error} If the cluster has any, they are not seen.")
             elif error.status != 404:
                 raise
             return False
@@ -179,12 +191,22 @@ class KubernetesPlatform(Platform):
     async def run(self, beat: Callable[[], None]) -> None:
         while True:
             self._has_stale.clear()
+            self._note_outage()
             self._plan_stale()
             beat()
+            if self._hpas and not self.inventory.workloads:
+                await asyncio.sleep(self._hpas.batch_s)
             with suppress(TimeoutError):
                 # Not `wait_for`, which in Python 3.11 can swallow the cancellation that stops this process.
                 async with asyncio.timeout(1):
                     await self._has_stale.wait()
+
+    def _note_outage(self) -> None:
+        """An HPA's status stands until it changes, so the record must say when a change would not be seen."""
+        is_watching = not any(informer.error for informer in self._hpa_informers)
+        if self._hpas and self._hpas.is_watching != is_watching:
+            self._hpas.is_watching = is_watching
+            self._stale |= dict.fromkeys(self.inventory.hpas)
 
     async def check_connection(self, beat: Callable[[str], None]) -> None:
         """Runs as a role of its own, so that gateways stay ready on their cache while the API server is away."""
@@ -264,15 +286,21 @@ class KubernetesPlatform(Platform):
                 plan.workload = replace(plan.workload, callers=self._policies.callers(name, plan.isolation.rules))
             else:
                 self._policies.release(name)
-        entry = (plan.workload or plan.pool) if plan else None
+        entry: Entry | None = (plan.workload or plan.pool) if plan else None
+        if self._hpas:
+            entry = self._hpas.find(name, is_taken=entry is not None) or entry
         if entry or self.inventory.find(name):
             self.inventory.update(name, entry)
+        if self._hpas:
+            self._cache.touch(("planned", name))
 
     def _warn(self, about: Object, message: str) -> None:
         metadata = about["metadata"]
         if self._warnings.get(metadata["uid"]) != message:
             self._warnings[metadata["uid"]] = message
             log.warning(message, resource=full_name(about))
+            if self._settings.shadow:
+                return
             self._writer.record_event(
                 event(about, metadata["resourceVersion"], "BadSettings", message, self._clock(), warning=True)
             )

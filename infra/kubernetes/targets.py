@@ -135,6 +135,10 @@ _BUILT_IN = {
 DEPLOYMENTS = _BUILT_IN["apps/v1", "Deployment"]
 
 
+def is_built_in(api_version: str, kind: str) -> bool:
+    return (api_version, kind) in _BUILT_IN
+
+
 class Targets:
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api, self._cache = api, cache

@@ -207,7 +207,7 @@ class LocalPlatform(Platform):
             async with self._files.editing_targets() as edited:
                 for name, count in initial_counts.items():
                     # If the file was deleted under us, the count stays what it was.
-                    entry = self.inventory.find(name)
+                    entry = self.inventory.workloads.get(name) or self.inventory.pools.get(name)
                     edited.setdefault(name, (entry and entry.target) or Target(secrets.token_hex(8), count))
             return edited
         return stored

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from sqlalchemy import Connection, Select, Table, case, delete, exists, func, select, update
 
+from tidebook.domain.observations import RECORDED
 from tidebook.infra.store import schema
 from tidebook.infra.store.baseline import baseline_of
 from tidebook.infra.store.database import Database
@@ -91,7 +92,8 @@ def _due(expiry: Expiry) -> Select[*tuple[Any, ...]]:
 
     removed = (_workloads.phase == "Removed") & (_workloads.updated_at <= expiry.events)
     # A shadow runs without a relay, and nothing of it is ever published.
-    position = case((_workloads.executor == "shadow", schema.partitions.c.position), else_=schema.outbox.c.relayed)
+    in_shadow = _workloads.executor.in_(["shadow", *RECORDED])
+    position = case((in_shadow, schema.partitions.c.position), else_=schema.outbox.c.relayed)
     return (
         select(_workloads.workload, _workloads.partition, position, removed)
         .join(schema.partitions, schema.partitions.c.partition == _workloads.partition)

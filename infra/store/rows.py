@@ -10,8 +10,12 @@ from msgspec import Struct, json
 from tidebook.domain.autoscaler.events import SignalHealth
 from tidebook.domain.autoscaler.state import Autoscaler
 from tidebook.domain.chain import StoredEvent
+from tidebook.domain.hpa.state import RecordedHpa
 from tidebook.domain.stream import Input, Stream
 from tidebook.infra.store.packing import Damaged
+
+# The `phase_reason` of an HPA whose target is not watched. Its `ready` only repeats its count.
+READY_UNKNOWN = "ReadyUnknown"
 
 
 class PartitionHead(NamedTuple):
@@ -82,6 +86,8 @@ class Status(NamedTuple):
                 ready=pool.ready,
                 executor=pool.config.executor,
             )
+        if stream.hpa:
+            return _of_hpa(status, stream.hpa)
         state = stream.autoscaler
         if state is None:
             return status
@@ -116,7 +122,28 @@ class Status(NamedTuple):
         return json.decode(self.signal_problems or "[]", type=list[SignalProblem])
 
 
-# The row is written only with an event, so these two read nothing that a sample or the time alone can change.
+# The row is written only with an event, so these read nothing that a sample or the time alone can change.
+
+
+def _of_hpa(status: Status, state: RecordedHpa) -> Status:
+    silent = {} if state.removed else state.silent
+    problems = [SignalProblem(name, "silent", problem, since) for name, (since, problem) in silent.items()]
+    hold, assessed = state.held.hold, state.assessed
+    return status._replace(
+        policy=state.settings.policy,
+        phase="Removed" if state.removed else state.phase.value,
+        phase_reason="" if state.pods_report else READY_UNKNOWN,
+        phase_since=state.phase_since,
+        desired=state.replicas,
+        ready=state.ready,
+        hold=hold or "",
+        override="pause" if state.keda and state.keda.state == "paused" else "",
+        executor=state.config.executor,
+        capped=hold == "max_scale",
+        deciding_signal=(assessed.signal or "") if assessed and state.replicas and hold in (None, "tolerance") else "",
+        silent_signals=",".join(silent),
+        signal_problems=json.encode(problems).decode() if problems else "",
+    )
 
 
 def _deciding_signal(state: Autoscaler) -> str:

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from tidebook.migrations.dialects import Dialect, Postgres, dialect_of
-from tidebook.migrations.subqueries import BASELINE, COUNTS, POD_STEPS, RESIZES
+from tidebook.migrations.subqueries import BASELINE, COUNTS, ORDERS, POD_STEPS, RESIZES
 from tidebook.migrations.views import put_views
 
 revision = "0003"
@@ -20,7 +20,14 @@ def range_indexes(sql: Dialect) -> list[str]:
     pod = sql.payload().code("pod")
     # Postgres has `ops_recent` for the other views. SQLite cannot tell that one list of types lies within another.
     of_pods = f"WHERE type IN ({COUNTS}, {POD_STEPS})" if isinstance(sql, Postgres) else ""
+    # It is made again, as the view of decisions would not use one that lacks any of its types.
+    recent = f"{ORDERS}, 'PoolResized', 'PodClaimed', 'PodDismissed', 'Adopted', 'HpaScaled'"
+    of_all = [
+        "DROP INDEX ops_recent",
+        f"CREATE INDEX ops_recent ON events (({sql.time('at')})) WHERE type IN ({recent})",
+    ]
     return [
+        *(of_all if isinstance(sql, Postgres) else ()),
         f"CREATE INDEX ops_times ON events (workload, type, ({sql.time('at')}), at, version) {of_pods}",
         f"CREATE INDEX ops_hours ON events (workload, ({sql.hour('at')})) WHERE type IN ({RESIZES})",
         f"CREATE INDEX ops_counts ON events (workload, version, at, seq) WHERE type IN ({COUNTS})",

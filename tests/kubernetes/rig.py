@@ -32,6 +32,7 @@ _PLACES = {
     KPA: ("apis/autoscaling.internal.knative.dev/v1alpha1", "podautoscalers"),
     "sks": ("apis/networking.internal.knative.dev/v1alpha1", "serverlessservices"),
     "deployment": ("apis/apps/v1", "deployments"),
+    "hpa": ("apis/autoscaling/v2", "horizontalpodautoscalers"),
     "endpointslice": ("apis/discovery.k8s.io/v1", "endpointslices"),
     "function": ("apis/fission.io/v1", "functions"),
     **{kind: ("api/v1", f"{kind}s") for kind in ("pod", "service", "event", "endpoint", "serviceaccount")},
@@ -108,6 +109,7 @@ class Rig(Cluster):
         self.kube.start_if_stopped()
         # Only what would keep the node busy is deleted. The rest is out of every other test's sight.
         self.request(KPA, method="DELETE")
+        self.request("hpa", method="DELETE")
         for each in self.list("deployments"):
             if each["spec"]["replicas"]:
                 self.kube.request(self._path("deployment", each["metadata"]["name"]), "DELETE")
@@ -153,7 +155,7 @@ class Rig(Cluster):
             if each["kind"] == "ConfigMap" or (each["kind"] == "Secret" and name not in self.files):
                 self.files[name] = chart_pod.files_of(each)
         by_kind = {each["kind"]: each for each in manifests}
-        self.env["KUBECONFIG"] = self._kubeconfig("tidebook")
+        self.env["KUBECONFIG"] = self.kubeconfig_of("tidebook")
         edge = chart_pod.read(by_kind["StatefulSet"], self.files, self._volumes).at(IP)
         self.env["TIDEBOOK_READ_TOKEN"] = edge.env["TIDEBOOK_READ_TOKEN"]
         self.arguments = [word for word in edge.arguments if not word.startswith(("--admin", "--pass-stats-to"))]
@@ -163,12 +165,12 @@ class Rig(Cluster):
         if self._gateways:
             self.gateway_pod = chart_pod.read(self._gateways, self.files, self._volumes)
             self.gateway_pod.arguments.extend([f"--report-to={IP}:8002", *own_namespace])
-            self.gateway_pod.env["KUBECONFIG"] = self._kubeconfig("tidebook-gateway")
+            self.gateway_pod.env["KUBECONFIG"] = self.kubeconfig_of("tidebook-gateway")
             self.gateway_pod.env["PATH"] = f"{Path(install.haproxy()).parent}:{os.environ['PATH']}"
             self.set_gateways(IP)
         return self
 
-    def _kubeconfig(self, account):
+    def kubeconfig_of(self, account):
         token = self.request("serviceaccount", f"{account}/token", "POST", {"spec": {}})["status"]["token"]
         return str(self.kube.write_kubeconfig(f"{self.namespace}-{account}", token))
 

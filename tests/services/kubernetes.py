@@ -27,12 +27,15 @@ API_FLAGS = """
     --cert-dir=. --token-auth-file=tokens.csv --authorization-mode=RBAC
     --service-account-issuer=https://127.0.0.1 --service-account-key-file=key.pem
     --service-account-signing-key-file=key.pem --audit-policy-file=audit.yaml --audit-log-path=audit.log
-    --enable-admission-plugins=OwnerReferencesPermissionEnforcement
+    --enable-admission-plugins=OwnerReferencesPermissionEnforcement --feature-gates=HPAConfigurableTolerance=true
 """
 CONTROLLER_FLAGS = """
     --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000
     --controllers=deployment,replicaset,statefulset,garbagecollector,serviceaccount,resourcequota
     --controllers=endpoint,endpointslice,endpointslicemirroring,clusterrole-aggregation
+    --controllers=horizontalpodautoscaling --feature-gates=HPAConfigurableTolerance=true
+    --horizontal-pod-autoscaler-sync-period=1s --horizontal-pod-autoscaler-downscale-stabilization=5s
+    --horizontal-pod-autoscaler-cpu-initialization-period=0s
 """
 _API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
 _SYSTEM_SERVICES = "/api/v1/namespaces/kube-system/services"

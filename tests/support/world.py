@@ -11,8 +11,8 @@ from tidebook.domain import target as targets
 from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.autoscaler.events import Order, ScaleDecided
 from tidebook.domain.commands import Probe, Scale, command_for
-from tidebook.domain.observations import POLLER, CommandResult, Declaration, Message, PodsReport, ProbeReport, Sample
-from tidebook.domain.stream import Stream
+from tidebook.domain.observations import POLLER, CommandResult, Declaration, PodsReport, ProbeReport, Sample
+from tidebook.domain.stream import AnyMessage, Stream
 from tidebook.infra.store.database import Database
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.writer import Writer
@@ -82,7 +82,7 @@ class World:
     def tell(self, kind, **fields):
         self._reports += 1
         fields.setdefault("at", self.now + (0 if kind is Sample else self._reports * 1e-6))
-        message = json.decode(json.encode(kind(workload=NAME, **fields)), type=Message)
+        message = json.decode(json.encode(kind(workload=NAME, **fields)), type=AnyMessage)
         self.partition.advance(self.now)
         self.partition.take(message, Origin("test", 0))
         self.settle()

@@ -11,7 +11,7 @@ import { amend, link, pageOf } from "./view.js";
 
 const PAGE = 50, MOST_NEWS = 20;
 const FILTERS = { all: "Workloads", attention: "Need attention", running: "Running", asleep: "At zero", removed: "Removed" };
-const NEWS = ["ScaleDecided", "PoolResized", "RequestsRefused", "Overridden", "Drifted", "Faulted", "Removed"];
+const NEWS = ["ScaleDecided", "HpaScaled", "PoolResized", "RequestsRefused", "Overridden", "Drifted", "Faulted", "Removed"];
 
 export function fleetPage(root, _, life) {
   let shown = null;

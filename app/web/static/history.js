@@ -10,6 +10,7 @@ const MAIN = [
   "Configured", "Removed", "Faulted", "Adopted", "ScaleDecided", "PhaseChanged", "HoldChanged", "ScrapesChanged",
   "RequestsRefused", "Overridden", "OverrideEnded", "MinimumChanged", "Drifted", "GaugeJudged", "SignalChanged",
   "PoolConfigured", "PoolResized", "FunctionConfigured", "FunctionRemoved", "ClaimEnded", "PodTroubled", "StartedDirectly",
+  "HpaFound", "HpaScaled", "HpaHeld", "KedaChanged",
 ];
 const isTrouble = ({ type, data }) =>
   ["Faulted", "RequestsRefused", "Drifted"].includes(type) || ["failed", "timed_out"].includes(data.outcome) ||
@@ -37,7 +38,7 @@ export function historyPanel(page) {
     }
     const here = (changes) => link({ ...page.fixed(), ...changes });
     const rows = answer.events.map((event) =>
-      h("li", { "data-key": event.version, class: isTrouble(event) ? "trouble" : /^(ScaleDecided|PoolResized)$/.test(event.type) && "strong" },
+      h("li", { "data-key": event.version, class: isTrouble(event) ? "trouble" : /^(ScaleDecided|HpaScaled|PoolResized)$/.test(event.type) && "strong" },
         { "aria-current": iso(event.at) === params.get("at") && "true" },
         h("a", { href: here({ at: iso(event.at), upto: query.to }), title: "Explain this moment" }, h("time", exact(event.at))), h("span", prose(event.text))));
     const whose = Object.values(about).filter(Boolean).map((name) => ` of ${name}`).join("");

@@ -24,7 +24,7 @@ export function overrideControls(path) {
   const show = (latest, service) => {
     status = latest;
     // A caller on this machine has shown no token yet, and is asked for one when it is needed.
-    button.hidden = !service.takes_overrides || !(service.may_override || service.caller === "local");
+    button.hidden = !service.takes_overrides || ["hpa", "keda", "shadow"].includes(status.executor) || !(service.may_override || service.caller === "local");
     warnAgain?.();
   };
   return { button, receipt, show, query: { workload: path.replace("workloads/", "") } };

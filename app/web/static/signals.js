@@ -43,18 +43,20 @@ export function ailmentsInWords({ signals, end, known_until, events_from }) {
 }
 
 /** What each signal asked for. A workload that has only its requests needs no table to say which won. */
-export function signalTable({ signals, deciding_signal }) {
+export function signalTable({ signals, deciding_signal, policy }) {
   if (!signals.length || (signals.length === 1 && ["concurrency", "rps"].includes(signals[0].kind))) return null;
+  // An HPA's owner knows its values for one pod, which the texts give with their units.
+  const isHpa = policy === "hpa";
   const group = (signal) => {
-    const { name, value, target, remark } = signal, [unit, size] = unitFor(signal, Math.max(value, target));
+    const { name, value, target, remark } = signal, [unit, size] = isHpa ? ["", 1] : unitFor(signal, Math.max(value, target));
     const cell = (figure, text) => h("td", figure == null ? h("span.quiet", { "aria-label": "none" }, "–") : text);
     const level = signal.health !== "ok" || signal.problem ? "watch" : null;
     return h("tbody", { "data-key": name, class: [level, name === deciding_signal && "won"].filter(Boolean).join(" ") },
       h("tr",
         h("th", { scope: "row", title: `It reads ${signal.reads}.` }, name),
-        cell(value, compact(value / size)), cell(target, compact(target / size)), cell(signal.count, number(signal.count ?? 0))),
+        cell(value, isHpa ? signal.value_text : compact(value / size)), cell(target, isHpa ? signal.target_text : compact(target / size)), cell(signal.count, number(signal.count ?? 0))),
       Boolean(unit || remark) && h("tr", h("td.remark", { colspan: 4 }, unit, unit && remark && " · ", h("span", remark))));
   };
-  const headings = ["Signal", "Average", "Target per pod", "Pods"].map((heading) => h("th", { scope: "col" }, heading));
+  const headings = ["Signal", ...(isHpa ? ["Value", "Target"] : ["Average", "Target per pod"]), "Pods"].map((heading) => h("th", { scope: "col" }, heading));
   return h("table.signals", { "aria-label": "Signals" }, h("thead", h("tr", headings)), signals.map(group));
 }

@@ -18,17 +18,20 @@ const FIGURES = {
 const BACKLOG_FIGURES = { peak: "highest", mean_wait_s: "mean wait, in seconds", left: "left at the end" };
 const ALWAYS_SHOWN = ["pod_seconds", "cold_starts", "waiting_s"];
 const IDEAS = ["window=20s", "scale-down-delay=5m", "min-scale=1", "policy=knative", "policy=adaptive"];
+const HPA_IDEAS = ["scale-down-delay=60s", "scale-down-delay=10m", "scale-up-tolerance=0.05"];
+// A comma before a digit is within a value, as in scale-up-policies=100%/15s,4/15s.
+const SEPARATOR = /\s+|,(?!\d)/;
 
 export function whatIfPanel(page) {
   let result = null, linked = null;
   const input = h("input.grow", { "aria-label": "Settings to try", placeholder: "KEY=VALUE KEY=VALUE", required: true, spellcheck: "false" });
   const [present, output, clear] = [h("p.quiet"), h("div"), h("a.button", { hidden: true }, "Clear")];
-  const tryOut = (text) => run.start({ whatif: rangeParam(page), set: text.replace(/\s*=\s*/g, "=").split(/[\s,]+/).filter(Boolean) });
+  const tryOut = (text) => run.start({ whatif: rangeParam(page), set: text.replace(/\s*=\s*/g, "=").split(SEPARATOR).filter(Boolean) });
   const onsubmit = (event) => {
     event.preventDefault();
     tryOut(input.value);
   };
-  const ideas = (settings) => [...targetIdeas(settings), ...IDEAS].map((idea) => h("button.idea", { type: "button", onclick: () => tryOut(idea) }, idea));
+  const ideas = (settings) => [...targetIdeas(settings), ...(settings.policy === "hpa" ? HPA_IDEAS : IDEAS)].map((idea) => h("button.idea", { type: "button", onclick: () => tryOut(idea) }, idea));
   const form = h("form.bar", { onsubmit }, input, h("button.primary", "Try on this range"), clear);
   const run = runner(page, "whatif", output, (answer) => {
     result = answer;
@@ -51,11 +54,12 @@ export function whatIfPanel(page) {
   return { title: "What if", element: h("div", form, present, output), show, result: () => result };
 }
 
-/** Half and twice each signal's target, in the unit in which it is written. */
+/** Half and twice each signal's target, in the unit in which it is written. A percentage moves by ten points. */
 function targetIdeas(settings) {
   const targets = Object.entries(settings).filter(([key]) => key.startsWith("signals."));
   const times = (text, factor) => text.replace(/^[\d.]+/, (digits) => digits * factor);
-  return targets.flatMap(([key, text]) => (targets.length > 2 ? [2] : [0.5, 2]).map((factor) => `${key}=${times(text, factor)}`));
+  const moved = (text, factor) => (text.endsWith("%") ? `${Math.max(1, parseFloat(text) + (factor > 1 ? 10 : -10))}%` : times(text, factor));
+  return targets.flatMap(([key, text]) => (targets.length > 2 ? [2] : [0.5, 2]).map((factor) => `${key}=${moved(text, factor)}`));
 }
 
 function compared(answer) {

@@ -19,6 +19,16 @@ const HOLDS = {
   silent_source: "its source of load is silent",
   silent_signal: "a signal lacks data",
   unread_signal: "a signal is not read yet",
+  tolerance: "tolerance",
+  scale_up_delay: "scale-up window",
+  scale_down_delay: "scale-down window",
+  scale_up_policies: "growth limit",
+  scale_down_policies: "shrink limit",
+  min_scale: "minimum",
+  max_scale: "maximum",
+  disabled: "off at zero",
+  cannot_scale: "cannot scale its target",
+  unwatched: "cluster not watched",
 };
 const PHASES = { Active: "it has enough ready pods", Activating: "it is waiting for pods to be ready", Inactive: "it is at zero, or on its way there" };
 
@@ -43,15 +53,16 @@ export function workloadPage(root, path, life) {
 
 function rows(timeline, whatif) {
   const known = coverageOf(timeline), has = (steps) => steps.some(([, value]) => value);
-  const { hold, override, minimum, marks, signals, deciding_signal } = timeline;
+  const { hold, override, minimum, keda, marks, signals, deciding_signal } = timeline;
   return [
     ...loadRows(timeline, known),
     ...podRows(timeline, known, whatif),
     SPACE,
     signals.length > 0 && strip("Set by", deciding_signal, known, (name) => ["won", name]),
     strip("Phase", timeline.phase, known, (phase) => [phase, phase]),
-    hasLoad(timeline) && strip("Panic", timeline.panic, known, () => ["panic", "in panic"]),
-    has(hold) && strip("Held", hold, known, (code) => [/data|behind|silent/.test(code) ? "watch" : "note", HOLDS[code] ?? code]),
+    has(keda) && strip("KEDA", keda, known, (state) => [/fail|fallback/.test(state) ? "watch" : "note", state]),
+    hasLoad(timeline) && (timeline.settings.policy !== "hpa" || has(timeline.panic)) && strip("Panic", timeline.panic, known, () => ["panic", "in panic"]),
+    has(hold) && strip("Held", hold, known, (code) => [/data|behind|silent|max_scale|cannot|unwatched/.test(code) ? "watch" : "note", HOLDS[code] ?? code]),
     has(override) && strip("Operator", override, known, (action) => ["note", action]),
     has(minimum) && strip("Schedule", minimum, known, (pods) => ["note", `at least ${pods}`]),
     marks.length > 0 && marksRow(marks),

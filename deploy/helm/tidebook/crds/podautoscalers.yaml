@@ -116,6 +116,8 @@ spec:
                       metric: {type: string, maxLength: 4000, description: A metric of the external or the custom metrics API.}
                       of: {type: string, maxLength: 600, description: "external, pods or RESOURCE/NAME."}
                       selector: {type: string, maxLength: 4000, description: "Selects by the metric's labels, such as queue=mail."}
+                      per-pod: {type: boolean, description: "Whether the value is for one pod, as a latency is."}
+                      activation: {x-kubernetes-preserve-unknown-fields: true, description: "With the policy hpa, only a value above this keeps it awake."}
                       sent: {type: boolean, description: Whether others send its samples.}
                 schedules:
                   type: array
@@ -139,6 +141,13 @@ spec:
                     policy: {type: string, minLength: 1, maxLength: 256}
                     metric: {type: string, enum: [concurrency, rps]}
                     metric-aggregation-algorithm: {type: string, enum: [linear, weighted-exponential, weightedExponential, ""]}
+                    scale-up-select: &select {type: string, enum: [max, min, disabled]}
+                    scale-down-select: *select
+                    scale-up-policies: &policies
+                      type: string
+                      maxLength: 256
+                      pattern: '^( *[0-9]+ ?%? ?/ ?([0-9.]+(ns|us|µs|μs|ms|s|m|h))+ *(,|$))+$'
+                    scale-down-policies: *policies
 
                     # Numbers. A schema has no type for "a number or text", so the bounds apply to one and the pattern to the other.
                     max-scale-up-rate: &rate
@@ -157,6 +166,8 @@ spec:
                     panic-threshold-percentage: {<<: *number, minimum: 110, maximum: 1000}
                     target-burst-capacity: {<<: *number, minimum: -1}
                     activator-capacity: {<<: *number, minimum: 1}
+                    scale-up-tolerance: &tolerance {<<: *number, minimum: 0}
+                    scale-down-tolerance: *tolerance
 
                     # Whole numbers.
                     min-scale: &count {x-kubernetes-int-or-string: true, pattern: '^[-+]?[0-9]+$', minimum: 0, maximum: 2147483647}
@@ -182,7 +193,13 @@ spec:
                       x-kubernetes-validations:
                         - rule: duration(string(self)) >= duration('0s') && duration(string(self)) <= duration('1h')
                           message: must be a duration with a unit, up to 1h
+                    scale-up-delay: *delay
                     scale-to-zero-pod-retention-period: *delay
+                    sync-period:
+                      <<: *duration
+                      x-kubernetes-validations:
+                        - rule: duration(string(self)) >= duration('1s') && duration(string(self)) <= duration('1h')
+                          message: must be a duration with a unit, from 1s to 1h
                     stale-after:
                       <<: *duration
                       x-kubernetes-validations:
@@ -208,6 +225,7 @@ spec:
                     response-start-timeout: *timeout
                     response-idle-timeout: *timeout
                     request-timeout: *timeout
+                    cooldown-period: *timeout
 
                     # Switches.
                     enable-scale-to-zero: &switch

@@ -22,13 +22,15 @@ spec:
         [
         'activation-scale', 'activator-capacity', 'allow-for-start-time', 'allow-zero-initial-scale',
         'apply-settings-at-once', 'carry-missing-seconds', 'cold-start-cost', 'container-concurrency',
-        'container-concurrency-target-default', 'container-concurrency-target-percentage', 'drain-timeout',
-        'enable-scale-to-zero', 'initial-scale', 'max-scale', 'max-scale-down-rate', 'max-scale-limit',
-        'max-scale-up-rate', 'metric', 'metric-aggregation-algorithm', 'min-scale', 'panic-threshold-percentage',
-        'panic-window-percentage', 'policy', 'progress-deadline', 'queue-depth', 'queue-timeout',
-        'raise-on-every-sample', 'request-timeout', 'requests-per-second-target-default', 'response-idle-timeout',
-        'response-start-timeout', 'scale-down-delay', 'scale-to-zero-grace-period',
-        'scale-to-zero-pod-retention-period', 'size-jumps-from-latest', 'stable-window', 'stale-after', 'target',
+        'container-concurrency-target-default', 'container-concurrency-target-percentage', 'cooldown-period',
+        'drain-timeout', 'enable-scale-to-zero', 'initial-scale', 'max-scale', 'max-scale-down-rate',
+        'max-scale-limit', 'max-scale-up-rate', 'metric', 'metric-aggregation-algorithm', 'min-scale',
+        'panic-threshold-percentage', 'panic-window-percentage', 'policy', 'progress-deadline', 'queue-depth',
+        'queue-timeout', 'raise-on-every-sample', 'request-timeout', 'requests-per-second-target-default',
+        'response-idle-timeout', 'response-start-timeout', 'scale-down-delay', 'scale-down-policies',
+        'scale-down-select', 'scale-down-tolerance', 'scale-to-zero-grace-period',
+        'scale-to-zero-pod-retention-period', 'scale-up-delay', 'scale-up-policies', 'scale-up-select',
+        'scale-up-tolerance', 'size-jumps-from-latest', 'stable-window', 'stale-after', 'sync-period', 'target',
         'target-burst-capacity', 'target-utilization-percentage', 'trust-idle-gateway', 'use-partial-scrapes',
         'wake-at-once', 'window'
         ]

@@ -2,7 +2,7 @@
 {{- $writes := not .Values.shadow }}
 {{- $patch := ternary ", get, patch" "" $writes }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch{{ if $writes }}, patch{{ end }}]}
-- {apiGroups: [apps], resources: [deployments{{ if .Values.plain }}, statefulsets{{ end }}], verbs: [list, watch{{ $patch }}]}
+- {apiGroups: [apps], resources: [deployments{{ if or .Values.plain .Values.shadow }}, statefulsets{{ end }}], verbs: [list, watch{{ $patch }}]}
 {{- range .Values.otherTargets }}
 - {apiGroups: [{{ .group | quote }}], resources: [{{ .resource }}], verbs: [list, watch{{ $patch }}]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: ["{{ .resource }}.{{ .group }}"], verbs: [get]}
@@ -22,10 +22,13 @@
 {{- if not .Values.namespaced }}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 {{- end }}
-- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [endpoints], verbs: [list, watch, create, patch, delete]}
 {{- end }}
+{{- end }}
+{{- if or .Values.plain .Values.shadow }}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
 {{- end }}
 {{- if not .Values.namespaced }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

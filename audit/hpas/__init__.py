@@ -1,0 +1,1 @@
+"""HPAs in plain words: those that are recorded, and workloads under the policy `hpa`."""

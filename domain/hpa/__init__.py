@@ -1,0 +1,1 @@
+"""The HorizontalPodAutoscaler: its arithmetic, and the record of one that Kubernetes runs."""

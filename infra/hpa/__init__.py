@@ -1,0 +1,1 @@
+"""HorizontalPodAutoscalers and KEDA's ScaledObjects: their manifests, and what they mean in our terms."""
