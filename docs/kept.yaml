@@ -1,5 +1,5 @@
 # What stability.md promises, by place. Add with `python -m tests.app.surface`, and never remove.
-tidebook demo: [--trace, --pool, --db, --kafka, --json, --worker]
+tidebook demo: [--trace, --pool, --db, --kafka, --json, --worker, --hpa]
 tidebook status: [--db, --json]
 tidebook history: [WORKLOAD, --from, --to, --last, --db, --json]
 tidebook explain: [WORKLOAD, --at, --db, --json, --from, --to]
@@ -10,7 +10,8 @@ tidebook run: [--config, --role, --db, --kafka, --kubernetes, --knative, --fissi
   --set, --gateway-service, --gateway-listen, --stats-listen, --executor-listen, --advertise, --pass-stats-to, --knative-namespace,
   --cluster-domain, --api-rate, --scrape-through-api, --admin, --instance, --keep-samples, --keep-events, --json-logs,
   --text-logs, --sources, --peer-listen, --proxy, --haproxy-folder, --tls-listen, --tls-certificate, --tls-key,
-  --access-log, --collector-listen, --report-to, --gateway-secret, --stats-from]
+  --access-log, --collector-listen, --report-to, --gateway-secret, --stats-from, --hpa-sync-period, --hpa-downscale-stabilization,
+  --hpa-tolerance]
 tidebook simulate: [TRACE, --policy, --set, --seed, --durations, --duration, --pod-start, --workload, --jobs, --db,
   --json]
 tidebook whatif: [WORKLOAD, --set, --policy, --from, --to, --pod-start, --db, --json]
@@ -34,7 +35,7 @@ tidebook explain --json: [workload, at, policy, phase, desired, ready, mode, pan
   keeps_from_zero.until, zero_at, wakes_at, last_change, notes, departures, basis, signals, signals.name, signals.kind,
   signals.reads, signals.unit, signals.value, signals.target, signals.count, signals.reason, signals.latest, signals.latest_at,
   signals.health, signals.problem, signals.silent_since, signals.value_text, signals.latest_text, signals.target_text,
-  signals.remark, deciding_signal, keeps_from_zero.signal]
+  signals.remark, deciding_signal, keeps_from_zero.signal, held_by, held_until, agreement]
 tidebook explain POOL --json: [workload, subject, at, phase, desired, reason, summary, sections, functions, pods,
   pods.pod, pods.phase, pods.stage, pods.since, pods.functions, pods.why, notes, observed_stable, observed_panic,
   basis]
@@ -110,7 +111,7 @@ Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_sta
   max_scale_up_rate, metric, min_scale, needs_evidence, panic_threshold, panic_window, policy, progress_deadline,
   queue_depth, queue_timeout, reachable, retention_period, scale_down_delay, scraped, stable_window, stale_after,
   target, target_burst_capacity, total, request_timeout, response_idle_timeout, response_start_timeout, timeouts,
-  trust_idle_gateway, protocol, serves, signals]
+  trust_idle_gateway, protocol, serves, signals, hpa]
 Python Situation: [desired, ready, settings, start_time, reads_backlog]
 GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, stale, counts, notices, workloads,
   workloads.workload, workloads.policy, workloads.phase, workloads.phase_since, workloads.desired, workloads.ready,
@@ -195,7 +196,11 @@ event dev.tidebook.Configured.v1: [settings, settings.policy, settings.departure
   settings.signals.fallback, settings.signals.from_settings, settings.signals.series, settings.signals.path, settings.signals.port,
   settings.signals.container, settings.signals.source, settings.signals.query, settings.signals.empty_is_zero, settings.signals.group,
   settings.signals.topics, settings.signals.offset_reset, settings.signals.metric_name, settings.signals.selector,
-  settings.signals.of, settings.protocol]
+  settings.signals.of, settings.protocol, settings.signals.per_pod, settings.signals.activation, settings.hpa, settings.hpa.up,
+  settings.hpa.up.delay, settings.hpa.up.tolerance, settings.hpa.up.limits, settings.hpa.up.limits.amount, settings.hpa.up.limits.percent,
+  settings.hpa.up.limits.period, settings.hpa.up.select, settings.hpa.down, settings.hpa.down.delay, settings.hpa.down.tolerance,
+  settings.hpa.down.limits, settings.hpa.down.limits.amount, settings.hpa.down.limits.percent, settings.hpa.down.limits.period,
+  settings.hpa.down.select, settings.hpa.has_behavior, settings.hpa.sync_period, settings.hpa.cooldown]
 event dev.tidebook.Removed.v1: []
 event dev.tidebook.Adopted.v1: [reason, replicas, uid, epoch, mark, held]
 event dev.tidebook.PodsChanged.v1: [replicas, ready, problems, route, proxying]
@@ -263,8 +268,10 @@ settings: [container-concurrency-target-default, container-concurrency-target-pe
   progress-deadline, stale-after, queue-timeout, queue-depth, drain-timeout, cold-start-cost, allow-for-start-time,
   carry-missing-seconds, use-partial-scrapes, raise-on-every-sample, size-jumps-from-latest, apply-settings-at-once,
   wake-at-once, metric, metric-aggregation-algorithm, target, target-utilization-percentage, window, activation-scale,
-  response-start-timeout, response-idle-timeout, request-timeout, trust-idle-gateway]
-policies: [knative, standard, adaptive]
+  response-start-timeout, response-idle-timeout, request-timeout, trust-idle-gateway, scale-up-delay, scale-up-policies,
+  scale-down-policies, scale-up-select, scale-down-select, scale-up-tolerance, scale-down-tolerance, sync-period,
+  cooldown-period]
+policies: [knative, standard, adaptive, hpa]
 columns of export events: [workload, time, at, version, seq, type, schema_version, payload, hash]
 columns of export samples: [workload, time, at, received_at, seq, source, concurrency, proxied_concurrency, rps,
   proxied_rps, gateway, queued, timed_out, overflowed, pods, sampled, partial, cold_starts, signal, value, problem,
@@ -293,7 +300,10 @@ PodAutoscaler tidebook.dev/v1alpha1: [tpa, metadata, spec, spec.target, spec.tar
   spec.settings.scale-to-zero-grace-period, spec.settings.drain-timeout, spec.settings.response-start-timeout, spec.settings.response-idle-timeout,
   spec.settings.request-timeout, spec.settings.enable-scale-to-zero, spec.settings.allow-zero-initial-scale, spec.settings.allow-for-start-time,
   spec.settings.trust-idle-gateway, spec.settings.carry-missing-seconds, spec.settings.use-partial-scrapes, spec.settings.raise-on-every-sample,
-  spec.settings.size-jumps-from-latest, spec.settings.apply-settings-at-once, spec.settings.wake-at-once, status.hosts]
+  spec.settings.size-jumps-from-latest, spec.settings.apply-settings-at-once, spec.settings.wake-at-once, status.hosts,
+  spec.settings.scale-up-select, spec.settings.scale-down-select, spec.settings.scale-up-policies, spec.settings.scale-down-policies,
+  spec.settings.scale-up-tolerance, spec.settings.scale-down-tolerance, spec.settings.scale-up-delay, spec.settings.sync-period,
+  spec.settings.cooldown-period]
 Kubernetes names: [kpa.tidebook.dev, tidebook.dev/autoscaler, tidebook.dev/hand-back, tidebook.dev/keeper, tidebook.dev/loads,
   tidebook.dev/mode, tidebook.dev/order, tidebook.dev/overrides, tidebook.dev/template]
 chart values: [image, plain, knative, knative.mode, knative.namespace, fission, fission.enabled, fission.fetcherImage,
@@ -326,10 +336,10 @@ counter tidebook_poll_errors_total: [kind, source]
 event dev.tidebook.SignalChanged.v1: [signal, health, problem]
 signal with series: [series, path, port, unit, target, period, fallback]
 signal with resource: [resource, container, target, period, fallback]
-signal with query: [query, source, empty-is-zero, unit, target, period, fallback]
-signal with group: [group, source, topics, offset-reset, target, period, fallback]
-signal with metric: [metric, of, selector, unit, target, period, fallback]
-signal with sent: [sent, unit, target, period, fallback]
+signal with query: [query, source, empty-is-zero, unit, target, period, fallback, per-pod, activation]
+signal with group: [group, source, topics, offset-reset, target, period, fallback, activation]
+signal with metric: [metric, of, selector, unit, target, period, fallback, per-pod, activation]
+signal with sent: [sent, unit, target, period, fallback, activation]
 schedules: [replicas, hours, zone, days]
 source with prometheus: [prometheus, token-file, username, password-file, ca-file, headers, header-files, check-queries]
 source with kafka: [kafka, tls, ca-file, cert-file, key-file, sasl, username, password-file]
@@ -342,3 +352,8 @@ counter tidebook_cold_starts_total: [workload]
 counter tidebook_cold_start_seconds_total: [workload]
 counter tidebook_capped_seconds_total: [workload]
 gauge tidebook_gateway_lost_peers: []
+tidebook convert: [FILE, --json]
+event dev.tidebook.HpaFound.v1: [reason, replicas, uid, scaled_at]
+event dev.tidebook.HpaScaled.v1: [previous, replicas, by, reason, signal, agreement, scaled_at]
+event dev.tidebook.HpaHeld.v1: [hold, wanted, signal, until, problem]
+event dev.tidebook.KedaChanged.v1: [state, fallback, problem, until]

@@ -9,7 +9,15 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tidebook.app.cli import log_commands, override_commands, read_commands, run_command, simulate_commands, ui_command
+from tidebook.app.cli import (
+    convert_command,
+    log_commands,
+    override_commands,
+    read_commands,
+    run_command,
+    simulate_commands,
+    ui_command,
+)
 from tidebook.app.cli.options import DEFAULT_DB, Db, Json, print_json
 from tidebook.domain.errors import BadInput
 from tidebook.infra.runtime.outage import Unavailable
@@ -21,7 +29,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in read_commands, run_command, simulate_commands, ui_command, override_commands, log_commands:
+_GROUPS = read_commands, run_command, convert_command, simulate_commands, ui_command, override_commands, log_commands
+for commands in _GROUPS:
     app.add_typer(commands.app)
 
 
@@ -56,12 +65,14 @@ def demo(
     trace: Annotated[Path | None, Option(metavar="FILE", help="Take the load from a per-request trace.")] = None,
     pool: Annotated[bool, Option("--pool", help="Show starts from a warm pool beside starts from nothing.")] = False,
     worker: Annotated[bool, Option("--worker", help="Show a worker with no port, scaled on a backlog.")] = False,
+    hpa: Annotated[bool, Option("--hpa", help="Explain an HPA from a recorded history, with no cluster.")] = False,
     db: Db = DEFAULT_DB,
     kafka: Annotated[str | None, Option(metavar="HOSTS", help="Run each role as a process, on these brokers.")] = None,
     as_json: Json = False,
 ) -> None:
     """Watch a sample server go from zero to several pods and back."""
     from tidebook.app.demo import demo as scaling
+    from tidebook.app.demo import hpa as recorded
     from tidebook.app.demo import pool as pooling
     from tidebook.app.demo import worker as working
 
@@ -69,8 +80,12 @@ def demo(
         raise BadInput("--pool makes its own requests, and takes no --trace.")
     if worker and (pool or trace):
         raise BadInput("--worker makes its own jobs, and goes with neither --pool nor --trace.")
-    result: scaling.DemoResult | pooling.PoolDemoResult | working.WorkerDemoResult
-    if worker:
+    if hpa and (pool or worker or trace or kafka):
+        raise BadInput("--hpa shows a recorded history, and goes with none of --pool, --worker, --trace and --kafka.")
+    result: scaling.DemoResult | pooling.PoolDemoResult | working.WorkerDemoResult | recorded.HpaDemoResult
+    if hpa:
+        result = recorded.run_demo(db, as_json)
+    elif worker:
         result = working.run_demo(db, kafka, as_json)
     elif pool:
         result = pooling.run_demo(db, kafka, as_json)

@@ -35,6 +35,7 @@ channels:
               - $ref: '#/components/schemas/PoolPodReport'
               - $ref: '#/components/schemas/PoolResync'
               - $ref: '#/components/schemas/Usage'
+              - $ref: '#/components/schemas/HpaReport'
               - $ref: '#/components/schemas/Sample'
           - anyOf:
             - $ref: '#/components/schemas/PodsReport'
@@ -44,6 +45,7 @@ channels:
             - $ref: '#/components/schemas/PoolPodReport'
             - $ref: '#/components/schemas/PoolResync'
             - $ref: '#/components/schemas/Usage'
+            - $ref: '#/components/schemas/HpaReport'
             - $ref: '#/components/schemas/Sample'
   control:
     address: tidebook.control
@@ -274,6 +276,26 @@ channels:
                   const: dev.tidebook.PodDismissed.v1
                 data:
                   $ref: '#/components/schemas/PodDismissed'
+            - properties:
+                type:
+                  const: dev.tidebook.HpaFound.v1
+                data:
+                  $ref: '#/components/schemas/HpaFound'
+            - properties:
+                type:
+                  const: dev.tidebook.HpaScaled.v1
+                data:
+                  $ref: '#/components/schemas/HpaScaled'
+            - properties:
+                type:
+                  const: dev.tidebook.HpaHeld.v1
+                data:
+                  $ref: '#/components/schemas/HpaHeld'
+            - properties:
+                type:
+                  const: dev.tidebook.KedaChanged.v1
+                data:
+                  $ref: '#/components/schemas/KedaChanged'
             - properties:
                 type:
                   const: dev.tidebook.Checkpointed.v1
@@ -931,6 +953,136 @@ components:
           type: boolean
           default: false
       required: []
+    HpaReport:
+      title: HpaReport
+      description: An HPA as it is now, sent whenever that changes. The controller
+        writes a status only if it differs.
+      type: object
+      properties:
+        type:
+          enum:
+          - hpa
+        workload:
+          description: namespace/name
+          type: string
+          maxLength: 317
+        at:
+          description: Unix time, in seconds
+          type: number
+          minimum: 0
+          maximum: 1000000000000000.0
+        v:
+          enum:
+          - 1
+          default: 1
+        uid:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+          default: ''
+        status:
+          anyOf:
+          - $ref: '#/components/schemas/HpaStatus'
+          - type: 'null'
+          default: null
+        keda:
+          anyOf:
+          - $ref: '#/components/schemas/KedaStatus'
+          - type: 'null'
+          default: null
+        unwatched:
+          type: boolean
+          default: false
+      required:
+      - type
+      - workload
+      - at
+      additionalProperties: false
+    HpaStatus:
+      title: HpaStatus
+      type: object
+      properties:
+        current:
+          type: integer
+          minimum: 0
+          maximum: 2147483647
+        desired:
+          type: integer
+          minimum: 0
+          maximum: 2147483647
+        values:
+          type: array
+          items:
+            anyOf:
+            - type: number
+              minimum: 0
+              maximum: 1000000000000000.0
+            - type: 'null'
+          maxItems: 32
+          default: []
+        able:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+        active:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+          default: ''
+        limited:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+          default: ''
+        chosen:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+          default: ''
+        problem:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+          default: ''
+        scaled_at:
+          description: Unix time, in seconds
+          type: number
+          minimum: 0
+          maximum: 1000000000000000.0
+          default: 0.0
+      required:
+      - current
+      - desired
+      - able
+      additionalProperties: false
+    KedaStatus:
+      title: KedaStatus
+      type: object
+      properties:
+        state:
+          enum:
+          - active
+          - cooldown
+          - failing
+          - idle
+          - paused
+        fallback:
+          type: boolean
+          default: false
+        problem:
+          type: string
+          maxLength: 1000
+          pattern: ^[^\x00]*$
+          default: ''
+        active_at:
+          description: Unix time, in seconds
+          type: number
+          minimum: 0
+          maximum: 1000000000000000.0
+          default: 0.0
+      required:
+      - state
+      additionalProperties: false
     Declaration:
       title: Declaration
       description: The workload exists, with these settings.
@@ -964,6 +1116,8 @@ components:
           enum:
           - cluster
           - external
+          - hpa
+          - keda
           - local
           - shadow
           default: local
@@ -1104,10 +1258,12 @@ components:
           type: array
           items:
             $ref: '#/components/schemas/Signal'
-          maxItems: 9
+          maxItems: 32
         protocol:
           enum:
           - none
+        hpa:
+          $ref: '#/components/schemas/HpaSettings'
         reachable:
           type: boolean
           default: true
@@ -1260,10 +1416,89 @@ components:
           maxLength: 4000
           pattern: ^[^\x00]*$
           default: ''
+        per_pod:
+          type: boolean
+          default: false
+        activation:
+          type: number
+          minimum: 0
+          maximum: 1000000000000000.0
+          default: 0.0
       required:
       - name
       - kind
       - target
+    HpaSettings:
+      title: HpaSettings
+      type: object
+      properties:
+        up:
+          $ref: '#/components/schemas/Direction'
+        down:
+          $ref: '#/components/schemas/Direction'
+        has_behavior:
+          type: boolean
+        sync_period:
+          type: number
+          minimum: 1
+          maximum: 3600
+        cooldown:
+          type: number
+          minimum: 0
+          maximum: 10000000000.0
+      required:
+      - up
+      - down
+      - has_behavior
+      - sync_period
+      - cooldown
+    Direction:
+      title: Direction
+      description: How an HPA scales up, or down.
+      type: object
+      properties:
+        delay:
+          type: number
+          minimum: 0
+          maximum: 10000000000.0
+        tolerance:
+          type: number
+        limits:
+          type: array
+          items:
+            $ref: '#/components/schemas/RateLimit'
+          maxItems: 16
+          minItems: 1
+        select:
+          enum:
+          - disabled
+          - max
+          - min
+      required:
+      - delay
+      - tolerance
+      - limits
+      - select
+    RateLimit:
+      title: RateLimit
+      description: 'One of an HPA''s scaling policies: the count changes by at most
+        so many pods, or percent, in each period.'
+      type: object
+      properties:
+        amount:
+          type: integer
+          minimum: 0
+          maximum: 2147483647
+        percent:
+          type: boolean
+        period:
+          type: number
+          minimum: 0
+          maximum: 10000000000.0
+      required:
+      - amount
+      - percent
+      - period
     Removal:
       title: Removal
       description: The workload is no longer Tidebook's to scale.
@@ -2035,6 +2270,8 @@ components:
           enum:
           - cluster
           - external
+          - hpa
+          - keda
           - local
           - shadow
         logic:
@@ -2770,6 +3007,114 @@ components:
       - action
       - reason
       - again
+    HpaFound:
+      title: HpaFound
+      description: 'The count is known, but not how it came about: the record has
+        just begun, or has missed a change.'
+      type: object
+      properties:
+        reason:
+          enum:
+          - first_seen
+          - missed
+        replicas:
+          type: integer
+        uid:
+          type: string
+        scaled_at:
+          type: number
+      required:
+      - reason
+      - replicas
+      - uid
+      - scaled_at
+    HpaScaled:
+      title: HpaScaled
+      description: The count has changed. Tidebook only saw it happen.
+      type: object
+      properties:
+        previous:
+          type: integer
+        replicas:
+          type: integer
+        by:
+          enum:
+          - hpa
+          - keda
+          - other
+        reason:
+          type: string
+        signal:
+          type: string
+        agreement:
+          anyOf:
+          - enum:
+            - agrees
+            - differs
+            - too_early
+          - type: 'null'
+        scaled_at:
+          type: number
+      required:
+      - previous
+      - replicas
+      - by
+      - reason
+      - signal
+      - agreement
+      - scaled_at
+    HpaHeld:
+      title: HpaHeld
+      description: Something keeps the count from what the metrics ask for, or does
+        so no longer.
+      type: object
+      properties:
+        hold:
+          anyOf:
+          - type: string
+          - type: 'null'
+        wanted:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        signal:
+          type: string
+          default: ''
+        until:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        problem:
+          type: string
+          default: ''
+      required:
+      - hold
+    KedaChanged:
+      title: KedaChanged
+      type: object
+      properties:
+        state:
+          enum:
+          - active
+          - cooldown
+          - failing
+          - idle
+          - paused
+        fallback:
+          type: boolean
+        problem:
+          type: string
+        until:
+          anyOf:
+          - type: number
+          - type: 'null'
+      required:
+      - state
+      - fallback
+      - problem
+      - until
     Checkpointed:
       title: Checkpointed
       description: Seals the state, and every input so far, into the chain.

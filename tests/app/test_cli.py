@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.ports import free_port
 from tests.support.world import NAME, START
-from tidebook.app.cli import main
+from tidebook.app.cli import main, terminal
 from tidebook.app.demo.load import from_trace
 from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import PodsReport, ScrapeReport
@@ -196,3 +196,17 @@ def test_a_trace_that_cannot_be_used_says_why(tmp_path, text, expected):
 
     with pytest.raises(BadInput, match=expected):
         from_trace(path)
+
+
+def test_the_hpa_demo_explains_its_recorded_history_and_leaves_a_log_for_the_other_commands(tidebook, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: START + 10**8)
+    monkeypatch.setattr(terminal.console, "quiet", False)
+
+    status, out, _ = tidebook("demo", "--hpa", "--json")
+
+    found = json.loads(out)
+    assert (status, found["scale_changes"], found["unexplained"], found["mismatches"]) == (0, 7, 0, 0)
+    assert (found["explanation"]["desired"], found["explanation"]["held_by"]) == (10, "scale_down_delay")
+    assert found["whatif_pod_seconds"] < 0.85 * found["pod_seconds"]
+    assert "The HPA scaled 8 → 10 for the metric orders_waiting" in tidebook("demo", "--hpa")[1]
+    assert tidebook("whatif", "shop/checkout", "--set", "cpu.target=60%", "--db", found["db"])[0] == 0
