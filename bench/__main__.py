@@ -23,6 +23,7 @@ NAMES = (
     "fleet",
     "signals",
     "hpa",
+    "assess",
     "failover",
     "overload",
     "gateway",

@@ -220,6 +220,7 @@ def _describe_workload(workload: Workload, now: float) -> list[Message]:
             route=workload.route,
             proxying=workload.proxying,
             established=workload.established,
+            template=workload.template,
         )
         messages.append(pods)
     return messages

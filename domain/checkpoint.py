@@ -60,6 +60,7 @@ _AUTOSCALER = {
     "resends": "order.resends",
     "in_doubt": "order.in_doubt",
     "pods": "pods.latest",
+    "template": "pods.template",
     "first_ready_at": "pods.first_ready_at",
     "starting": "pods.starting",
     "start_times": "pods.start_times",
@@ -121,7 +122,7 @@ _HPA = {
     for name in (
         *("config", "declared_at", "removed", "review_at", "behind", "report", "pods_report", "watched_since"),
         *("verdict", "memory", "standing", "unsure_until", "recheck_at", "found", "count", "scaled_at", "pods"),
-        *("phase", "phase_since", "assessed", "held", "keda", "silent"),
+        *("phase", "phase_since", "assessed", "held", "keda", "silent", "template"),
     )
 }
 # By the state's `type` in the record, which is also the tag of its class.

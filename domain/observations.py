@@ -12,6 +12,7 @@ from tidebook.domain.autoscaler.signal import MAX_VALUE
 from tidebook.domain.overrides import MAX_SCHEDULES, Override
 
 MAX_LOAD = 1e9
+MAX_LABELS = 64
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$"
 
 # Every number has both bounds: decoders let infinity and huge integers through otherwise.
@@ -99,6 +100,15 @@ class Sample(Observed, kw_only=True, gc=False, tag="sample"):
         return None if self.concurrency is None else self.concurrency - (self.proxied_concurrency or 0.0)
 
 
+class PodTemplate(Struct, frozen=True, forbid_unknown_fields=True):
+    """What each pod requests, in cores, bytes and GPUs, and its labels. Only reports of cost use it."""
+
+    cpu: Value | None = None
+    memory: Value | None = None
+    gpu: Value | None = None
+    labels: Annotated[dict[Text, Text], Meta(max_length=MAX_LABELS)] = {}
+
+
 class PodsReport(Observed, kw_only=True, tag="pods"):
     """The workload as it is now, sent whenever that changes."""
 
@@ -114,6 +124,7 @@ class PodsReport(Observed, kw_only=True, tag="pods"):
     proxying: bool = False
     # It has served before, so its initial scale does not apply.
     established: bool = False
+    template: PodTemplate | None = None
 
 
 class ScrapeReport(Observed, kw_only=True, tag="scrapes"):

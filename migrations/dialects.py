@@ -19,8 +19,13 @@ def _first_candidate(column: str, conditions: str) -> str:
 class Payload(ABC):
     """Reads the fields of an event's JSON payload. A field that the event lacks is NULL."""
 
-    def __init__(self, alias: str = "") -> None:
+    def __init__(self, alias: str = "", path: str = "") -> None:
+        self._alias, self._path = alias, path
         self._column = f"{alias}.payload" if alias else "payload"
+
+    def inside(self, field: str) -> "Payload":
+        """For the numbers of a nested object, whose names no earlier field has."""
+        return type(self)(self._alias, f"{field}.")
 
     @abstractmethod
     def text(self, field: str) -> str:
@@ -64,12 +69,13 @@ class _PostgresPayload(Payload):
         return f"CAST(CAST({self._column} AS json) -> 'fence' ->> 1 AS bigint)"
 
     def _scalar(self, field: str) -> str:
-        return f"""nullif(rtrim(split_part(split_part({self._column}, '"{field}":', 2), ',', 1), '}}'), '')"""
+        text = f"""rtrim(split_part(split_part({self._column}, '"{field}":', 2), ',', 1), '}}')"""
+        return f"nullif(nullif({text}, ''), 'null')"
 
 
 class _SqlitePayload(Payload):
     def text(self, field: str) -> str:
-        return f"json_extract({self._column}, '$.{field}')"
+        return f"json_extract({self._column}, '$.{self._path}{field}')"
 
     def code(self, field: str) -> str:
         return f"nullif({self.text(field)}, '')"
@@ -84,8 +90,9 @@ class _SqlitePayload(Payload):
 class Dialect(ABC):
     # The present, in Unix seconds.
     now: str
-    # The name of the function that returns the largest of its arguments.
+    # The names of the functions that return the largest and the smallest of their arguments.
     greatest: str
+    least: str
 
     @abstractmethod
     def payload(self, alias: str = "") -> Payload:
@@ -126,7 +133,7 @@ class Dialect(ABC):
 
 class Postgres(Dialect):
     now = "CAST(extract(epoch FROM now()) AS double precision)"
-    greatest = "greatest"
+    greatest, least = "greatest", "least"
 
     def payload(self, alias: str = "") -> Payload:
         return _PostgresPayload(alias)
@@ -158,7 +165,7 @@ class Postgres(Dialect):
 
 class Sqlite(Dialect):
     now = "((julianday('now') - 2440587.5) * 86400)"
-    greatest = "max"
+    greatest, least = "max", "min"
 
     def payload(self, alias: str = "") -> Payload:
         return _SqlitePayload(alias)

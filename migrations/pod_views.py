@@ -12,12 +12,20 @@ _IS_LATER = "candidate.version > e.version"
 _IS_COUNT = f"candidate.type IN ({COUNTS})"
 
 
-def pod_seconds(sql: Dialect) -> str:
-    """Multiplies pods by time: by the length of each period, less any gaps."""
-    periods = " UNION ALL ".join([*_autoscaler_periods(sql), *_pool_periods(sql)])
-    unknown_s = f"""coalesce((
+def periods(sql: Dialect) -> str:
+    return " UNION ALL ".join([*_autoscaler_periods(sql), *_pool_periods(sql)])
+
+
+def unknown_seconds(sql: Dialect) -> str:
+    """Of a row of `periods`. No event falls in a gap, so one that ends within a period lies within it."""
+    return f"""coalesce((
         SELECT sum(g.ended_at - {sql.greatest}(g.started_at, began)) FROM gaps g
         WHERE g.partition = periods.partition AND g.ended_at > began AND g.ended_at <= ended AND g.misdated = 0), 0)"""
+
+
+def pod_seconds(sql: Dialect) -> str:
+    """Multiplies pods by time: by the length of each period, less any gaps."""
+    unknown_s = unknown_seconds(sql)
     seconds = sql.duration(f"ended - began - {unknown_s}")
     return f"""
         SELECT workload, version, pod, {sql.time("began")} AS at, {sql.time("ended")} AS ended_at,
@@ -25,7 +33,7 @@ def pod_seconds(sql: Dialect) -> str:
             pods * {seconds} AS pod_seconds,
             ready * {seconds} AS ready_pod_seconds,
             {sql.duration(unknown_s)} AS unknown_seconds
-        FROM ({periods}) periods"""
+        FROM ({periods(sql)}) periods"""
 
 
 def _autoscaler_periods(sql: Dialect) -> list[str]:

@@ -20,6 +20,7 @@ from tidebook.migrations.subqueries import (
     latest_or_baseline,
     time_of_next,
 )
+from tidebook.migrations.usage_view import usage
 
 _COMMANDS = f"{ORDERS}, 'PoolResized', 'PodClaimed', 'PodDismissed'"
 # A change of count is a reversal if it goes against one that was made within this time before it.
@@ -40,6 +41,7 @@ def put_views(connection: Connection) -> None:
         "ops_commands": _commands(sql),
         "ops_pool_pods": pool_pods(sql),
         "ops_gaps": _gaps(sql),
+        "ops_usage": usage(sql),
     }
     for name, query in views.items():
         for statement in sql.put_view(name, query):

@@ -1,18 +1,16 @@
 """Commands that look after the log, and take data out of it."""
 
 import math
-import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from tidebook.app.cli.options import DEFAULT_DB, Db, From, Json, To, open_log, print_json
+from tidebook.app.cli.options import DEFAULT_DB, Db, From, Json, To, open_log, print_json, writing
 from tidebook.domain.errors import BadInput
 
 if TYPE_CHECKING:
@@ -154,7 +152,7 @@ def export(
         dropped = [note for note in retention_notes if note]
         gaps = merged(gap for status in statuses for gap in reader.gaps(status.workload, start, end))
         rows = (row for status in statuses for row in table.rows(reader, status, start, end))
-        with _writing(output) as out:
+        with writing(output) as out:
             count = write(out, as_csv, table.columns, rows)
     gap_notes = list(map(describe, gaps))
     if as_json:
@@ -167,15 +165,3 @@ def export(
     for text in gap_notes:
         print(f"tidebook: {text}", file=sys.stderr)
     return None
-
-
-@contextmanager
-def _writing(path: Path | None) -> Iterator[TextIO]:
-    try:
-        with open(path or os.dup(sys.stdout.fileno()), "w", encoding="utf-8", newline="") as out:  # noqa: PTH123
-            yield out
-    except BrokenPipeError:
-        # The reader, such as `head`, has closed the pipe.
-        raise typer.Exit from None
-    except OSError as error:
-        raise BadInput(f"Cannot write to {path or 'stdout'}: {error.strerror}.") from None

@@ -11,6 +11,7 @@ from typer import Option
 
 from tidebook.app.cli import (
     convert_command,
+    cost_commands,
     log_commands,
     override_commands,
     read_commands,
@@ -29,7 +30,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_GROUPS = read_commands, run_command, convert_command, simulate_commands, ui_command, override_commands, log_commands
+_GROUPS = (
+    *(read_commands, run_command, convert_command),
+    *(simulate_commands, cost_commands, ui_command),
+    *(override_commands, log_commands),
+)
 for commands in _GROUPS:
     app.add_typer(commands.app)
 
@@ -66,11 +71,22 @@ def demo(
     pool: Annotated[bool, Option("--pool", help="Show starts from a warm pool beside starts from nothing.")] = False,
     worker: Annotated[bool, Option("--worker", help="Show a worker with no port, scaled on a backlog.")] = False,
     hpa: Annotated[bool, Option("--hpa", help="Explain an HPA from a recorded history, with no cluster.")] = False,
+    assess: Annotated[bool, Option("--assess", help="Assess a made-up fleet, and write the page.")] = False,
+    html: Annotated[Path | None, Option(metavar="FILE", help="For --assess. [tidebook-assessment.html]")] = None,
     db: Db = DEFAULT_DB,
     kafka: Annotated[str | None, Option(metavar="HOSTS", help="Run each role as a process, on these brokers.")] = None,
     as_json: Json = False,
 ) -> None:
     """Watch a sample server go from zero to several pods and back."""
+    if assess:
+        if pool or worker or hpa or trace or kafka:
+            raise BadInput("--assess makes its own history, and goes only with --html and --json.")
+        from tidebook.app.demo.assess import run_demo
+
+        return run_demo(html, as_json)
+    if html:
+        raise BadInput("--html goes with --assess.")
+
     from tidebook.app.demo import demo as scaling
     from tidebook.app.demo import hpa as recorded
     from tidebook.app.demo import pool as pooling

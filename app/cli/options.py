@@ -1,9 +1,13 @@
 """The options that several commands take, and how they open the log and print an answer."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO, TypeVar
 
+import typer
 from typer import Argument, Option
 
 from tidebook.domain.errors import BadInput
@@ -21,6 +25,7 @@ Kafka = Annotated[str | None, Option("--kafka", envvar="TIDEBOOK_KAFKA", metavar
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Name = Annotated[str, Argument(metavar="WORKLOAD", help="NAMESPACE/NAME, or a NAME in `default`.")]
 From = Annotated[str | None, Option("--from", metavar="TIME", help=TIME)]
+Jobs = Annotated[int | None, Option(metavar="N", min=1, max=1024, help="How many processes. [one for each core]")]
 To = Annotated[str | None, Option("--to", metavar="TIME", help=TIME)]
 
 
@@ -54,3 +59,25 @@ def print_json(value: object) -> None:
     from msgspec import json
 
     print(json.encode(value).decode())
+
+
+@contextmanager
+def writing(path: Path | None) -> Iterator[TextIO]:
+    try:
+        with open(path or os.dup(sys.stdout.fileno()), "w", encoding="utf-8", newline="") as out:  # noqa: PTH123
+            yield out
+    except BrokenPipeError:
+        # The reader, such as `head`, has closed the pipe.
+        raise typer.Exit from None
+    except OSError as error:
+        raise BadInput(f"Cannot write to {path or 'stdout'}: {error.strerror}.") from None
+
+
+def read_seconds(option: str, text: str | None) -> float | None:
+    from tidebook.domain.autoscaler.setting_syntax import duration
+
+    if text is None:
+        return None
+    is_bare_number = text.replace(".", "", 1).isdecimal()
+    unit = "s" if is_bare_number else ""
+    return float(duration("from 0s to 1h", lambda seconds: 0 <= seconds <= 3600).read(option, text + unit))

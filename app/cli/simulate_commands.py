@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from tidebook.app.cli.options import DEFAULT_DB, Db, From, Json, Name, To, open_log, show
+from tidebook.app.cli.options import DEFAULT_DB, Db, From, Jobs, Json, Name, To, open_log, read_seconds, show
 from tidebook.domain.errors import BadInput, did_you_mean
 
 if TYPE_CHECKING:
@@ -26,12 +26,15 @@ Durations = Annotated[Path | None, Option(metavar="FILE", help="The durations fi
 Duration = Annotated[str | None, Option(metavar="TIME", help="Of requests that have none in the trace. [100ms]")]
 PodStart = Annotated[str | None, Option(metavar="TIME", help="How long a pod takes. [2s, or as recorded]")]
 Only = Annotated[list[str] | None, Option("--workload", metavar="NAME", help="Only this one. May be repeated.")]
-Jobs = Annotated[int | None, Option(metavar="N", min=1, max=1024, help="How many processes. [one for each core]")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="ROLE=NAME", help="A table's timestamp, workload, duration, duration_ms, rps or count."),
+]
 
 
 @app.command()
 def simulate(
-    trace: Annotated[Path, Argument(metavar="TRACE", help="A CSV or JSON Lines file, gzipped or not.")],
+    trace: Annotated[Path, Argument(metavar="TRACE", help="An access log, a table or an export of rates.")],
     policy: Policy = None,
     pairs: Set = None,
     seed: Seed = 1,
@@ -39,20 +42,21 @@ def simulate(
     duration: Duration = None,
     pod_start: PodStart = None,
     only: Only = None,
+    columns: Columns = None,
     jobs: Jobs = None,
     # Not from TIDEBOOK_DB, which names the log of a real service.
     db: Annotated[str | None, Option(metavar="URL", help="Also write a new log there, for the other commands.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Run the autoscaler on a trace of requests, with a model of the pods."""
+    """Run the autoscaler on a trace of requests or rates, with a model of the pods."""
     from tidebook.app.cli import simulation_terminal as views
     from tidebook.audit.simulation import fleet, loop
 
     settings = _settings(pairs, policy)
-    start_s = _seconds("--pod-start", pod_start)
+    start_s = read_seconds("--pod-start", pod_start)
     if start_s is None:
         start_s = loop.POD_START_S
-    requests = _trace(trace, durations, duration, only)
+    requests = _trace(trace, durations, duration, only, columns)
     with views.progress_bar("Simulating") as progress:
         if db is None:
             outcomes = fleet.simulate(requests, settings, seed, start_s, jobs, progress)
@@ -79,7 +83,7 @@ def whatif(
     from tidebook.audit.simulation.whatif import whatif
 
     changes = _changes(pairs, policy)
-    start_s = _seconds("--pod-start", pod_start)
+    start_s = read_seconds("--pod-start", pod_start)
     with open_log(db) as reader:
         report = whatif(reader, workload, changes, *_range(since, until), start_s)
     show(report, views.whatif, as_json)
@@ -97,6 +101,7 @@ def tune(
     duration: Duration = None,
     pod_start: PodStart = None,
     only: Only = None,
+    columns: Columns = None,
     sample: Annotated[int | None, Option(metavar="N", min=1, help="How many of a trace's workloads. [24]")] = None,
     jobs: Jobs = None,
     db: Db = DEFAULT_DB,
@@ -111,21 +116,21 @@ def tune(
     from tidebook.audit.simulation.loop import POD_START_S
 
     settings = _settings(pairs, policy)
-    start_s = _seconds("--pod-start", pod_start)
+    start_s = read_seconds("--pod-start", pod_start)
     path = Path(subject)
     with views.progress_bar("Searching") as progress:
         if _is_trace(subject):
             if since or until:
                 raise BadInput("--from and --to go with a workload of the log, not with a trace.")
-            trace = _trace(path, durations, duration, only)
+            trace = _trace(path, durations, duration, only, columns)
             if start_s is None:
                 start_s = POD_START_S
             most = sample or len(only or ()) or tune.DEFAULT_WORKLOADS
             report = tune.tune_trace(path.name, trace, settings, seed, start_s, most, jobs, progress)
-        elif pairs or policy or durations or duration or only or sample:
+        elif pairs or policy or durations or duration or only or sample or columns:
             raise BadInput(
                 f"{subject} is no file, and a workload is tuned from its recorded settings and requests. "
-                "--set, --policy, --durations, --duration, --workload and --sample go with a trace."
+                "--set, --policy, --durations, --duration, --workload, --column and --sample go with a trace."
             )
         else:
             with open_log(db) as reader:
@@ -135,7 +140,7 @@ def tune(
 
 def _is_trace(subject: str) -> bool:
     path = Path(subject)
-    if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".gz"):
+    if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".gz", ".log"):
         return True
     # A workload's name can be longer than the file system allows, and then `is_file` raises.
     return len(subject) < 256 and path.is_file()
@@ -160,16 +165,6 @@ def _settings(pairs: list[str] | None, policy: str | None) -> "Settings":
     return settings
 
 
-def _seconds(option: str, text: str | None) -> float | None:
-    from tidebook.domain.autoscaler.setting_syntax import duration
-
-    if text is None:
-        return None
-    is_bare_number = text.replace(".", "", 1).isdecimal()
-    unit = "s" if is_bare_number else ""
-    return float(duration("from 0s to 1h", lambda seconds: 0 <= seconds <= 3600).read(option, text + unit))
-
-
 def _range(since: str | None, until: str | None) -> tuple[float | None, float]:
     from tidebook.app.times import parse_range
 
@@ -177,12 +172,14 @@ def _range(since: str | None, until: str | None) -> tuple[float | None, float]:
     return start if since else None, end
 
 
-def _trace(path: Path, durations: Path | None, duration: str | None, only: list[str] | None) -> "Trace":
+def _trace(
+    path: Path, durations: Path | None, duration: str | None, only: list[str] | None, columns: list[str] | None
+) -> "Trace":
     from tidebook.infra.traces.formats import DURATION_S, read_trace
     from tidebook.infra.traces.names import workload_name
 
-    duration_s = _seconds("--duration", duration)
-    trace = read_trace(path, durations, DURATION_S if duration_s is None else duration_s)
+    duration_s = read_seconds("--duration", duration)
+    trace = read_trace(path, durations, DURATION_S if duration_s is None else duration_s, columns or ())
     if not only:
         return trace
     known = {load.name for load in trace.loads}

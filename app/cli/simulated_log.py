@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 
-from tidebook.audit.simulation.fleet import Progress
+import numpy as np
+
+from tidebook.audit.simulation.fleet import Progress, add_overload
 from tidebook.audit.simulation.loop import Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
 from tidebook.audit.workers import in_parallel, inherited_lock
@@ -20,7 +22,7 @@ from tidebook.infra.store.database import Database
 from tidebook.infra.store.outbox import Outbox
 from tidebook.infra.store.reader import reading
 from tidebook.infra.store.writer import Writer
-from tidebook.infra.traces.trace import Trace
+from tidebook.infra.traces.trace import MAX_REQUESTS, RateTrace, Trace
 
 _OWNER = "simulation"
 # Each commit covers this much simulated time.
@@ -32,6 +34,12 @@ _WRITE_LOCK = inherited_lock()
 def simulate_into(
     url: str, trace: Trace, settings: Settings, seed: int, pod_start_s: float, jobs: int | None, progress: Progress
 ) -> dict[str, Outcome]:
+    for load in trace.loads:
+        if isinstance(load, RateTrace) and (load.size > MAX_REQUESTS or np.isnan(load.rates).any()):
+            raise BadInput(
+                f"--db needs every request to be simulated, and {load.name} has gaps or over {MAX_REQUESTS:,}. "
+                "Take a shorter part of the trace, or leave out --db."
+            )
     with closing(Database(url)) as database:
         database.check(create=True)
         with database.deciding(alone=True):
@@ -65,9 +73,9 @@ def _write_partition(
 ) -> dict[str, Outcome]:
     number, trace = share
     inputs: list[tuple[float, Message]] = []
-    running = [
-        Simulation(load.name, load.requests(seed), settings, trace.start, pod_start_s, inputs=inputs)
-        for load in trace.loads
+    requests = {load.name: load.requests(seed) for load in trace.loads}
+    running = everyone = [
+        Simulation(name, its, settings, trace.start, pod_start_s, inputs=inputs) for name, its in requests.items()
     ]
     outcomes = {simulation.name: Outcome() for simulation in running}
     with _open_in_worker(url) as database:
@@ -90,7 +98,7 @@ def _write_partition(
                 partition.head = writer.commit([commit])[number]
         # A service that is later pointed at this log must not publish its commands.
         Outbox(database).mark_relayed({number: partition.head.position})
-    return outcomes
+    return {each.name: add_overload(outcomes[each.name], each, requests[each.name], settings) for each in everyone}
 
 
 @contextmanager

@@ -69,6 +69,7 @@ def simulation(report: "fleet.SimulationReport") -> None:
         "Pod starts": f"{report.pod_starts:,}",
         "Pod-seconds": f"{report.pod_seconds:,.0f} ({report.idle_pod_seconds:,.0f} of them idle)",
         "Scale changes": f"{report.scale_changes:,}",
+        "Overload": f"{report.overload_share:.2%} of the load was above the ready pods' capacity",
     }
     for label, text in rows.items():
         say(f"  {label:<15}{text}")

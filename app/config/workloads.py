@@ -13,10 +13,11 @@ from tidebook.app.config.fields import list_of, mapping_of, path_of, texts_of, v
 from tidebook.app.config.gateway import ProxySettings, needs_haproxy
 from tidebook.domain.autoscaler import setting_keys, signal_keys
 from tidebook.domain.autoscaler.registry import policy_named
-from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, one_of
+from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, one_of, quantity
 from tidebook.domain.autoscaler.settings import Settings
+from tidebook.domain.autoscaler.signal import MAX_VALUE
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import NAME_PATTERN, LoadSource
+from tidebook.domain.observations import MAX_LABELS, NAME_PATTERN, LoadSource, PodTemplate
 from tidebook.infra.local.declared import Declared
 from tidebook.infra.local.pools import Code
 from tidebook.infra.local.process import Program
@@ -27,12 +28,15 @@ from tidebook.infra.signals.sources import Source, check_signals
 
 _WORKLOAD_KEYS = (
     *("command", "directory", "env", "protocol", "ready-path", "hosts"),
-    *("metrics", "signals", "schedules", "executor", "settings"),
+    *("metrics", "signals", "schedules", "executor", "settings", "labels", "requests"),
 )
 # The keys that only concern requests.
 _REQUEST_KEYS = ("ready-path", "hosts", "metrics")
 _METRICS_KEYS = ("format", "path", "concurrency", "requests", "separate-port")
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|<|[12&]?>\S*")
+_RESOURCES = "cpu", "memory", "gpu"
+_AMOUNT = Form(quantity, lambda amount: 0 <= amount <= MAX_VALUE, "a quantity, such as 500m or 256Mi")
+_LABEL = re.compile(r"[\w./-]{1,317}", re.ASCII)
 _PATH = Form(str, lambda path: bool(re.fullmatch(r"/[!-~]*", path)), "a path that begins with /")
 
 
@@ -124,9 +128,25 @@ def add(config: Config, key: str, raw: Any, defaults: dict[str, str], folder: Pa
         load_from=load_from,
         metrics=_metric_source(metrics, settings) if metrics else None,
         schedules=weekly,
+        template=_template(entry),
         service_address=str(config.listen.reachable) if serves else None,
     )
     config.workloads.append(workload)
+
+
+def _template(entry: Mapping[str, Any]) -> PodTemplate | None:
+    labels = texts_of("labels", entry.get("labels"))
+    if len(labels) > MAX_LABELS or not all(
+        _LABEL.fullmatch(key) and _LABEL.fullmatch(text) for key, text in labels.items()
+    ):
+        raise BadInput(
+            f"labels may have {MAX_LABELS} keys, each of which and its value is letters, digits, and . / _ or -."
+        )
+    written = mapping_of("requests", entry.get("requests"), _RESOURCES)
+    if not written:
+        return PodTemplate(labels=labels) if labels else None
+    cpu, memory, gpu = (value_of(f"requests.{name}", written.get(name, "0"), _AMOUNT) for name in _RESOURCES)
+    return PodTemplate(cpu, memory, gpu, labels)
 
 
 def _settings(entry: Mapping[str, Any], defaults: dict[str, str], serves: bool, scheduled: bool) -> Settings:

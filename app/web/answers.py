@@ -10,6 +10,9 @@ from tidebook.app.web.events import Feed, HistoryPage
 from tidebook.app.web.gaps import PoolChart, WorkloadChart
 from tidebook.app.web.scoped_reader import ScopedReader
 from tidebook.app.web.status_rows import Pools, StatusAnswer, Workloads
+from tidebook.audit.cost import report as reports
+from tidebook.audit.cost.report import Report
+from tidebook.audit.cost.usage import read_prices
 from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain
 from tidebook.audit.pools import explain as pool_explanations
@@ -108,6 +111,11 @@ def whatif(context: Context, query: queries.WhatIfQuery) -> WhatIf:
 def tune(context: Context, query: queries.RangeQuery) -> Tuning:
     """Other settings tried on a range of history, and the best of them. Without a range, the last week."""
     return tunings.tune(context.reader, _status(context).workload, *query.times(context.now))
+
+
+def report(context: Context, query: queries.ReportQuery) -> Report:
+    """Pod-hours, requested resources, cold starts and time at the maximum. Without a range, of the whole log."""
+    return reports.report(context.reader, *query.times(context.now), query.by, read_prices("`price`", query.price))
 
 
 def feed(context: Context, query: queries.FeedQuery) -> Feed:

@@ -60,6 +60,13 @@ class WhatIfQuery(RangeQuery):
     set: Annotated[list[Name], Meta(min_length=1, max_length=64, description="KEY=VALUE.", examples=[["window=30s"]])]
 
 
+class ReportQuery(RangeQuery):
+    by: Annotated[Name, Meta(description="workload, namespace or label=KEY.", examples=["namespace"])] = "workload"
+    price: Annotated[
+        list[Name], Meta(max_length=4, description="For an hour of cpu, memory, gpu or pod.", examples=[["cpu=0.04"]])
+    ] = []
+
+
 class MomentQuery(Query):
     at: Time = ""
 

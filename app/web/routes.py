@@ -42,6 +42,7 @@ READS = {
     f"{WORKLOAD}/timeline": ("workload_timeline", Scope.READ_WORKLOAD),
     f"{WORKLOAD}/whatif": ("whatif", Scope.READ_WORKLOAD),
     f"{WORKLOAD}/tune": ("tune", Scope.READ_WORKLOAD),
+    "/report": ("report", Scope.LIST),
     "/pools": ("pools", Scope.LIST),
     POOL: ("pool", Scope.READ_POOL),
     f"{POOL}/history": ("pool_history", Scope.READ_POOL),
@@ -49,7 +50,7 @@ READS = {
     f"{POOL}/timeline": ("pool_timeline", Scope.READ_POOL),
 }
 # These have a worker of their own, so that the others never wait for them.
-HEAVY = ("whatif", "tune")
+HEAVY = ("whatif", "tune", "report")
 
 EVENTS = "/events"
 OVERRIDES = f"{WORKLOAD}/overrides"

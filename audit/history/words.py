@@ -57,6 +57,14 @@ def override(change: Override) -> str:
     return f"{what}{until}, by {change.who}: {change.why}"
 
 
+def _template(event: e.TemplateChanged) -> str:
+    amounts = {"cores": event.cpu, "GiB": event.memory and event.memory / 2**30, "GPUs": event.gpu}
+    requests = ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "nothing"
+    labels = ", ".join(f"{key}={text}" for key, text in event.labels.items()) or "none"
+    said = "What its pods request is not known" if event.cpu is None else f"Each pod requests {requests}"
+    return f"{said}. Labels: {labels}"
+
+
 def time_of_day(minute: int) -> str:
     return f"{minute // 60:02}:{minute % 60:02}"
 
@@ -108,6 +116,8 @@ def describe(event: Event, settings: Settings | None = None) -> str:
             proxied = event.proxying and event.ready > 0 and (settings is None or settings.serves)
             path = ", through the gateway" if proxied else ""
             return with_problems(f"{event.ready} of {pods(event.replicas)} ready{path}", event.problems)
+        case e.TemplateChanged():
+            return _template(event)
         case e.ScrapesChanged():
             state = f"fail ({reason(event.error)})" if event.error else "work"
             route = "through the Service " if event.route == "service" else ""

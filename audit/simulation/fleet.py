@@ -1,5 +1,6 @@
 """Simulates each workload of a trace, on all cores."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -7,11 +8,14 @@ from msgspec import Struct
 
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
+from tidebook.audit.simulation.rates.flow import flow_of
+from tidebook.audit.simulation.rates.loop import RateSimulation
+from tidebook.audit.simulation.steps import Overload, offered, overload, pods_of
 from tidebook.audit.units import plural
 from tidebook.audit.workers import in_parallel
 from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.settings import Settings
-from tidebook.infra.traces.trace import Trace, WorkloadTrace
+from tidebook.infra.traces.trace import RateTrace, Requests, Trace, WorkloadTrace
 
 # Called with the share of the whole work that has been done since the last call.
 Progress = Callable[[float], object]
@@ -22,6 +26,7 @@ class Brief(Struct):
     cold_starts: int
     pod_starts: int
     pod_seconds: float
+    overload_share: float
 
 
 class SimulationReport(Struct):
@@ -41,6 +46,8 @@ class SimulationReport(Struct):
     waiting_s: float
     wait_p50_s: float
     wait_p99_s: float
+    # The share of the load that was above the ready pods' capacity. A pod's is its `target`, before utilization.
+    overload_share: float
     assumptions: list[str]
     by_workload: dict[str, Brief]
 
@@ -78,6 +85,8 @@ def report(
         "Each workload starts with no pod, and runs on past the trace's end until its pods have gone.",
         "A gateway measures the load each second. Messages and commands take no time.",
     ]
+    if any(isinstance(load, RateTrace) for load in trace.loads):
+        assumptions.append("Requests come evenly within a step, or at random by the seed where they are few.")
     return SimulationReport(
         format=trace.format,
         since=trace.start,
@@ -95,20 +104,38 @@ def report(
         waiting_s=round(whole.waiting_s, 1),
         wait_p50_s=round(whole.wait_at(50), 3),
         wait_p99_s=round(whole.wait_at(99), 3),
+        overload_share=_overload_share(whole),
         assumptions=assumptions,
         by_workload={
-            name: Brief(outcome.requests, outcome.cold_starts, outcome.pod_starts, round(outcome.pod_seconds, 1))
-            for name, outcome in outcomes.items()
+            name: Brief(of.requests, of.cold_starts, of.pod_starts, round(of.pod_seconds, 1), _overload_share(of))
+            for name, of in outcomes.items()
         },
     )
 
 
-def _effort(load: WorkloadTrace) -> float:
+def _overload_share(outcome: Outcome) -> float:
+    return round(Overload(outcome.load, outcome.excess).share, 6)
+
+
+def add_overload(outcome: Outcome, simulation: Simulation, requests: Requests, settings: Settings) -> Outcome:
+    """Call it once the simulation is over."""
+    _, ready = pods_of(simulation.counts, math.inf)
+    outcome.load, outcome.excess, _ = overload(offered(requests, settings.metric), ready, settings.total)
+    return outcome
+
+
+def _effort(load: WorkloadTrace | RateTrace) -> float:
+    if isinstance(load, RateTrace):
+        return len(load.rates)
     # Requests that come close together share their samples and their pod.
     return float(1 + load.size**0.5)
 
 
 def _simulate(
-    settings: Settings, start: float, end: float, seed: int, pod_start_s: float, load: WorkloadTrace
+    settings: Settings, start: float, end: float, seed: int, pod_start_s: float, load: WorkloadTrace | RateTrace
 ) -> Outcome:
-    return Simulation(load.name, load.requests(seed), settings, start, pod_start_s).finish(end)
+    if isinstance(load, RateTrace):
+        return RateSimulation(load.name, flow_of(load, seed, settings.stable_window), settings, pod_start_s).finish()
+    requests = load.requests(seed)
+    simulation = Simulation(load.name, requests, settings, start, pod_start_s)
+    return add_overload(simulation.finish(end), simulation, requests, settings)

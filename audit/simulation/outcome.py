@@ -56,15 +56,25 @@ class Outcome(Struct):
     scale_changes: int = 0
     # How long each request that had to wait did so, in seconds.
     waits: "array[float]" = field(default_factory=lambda: array("d"))
+    # The same for a simulation of rates: each wait, and how many requests had it.
+    shared_waits: list[tuple[float, float]] = []
+    # The load times its seconds, without any wait, and the part of that which was above the ready pods' capacity.
+    load: float = 0.0
+    excess: float = 0.0
 
     @property
     def waiting_s(self) -> float:
-        return math.fsum(self.waits)
+        return math.fsum([*self.waits, *(wait * count for wait, count in self.shared_waits)])
 
     def wait_at(self, percentile: float) -> float:
         """A percentile of the waits of all requests, including those that did not wait."""
         longer = int(self.requests * (100 - percentile) / 100)
-        return float(np.sort(self.waits)[-1 - longer]) if longer < len(self.waits) else 0.0
+        shared = np.array(self.shared_waits).reshape(-1, 2)
+        waits = np.concatenate([self.waits, shared[:, 0]])
+        longest_first = np.argsort(-waits)
+        counts = np.concatenate([np.ones(len(self.waits)), shared[:, 1]])[longest_first]
+        index = np.searchsorted(np.cumsum(counts), longer, side="right")
+        return float(waits[longest_first[index]]) if index < len(waits) else 0.0
 
 
 def total(outcomes: Iterable[Outcome]) -> Outcome:

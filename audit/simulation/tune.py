@@ -14,6 +14,8 @@ from tidebook.audit.simulation.changes import as_manifest, with_changes
 from tidebook.audit.simulation.fleet import Progress
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
+from tidebook.audit.simulation.rates.flow import Flow, flow_of
+from tidebook.audit.simulation.rates.loop import RateSimulation
 from tidebook.audit.simulation.recording import Recording, read
 from tidebook.audit.simulation.tracks import Track
 from tidebook.audit.simulation.whatif import Trust, check_model, overloaded_s, simulated, trust
@@ -22,7 +24,7 @@ from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.observations import RECORDED, Lag
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap
-from tidebook.infra.traces.trace import Requests, Trace
+from tidebook.infra.traces.trace import RateTrace, Requests, Trace
 
 DEFAULT_SPAN_S = 7 * 86400
 # From a trace with more workloads, this many are drawn at random.
@@ -33,6 +35,7 @@ BETTER_BY, WORSE_BY = 0.05, 0.02
 # With less than this in either part, a difference says little.
 _SHORTEST_S = 600
 _FEWEST_REQUESTS = 20
+_SHORT_WINDOW_S = 6
 _IN_FILE = "Put these in tidebook.yaml, in the settings of {} under workloads, and send Tidebook a SIGHUP."
 _SIGNALS_IN_FILE = "Merge these into {} under workloads in tidebook.yaml, and send Tidebook a SIGHUP."
 _SIGNALS_ON_CLUSTER = "Merge these into the spec of its PodAutoscaler."
@@ -118,7 +121,7 @@ class _Subject(NamedTuple):
     """One workload to simulate."""
 
     name: str
-    requests: Requests
+    requests: Requests | Flow
     start: float
     pod_start_s: float
     ready: int = 0
@@ -216,7 +219,12 @@ def tune_trace(
 ) -> Tuning:
     """One choice of settings for all of the trace's workloads."""
     loads = Random(seed).sample(trace.loads, min(workloads, len(trace.loads)))
-    subjects = [_Subject(load.name, load.requests(seed), trace.start, pod_start_s) for load in loads]
+    # All candidates get the same requests, so those must be placed closely enough for the shortest window.
+    window_s = min(settings.stable_window, _SHORT_WINDOW_S)
+    subjects = []
+    for load in loads:
+        requests = flow_of(load, seed, window_s) if isinstance(load, RateTrace) else load.requests(seed)
+        subjects.append(_Subject(load.name, requests, trace.start, pod_start_s))
     # All stop at one moment: if each ran until its pods went, those that never let them go would look cheap.
     tuning = _search(name, subjects, settings, _parts(trace.start, trace.end + settings.stable_window), jobs, progress)
     if tuning.recommended:
@@ -299,6 +307,12 @@ def _try(subjects: Sequence[_Subject], parts: _Parts, settings: Settings) -> tup
     ranges = (parts.since, parts.split), (parts.split, parts.until)
     runs: list[list[_Run]] = [[], []]
     for name, requests, start, pod_start_s, ready, gaps, tracks in subjects:
+        if isinstance(requests, Flow):
+            of_rates = RateSimulation(name, requests, settings, pod_start_s)
+            for of_part, (_, until) in zip(runs, ranges, strict=True):
+                outcome = of_rates.run(until)
+                of_part.append(_Run(outcome, outcome.overloaded_s, None))
+            continue
         simulation = Simulation(name, requests, settings, start, pod_start_s, ready=ready, changes=gaps, tracks=tracks)
         if start < parts.since:
             simulation.run(parts.since)

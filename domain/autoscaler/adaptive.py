@@ -42,6 +42,12 @@ class Adaptive(Kpa):
             self.periods = []
         return super().record(sample, workload, now)
 
+    def repeat(self, sample: Sample, workload: Situation) -> None:
+        if sample.concurrency or sample.rps:
+            self.history.prolong(int(sample.at))
+            self.gateway_at = sample.at
+        super().repeat(sample, workload)
+
     def advise(self, workload: Situation, now: float) -> Advice | None:
         advice = super().advise(workload, now)
         if advice is None or not self.history.spells:

@@ -106,6 +106,17 @@ class _Series(Struct, array_like=True):
         source.value = value
         source.counted = counted
 
+    def fill(self, at: float, value: int, size: int) -> None:
+        second = int(at)
+        self.totals += [value] * min(second - self.last_second, size)
+        del self.totals[:-size]
+        self.last_second = second
+        for source in self.sources.values():
+            source.second = second
+            source.at = at
+            source.value = source.counted = source.previous = source.complete = value
+            source.forget_missed(up_to=second - size)
+
     def _add(self, second: int, amount: int) -> None:
         age = self.last_second - second
         if age < len(self.totals):
@@ -220,17 +231,14 @@ class CarriedLoad(Struct, tag=True):
 
     def rest(self, at: float, settings: Settings) -> None:
         """As if each source had followed a sample of no load with one each second, up to `at`."""
-        second = int(at)
-        size = settings.stable_window
         for series in self.series.values():
-            series.totals += [0] * min(second - series.last_second, size)
-            del series.totals[:-size]
-            series.last_second = second
-            for source in series.sources.values():
-                source.second = second
-                source.at = at
-                source.counted = source.previous = 0
-                source.forget_missed(up_to=second - size)
+            series.fill(at, 0, settings.stable_window)
+
+    def repeat(self, sample: Sample, settings: Settings) -> None:
+        """As if its one source had sent that sample in each second since its last, which are two or more."""
+        for metric, series in self.series.items():
+            load = sample.load(metric)
+            series.fill(sample.at, (round(load * _UNIT) or 1) if load else 0, settings.stable_window)
 
     def averages(self, settings: Settings, now: float) -> tuple[float, float] | None:
         """Over the stable window and the panic window. None if there is no data."""

@@ -3,11 +3,12 @@
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
+from msgspec.structs import astuple
 
 from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.events import CommandFinished, Event, Removed
-from tidebook.domain.observations import Declaration, Executor, LoadSource, RouteState, ScrapeReport
+from tidebook.domain.observations import Declaration, Executor, LoadSource, PodsReport, RouteState, ScrapeReport
 from tidebook.domain.overrides import Override
 
 # A workload that takes no requests has the mode None.
@@ -50,6 +51,21 @@ class PodsChanged(Event, frozen=True):
     problems: dict[str, str]
     route: RouteState
     proxying: bool
+
+
+class TemplateChanged(Event, frozen=True):
+    """What each pod requests from here on, in cores, bytes and GPUs, and its labels. Null where that is not known."""
+
+    cpu: float | None = None
+    memory: float | None = None
+    gpu: float | None = None
+    labels: dict[str, str] = {}
+
+    @classmethod
+    def after(cls, known: "TemplateChanged | None", report: PodsReport) -> "list[Event]":
+        """The event, if the report has another template."""
+        found = cls(*astuple(report.template)) if report.template else cls()
+        return [] if found == (known or cls()) else [found]
 
 
 class ScrapesChanged(Event, frozen=True):
@@ -214,6 +230,7 @@ ALL: tuple[type[Event], ...] = (
     Removed,
     Adopted,
     PodsChanged,
+    TemplateChanged,
     ScrapesChanged,
     GaugeJudged,
     RequestsRefused,

@@ -46,6 +46,9 @@ class Averages(Policy):
         self.load.record(sample, workload, now)
         return workload.desired <= 0 and bool(sample.concurrency or sample.rps)
 
+    def repeat(self, sample: Sample, workload: Situation) -> None:
+        self.load.repeat(sample, workload.settings)
+
     def advise(self, workload: Situation, now: float) -> Advice | None:
         settings = workload.settings
         averages = self.load.averages(settings, now)
@@ -85,11 +88,13 @@ class Syncs(Struct, kw_only=True):
         return memory
 
     def sync(self, trackers: Sequence["Tracker"], workload: "Workload", hpa: HpaSettings, now: float) -> Sync:
+        return self.decide([_ask(tracker, workload, hpa, now) for tracker in trackers], workload, hpa, now)
+
+    def decide(self, asks: list[SignalCount], workload: "Workload", hpa: HpaSettings, now: float) -> Sync:
         current = workload.replicas
         # A pin or a hold may have kept the last count from being ordered.
         if self.last and self.last.count == current:
             self.memory = self.memory_after(hpa)
-        asks = [_ask(tracker, workload, hpa, now) for tracker in trackers]
         active = not workload.may_sleep or any(map(is_active, workload.settings.all_signals, asks))
         is_idle = not active and all(ask.count is not None or ask.reason == "no_pods" for ask in asks)
         if active:
@@ -106,6 +111,23 @@ class Syncs(Struct, kw_only=True):
             result.reason = "active" if active else "cooldown"
         self.last, self.next_at = result, round(now + hpa.sync_period, 3)
         return result
+
+    def repeat(self, proposal: int, hpa: HpaSettings, at: float) -> None:
+        """For a simulation: as if every sync from the last up to that moment had been the same."""
+        if self.last and at > self.last.at:
+            self.memory.note_proposal(proposal, hpa, at)
+            self.active_at = at if self.active_at == self.last.at else self.active_at
+
+    def expires_at(self, count: int, hpa: HpaSettings) -> float:
+        """When that count may next fall although the signals stay as they were at the last sync."""
+        last = self.last
+        if last is None or not count:
+            return math.inf
+        ends = math.inf if self.active_at == last.at else self.active_at + hpa.cooldown
+        if last.reason == "scale_down_delay":
+            held_at = max(at for proposal, at in self.memory.proposals.items() if proposal >= count)
+            return min(ends, held_at + hpa.down.delay)
+        return ends
 
 
 def _ask(tracker: "Tracker", workload: "Workload", hpa: HpaSettings, now: float) -> SignalCount:

@@ -242,6 +242,19 @@ class Kpa(Policy):
     def rest(self, workload: Situation, at: float) -> None:
         self.load.rest(at, workload.settings)
 
+    def repeat(self, sample: Sample, workload: Situation) -> None:
+        """In a simulation of rates, takes the place of that sample in each second since the last."""
+        self.load.repeat(sample, workload.settings)
+        if sample.concurrency and WAKE_AT_ONCE in workload.settings.departures:
+            self.requested_at = int(sample.at)
+
+    def expires_at(self, workload: Situation, now: float) -> float:
+        """When a panic or a delay next lets go of a count."""
+        ends = math.inf if self.panic_since is None else self.panic_since + workload.settings.stable_window + 1
+        if len(self.delayed) > 1:
+            ends = min(ends, self.delayed[0][0] * TICK_S + self.delay)
+        return ends
+
     def outlook(self, workload: Situation, now: float) -> Outlook:
         settings = workload.settings
         ends = {}

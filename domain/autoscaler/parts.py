@@ -116,6 +116,7 @@ class LastOrder(Struct, kw_only=True):
 
 class KnownPods(Struct, kw_only=True):
     latest: e.PodsChanged | None = None
+    template: e.TemplateChanged | None = None
     # When the workload last went from no ready pod to some.
     first_ready_at: float | None = None
     # The start that is being timed: when it was ordered, and the count of ready pods that ends it.

@@ -54,6 +54,15 @@ def is_built_in(policy: Policy) -> bool:
     return type(policy) in (Kpa, Adaptive)
 
 
+def can_repeat(policy: Policy) -> bool:
+    """Whether a simulation of rates may give it a run of equal samples as one."""
+    return type(policy) in (Kpa, Adaptive, Averages)
+
+
+def expires_at(policy: Policy, workload: Situation, now: float) -> float:
+    return policy.expires_at(workload, now) if isinstance(policy, Kpa) else math.inf
+
+
 def has_band(policy: Policy) -> bool:
     """A band that is inherited says nothing of the advice of a subclass."""
     return "band" in vars(type(policy))

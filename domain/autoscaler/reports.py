@@ -79,7 +79,9 @@ def _of_pods(state: Autoscaler, report: PodsReport) -> list[Event]:
         # The backlog tells of counts that are long past. Only the last of them is adopted.
         return []
     pods = e.PodsChanged(report.replicas, report.ready, report.problems, report.route, report.proxying)
-    events: list[Event] = [pods] if pods != state.pods.latest else []
+    events = e.TemplateChanged.after(state.pods.template, report)
+    if pods != state.pods.latest:
+        events.append(pods)
     return events + _adopt_or_repair(state, report)
 
 

@@ -322,6 +322,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
                 self.order.finish(event)
             case e.PodsChanged():
                 self._change_pods(event, now)
+            case e.TemplateChanged():
+                self.pods.template = event
             case e.GaugeJudged():
                 self.evidence.gauge = event.verdict
             case e.PhaseChanged():

@@ -69,6 +69,13 @@ class Window(Struct, array_like=True):
                     buckets[expired % size] = 0.0
             self.last = second
 
+    def fill(self, second: int, value: float) -> None:
+        """Gives that value to each second after the last, up to this one."""
+        size = len(self.buckets)
+        for each in range(max((self.last or 0) + 1, second - size + 1), second + 1):
+            self.buckets[each % size] = value
+        self.last, self.total = second, sum(self.buckets)
+
     def is_empty(self, second: int) -> bool:
         return self.last is None or second - self.last > len(self.buckets)
 
@@ -144,6 +151,13 @@ class SummedLoad(Struct, tag=True):
         for windows in self.windows.values():
             for window in windows:
                 window.move_to(int(at))
+
+    def repeat(self, sample: Sample, settings: Settings) -> None:
+        """As if its one source had sent that sample in each second since its last."""
+        for metric, windows in self.windows.items():
+            if metric == settings.metric or settings.allow_for_start_time:
+                for window in windows:
+                    window.fill(int(sample.at), sample.load(metric) or 0.0)
 
     def averages(self, settings: Settings, now: float) -> tuple[float, float] | None:
         stable, panic = self.windows[settings.metric]

@@ -97,6 +97,7 @@ def _by_another(state: RecordedHpa, report: HpaReport, replicas: int) -> Event:
 
 def _of_pods(state: RecordedHpa) -> Iterator[Event]:
     if report := state.pods_report:
+        yield from shared.TemplateChanged.after(state.template, report)
         pods = shared.PodsChanged(report.replicas, report.ready, report.problems, "ready", False)
     elif state.found:
         pods = shared.PodsChanged(state.count, state.count, {}, "ready", False)

@@ -50,6 +50,7 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
     count: int = 0
     scaled_at: float = 0.0
     pods: shared.PodsChanged | None = None
+    template: shared.TemplateChanged | None = None
     phase: Phase = Phase.ACTIVATING
     phase_since: float
     assessed: shared.LoadAssessed | None = None
@@ -203,6 +204,8 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
                 self.silent = {name: since for name, since in self.silent.items() if name in names}
             case shared.PodsChanged():
                 self.pods = event
+            case shared.TemplateChanged():
+                self.template = event
             case shared.PhaseChanged():
                 self.phase, self.phase_since = event.phase, now
             case shared.LoadAssessed():

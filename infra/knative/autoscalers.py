@@ -163,6 +163,7 @@ class KnativeAutoscalers:
             established=has_condition(plan.owner, "ScaleTargetInitialized"),
             ready=self._context.ready_pods(plan.pods, QUEUE_PORT, STATS_PORT),
             problems=problems(scale_target, plan.pods),
+            template=scale_target.object["template"],
             route="ready" if private else "missing",
             proxying=has_condition(sks, "ActivatorEndpointsPopulated"),
             service_address=pods.address(service["spec"]["clusterIP"], port) if service else None,

@@ -125,6 +125,7 @@ class TidebookAutoscalers:
             established=True,
             ready=self._context.ready_pods(plan.pods, port, (metrics and metrics.port) or port),
             problems=problems(scale_target, plan.pods),
+            template=scale_target.object["template"],
             proxying=scaling.settings.serves,
         )
 

@@ -139,5 +139,12 @@ class Hpas:
         with suppress(BadInput):
             found = self._context.targets.find(resource, {"apiVersion": version, "kind": kind, "name": reference.name})
             replicas, ready = found.object["target"].replicas, found.object["ready"] or 0
-            return PodsReport(workload=name, at=0, replicas=replicas, ready=ready, problems=problems(found, ()))
+            return PodsReport(
+                workload=name,
+                at=0,
+                replicas=replicas,
+                ready=ready,
+                problems=problems(found, ()),
+                template=found.object["template"],
+            )
         return None

@@ -19,6 +19,7 @@ from tidebook.domain.target import Target
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import URGENT, Api, Kind, Object, Refused, json_patch, metadata_pointer
 from tidebook.infra.kubernetes.cache import Cache, NotSynced, Source
+from tidebook.infra.kubernetes.templates import template_of
 from tidebook.infra.platform import schedules
 from tidebook.infra.runtime.backoff import Backoff
 from tidebook.infra.runtime.outage import Unavailable
@@ -83,6 +84,7 @@ def _trim(replicas_path: tuple[str, ...], selector_path: tuple[str, ...], whole:
         "running": _at(whole, ("status", "replicas")),
         "ready": _at(whole, ("status", "readyReplicas")),
         "pod_labels": _at(whole, ("spec", "template", "metadata", "labels")),
+        "template": template_of(metadata, _at(whole, ("spec", "template"))),
         "replicas": replicas,
         "selector": _read_selector(_at(whole, selector_path)) if selector_path else None,
         "problem": _replica_failure(whole),

@@ -8,7 +8,7 @@ from msgspec import Struct
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.signal import Signal
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import Executor, LoadSource, RouteState, Sample
+from tidebook.domain.observations import Executor, LoadSource, PodTemplate, RouteState, Sample
 from tidebook.domain.overrides import Override
 from tidebook.domain.target import Target
 from tidebook.infra.platform.callers import Callers
@@ -76,6 +76,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     established: bool = False
     ready: tuple[Pod, ...] = ()
     problems: dict[str, str] = {}
+    template: PodTemplate | None = None
     route: RouteState = "ready"
     # Whether its traffic passes through the gateways now.
     proxying: bool = True

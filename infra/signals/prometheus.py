@@ -1,27 +1,19 @@
 """Signals from a query to Prometheus, or to anything that has its HTTP API."""
 
-import base64
 import math
-import re
-import ssl
-from pathlib import Path
-from urllib.parse import urlencode
+from functools import partial
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from tidebook.domain.autoscaler.signal import Signal
 from tidebook.infra.platform.workloads import Workload
+from tidebook.infra.signals.prometheus_client import PrometheusClient, TooLarge
 from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.sources import PrometheusSource
 
 MAX_ANSWER_BYTES = 2**20
-_MAX_SECRET_BYTES = 64 * 1024
-# A proxy that grants only reading may refuse a POST, so that is kept for a query that is too long for a URL.
-_MAX_URL_QUERY = 4000
 # The server gives up before the poller would, so that it does no work for nobody.
-_SERVER_TIMEOUT = "10s"
+_SERVER_TIMEOUT_S = 10
 _SERIES_SHOWN = 3
 _USE_SUM = "Use sum() or max() to make one of them"
 
@@ -37,137 +29,28 @@ class _Data(msgspec.Struct, rename="camel"):
     result: msgspec.Raw
 
 
-class _Answer(msgspec.Struct, rename="camel"):
-    status: str
-    data: _Data | None = None
-    error_type: str = ""
-    error: str = ""
-    warnings: list[str] | None = None
-    # VictoriaMetrics says here what Thanos says with a warning.
-    is_partial: bool = False
-
-
 class PrometheusQueries:
     def __init__(self, source: PrometheusSource) -> None:
-        self._source = source
-        self._url = str(URL(f"{source.url}/api/v1/query"))
-        # The poller limits the polls, and their time.
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        # The TLS context, and the state of the CA file that it was made from.
-        self._trust: tuple[tuple[int, int], ssl.SSLContext] | None = None
+        self._client = PrometheusClient(source, _SERVER_TIMEOUT_S, MAX_ANSWER_BYTES)
 
     async def aclose(self) -> None:
-        await self._session.close()
+        await self._client.aclose()
 
     async def read(self, workload: Workload, signal: Signal) -> Reading:
-        headers, secrets = self._credentials()
-        status, body = await self._request(signal.query, headers)
         try:
-            return _reading(status, body, signal.empty_is_zero)
-        except NoData as error:
-            raise NoData(_without(secrets, str(error))) from None
-
-    def _credentials(self) -> tuple[dict[str, str], list[str]]:
-        """The request's headers, and the secrets that are in them."""
-        source = self._source
-        headers = {name: _secret(f"file for the header {name}", path) for name, path in source.header_files}
-        secrets = [*headers.values(), *(value for _, value in source.headers)]
-        if source.token_file:
-            token = _secret("token-file", source.token_file)
-            headers["Authorization"] = f"Bearer {token}"
-            secrets.append(token)
-        elif source.password_file:
-            password = _secret("password-file", source.password_file)
-            encoded = base64.b64encode(f"{source.username}:{password}".encode()).decode()
-            headers["Authorization"] = f"Basic {encoded}"
-            secrets += [password, encoded]
-        return dict(source.headers) | headers, secrets
-
-    def _tls(self) -> ssl.SSLContext | bool:
-        path = self._source.ca_file
-        if path is None:
-            return True
-        try:
-            stat = path.stat()
-            version = stat.st_ino, stat.st_mtime_ns
-            if self._trust is None or self._trust[0] != version:
-                self._trust = version, ssl.create_default_context(cafile=path)
-        except ssl.SSLError:
-            raise NoData("its source's ca-file holds no certificate in PEM") from None
-        except OSError as error:
-            raise NoData(f"its source's ca-file cannot be read: {error.strerror}") from None
-        return self._trust[1]
-
-    async def _request(self, query: str, headers: dict[str, str]) -> tuple[int, bytes]:
-        """The errors of aiohttp name the address and may hold the headers, so none of their words are passed on."""
-        form = urlencode({"query": query, "timeout": _SERVER_TIMEOUT})
-        method, url, data = "GET", f"{self._url}?{form}", None
-        if len(form) > _MAX_URL_QUERY:
-            method, url, data = "POST", self._url, form
-            headers["Content-Type"] = "application/x-www-form-urlencoded"
-        body = bytearray()
-        try:
-            async with self._session.request(
-                method, URL(url, encoded=True), data=data, headers=headers, ssl=self._tls(), allow_redirects=False
-            ) as answer:
-                async for chunk in answer.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_ANSWER_BYTES:
-                        raise NoData(f"the answer is over {MAX_ANSWER_BYTES // 2**20} MiB of series. {_USE_SUM}")
-                return answer.status, bytes(body)
-        except aiohttp.ClientConnectorCertificateError:
-            raise NoData("Prometheus' certificate is not trusted. Check the source's ca-file and host name") from None
-        except aiohttp.ClientSSLError:
-            raise NoData("TLS with Prometheus failed. Check whether its URL should begin with http://") from None
-        except aiohttp.ClientConnectorDNSError:
-            raise NoData("Prometheus' host name cannot be resolved") from None
-        except aiohttp.ClientConnectorError:
-            raise NoData("Prometheus cannot be connected to") from None
-        except (aiohttp.ClientError, OSError):
-            raise NoData("Prometheus' answer broke off or is not HTTP") from None
+            return await self._client.get("query", {"query": signal.query}, partial(_reading, signal.empty_is_zero))
+        except TooLarge as error:
+            raise NoData(f"{error}. {_USE_SUM}") from None
 
 
-def _secret(name: str, path: Path) -> str:
-    """The path is not shown, as it may be the secret itself, written in the wrong place."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_SECRET_BYTES + 1)
-    except OSError as error:
-        raise NoData(f"its source's {name} cannot be read: {error.strerror}") from None
-    text = data.decode(errors="surrogateescape").strip()
-    if not text or not text.isprintable() or len(data) > _MAX_SECRET_BYTES:
-        raise NoData(f"its source's {name} must hold one line of text")
-    return text
-
-
-def _without(secrets: list[str], message: str) -> str:
-    """A server may repeat what it was sent. A short value is hidden only where it stands alone."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        pattern = re.escape(secret)
-        message = re.sub(pattern if len(secret) >= 8 else rf"(?<!\w){pattern}(?!\w)", "***", message)
-    return message
-
-
-def _reading(status: int, body: bytes, empty_is_zero: bool) -> Reading:
-    try:
-        answer = msgspec.json.decode(body, type=_Answer)
-        if status != 200 or answer.status != "success" or answer.data is None:
-            raise NoData(_refusal(status, answer))
-        value = _value(answer.data)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        raise NoData(_refusal(status, None)) from None
-    # The query engine's own remarks begin like this. Any other warning is of a store that did not answer.
-    partial = answer.is_partial or any(not text.startswith("PromQL ") for text in answer.warnings or ())
-    problem = "Prometheus warns that some of the data is missing" if partial else ""
+def _reading(empty_is_zero: bool, data: msgspec.Raw, is_partial: bool) -> Reading:
+    value = _value(msgspec.json.decode(data, type=_Data))
+    problem = "Prometheus warns that some of the data is missing" if is_partial else ""
     if value is None and not empty_is_zero:
         raise NoData(problem or "the query gives no series. If that means no load, set empty-is-zero")
     if value is not None and math.isnan(value):
         raise NoData("the query gives NaN, as 0 / 0 does")
-    return Reading(value or 0.0, partial, problem)
+    return Reading(value or 0.0, is_partial, problem)
 
 
 def _value(data: _Data) -> float | None:
@@ -189,19 +72,3 @@ def _value(data: _Data) -> float | None:
 def _name(series: _Series) -> str:
     labels = ",".join(f'{label}="{value}"' for label, value in sorted(series.metric.items()) if label != "__name__")
     return f"{series.metric.get('__name__', '')}{{{labels}}}"
-
-
-def _refusal(status: int, answer: _Answer | None) -> str:
-    if status in (401, 403):
-        return f"Prometheus answers {status}. Check the source's credentials"
-    if answer and answer.error_type in ("bad_data", "execution"):
-        # A store that fails is named with a port that differs each time, and each new message would be an event.
-        cause = re.sub(r"(\d+\.\d+\.\d+\.\d+|\[[0-9a-f:]+\]):\d+", "ADDRESS", answer.error)
-        return f"Prometheus cannot run the query: {cause}"
-    if answer and answer.error_type == "timeout":
-        return f"Prometheus did not finish the query within {_SERVER_TIMEOUT}"
-    if 300 <= status < 400:
-        return f"Prometheus answers {status}, and no redirect is followed. Give the source the URL that it leads to"
-    if status in (200, 404):
-        return f"Prometheus answers {status}, with no result of a query. Check the source's URL"
-    return f"Prometheus answers {status}"

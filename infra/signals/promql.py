@@ -59,3 +59,7 @@ def _plain_text(match: re.Match[str]) -> str:
         return '"text"'
     # The parser looks for escapes between backquotes too, where PromQL has none.
     return json.dumps(text[1:-1], ensure_ascii=False) if text.startswith("`") else text
+
+
+def is_selector(text: str) -> bool:
+    return not mistake(text) and not re.search(r"[{}]", _TEXT.sub("", text).partition("{")[2].removesuffix("}"))

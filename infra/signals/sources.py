@@ -71,6 +71,12 @@ def read(raw: Any, folder: Path) -> dict[str, Source]:
     return sources
 
 
+def read_prometheus(entry: dict[str, Any], folder: Path) -> PrometheusSource:
+    """One that is given on the command line, by the same keys."""
+    with within("--prometheus"):
+        return _prometheus(entry, _files_and_user(entry, folder), folder)
+
+
 def _source(entry: dict[str, Any], folder: Path) -> Source:
     kinds = [kind for kind in _KEYS if kind in entry]
     if len(kinds) != 1:
@@ -84,13 +90,18 @@ def _source(entry: dict[str, Any], folder: Path) -> Source:
             # Without that space, `password:VALUE` is all one key.
             shown = repr(key) if re.fullmatch(r"[\w.-]+", key) else "one of its keys"
             raise BadInput(f"{shown} is not a key here.{hint} The keys are {', '.join(keys)}.")
+    fields = _files_and_user(entry, folder)
+    return _prometheus(entry, fields, folder) if "prometheus" in entry else _kafka(entry, fields)
+
+
+def _files_and_user(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in entry.items():
         if key.endswith("-file"):
             fields[key.replace("-", "_")] = _path(key, value, folder)
         elif key == "username":
             fields[key] = _text(key, value)
-    return _prometheus(entry, fields, folder) if "prometheus" in entry else _kafka(entry, fields)
+    return fields
 
 
 def _prometheus(entry: dict[str, Any], fields: dict[str, Any], folder: Path) -> PrometheusSource:

@@ -32,6 +32,7 @@ _STATES = {
     "PoolResized",
     "ScaleDecided",
     "ScrapesChanged",
+    "TemplateChanged",
 }
 _OF_PODS = {"PodMoved", "LoadChanged", "ClaimEnded"}
 

@@ -60,41 +60,41 @@ class Reader:
     """The queries of the log. All that are made through one reader see the same moment."""
 
     def __init__(self, connection: Connection) -> None:
-        self._run = connection.execute
-        self._embedded = connection.dialect.name == "sqlite"
+        self.run = connection.execute
+        self.embedded = connection.dialect.name == "sqlite"
 
     def heads(self) -> dict[int, PartitionHead]:
-        return {row.partition: PartitionHead(*row) for row in self._run(_select(schema.partitions, PartitionHead))}
+        return {row.partition: PartitionHead(*row) for row in self.run(_select(schema.partitions, PartitionHead))}
 
     def statuses(self, partition: int | None = None) -> list[Status]:
         query = _select(schema.workloads, Status).order_by("workload")
         if partition is not None:
             query = query.filter_by(partition=partition)
-        return [Status(*row) for row in self._run(query)]
+        return [Status(*row) for row in self.run(query)]
 
     def status(self, workload: str) -> Status:
         """A name without a namespace is looked for in `default`."""
         name = workload if "/" in workload else f"default/{workload}"
         # The drivers refuse some characters, such as NUL, and no workload has them in its name.
         if name.isprintable():
-            row = self._run(_select(schema.workloads, Status).filter_by(workload=name)).first()
+            row = self.run(_select(schema.workloads, Status).filter_by(workload=name)).first()
             if row:
                 return Status(*row)
-        known = self._run(select(schema.workloads.c.workload)).scalars()
+        known = self.run(select(schema.workloads.c.workload)).scalars()
         raise BadInput(f"The log has no workload {workload!r}.{did_you_mean(name, known)}")
 
     def partitions_in_use(self) -> list[int]:
-        return list(self._run(select(schema.workloads.c.partition).distinct()).scalars())
+        return list(self.run(select(schema.workloads.c.partition).distinct()).scalars())
 
     def partitions_by_workload(self) -> dict[str, int]:
         """Each workload's partition, even if only its events, its chunks or its status are left."""
         tables = schema.events, schema.chunks, schema.workloads
-        rows = self._run(union(*(select(table.c.workload, table.c.partition).distinct() for table in tables)))
+        rows = self.run(union(*(select(table.c.workload, table.c.partition).distinct() for table in tables)))
         return {row.workload: row.partition for row in rows}
 
     def cut(self, workload: str) -> RetentionCut:
         """The workload's retention cut, exactly as it was stored and sealed."""
-        row = self._run(_select(schema.cuts, RetentionCut).filter_by(workload=workload)).first()
+        row = self.run(_select(schema.cuts, RetentionCut).filter_by(workload=workload)).first()
         return RetentionCut(*row) if row else RetentionCut(workload)
 
     def kept(self, workload: str) -> RetentionCut:
@@ -116,7 +116,7 @@ class Reader:
     def baseline(self, workload: str) -> list[StoredEvent]:
         """The baseline: the events from before the cut that still held at it."""
         query = _select(schema.baseline, StoredEvent).filter_by(workload=workload).order_by("version")
-        return [StoredEvent(*row) for row in self._run(query)]
+        return [StoredEvent(*row) for row in self.run(query)]
 
     def entries(self, workload: str, after: int = 0, dated: bool = False, kind: str = "") -> Iterator[StoredEvent]:
         """The events past version `after`. `dated` leaves out the misdated ones, so that times never go back."""
@@ -127,7 +127,7 @@ class Reader:
             query = query.where(schema.not_misdated(schema.events))
         # Many callers want only the first few, and a replay has every workload of a partition open at once.
         for size in chain([20], repeat(20 if kind else _PAGE)):
-            page = list(map(StoredEvent._make, self._run(query.where(_events.version > after).limit(size)).all()))
+            page = list(map(StoredEvent._make, self.run(query.where(_events.version > after).limit(size)).all()))
             yield from page
             if len(page) < size:
                 return
@@ -165,7 +165,7 @@ class Reader:
                 query = query.where(table.c.payload.contains(field, autoescape=True))
             remaining = limit - len(newest_first) if limit else limit
             query = query.order_by(table.c.at.desc(), table.c.version.desc()).limit(remaining)
-            newest_first += map(StoredEvent._make, self._run(query).all())
+            newest_first += map(StoredEvent._make, self.run(query).all())
             if len(newest_first) == limit:
                 break
         return newest_first[::-1]
@@ -177,20 +177,20 @@ class Reader:
         query = _select(schema.events, StoredEvent).add_columns(_events.position).filter_by(partition=partition)
         if kinds:
             query = query.where(_events.type.in_(kinds), schema.not_misdated(schema.events))
-        rows = self._run(query.where(_events.position > position).order_by(_events.position).limit(limit))
+        rows = self.run(query.where(_events.position > position).order_by(_events.position).limit(limit))
         return {row.position: StoredEvent(*row[:-1]) for row in rows}
 
     def checkpoint(self, workload: str, version: int) -> Checkpoint | None:
         """Raises Damaged for one that cannot be read."""
-        row = self._run(_CHECKPOINT, {"workload": workload, "version": version}).first()
+        row = self.run(_CHECKPOINT, {"workload": workload, "version": version}).first()
         return Checkpoint(*row)._replace(state=packing.decompress(row.state)) if row else None
 
     def first_checkpoint(self, workload: str) -> int | None:
         """The version of the oldest whose state is kept."""
-        return self._run(select(func.min(schema.checkpoints.c.version)).filter_by(workload=workload)).scalar()
+        return self.run(select(func.min(schema.checkpoints.c.version)).filter_by(workload=workload)).scalar()
 
     def snapshots(self, partition: int) -> list[Snapshot]:
-        return [Snapshot(*row) for row in self._run(_select(schema.snapshots, Snapshot).filter_by(partition=partition))]
+        return [Snapshot(*row) for row in self.run(_select(schema.snapshots, Snapshot).filter_by(partition=partition))]
 
     def inputs_between(self, status: Status, since: float = 0, until: float = 1e18) -> Iterator[Input]:
         """One workload's inputs that were taken in from `since` to `until`, in order. Raises Damaged."""
@@ -214,14 +214,14 @@ class Reader:
         query = _select(schema.chunks, Chunk).filter_by(workload=workload).order_by("last_seq")
         query = query.where(_chunks.last_at >= since, _chunks.first_at <= until)
         for size in chain([3], repeat(12)):
-            page = list(map(Chunk._make, self._run(query.where(_chunks.last_seq > after).limit(size))))
+            page = list(map(Chunk._make, self.run(query.where(_chunks.last_seq > after).limit(size))))
             yield from page
             if len(page) < size:
                 return
             after = page[-1].last_seq
 
     def misdated(self, workload: str) -> list[Misdated]:
-        return [Misdated(*row) for row in self._run(_select(schema.misdated, Misdated).filter_by(workload=workload))]
+        return [Misdated(*row) for row in self.run(_select(schema.misdated, Misdated).filter_by(workload=workload))]
 
     def gaps(self, workload: str | None = None, since: float = 0, until: float = 1e18) -> list[Gap]:
         """The periods with no record that overlap a time range, of one workload or of any. Oldest first."""
@@ -235,7 +235,7 @@ class Reader:
         if workload:
             home = select(schema.workloads.c.partition).filter_by(workload=workload)
             query = query.where(row.partition == home.scalar_subquery())
-        return [Gap(*fields) for fields in self._run(query.order_by(row.started_at, row.partition))]
+        return [Gap(*fields) for fields in self.run(query.order_by(row.started_at, row.partition))]
 
     def lags(self, since: float, until: float = 1e18, partition: int | None = None) -> list[LagPeriod]:
         """The periods of lag that overlap a time range, oldest first. One that has not ended goes on for ever."""
@@ -243,29 +243,29 @@ class Reader:
         query = _select(schema.lags, LagPeriod).where((row.ended_at > since) | (row.lag_s > 0), row.started_at <= until)
         if partition is not None:
             query = query.filter_by(partition=partition)
-        return [LagPeriod(*fields) for fields in self._run(query.order_by(row.started_at))]
+        return [LagPeriod(*fields) for fields in self.run(query.order_by(row.started_at))]
 
     def _batches_with(self, status: Status, since: float, until: float) -> Iterator[list[Input]]:
         tag = packing.tags([status.workload])
-        find = func.instr if self._embedded else func.pg_catalog.position
+        find = func.instr if self.embedded else func.pg_catalog.position
         has_workload = _inputs.partition == status.partition, find(_inputs.tags, tag) > 0
         in_range = _inputs.last_at >= since, _inputs.first_at <= until
-        numbers = sorted(self._run(select(_inputs.batch).where(*has_workload, *in_range)).scalars())
+        numbers = sorted(self.run(select(_inputs.batch).where(*has_workload, *in_range)).scalars())
         query = select(_inputs.batch, _inputs.data).where(*has_workload).order_by("batch")
         for start in range(0, len(numbers), _PAGE):
             page = numbers[start : start + _PAGE]
-            for batch, data in self._run(query.where(_inputs.batch.between(page[0], page[-1]))).all():
+            for batch, data in self.run(query.where(_inputs.batch.between(page[0], page[-1]))).all():
                 yield from _unpack(status.partition, batch, data, status.workload).values()
 
     def oldest_batches(self) -> dict[int, float]:
         """For each partition that has batches, the time of its first input that has not been repacked."""
         query = select(_inputs.partition, func.min(_inputs.first_at).label("at")).group_by(_inputs.partition)
-        return {row.partition: row.at for row in self._run(query)}
+        return {row.partition: row.at for row in self.run(query)}
 
     def batches(self, partition: int, after: int = 0, last: int = _LAST_BATCH) -> Iterator[tuple[int, bytes]]:
         """The commits' inputs that have not been repacked, by number."""
         query = select(_inputs.batch, _inputs.data).filter_by(partition=partition).order_by("batch").limit(_PAGE)
-        while page := self._run(query.where(_inputs.batch.between(after + 1, last))).all():
+        while page := self.run(query.where(_inputs.batch.between(after + 1, last))).all():
             yield from ((row.batch, row.data) for row in page)
             after = page[-1].batch
 
@@ -280,12 +280,12 @@ class Reader:
         """Those with the given ids, or else the latest that have not been sent again. Oldest first."""
         letters = schema.dead_letters
         query = _select(letters, DeadLetter).add_columns(letters.c.id).order_by(letters.c.id.desc()).limit(limit)
-        rows = self._run(query.where(letters.c.id.in_(ids) if ids else ~letters.c.resent)).all()
+        rows = self.run(query.where(letters.c.id.in_(ids) if ids else ~letters.c.resent)).all()
         return {row.id: DeadLetter(*row[:-1]) for row in rows[::-1]}
 
     def count_dead_letters(self) -> int:
-        return self._run(select(func.count()).where(~schema.dead_letters.c.resent)).scalar_one()
+        return self.run(select(func.count()).where(~schema.dead_letters.c.resent)).scalar_one()
 
     def notices(self, limit: int) -> list[Notice]:
-        rows = self._run(_select(schema.notices, Notice).order_by(schema.notices.c.id.desc()).limit(limit))
+        rows = self.run(_select(schema.notices, Notice).order_by(schema.notices.c.id.desc()).limit(limit))
         return [Notice(*row) for row in rows][::-1]

@@ -1,8 +1,9 @@
 """Columns of numbers and of times, however they are spelled. What could mean two things is refused."""
 
+import calendar
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -12,9 +13,9 @@ from dateutil import parser
 
 from tidebook.domain.autoscaler.setting_syntax import seconds
 from tidebook.domain.errors import BadInput
-from tidebook.infra.traces.trace import Floats
+from tidebook.infra.traces.trace import ORIGIN, RELATIVE_BELOW_S, Floats
 
-BLANKS = "", "na", "n/a", "nan", "null", "none", "-"
+BLANKS = "", "na", "n/a", "nan", "null", "none", "undefined", "-"
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _DECIMAL_COMMA = re.compile(r"-?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
@@ -24,6 +25,14 @@ _SPACES = re.compile(r"(?<=\d)[ '\u2019\xa0\u202f](?=\d{3}(\D|$))")
 # value in a unit, how many of the unit make a second, and its name.
 _UNITS = (1e17, 1e9, "nanoseconds"), (1e14, 1e6, "microseconds"), (1e11, 1e3, "milliseconds")
 _NO_DATE = datetime(1904, 1, 1)
+_OF_A_LOG = re.compile(r"\[?(\d\d)/(\w{3})/(\d{4}):([\d:.]+) ?([-+]\d{4})?\]?")
+_MONTHS = {name: f"{number:02}" for number, name in enumerate(calendar.month_abbr)}
+# The years 2000 and 2060 in a spreadsheet's count of days.
+_SERIAL_DAY_2000, _SERIAL_DAY_2060 = 36_526, 58_441
+# How many of each column's unit make a second.
+DURATIONS = {"duration": 1, "durationseconds": 1, "durationms": 1000}
+# If the median request takes longer, a `duration` that names no unit is more likely to be in milliseconds.
+_LONGEST_PLAIN_S = 60
 
 
 class Column(NamedTuple):
@@ -47,12 +56,16 @@ def has_decimal_comma(cells: Iterable[str]) -> bool:
     return any("," in cell and _DECIMAL_COMMA.fullmatch(cell) and not _GROUPED.fullmatch(cell) for cell in cells)
 
 
-def whole_numbers(column: Column, most: int) -> Floats:
+def counts(column: Column) -> Floats:
     # Here a point can only mark thousands, unless every cell has the same three zeros after it.
     if not (all(map(str.isdecimal, column.cells)) or all(cell.endswith(".000") for cell in column.cells)):
         plain = [re.sub("[.,]", "", cell) if _THOUSANDS.fullmatch(cell) else cell for cell in column.cells]
         column = column._replace(cells=plain)
-    values = numbers(column)
+    return numbers(column)
+
+
+def whole_numbers(column: Column, most: int) -> Floats:
+    values = counts(column)
     column.require((values >= 0) & (values <= most) & (values == np.floor(values)), f"a whole number from 0 to {most}")
     return values
 
@@ -88,7 +101,46 @@ def _with_decimal_point(cell: str) -> str:
     return cell.translate(_TO_POINT) if is_marked else cell
 
 
-def durations(column: Column, per_second: int = 1) -> Floats:
+def median(values: Floats) -> float:
+    """Unlike NumPy's, it is always one of the values, so a message can point to its row."""
+    return float(np.sort(values)[len(values) // 2])
+
+
+def request_durations(
+    columns: Mapping[str, Column], default_s: float, notes: list[str], rows: int, doubt_whole: bool = False
+) -> Floats:
+    """In seconds. With `doubt_whole`, a `duration` of whole numbers could be in milliseconds."""
+    given = [name for name in DURATIONS if name in columns]
+    if len(given) > 1:
+        raise BadInput("it has more than one of duration, duration_seconds and duration_ms. Choose with --column.")
+    if given == ["duration"] and "timestamp" in columns:
+        notes += _seconds_assumed(columns["duration"], doubt_whole)
+    values = _durations(columns[given[0]], DURATIONS[given[0]]) if given else np.full(rows, np.nan)
+    missing = int(np.isnan(values).sum())
+    if missing == rows:
+        notes.append(f"Requests take {default_s * 1000:g} ms.")
+    elif missing:
+        notes.append(f"No duration is given in {missing:,} of its rows, whose requests take {default_s * 1000:g} ms.")
+    return np.nan_to_num(values, nan=default_s)
+
+
+def _seconds_assumed(column: Column, doubt_whole: bool) -> list[str]:
+    """`duration` is in seconds here, but in milliseconds in Envoy's logs and many others. A doubt is refused."""
+    values = numbers(column)
+    without_unit = values[np.isfinite(values)]
+    if not len(without_unit):
+        return []
+    middle = median(without_unit)
+    are_whole = without_unit.any() and (without_unit == np.floor(without_unit)).all()
+    if middle > _LONGEST_PLAIN_S or (doubt_whole and are_whole):
+        why = (
+            f"which could be milliseconds or seconds. Give --column duration_ms={column.name} or duration={column.name}"
+        )
+        raise column.refuse(int(np.flatnonzero(values == middle)[0]), why)
+    return [f"{column.name} is in seconds, so the middle request takes {middle:g} s. If not, call it duration_ms."]
+
+
+def _durations(column: Column, per_second: int) -> Floats:
     """In seconds. A cell may have a unit of its own. NaN where one is empty."""
 
     def with_unit(text: str) -> float | None:
@@ -112,8 +164,27 @@ def _refuse_points_for_thousands(column: Column) -> None:
                 raise column.refuse(row, "where the point could mark decimals or thousands. Write 2500 or 2.5")
 
 
-def times(column: Column, assumptions: list[str]) -> Floats:
-    """In seconds."""
+def unix_times(column: Column, assumptions: list[str], per_second: int = 1) -> Floats:
+    """`per_second` is for times that count from the trace's own start."""
+    values = _times(column, assumptions)
+    if values.max() < 10 * RELATIVE_BELOW_S:
+        values /= per_second
+    middle = median(values)
+    column.require((abs(values - middle) < RELATIVE_BELOW_S) & (values < 1e11), "within three years of the rest")
+    could_be_days = values.min() >= _SERIAL_DAY_2000 and values.max() < min(_SERIAL_DAY_2060, middle + 31)
+    if could_be_days and per_second == 1:
+        raise BadInput(
+            f"its timestamps, such as {middle:g}, could be seconds or a spreadsheet's days since 1900. "
+            "Save them as dates and times, or as seconds that begin near 0."
+        )
+    if middle < RELATIVE_BELOW_S:
+        values += ORIGIN
+        unit = "seconds" if per_second == 1 else "milliseconds"
+        assumptions.append(f"Timestamps are {unit} from a start, which is put at 2024-01-01T00:00:00Z.")
+    return values
+
+
+def _times(column: Column, assumptions: list[str]) -> Floats:
     values = numbers(column)
     numeric = np.isfinite(values)
     if not numeric.any():
@@ -134,7 +205,8 @@ def times(column: Column, assumptions: list[str]) -> Floats:
 
 
 def _dates_and_times(column: Column, assumptions: list[str]) -> Floats:
-    month_first, day_first = np.array([_readings(cell) for cell in column.cells]).T
+    readings = {cell: _readings(cell) for cell in set(column.cells)}
+    month_first, day_first = np.array([readings[cell] for cell in column.cells]).T
     column.require(
         ~(np.isnan(month_first) & np.isnan(day_first)), "seconds, or a time such as 2026-03-01 14:05:00.5+01:00"
     )
@@ -154,15 +226,17 @@ def _dates_and_times(column: Column, assumptions: list[str]) -> Floats:
 
 def _readings(text: str) -> tuple[float, float]:
     """The Unix time if the month comes first, and if the day does. NaN for an order that does not fit."""
+    if logged := _OF_A_LOG.fullmatch(text):
+        # dateutil does not know an access log's [01/Mar/2024:05:00:00 -0500], and would be slow for so many.
+        day, month, year, time, zone = logged.groups("")
+        text = f"{year}-{_MONTHS.get(month.title())}-{day}T{time}{zone}"
     with suppress(ValueError):
         at = _unix(datetime.fromisoformat(text.removesuffix(" UTC")))
         return at, at
     if not (re.search(r"\d:\d\d|\d{14}", text) and len(text) < 80):
         return math.nan, math.nan
-    # dateutil does not know the colon after the year in an access log's [01/Mar/2024:05:00:00 -0500].
-    text = re.sub(r"(?<=/\d{4}):(?=\d\d:)", " ", text.strip("[]"))
-    # It reads GMT+2 as two hours behind, so only the offset is kept. A zone's name in brackets is dropped too.
-    text = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)|\(.*\)$", " ", text)
+    # dateutil reads GMT+2 as two hours behind, so only the offset is kept. A zone's name in brackets is dropped too.
+    text = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)|\(.*\)$", " ", text.strip("[]"))
     try:
         moment = parser.parse(text, default=_NO_DATE, tzinfos=_zone)
         if moment.year == _NO_DATE.year:

@@ -1,4 +1,4 @@
-"""The rows of a CSV or JSON file, in UTF-8 or UTF-16, and gzipped or not."""
+"""The rows of a CSV file, a JSON file or an access log, in UTF-8 or UTF-16, and gzipped or not."""
 
 import csv
 import gzip
@@ -13,14 +13,16 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from tidebook.domain.errors import BadInput
+from tidebook.infra.traces import access_logs
+from tidebook.infra.traces.access_logs import LogFormat
 from tidebook.infra.traces.cells import Column, has_decimal_comma
 
 # A trace is held in memory. The limits are on its text, once unpacked.
 MAX_LINE = 10_000_000
 MAX_LINES = 3_000_000
 MAX_SIZE = 500_000_000
-# Titles and comments may come before the header.
-_HEADER_WITHIN = 50
+# Titles and comments may come before the header, and a proxy's own messages before its first request.
+_HEADER_WITHIN = 200
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|\]|$))')
 _COMMENT = ("#", "//", "```")
 
@@ -32,6 +34,9 @@ class Table(NamedTuple):
     titles: list[str]
     # Each with its place in the file, such as "line 7", and a cell for every column.
     rows: Iterator[tuple[str, list[str]]]
+    # How it is read. More may be added as its rows are.
+    notes: list[str]
+    log: LogFormat | None = None
 
 
 @contextmanager
@@ -62,6 +67,8 @@ def read_columns(table: Table, wanted: Iterable[str], text_columns: Collection[s
     targets = [(index, columns[name].cells) for name, index in indexes.items()]
     for place, row in table.rows:
         places.append(place)
+        if len(places) > MAX_LINES:
+            raise BadInput(f"it has over {MAX_LINES:,} requests or values. Take a part of it.")
         for index, cells in targets:
             cells.append(row[index])
     if not places:
@@ -79,7 +86,7 @@ def _is_gzipped(path: Path) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def _column_name(title: str) -> str:
+def column_name(title: str) -> str:
     name = title.strip().lower()
     # A spreadsheet may have rewritten the number of a minute, as 12.0 or 1.2e+01.
     if re.fullmatch(r"\d{1,9}(\.\d+)?(e\+?0?\d)?", name) and float(name).is_integer():
@@ -100,16 +107,23 @@ def _lines(file: IO[str]) -> Iterator[str]:
 
 def _table(file: Iterator[str], is_header: Callable[[list[str]], bool], expected: str) -> Table:
     head = list(islice(file, _HEADER_WITHIN))
+    # A JSON log may hold such a line in a field, where its quotes are escaped.
+    log = access_logs.format_of([line for line in head if not _JSON_START.match(line)])
+    if log:
+        notes: list[str] = []
+        columns = ["timestamp", "workload", log.duration_column]
+        return Table(columns, ["time", "host", "duration"], access_logs.rows(log, chain(head, file), notes), notes, log)
     for skipped, text in enumerate(head):
         if _JSON_START.match(text):
             return _from_json(_objects(chain(head[skipped:], file), skipped), is_header, expected)
         for delimiter in ",;\t|":
             titles = [title.strip() for title in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-            columns = [_column_name(title) for title in titles]
+            columns = [column_name(title) for title in titles]
             if is_header(columns):
                 rows = _csv_rows(chain(head[skipped + 1 :], file), delimiter, columns, skipped + 1)
-                return Table(columns, titles, rows)
-    raise BadInput(f"it has no {expected}." if "".join(head).strip() else "it is empty.")
+                return Table(columns, titles, rows, [])
+    first = next((line.strip() for line in head if line.strip()), None)
+    raise BadInput(f"it has no {expected}. It begins with {first[:200]!r}." if first else "it is empty.")
 
 
 def _csv_rows(lines: Iterable[str], delimiter: str, columns: list[str], before: int) -> Iterator[tuple[str, list[str]]]:
@@ -132,9 +146,9 @@ def _csv_rows(lines: Iterable[str], delimiter: str, columns: list[str], before: 
 
 def _repeats_header(cells: list[str], columns: list[str]) -> bool:
     """Files that were joined repeat their header. The first cell rules out most rows cheaply."""
-    if cells[0][:1].isdigit() or _column_name(cells[0]) != columns[0]:
+    if cells[0][:1].isdigit() or column_name(cells[0]) != columns[0]:
         return False
-    return [_column_name(cell) for cell in cells] == columns
+    return [column_name(cell) for cell in cells] == columns
 
 
 def _is_comment(cells: list[str], width: int) -> bool:
@@ -143,22 +157,44 @@ def _is_comment(cells: list[str], width: int) -> bool:
 
 
 def _objects(lines: Iterator[str], before: int) -> Iterator[tuple[str, Any]]:
-    """The values of JSON Lines, or the items of one JSON array, each with its place."""
+    """The values of JSON Lines, or the items of one JSON document, each with its place."""
     for number, text in enumerate(lines, before + 1):
         # Files that were joined each begin with their own byte-order mark.
         plain = text.strip().lstrip("\ufeff")
         if not plain or plain.startswith(_COMMENT):
             continue
-        is_array = number == before + 1 and plain[0] == "["
+        is_whole = number == before + 1 and (plain[0] == "[" or plain == "{")
         try:
-            value = json.loads(text + "".join(lines) if is_array else plain)
+            value = json.loads(text + "".join(lines) if is_whole else plain)
         except (ValueError, RecursionError) as error:
             line = number + getattr(error, "lineno", 1) - 1
             raise BadInput(f"line {line} is not JSON: {getattr(error, 'msg', 'it is too large')}.") from None
-        if is_array:
-            yield from ((f"item {index}", item) for index, item in enumerate(value, 1))
-        else:
-            yield f"line {number}", value
+        match value:
+            case {"status": "error", "errorType": _, "error": error_text}:
+                raise BadInput(f"it is an error from Prometheus: {str(error_text)[:200]!r}.")
+            case {"data": {"resultType": "matrix", "result": [_, *_] as matrix}}:
+                yield from _points(matrix)
+            case [{"metric": _, "values": _}, *_]:
+                yield from _points(value)
+            case {"data": {"resultType": _}}:
+                raise BadInput("it is an answer from Prometheus with no range of values. Ask /api/v1/query_range.")
+            case [*items] if is_whole:
+                yield from ((f"item {index}", item) for index, item in enumerate(items, 1))
+            case _:
+                yield f"line {number}", value
+
+
+def _points(matrix: list[Any]) -> Iterator[tuple[str, Any]]:
+    """The values of Prometheus' series, as rows."""
+    for index, series in enumerate(matrix, 1):
+        try:
+            labels = dict(series["metric"])
+            name = labels.pop("__name__", "")
+            title = name + "{" + ",".join(f"{key}={json.dumps(text)}" for key, text in sorted(labels.items())) + "}"
+            for number, (at, value) in enumerate(series["values"], 1):
+                yield f"value {number} of series {index}", {"timestamp": at, "series": title, "value": value}
+        except (LookupError, TypeError, ValueError):
+            raise BadInput(f"its series {index} is not as Prometheus writes one, with a metric and values.") from None
 
 
 def _from_json(objects: Iterator[tuple[str, Any]], is_header: Callable[[list[str]], bool], expected: str) -> Table:
@@ -168,13 +204,14 @@ def _from_json(objects: Iterator[tuple[str, Any]], is_header: Callable[[list[str
     for place, value in objects:
         if not isinstance(value, dict):
             raise BadInput(f"{place} is not a JSON object.")
-        names |= {key: _column_name(key) for key in value if key not in names}
+        names |= {key: column_name(key) for key in value if key not in names}
         records.append((place, {names[key]: _text(cell) for key, cell in value.items()}))
     columns = list(dict.fromkeys(names.values()))
     if not is_header(columns):
-        raise BadInput(f"it has no {expected}.")
+        raise BadInput(f"it has no {expected}. Its keys are {', '.join(list(names)[:30])[:400]}.")
     titles = list({column: key for key, column in names.items()}.values())
-    return Table(columns, titles, ((place, [record.get(name, "") for name in columns]) for place, record in records))
+    rows = ((place, [record.get(name, "") for name in columns]) for place, record in records)
+    return Table(columns, titles, rows, [])
 
 
 def _text(value: object) -> str:

@@ -1,5 +1,6 @@
-"""A trace once it is read: each workload's requests, and what had to be assumed to get them."""
+"""A trace once it is read: each workload's requests or rates, and what had to be assumed to get them."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -38,14 +39,40 @@ class WorkloadTrace(NamedTuple):
     def requests(self, seed: int) -> Requests:
         if self.counts is None:
             return Requests(self.times, self.durations)
-        if self.size > MAX_REQUESTS:
-            raise BadInput(
-                f"{self.name} has {self.size:,} requests, and at most {MAX_REQUESTS:,} can be simulated. "
-                "Take fewer minutes, or choose other workloads with --workload."
-            )
-        random = np.random.default_rng([seed, *blake2b(self.name.encode(), digest_size=8).digest()])
-        arrivals = np.repeat(self.times, self.counts) + random.integers(60_000, size=self.size) / 1000
-        return Requests(np.sort(arrivals), np.repeat(self.durations, self.counts))
+        return _placed(self.name, seed, self.times, np.full(len(self.times), 60.0), self.counts, self.durations)
+
+
+class RateTrace(NamedTuple):
+    name: str
+    # Where each step begins, and where the last one ends.
+    edges: Floats
+    # Requests a second. NaN where that is not known.
+    rates: Floats
+    durations: Floats
+
+    @property
+    def size(self) -> int:
+        return round(np.nansum(self.rates * np.diff(self.edges)))
+
+    def requests(self, seed: int) -> Requests:
+        """What a step has beyond a whole number of requests is carried over to the next."""
+        lengths = np.diff(self.edges)
+        counts = np.diff(np.round(np.nancumsum(self.rates * lengths)), prepend=0).astype(np.int64)
+        return _placed(self.name, seed, self.edges[:-1], lengths, counts, self.durations)
+
+
+def _placed(
+    name: str, seed: int, starts: Floats, lengths: Floats, counts: NDArray[np.int64], durations: Floats
+) -> Requests:
+    """Each request at random within its step."""
+    if counts.sum() > MAX_REQUESTS:
+        raise BadInput(
+            f"{name} has {counts.sum():,} requests, and at most {MAX_REQUESTS:,} can be simulated one by one. "
+            "Take a shorter time, or choose other workloads with --workload."
+        )
+    random = np.random.default_rng([seed, *blake2b(name.encode(), digest_size=8).digest()])
+    offsets = random.integers(60_000, size=counts.sum()) / 1000 * np.repeat(lengths / 60, counts)
+    return Requests(np.sort(np.repeat(starts, counts) + offsets), np.repeat(durations, counts))
 
 
 class Trace(NamedTuple):
@@ -53,5 +80,5 @@ class Trace(NamedTuple):
     start: float
     end: float
     # In order of name.
-    loads: list[WorkloadTrace]
+    loads: Sequence[WorkloadTrace | RateTrace]
     assumptions: list[str]

@@ -5,6 +5,7 @@ unless it is known not to matter.
 """
 
 import re
+import shlex
 from collections.abc import Callable, Iterator
 
 from tidebook.domain.errors import BadInput
@@ -16,7 +17,6 @@ Unused = list[tuple[str, Column]]
 
 # An unused column is judged by this many of its cells.
 _SAMPLE_CELLS = 200
-ONLY_REQUESTS = "Rates and counts are read only as the minutes of Azure Functions 2019; otherwise a row is one request"
 
 # Names are in lower case, with only their letters and digits.
 _HARMLESS = re.compile(
@@ -56,16 +56,30 @@ def watching(table: Table, is_used: Callable[[str], bool]) -> tuple[Table, Unuse
     return table._replace(rows=rows()), [(table.columns[index], column) for index, column in others.items()]
 
 
-def judge(unused: Unused, has_durations: bool, has_names: bool) -> list[str]:
+def is_of_a_request(name: str) -> bool:
+    """Whether a table that has this column has a row for each request."""
+    is_named = name in ("workload", "app", "func") or _HARMLESS.fullmatch(name[:80])
+    return bool(is_named or _DURATION.fullmatch(name[:80]) or _TOKENS.fullmatch(name[:80])) and "rate" not in name
+
+
+def may_be_a_count(name: str) -> bool:
+    return bool(_AMOUNT.fullmatch(name[:80])) and not name.endswith(("rate", "persecond", "value", "load"))
+
+
+def judge(unused: Unused, has_durations: bool, has_names: bool, has_rates: bool = False) -> list[str]:
     """Raises BadInput with every column that could matter. Returns the assumption that the others do not."""
     causes = []
     for name, column in unused:
-        if cause := _cause(name, column, has_durations, has_names):
+        if cause := _cause(name, column, has_durations, has_names, has_rates):
             title = repr(column.name) if column.name else "without a name"
             causes.append(f"The column {title} ({column.cells[0][:40]!r} in {column.places[0]}) {cause}.")
     if causes:
-        listed = " ".join(causes[:8])
-        raise BadInput(f"part of it would be left out. {listed} If a column does not matter, remove it.")
+        some = " ".join(causes[:8])
+        raise BadInput(f"part of it would be left out. {some} If a column does not matter, remove it.")
+    return listed(unused)
+
+
+def listed(unused: Unused) -> list[str]:
     titles = [column.name for _, column in unused if column.name]
     return [f"These columns are not used: {', '.join(titles[:12])}."] if titles else []
 
@@ -75,28 +89,33 @@ def is_access_log(unused: Unused) -> bool:
     return any(_ACCESS_LOG.fullmatch(name) for name, _ in unused)
 
 
-def _cause(name: str, column: Column, has_durations: bool, has_names: bool) -> str | None:
+def _cause(name: str, column: Column, has_durations: bool, has_names: bool, has_rates: bool) -> str | None:
     """Why the column could matter, or None if it cannot."""
     cells = column.cells
     # Names and cells are cut short so that the patterns stay fast.
     name = name[:80]
-    if not cells or _is_row_numbers(column):
+    # A name with a dash is that of a column which the user has set another in place of.
+    if not cells or _is_row_numbers(column) or name.startswith("-"):
         return None
     if cells[0].startswith("{"):
         return "has JSON inside it, which is not read. Make timestamp, workload and the duration keys of their own"
     is_text = sum(bool(_NO_NAME.fullmatch(cell[:80])) for cell in cells) * 2 < len(cells)
-    if _AMOUNT.fullmatch(name) and not is_text:
-        return f"may be a rate or a count. {ONLY_REQUESTS}"
+    title = shlex.quote(column.name or "NAME")
+    as_amount = f"If so, give --column rps={title} or count={title}"
+    as_duration = f"--column duration={title} for seconds, or duration_ms={title}"
+    if _AMOUNT.fullmatch(name) and not (is_text or has_rates):
+        return f"may be a rate or a count. {as_amount}"
     if _HARMLESS.fullmatch(name):
         return None
     if _DURATION.fullmatch(name) or _TOKENS.fullmatch(name):
-        rename = "Give each request's length as duration_seconds or duration_ms"
-        return None if has_durations else f"may say how long a request took. {rename}"
+        return None if has_durations else f"may say how long a request took. If so, give {as_duration}"
     if is_text:
-        return None if has_names else "may name the workload. If so, call it workload"
+        return None if has_names else f"may name the workload. If so, give --column workload={title}"
+    if has_rates:
+        return None
     if has_durations:
-        return f"may be a rate or a count. {ONLY_REQUESTS}"
-    return f"may be a rate, a count or a duration. {ONLY_REQUESTS}. Call a duration duration_seconds or duration_ms"
+        return f"may be a rate or a count. {as_amount}"
+    return f"may be a rate, a count or a duration. {as_amount}, or {as_duration}"
 
 
 def _is_row_numbers(column: Column) -> bool:

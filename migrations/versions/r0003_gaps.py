@@ -71,7 +71,10 @@ def upgrade() -> None:
     put_views(connection)
     if connection.dialect.name == "postgresql":
         # Whoever could use the log before can use all of it afterwards.
-        for new_name, model_name in ("gaps", "cuts"), ("lags", "cuts"), ("misdated", "cuts"), ("ops_gaps", "ops_stuck"):
+        models = dict.fromkeys(("gaps", "lags", "misdated"), "cuts") | dict.fromkeys(
+            ("ops_gaps", "ops_usage"), "ops_stuck"
+        )
+        for new_name, model_name in models.items():
             for right, role in connection.execute(_GRANTS, {"name": model_name}).all():
                 connection.exec_driver_sql(
                     f"GRANT {right} ON {new_name} TO {role}", execution_options={"no_parameters": True}

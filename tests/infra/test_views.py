@@ -286,7 +286,7 @@ def test_every_query_and_column_in_the_docs(blank_url):
         for query in queries:
             assert rows(w, re.sub(r"now\(\) - interval '(.*?)'", now, query)), query
         names = inspect(connection).get_view_names()
-        assert len(names) == 9
+        assert len(names) == 10
         for name in names:
             described = re.findall(r"^\| (`.*?) \|", DOCS.split(f"### `{name}`")[1].split("\n\n|")[1], re.MULTILINE)
             columns = connection.exec_driver_sql(f"SELECT * FROM {name}").keys()

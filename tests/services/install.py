@@ -66,6 +66,10 @@ def _program(name, *specs):
     return shutil.which(name) or str(_from_conda_forge(name, *specs) / name)
 
 
+def nginx():
+    return _program("nginx", "nginx")
+
+
 def java():
     found = _program("java", "openjdk>=17")
     # Kafka 4 needs Java 17. Older ones refuse this flag.
@@ -136,4 +140,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         asyncio.run(_solve_and_install(sys.argv[1], sys.argv[2:]))
         os._exit(0)
-    postgres(), java(), kafka(), prometheus(), kubernetes(), haproxy(), chromium()
+    postgres(), java(), kafka(), prometheus(), kubernetes(), haproxy(), nginx(), chromium()

@@ -2,9 +2,11 @@
 
 import base64
 import json
+import shutil
 import ssl
 import struct
 import subprocess
+import tempfile
 import time
 import urllib.request
 from urllib.parse import urlencode
@@ -12,8 +14,10 @@ from urllib.parse import urlencode
 import cramjam
 
 from tests.services import install
+from tests.services.promtool import promtool
 from tests.services.servers import Server
 
+BLOCK_S = 54 * 3600
 USER, PASSWORD = "reader", "prometheus-secret"
 # The password's bcrypt hash, at the lowest cost.
 _PASSWORD_HASH = "$2b$04$zGdTyymkYw2hKjugefMyBe6/Ded3dD3Q8V.9TYbvSWgbn9NjFPozO"
@@ -25,6 +29,7 @@ class Prometheus(Server):
     def __init__(self, secured=False):
         super().__init__("prometheus")
         self.url = f"{'https' if secured else 'http'}://127.0.0.1:{self.port}"
+        self.flags = ["--web.enable-remote-write-receiver", "--query.lookback-delta=1h"]
         self._headers, self._tls, self._written_ms = {}, None, 0
         itself = {"job_name": "prometheus", "static_configs": [{"targets": [f"127.0.0.1:{self.port}"]}]}
         (self.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [] if secured else [itself]}))
@@ -52,8 +57,7 @@ class Prometheus(Server):
                 return False
 
         flags = [f"--web.listen-address=127.0.0.1:{self.port}", "--web.config.file=web.yml"]
-        flags += ["--web.enable-remote-write-receiver", "--query.lookback-delta=1h"]
-        self._launch([install.prometheus() / "prometheus", *flags], is_up)
+        self._launch([install.prometheus() / "prometheus", *flags, *self.flags], is_up)
 
     def set(self, name, value, **labels):
         """From now on, also after a stop and a start, a query for that series gives this value."""
@@ -92,3 +96,22 @@ def _field(number, data):
 
 def _varint(number):
     return bytes([number & 127 | 128]) + _varint(number >> 7) if number > 127 else bytes([number])
+
+
+class PastPrometheus(Prometheus):
+    """It has the blocks of that folder, and otherwise its default settings."""
+
+    def __init__(self, blocks):
+        super().__init__()
+        (self.folder / "prometheus.yml").write_text("{}")
+        shutil.copytree(blocks, self.folder / "data")
+        self.flags = ["--storage.tsdb.retention.time=10y", f"--storage.tsdb.max-block-duration={BLOCK_S}s"]
+
+
+def backfill(blocks, text):
+    """Has promtool make a block of samples in OpenMetrics, which must lie within one multiple of `BLOCK_S`."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.writelines(text)
+        print("# EOF", file=file, flush=True)
+        command = ["tsdb", "create-blocks-from", "--quiet", f"--max-block-duration={BLOCK_S}s", "openmetrics"]
+        subprocess.run([promtool(), *command, file.name, blocks], check=True)

@@ -27,7 +27,7 @@ PLAIN = {"target": "10", "target-utilization-percentage": "100"}
 class World:
     def __init__(self, settings, url, replicas=1, load_from="pods", most_ready=10**6, executor="local", signals=None):
         """`signals` are as a manifest has them. With `load_from="none"` the workload has no port."""
-        self.signals = signals
+        self.signals, self.template = signals, None
         self.now, self.most_ready = START, most_ready
         self.executor_works = self.gateway_answers = True
         self.target = targets.Target("" if executor == "external" else "uid-1", replicas)
@@ -100,7 +100,7 @@ class World:
 
     def report_pods(self):
         target, ready = self.target, min(self.target.replicas, self.most_ready)
-        identity = {"uid": target.uid, "fence": target.fence, "mark": target.mark}
+        identity = {"uid": target.uid, "fence": target.fence, "mark": target.mark, "template": self.template}
         if self._declared["executor"] != "external":
             self.tell(PodsReport, replicas=self.replicas, ready=ready, proxying=target.mode == "Proxy", **identity)
 

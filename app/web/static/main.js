@@ -2,6 +2,7 @@
 
 import { fleetPage } from "./fleet.js";
 import { poolPage } from "./pool.js";
+import { reportPage } from "./report.js";
 import { current } from "./view.js";
 import { workloadPage } from "./workload.js";
 
@@ -16,7 +17,7 @@ function route() {
     page?.life.abort();
     const life = new AbortController();
     const kind = /^(workloads|pools)\/[^/]+\/[^/]+$/.exec(path)?.[1];
-    const open = { workloads: workloadPage, pools: poolPage }[kind] ?? fleetPage;
+    const open = { workloads: workloadPage, pools: poolPage }[kind] ?? (path === "report" ? reportPage : fleetPage);
     root.replaceChildren();
     page = { path, life, show: open(root, path, life.signal) };
     scrollTo(0, 0);

@@ -1,0 +1,1 @@
+"""What Prometheus has on record of a cluster's HPAs, ScaledObjects and Knative revisions."""

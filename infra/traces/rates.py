@@ -1,0 +1,184 @@
+"""Reads the formats that have a rate or a count for each step: a table, Prometheus' answer, or Grafana's export."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from tidebook.domain.errors import BadInput
+from tidebook.infra.traces import cells, names, unused
+from tidebook.infra.traces.cells import DURATIONS, Column
+from tidebook.infra.traces.table import Table, read_columns
+from tidebook.infra.traces.trace import Floats, RateTrace, Trace
+
+_MOST_RPS = 1e9
+# The next row belongs to the next step if it comes within so many steps. Otherwise rows are missing.
+_LATEST = 1.5
+# How Grafana formats a rate.
+_FORMATTED = re.compile(
+    r"(?P<number>.*?\d) ?(?P<prefix>[kKM]|Mil)? ?(?:(?:req|ops|c)/(?P<per>s|m|min)|reqps|rps|ops)?", re.DOTALL
+)
+_PREFIXES = {None: 1, "k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6}
+# A series with no function around it, whose name says that it only counts up.
+_COUNTER = re.compile(r"\w+_(total|count)(\{.*\})?", re.DOTALL)
+_NO_RATE = re.compile(r".*\b(increase|delta|histogram_quantile)\(.*|\w+_(bytes|seconds|ratio|sum|bucket)(\{.*)?")
+
+
+def has_rates(table: Table) -> bool:
+    columns = set(table.columns)
+    return "timestamp" in columns and bool(columns & {"rps", "count"} or _is_long(table) or _is_wide(table))
+
+
+def _is_long(table: Table) -> bool:
+    return {"series", "value"} <= set(table.columns) or {"metric", "value"} <= set(table.columns)
+
+
+def _is_wide(table: Table) -> bool:
+    """Grafana's has the column Time, and then one for each series."""
+    others = table.columns[1:]
+    return table.titles[0].lower() == "time" and bool(others) and not any(map(unused.is_of_a_request, others))
+
+
+def _unpivoted(table: Table) -> Table:
+    titles = table.titles[1:]
+    for name, title in zip(table.columns[1:], titles, strict=True):
+        if titles.count(title) > 1:
+            raise BadInput(f"it has two columns named {title!r}. Add them up, or give each its own name.")
+        if unused.may_be_a_count(name) and not re.search(r"[({]|_total$", title):
+            raise BadInput(f"its column {title!r} may be a rate or a count. Give --column rps=NAME or count=NAME.")
+
+    def rows() -> Iterator[tuple[str, list[str]]]:
+        for place, (time, *values) in table.rows:
+            yield from ((place, [time, title, value]) for title, value in zip(titles, values, strict=True) if title)
+
+    columns = ["timestamp", "series", "value"]
+    return table._replace(columns=columns, titles=[table.titles[0], "series", "a value"], rows=rows())
+
+
+def read(table: Table, default_s: float) -> Trace:
+    """`default_s` is the duration of a request that has none."""
+    amounts = [name for name in ("rps", "count") if name in table.columns]
+    if len(amounts) > 1:
+        raise BadInput("it has both a rate and a count. Choose one, with --column rps=NAME or count=NAME.")
+    if not (amounts or _is_long(table)):
+        table = _unpivoted(table)
+    amount = amounts[0] if amounts else "value"
+    label = next((name for name in ("workload", "series", "metric") if name in table.columns), "workload")
+    wanted = ["timestamp", amount, label, *DURATIONS]
+    table, others = unused.watching(table, lambda name: name in wanted)
+    columns = read_columns(table, wanted, text_columns=[label])
+    notes = table.notes
+    left_out = unused.judge(others, has_durations=True, has_names=label in columns, has_rates=True)
+
+    times = cells.unix_times(columns["timestamp"], notes)
+    values = _values(columns[amount], is_count=amount == "count")
+    durations = cells.request_durations(columns, default_s, notes, len(times))
+    series = _series(columns.get(label), times, notes)
+    step_s = _step([times[rows] for rows in series.values()], columns["timestamp"])
+    reading = "count of requests" if amount == "count" else "rate of requests a second"
+    notes.append(f"Each value is the {reading} for the {step_s:g} s from its time on.")
+    loads = []
+    for title, name in names.of_series(list(series), with_labels=label != "workload").items():
+        rows = _without_repeats(series[title], times, values, columns["timestamp"], may_repeat=not others)
+        if amount == "value" and _NO_RATE.fullmatch(title):
+            raise BadInput(f"its series {title[:80]!r} is no rate of requests. Export one, such as sum(rate(…[5m])).")
+        kind = "counter" if amount == "value" and _COUNTER.fullmatch(title) else amount
+        loads.append(_load(name, times[rows], values[rows], durations[rows], step_s, kind, notes))
+    notes += _of_gaps(loads)
+    kind = "Counts" if amount == "count" else "Rates"
+    return Trace(kind, float(times.min()), float(times.max() + step_s), loads, notes + left_out)
+
+
+def _values(column: Column, is_count: bool) -> Floats:
+    """NaN where a cell is empty."""
+    matches = {cell: _FORMATTED.fullmatch(cell[:80]) for cell in set(column.cells)}
+    formatted = {cell: match for cell, match in matches.items() if match and match["number"] != cell}
+    if is_count and not formatted:
+        values = cells.counts(column)
+    else:
+        bare = [formatted[cell]["number"] if cell in formatted else cell for cell in column.cells]
+        factors = {
+            cell: _PREFIXES[match["prefix"]] / (60 if match["per"] in ("m", "min") else 1)
+            for cell, match in formatted.items()
+        }
+        values = cells.numbers(column._replace(cells=bare))
+        if formatted:
+            values = np.round(values * [factors.get(cell, 1) for cell in column.cells], 9)
+    empty = np.array([cell.lower() in cells.BLANKS for cell in column.cells])
+    allowed = "a number of requests" if is_count else "a number of requests a second"
+    column.require(empty | ((values >= 0) & (values < 1e18)), f"{allowed}, or empty where it is not known")
+    return np.where(empty, np.nan, values)
+
+
+def _series(column: Column | None, times: Floats, notes: list[str]) -> dict[str, list[int]]:
+    """Each one's rows, in order of time."""
+    keys = names.of_rows([column] if column else [], len(times), notes)
+    rows_by_title = defaultdict(list)
+    for row in np.argsort(times, kind="stable").tolist():
+        if key := keys[row]:
+            rows_by_title[key[-1]].append(row)
+    return rows_by_title
+
+
+def _step(series: list[Floats], column: Column) -> float:
+    """The usual time between two rows of one series, where none is missing."""
+    intervals = np.concatenate([np.diff(np.unique(times)) for times in series])
+    if not len(intervals):
+        raise BadInput("no workload has rows for two times, so there is no telling how long a step is.")
+    step_s = round(float(np.median(intervals[intervals < _LATEST * np.quantile(intervals, 0.1, method="lower")])), 3)
+    steps = intervals / step_s
+    if step_s < 1 or np.mean(abs(steps - np.maximum(1, np.round(steps))) < 0.2) < 0.8:
+        raise BadInput(f"its rows are not evenly spaced in {column.name}, a second or more apart, as steps must be.")
+    return step_s
+
+
+def _without_repeats(rows: list[int], times: Floats, values: Floats, column: Column, may_repeat: bool) -> list[int]:
+    """Exports that were joined have a row twice where they meet."""
+    kept = rows[:1]
+    for row in rows[1:]:
+        last = kept[-1]
+        if times[row] != times[last]:
+            kept.append(row)
+        elif not (may_repeat and np.array_equal(values[row], values[last], equal_nan=True)):
+            raise column.refuse(row, f"as it is for that workload in {column.places[last]}. Add such rows up, in UTC")
+    return kept
+
+
+def _load(
+    name: str, times: Floats, values: Floats, durations: Floats, step_s: float, kind: str, notes: list[str]
+) -> RateTrace:
+    lengths = np.diff(times, append=np.inf)
+    is_last = lengths > _LATEST * step_s
+    if kind == "counter":
+        rises = np.diff(values, append=np.nan)
+        resets = int((rises < 0).sum())
+        rates = np.where((rises < 0) | is_last, np.nan, rises / lengths)
+        after_resets = f" Where it was reset, as it was in {resets:,} of its steps, the rate is not known." * bool(
+            resets
+        )
+        notes.append(f"{name} is a counter, so its rate is how fast it rises.{after_resets}")
+    else:
+        rates = values / step_s if kind == "count" else values
+        if len(values) > 9 and (np.diff(values) > 0).all():
+            notes.append(f"{name} only ever rises. If it is a running total, these figures are wrong: export its rate.")
+    if np.nanmax(rates, initial=0) > _MOST_RPS:
+        raise BadInput(f"{name} has over {_MOST_RPS:,.0f} requests a second.")
+    # After each run of rows comes a step with no rate, which lasts until the next row.
+    after = np.flatnonzero(is_last) + 1
+    edges = np.insert(times, after, times[is_last] + step_s)
+    return RateTrace(name, edges, np.insert(rates, after, np.nan)[:-1], np.insert(durations, after, 0.0)[:-1])
+
+
+def _of_gaps(loads: list[RateTrace]) -> list[str]:
+    start, end = min(load.edges[0] for load in loads), max(load.edges[-1] for load in loads)
+    missing = {load.name: end - start - np.diff(load.edges)[~np.isnan(load.rates)].sum() for load in loads}
+    missing = {name: seconds for name, seconds in missing.items() if seconds >= 1}
+    if not missing:
+        return []
+    worst = max(missing, key=missing.__getitem__)
+    others = f", and {len(missing) - 1:,} more of the workloads lack some" if len(missing) > 1 else ""
+    return [
+        f"{worst} has no value for {missing[worst]:,.0f} s{others}. In such a gap the count is held, and no figure "
+        "counts it. If there were no requests then, give those steps a 0."
+    ]
