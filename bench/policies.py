@@ -5,6 +5,10 @@ mean over the seeds. The frontier uses the first seed: `adaptive` at other costs
 for a fixed keep-alive, and the hybrid histogram (bench/hybrid.py). `adaptive` at the hybrid's cost is read off the
 straight line between the two runs on either side. The held-out half of the day's functions had no part in tuning,
 and the day's frontier is run on that half alone. `slow-pods` is made-up load (bench/slow_pods.py).
+
+`headroom` (bench/headroom.py) runs the held-out half of ServeGen's m-large clients for 14 days, as rates that are level
+for ten minutes. A pod takes one request a second, and load above that does not wait. `standard` and `hpa` aim at 70 %.
+The pod-seconds of `adaptive` at their overload are read off the straight line between two of its budgets.
 """
 
 import csv
@@ -19,7 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench import slow_pods
+from bench import headroom, slow_pods
 from bench.figure import Figure, at_most
 from bench.hybrid import Hybrid
 from tidebook.audit.simulation.fleet import simulate
@@ -66,7 +70,7 @@ Scores = dict[str, list[Score]]
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--traces", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "traces")
-    parts = [*TRACES, "slow-pods"]
+    parts = [*TRACES, "slow-pods", "headroom"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="what to run")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--no-frontier", action="store_true", help="only knative, standard and adaptive")
@@ -76,7 +80,8 @@ def add_options(parser: ArgumentParser) -> None:
 
 def measure(options: Namespace) -> list[Figure]:
     files = {name: [options.traces / name / file for file in TRACES[name]] for name in options.only if name in TRACES}
-    if missing := [path for paths in files.values() for path in paths if not path.is_file()]:
+    of_headroom = [options.traces / headroom.FILE] if "headroom" in options.only else []
+    if missing := [path for paths in (*files.values(), of_headroom) for path in paths if not path.is_file()]:
         _refuse(f"There is no {missing[0]}. The traces are not in the repository: give their folder with --traces.")
     if min(options.seeds) < 0:
         _refuse("A seed must be 0 or more.")
@@ -92,6 +97,7 @@ def measure(options: Namespace) -> list[Figure]:
         firsts = {run: by_seed[0] for run, by_seed in results[HELD_OUT].items()}
         draw({run: (at.pod_seconds, at.cold_starts, at.cold_share) for run, at in firsts.items()}, options.plot)
     figures = [figure for name, scores in results.items() for figure in _figures(name, scores)]
+    figures += [figure for path in of_headroom for figure in headroom.figures(path, options.jobs)]
     return [*figures, *slow_pods.figures(options.seeds)] if "slow-pods" in options.only else figures
 
 

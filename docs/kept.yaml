@@ -1,5 +1,5 @@
 # What stability.md promises, by place. Add with `python -m tests.app.surface`, and never remove.
-tidebook demo: [--trace, --pool, --db, --kafka, --json, --worker, --hpa]
+tidebook demo: [--trace, --pool, --db, --kafka, --json, --worker, --hpa, --assess, --html]
 tidebook status: [--db, --json]
 tidebook history: [WORKLOAD, --from, --to, --last, --db, --json]
 tidebook explain: [WORKLOAD, --at, --db, --json, --from, --to]
@@ -13,10 +13,10 @@ tidebook run: [--config, --role, --db, --kafka, --kubernetes, --knative, --fissi
   --access-log, --collector-listen, --report-to, --gateway-secret, --stats-from, --hpa-sync-period, --hpa-downscale-stabilization,
   --hpa-tolerance]
 tidebook simulate: [TRACE, --policy, --set, --seed, --durations, --duration, --pod-start, --workload, --jobs, --db,
-  --json]
+  --json, --column]
 tidebook whatif: [WORKLOAD, --set, --policy, --from, --to, --pod-start, --db, --json]
 tidebook tune: [WORKLOAD|TRACE, --from, --to, --policy, --set, --seed, --durations, --duration, --pod-start, --workload,
-  --sample, --jobs, --db, --json]
+  --sample, --jobs, --db, --json, --column]
 tidebook ui: [--db, --listen, --json]
 tidebook token: [--json, --read-only]
 tidebook pin: [WORKLOAD, N, --for, --reason, --by, --url, --json, --kubernetes]
@@ -49,7 +49,7 @@ tidebook compare --json: [workloads, workloads.workload, workloads.seconds, work
   workloads.mostly_blind, workloads.seconds_missing, workloads.missing]
 tidebook simulate --json: [format, since, until, settings, seed, workloads, requests, cold_starts, refused, pod_starts,
   pod_seconds, idle_pod_seconds, scale_changes, waiting_s, wait_p50_s, wait_p99_s, assumptions, by_workload, by_workload.requests,
-  by_workload.cold_starts, by_workload.pod_starts, by_workload.pod_seconds]
+  by_workload.cold_starts, by_workload.pod_starts, by_workload.pod_seconds, overload_share, by_workload.overload_share]
 tidebook whatif --json: [workload, since, until, changes, requests, recorded, recorded.pod_seconds, recorded.cold_starts,
   recorded.waiting_s, recorded.overloaded_s, recorded.refused, recorded.scale_changes, recorded.peak_pods, recorded.pods,
   model, model.pod_seconds, model.cold_starts, model.waiting_s, model.overloaded_s, model.refused, model.scale_changes,
@@ -111,7 +111,7 @@ Python Settings: [activation_scale, activator_capacity, algorithm, allow_for_sta
   max_scale_up_rate, metric, min_scale, needs_evidence, panic_threshold, panic_window, policy, progress_deadline,
   queue_depth, queue_timeout, reachable, retention_period, scale_down_delay, scraped, stable_window, stale_after,
   target, target_burst_capacity, total, request_timeout, response_idle_timeout, response_start_timeout, timeouts,
-  trust_idle_gateway, protocol, serves, signals, hpa]
+  trust_idle_gateway, protocol, serves, signals, hpa, overload_budget]
 Python Situation: [desired, ready, settings, start_time, reads_backlog]
 GET /api/v1/workloads: ['?search', '?show', '?offset', '?limit', known_until, stale, counts, notices, workloads,
   workloads.workload, workloads.policy, workloads.phase, workloads.phase_since, workloads.desired, workloads.ready,
@@ -178,7 +178,8 @@ gauge tidebook_gateway_in_flight: [pod]
 topics: [tidebook.control, tidebook.probes, tidebook.scrapes, tidebook.commands, tidebook.events, tidebook.dead-letters]
 message sample: [workload, at, v, source, concurrency, proxied_concurrency, rps, proxied_rps, gateway, queued, timed_out,
   overflowed, pods, sampled, partial, cold_starts, signal, value, problem, most_pods, arrived]
-message pods: [workload, at, v, replicas, ready, problems, uid, fence, mark, route, proxying, established]
+message pods: [workload, at, v, replicas, ready, problems, uid, fence, mark, route, proxying, established, template,
+  template.cpu, template.memory, template.gpu, template.labels]
 message result: [workload, at, v, fence, outcome, detail, found, replicas]
 message scale: [workload, at, v, uid, fence, replicas, at_least, mark, mode, activators, standing, standing.phase,
   standing.phase_reason, standing.initialized, standing.desired, standing.scale_reason, standing.contested, standing.silent]
@@ -200,7 +201,7 @@ event dev.tidebook.Configured.v1: [settings, settings.policy, settings.departure
   settings.hpa.up.delay, settings.hpa.up.tolerance, settings.hpa.up.limits, settings.hpa.up.limits.amount, settings.hpa.up.limits.percent,
   settings.hpa.up.limits.period, settings.hpa.up.select, settings.hpa.down, settings.hpa.down.delay, settings.hpa.down.tolerance,
   settings.hpa.down.limits, settings.hpa.down.limits.amount, settings.hpa.down.limits.percent, settings.hpa.down.limits.period,
-  settings.hpa.down.select, settings.hpa.has_behavior, settings.hpa.sync_period, settings.hpa.cooldown]
+  settings.hpa.down.select, settings.hpa.has_behavior, settings.hpa.sync_period, settings.hpa.cooldown, settings.overload_budget]
 event dev.tidebook.Removed.v1: []
 event dev.tidebook.Adopted.v1: [reason, replicas, uid, epoch, mark, held]
 event dev.tidebook.PodsChanged.v1: [replicas, ready, problems, route, proxying]
@@ -270,7 +271,7 @@ settings: [container-concurrency-target-default, container-concurrency-target-pe
   wake-at-once, metric, metric-aggregation-algorithm, target, target-utilization-percentage, window, activation-scale,
   response-start-timeout, response-idle-timeout, request-timeout, trust-idle-gateway, scale-up-delay, scale-up-policies,
   scale-down-policies, scale-up-select, scale-down-select, scale-up-tolerance, scale-down-tolerance, sync-period,
-  cooldown-period]
+  cooldown-period, overload-budget]
 policies: [knative, standard, adaptive, hpa]
 columns of export events: [workload, time, at, version, seq, type, schema_version, payload, hash]
 columns of export samples: [workload, time, at, received_at, seq, source, concurrency, proxied_concurrency, rps,
@@ -278,7 +279,7 @@ columns of export samples: [workload, time, at, received_at, seq, source, concur
   most_pods, arrived]
 tidebook.yaml: [listen, state-directory, defaults, workloads, pools, functions, sources, proxy, tls, access-log]
 tidebook.yaml workloads.NAME: [command, directory, env, ready-path, hosts, metrics, executor, settings, protocol,
-  signals, schedules]
+  signals, schedules, labels, requests]
 tidebook.yaml workloads.NAME.metrics: [format, path, concurrency, requests, separate-port]
 tidebook.yaml pools.NAME: [command, directory, env, ready-path, min-size, max-size, size-window, keep-failed, drain-timeout]
 tidebook.yaml functions.NAME: [pool, code, entry, hosts, requests-per-pod, max-pods, once-only, retain-pods, idle-timeout,
@@ -303,7 +304,7 @@ PodAutoscaler tidebook.dev/v1alpha1: [tpa, metadata, spec, spec.target, spec.tar
   spec.settings.size-jumps-from-latest, spec.settings.apply-settings-at-once, spec.settings.wake-at-once, status.hosts,
   spec.settings.scale-up-select, spec.settings.scale-down-select, spec.settings.scale-up-policies, spec.settings.scale-down-policies,
   spec.settings.scale-up-tolerance, spec.settings.scale-down-tolerance, spec.settings.scale-up-delay, spec.settings.sync-period,
-  spec.settings.cooldown-period]
+  spec.settings.cooldown-period, spec.settings.overload-budget]
 Kubernetes names: [kpa.tidebook.dev, tidebook.dev/autoscaler, tidebook.dev/hand-back, tidebook.dev/keeper, tidebook.dev/loads,
   tidebook.dev/mode, tidebook.dev/order, tidebook.dev/overrides, tidebook.dev/template]
 chart values: [image, plain, knative, knative.mode, knative.namespace, fission, fission.enabled, fission.fetcherImage,
@@ -357,3 +358,14 @@ event dev.tidebook.HpaFound.v1: [reason, replicas, uid, scaled_at]
 event dev.tidebook.HpaScaled.v1: [previous, replicas, by, reason, signal, agreement, scaled_at]
 event dev.tidebook.HpaHeld.v1: [hold, wanted, signal, until, problem]
 event dev.tidebook.KedaChanged.v1: [state, fallback, problem, until]
+tidebook assess: [--prometheus, --from, --to, --html, --price, --namespace, --selector, --step, --pod-start, --token-file,
+  --username, --password-file, --ca-file, --header, --jobs, --json]
+tidebook report: [--from, --to, --by, --price, --csv, --db, --json]
+GET /api/v1/report: ['?by', '?price', '?from', '?to', since, until, by, prices, total, total.name, total.workloads,
+  total.usage, total.usage.pod_hours, total.usage.cpu_hours, total.usage.memory_gib_hours, total.usage.gpu_hours,
+  total.usage.money, total.cold_starts, total.at_maximum_s, groups, groups.name, groups.workloads, groups.usage,
+  groups.usage.pod_hours, groups.usage.cpu_hours, groups.usage.memory_gib_hours, groups.usage.gpu_hours, groups.usage.money,
+  groups.cold_starts, groups.at_maximum_s, labels, notes]
+event dev.tidebook.TemplateChanged.v1: [cpu, memory, gpu, labels]
+SQL ops_usage: [workload, pod, at, ended_at, seconds, pods, pod_hours, cpu_hours, memory_gib_hours, gpu_hours, at_maximum,
+  labels]

@@ -46,7 +46,7 @@ def draw(chart: Chart, found: Assessment, height: int) -> Drawing:
     most = max(float(np.nanmax(series, initial=1)) for series in chart if series is not None)
     magnitude = 10 ** math.floor(math.log10(max(1, most / 4)))
     spacing = next(factor * magnitude for factor in (1, 2, 5, 10) if 4 * factor * magnitude >= most)
-    top = spacing * math.ceil(most / spacing)
+    top: int = spacing * math.ceil(most / spacing)
     edges = np.linspace(LEFT, WIDTH, len(chart.recorded) + 1)
     middles = (edges[:-1] + edges[1:]) / 2
 

@@ -1,7 +1,6 @@
 """Writes an assessment as one HTML file that loads nothing and runs no script."""
 
 import os
-import sys
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -37,4 +36,3 @@ def write_page(path: Path, assessed: Assessed, is_demo: bool = False) -> None:
     )
     with writing(path) as out:
         out.write(page)
-    print(f"\nThe page is {path}.", file=sys.stderr)

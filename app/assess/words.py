@@ -29,6 +29,10 @@ def hours(seconds: float | None) -> str:
     return units.span(seconds) if seconds else "never"
 
 
+def days(seconds: float) -> str:
+    return units.plural(round(seconds / 86400), "day") if seconds >= 86400 else units.span(seconds)
+
+
 def day(at: float) -> str:
     return f"{datetime.fromtimestamp(at, UTC):%-d %b}"
 
@@ -56,7 +60,9 @@ def trust(workload: "WorkloadAssessment") -> str:
 def headline(found: "Assessment") -> str:
     total = found.total
     if total.with_saving:
-        return f"Other settings would have saved {total.saved_share:.1%} of the pod-hours"
+        return (
+            f"Other settings would have saved {total.saved_share:.{0 if total.saved_share >= 0.1 else 1}%} of pod-hours"
+        )
     if total.trust["good"] + total.trust["rough"]:
         return "No saving was found that the record supports"
     return "No workload could be modelled, so only the cost is known"
@@ -68,11 +74,10 @@ def summary(found: "Assessment") -> list[str]:
     lines = [f"From {dates(found.since, found.until)}, {workloads} took {_spelled(total.cost)}."]
     if total.with_saving:
         lines.append(
-            f"In the last {units.span(found.until - found.split)}, which had no say in the choice, other settings for "
+            f"In the last {days(found.until - found.split)}, which had no say in the choice, other settings for "
             f"{total.with_saving:,} of them would have saved {_spelled(total.saved)}. That is an estimate."
         )
-    lines.append(
-        f"The model fits the recorded pods well for {degrees['good']:,}, and roughly for {degrees['rough']:,}. "
-        f"No saving is claimed where it is off ({degrees['off']:,}) or could not be checked ({degrees['unchecked']:,})."
-    )
+    results = {"good": "fits", "rough": "fits roughly", "off": "is off", "unchecked": "could not be checked"}
+    counts = [f"{result} for {degrees[degree]:,}" for degree, result in results.items() if degrees[degree]]
+    lines.append(f"Beside the recorded pods, the model {units.listed(counts)}. Only where it fits is a saving claimed.")
     return lines

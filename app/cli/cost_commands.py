@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -60,9 +61,9 @@ def assess(
         check_writable(html)
     with progress_bar("Assessing") as progress:
         assessed = fleet.assess(source, grid, *options, read_seconds("--pod-start", pod_start), jobs, progress)
-    show(assessed.assessment, cost_terminal.assessment, as_json)
     if html:
         write_page(html, assessed)
+    show(assessed.assessment, partial(cost_terminal.assessment, page=html), as_json)
 
 
 def _source(url: str, keys: dict[str, str], headers: list[str]) -> "PrometheusSource":

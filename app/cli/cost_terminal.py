@@ -1,5 +1,6 @@
 """How an assessment and a report look in a terminal."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tidebook.app.assess import words
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 _ROWS, _MANIFESTS = 30, 3
 
 
-def assessment(found: "Assessment") -> None:
+def assessment(found: "Assessment", page: Path | None) -> None:
     say(words.headline(found), "bold")
     for line in words.summary(found):
         say(line)
@@ -35,6 +36,7 @@ def assessment(found: "Assessment") -> None:
     more = f"The first {_ROWS} workloads are shown. " if len(found.workloads) > _ROWS else ""
     section("Notes", [*found.notes, f"{more}--html and --json have each workload's notes and manifest."])
     section("What this cannot know", found.assumptions)
+    section("The page, with charts", [str(page)] if page else [])
 
 
 def report(found: "Report") -> None:

@@ -39,6 +39,8 @@ class _Workload(NamedTuple):
     most: int
     # What its HPA has that Prometheus does not show.
     behavior: dict[str, str] = {}
+    # How many times its load it has for the first ten minutes of each hour.
+    hourly: float = 1.0
 
 
 _FLEET = {
@@ -47,23 +49,28 @@ _FLEET = {
     "shop/checkout": _Workload(1, 8, 0.05, 60, 2, 11),
     "media/thumbnails": _Workload(1, 10, 0.3, 70, 1, 40),
     "media/transcoder": _Workload(2, 5, 0.2, 60, 1, 30, {"scale-down-delay": "1h"}),
+    "shop/invoices": _Workload(1, 5, 0.04, 35, 2, 60, hourly=2.5),
     "platform/auth": _Workload(0.5, 2, 0.05, 70, 6, 20),
 }
 
 
 def run_demo(page: Path | None, as_json: bool) -> None:
-    check_writable(page or PAGE)
+    page = page or PAGE
+    check_writable(page)
     until = time.time() // DAY_S * DAY_S
     grid = fleet.grid_of(until - _DAYS * DAY_S, until, _STEP_S)
-    subjects = [Subject("HPA", namespace, name) for namespace, _, name in (each.partition("/") for each in _FLEET)]
+    subjects = [
+        Subject("HPA", namespace, name, ("Deployment", name))
+        for namespace, _, name in (each.partition("/") for each in _FLEET)
+    ]
     with progress_bar("Assessing") as progress:
         plan = fleet.plan_of(grid, _PRICES, None)
         assessed = fleet.assess_all(subjects, partial(_history, grid), plan, None, progress)
+    write_page(page, assessed, is_demo=True)
     if not as_json:
         terminal.say("What `tidebook assess --prometheus URL --html FILE` would say of a made-up fleet.")
         terminal.say()
-    show(assessed.assessment, cost_terminal.assessment, as_json)
-    write_page(page or PAGE, assessed, is_demo=True)
+    show(assessed.assessment, partial(cost_terminal.assessment, page=page), as_json)
 
 
 def _settings(workload: _Workload, behavior: dict[str, str]) -> Settings:
@@ -82,7 +89,8 @@ def _load(workload: _Workload, size: int, seed: int) -> Floats:
     hourly = np.interp(days, np.linspace(0, _DAYS, 12 * _DAYS), random.lognormal(0, 0.06, 12 * _DAYS))
     # The noise changes every few minutes.
     noise = np.interp(days, np.linspace(0, _DAYS, size // 6), random.lognormal(0, workload.noise, size // 6))
-    return np.array(100 * workload.peak * cycle * hourly * noise)
+    jobs = np.where(24 * days % 1 < 1 / 6, workload.hourly, 1)
+    return np.array(100 * workload.peak * cycle * hourly * noise * jobs)
 
 
 def _history(grid: Grid, subject: Subject) -> History:

@@ -189,7 +189,8 @@ def _assumptions(plan: Plan) -> list[str]:
         "A pod's capacity is its CPU request, or Knative's target before a utilization of 70 %. For any other "
         "metric it is the present target. Latency and errors are not known, and no pod of the model slows down.",
         f"Other settings may overload {search.MORE_OVERLOAD:.1%} more of the load, and aim at no more than "
-        f"{search.HIGHEST_PERCENTAGE} % of a pod's capacity. Minimums and maximums stay as they are.",
-        "Prometheus has neither an HPA's `behavior` nor a revision's annotations, so the defaults are assumed. "
+        f"{search.HIGHEST_PERCENTAGE} % of a pod's capacity, or keep an overload-budget at "
+        f"{search.BUDGET_PERCENTAGE} %. Minimums and maximums stay as they are.",
+        "Prometheus has neither an HPA's behavior nor a revision's annotations, so the defaults are assumed. "
         "The check of the model against the recorded counts shows where that is wrong.",
     ]

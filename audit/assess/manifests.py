@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from tidebook.audit.assess.search import Changes
-from tidebook.domain.autoscaler.setting_keys import ANNOTATION_PREFIX
+from tidebook.domain.autoscaler.setting_keys import ANNOTATION_PREFIX, ANNOTATIONS
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.autoscaler.signal import Signal
-from tidebook.domain.autoscaler.signal_keys import written_target
+from tidebook.domain.autoscaler.signal_keys import written, written_target
 from tidebook.infra.monitoring.history import Subject
 
 
@@ -20,12 +20,20 @@ class Instructions(NamedTuple):
 
 
 def instructions(subject: Subject, changed: Settings, changes: Changes) -> Instructions:
+    if "policy" in changes and subject.kind != "Knative revision":
+        return _of_tidebook(subject, changed)
     if subject.kind == "Knative revision":
-        annotations = {ANNOTATION_PREFIX + key: text for key, text in changes.items()}
+        prefixes = {key: ANNOTATION_PREFIX if key in ANNOTATIONS else "tidebook.dev/" for key in changes}
+        annotations = {prefixes[key] + key: text for key, text in changes.items()}
         if not subject.related:
             return Instructions(None, f"Give the template of its Configuration these annotations: {annotations}.")
         spec = {"template": {"metadata": {"annotations": annotations}}}
-        return _patch("serving.knative.dev/v1", "Service", "ksvc", subject._replace(name=subject.related), spec)
+        manifest, how = _patch(
+            "serving.knative.dev/v1", "Service", "ksvc", subject._replace(name=subject.related), spec
+        )
+        return Instructions(
+            manifest, f"This needs Tidebook in place of Knative's autoscaler. {how}" if "policy" in changes else how
+        )
 
     seconds = round(changed.scale_down_delay)
     window = (
@@ -42,6 +50,20 @@ def instructions(subject: Subject, changed: Settings, changes: Changes) -> Instr
         return _patch("keda.sh/v1alpha1", "ScaledObject", "scaledobject", subject, advanced)
     metrics = {"metrics": list(map(_metric, changed.all_signals))} if targets else {}
     return _patch("autoscaling/v2", "HorizontalPodAutoscaler", "hpa", subject, metrics | window)
+
+
+def _of_tidebook(subject: Subject, changed: Settings) -> Instructions:
+    kind, name = subject.target
+    target = {"apiVersion": "apps/v1", "kind": kind, "name": name}
+    signals = {signal.name: written(signal) for signal in changed.all_signals}
+    manifest = {
+        "apiVersion": "tidebook.dev/v1alpha1",
+        "kind": "PodAutoscaler",
+        "metadata": {"name": subject.name, "namespace": subject.namespace},
+        "spec": {"target": target, "settings": changed.given, "signals": signals},
+    }
+    how = f"This needs Tidebook in the cluster. Apply it and delete the {subject.kind}, and it takes over the count."
+    return Instructions(yaml.safe_dump(manifest, sort_keys=False), how)
 
 
 def _patch(version: str, kind: str, short_kind: str, subject: Subject, spec: dict[str, Any]) -> Instructions:

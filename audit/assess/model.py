@@ -48,7 +48,7 @@ class Model:
     def __init__(self, history: History, present: Settings, grid: Grid, pod_start_s: float) -> None:
         self.history, self.present, self._pod_start_s = history, present, pod_start_s
         self._edges = edges = grid.edges
-        self.known = ~np.isnan([history.replicas, *(load.values for load in history.loads)]).any(axis=0)
+        self.known = ~np.isnan(sum((load.values for load in history.loads), history.replicas))
         self.known[: history.settled_from] = False
         self._first = int(self.known.argmax())
         self._loads = [np.where(self.known, load.values, np.nan) for load in history.loads]
@@ -67,7 +67,8 @@ class Model:
         else:
             (signal,) = settings.all_signals
             own = settings.for_signal(signal)
-            alone = replace(own, signals=UNSET, max_scale_down_rate=settings.max_scale_down_rate)
+            # As a rate, the load is known to hold no queue.
+            alone = replace(own, signals=UNSET, metric="rps", max_scale_down_rate=settings.max_scale_down_rate)
             flow = Flow(edges, loads[0], loads[0])
             simulation = RateSimulation(
                 self.history.subject.workload, flow, alone, self._pod_start_s, pods, queues=False

@@ -5,6 +5,7 @@ from functools import cache
 
 from tidebook.audit.assess.model import Figures, Model
 from tidebook.audit.simulation.changes import signal_key, with_changes
+from tidebook.domain.autoscaler.signal import Signal
 
 # So much more of the load may be above the ready pods' capacity.
 MORE_OVERLOAD = 0.001
@@ -12,6 +13,10 @@ MORE_OVERLOAD = 0.001
 HIGHEST_PERCENTAGE = 80
 _PERCENTAGE_STEP = 5
 _DELAYS_S = 60, 120
+# The load may be above this percentage of the pods' capacity for this share of the time.
+BUDGET_PERCENTAGE, _BUDGET = 90, "0.5%"
+# Another autoscaler is offered only if it saves this share more than the present one can.
+_WORTH_A_MOVE = 0.05
 
 Changes = dict[str, str]
 
@@ -40,8 +45,29 @@ def best(model: Model, present: Figures, step_s: float, split: float) -> Changes
     if model.present.hpa and delay_s and least:
         sooner = [*chosen, ("scale-down-delay", f"{delay_s}s")]
         if (pod_seconds(*sooner) or least) < 0.99 * least:
-            chosen = sooner
+            chosen, least = sooner, pod_seconds(*sooner)
+    # Learning the headroom pays where the load is too jumpy for the highest target.
+    if safe < len(targets) and least:
+        learning = _learning(model)
+        if learning and (pod_seconds(*learning) or least) < (1 - _WORTH_A_MOVE) * least:
+            chosen = learning
     return dict(chosen)
+
+
+def _learning(model: Model) -> list[tuple[str, str]]:
+    """Tidebook's own policy, for a workload that has one signal."""
+    if len(model.present.all_signals) > 1 or model.history.subject.target[0] not in ("Deployment", "StatefulSet"):
+        return []
+    (signal,), (load,) = model.present.all_signals, model.history.loads
+    if signal.from_settings:
+        capacity = "target", f"{load.capacity * BUDGET_PERCENTAGE / 100:.6g}"
+    else:
+        capacity = signal_key(signal.name, "target"), _written(signal, load.capacity, BUDGET_PERCENTAGE)
+    return [("policy", "adaptive"), ("overload-budget", _BUDGET), capacity]
+
+
+def _written(signal: Signal, capacity: float, percentage: int) -> str:
+    return f"{percentage}%" if signal.percent else f"{round(10 * percentage * capacity)}m"
 
 
 def _higher_targets(model: Model) -> list[tuple[str, str]]:
@@ -52,6 +78,5 @@ def _higher_targets(model: Model) -> list[tuple[str, str]]:
             shares = [share for share in range(0, HIGHEST_PERCENTAGE + 1, _PERCENTAGE_STEP) if share > present + 1]
             if signal.from_settings:
                 return [("target-utilization-percentage", str(share)) for share in shares]
-            texts = (f"{share}%" if signal.percent else f"{round(10 * share * load.capacity)}m" for share in shares)
-            return [(signal_key(signal.name, "target"), text) for text in texts]
+            return [(signal_key(signal.name, "target"), _written(signal, load.capacity, share)) for share in shares]
     return []

@@ -21,6 +21,13 @@ SHORTEST_PART_S = 12 * 3600
 # A smaller share of the pod-hours is not worth a change.
 LEAST_SAVING = 0.03
 CHART_POINTS = 180
+_CHANGES = {
+    "scale-down-delay": "a scale-down window of {}",
+    "target-utilization-percentage": "a target utilization of {}%",
+    "target": "a target of {}",
+    "policy": "Tidebook's policy {}",
+    "overload-budget": "an overload-budget of {}",
+}
 _NOTHING_FOUND = "No settings were found that take fewer pods without more overload."
 
 
@@ -176,7 +183,7 @@ def _check(found: WorkloadAssessment, model: Model, present: Run, plan: Plan) ->
     fit = Fit(max(earlier.error, later.error, key=abs), max(earlier.deviation, later.deviation))
     found.trust, found.model_error, found.model_deviation = fit.trust, round(fit.error, 4), round(fit.deviation, 4)
     if fit.trust == "off":
-        unknown = "its `behavior`" if model.present.hpa else "its other annotations"
+        unknown = "its behavior" if model.present.hpa else "its other annotations"
         found.verdict = (
             f"No saving is claimed, as the model does not fit its record: the pod-hours are off by {fit.error:+.0%}, "
             f"and the count by {fit.deviation:.0%} on average. Prometheus does not show {unknown}, short bursts, or "
@@ -202,9 +209,9 @@ def _find_saving(found: WorkloadAssessment, model: Model, present: Run, plan: Pl
     proposed = model.run(settings, grid.until)
     before, after = (model.figures(run, split, grid.until) for run in (present, proposed))
     share = 1 - after.pod_seconds / before.pod_seconds if before.pod_seconds else 0.0
-    pairs = " ".join(f"{key}={text}" for key, text in changes.items())
+    pairs = units.listed([_CHANGES.get(key, "a CPU target of {}").format(text) for key, text in changes.items()])
     if not search.is_safe(after, before):
-        found.verdict = f"No saving is claimed: {pairs} was best on the earlier days, but overloads it on the later."
+        found.verdict = f"No saving is claimed: {pairs} won on the earlier days, but would overload it on the later."
     elif share < LEAST_SAVING / 10:
         found.verdict = _NOTHING_FOUND
     elif share < max(LEAST_SAVING, abs(found.model_error or 0)):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tidebook.audit.explain.forecast import allowance
+from tidebook.audit.explain.forecast import allowance, headroom
 from tidebook.audit.explain.signals import SignalView
 from tidebook.audit.history import signal_words
 from tidebook.audit.units import capitalized, number, pods, span
@@ -25,6 +25,10 @@ def from_load(view: SignalView, advice: Advice) -> Iterator[str]:
     if advice.reason in ("ramp", "arrivals"):
         yield from reversed(allowed)
         allowed = []
+    learnt = list(headroom(view))
+    if advice.reason == "headroom":
+        yield from learnt
+        learnt = []
     if rule := _rule(view, advice):
         yield rule
     if advice.reason == "panic_load":
@@ -41,6 +45,7 @@ def from_load(view: SignalView, advice: Advice) -> Iterator[str]:
     for source in view.outlook.silent:
         yield f"The source {source!r} has gone silent, and its last load still counts."
     yield from allowed
+    yield from learnt
     has_load = advice.observed_stable or advice.observed_panic
     if view.signal.from_settings and settings.target != settings.total and has_load:
         share = f"{number(100 * settings.target / settings.total)} % of the {number(settings.total)} that it may have"

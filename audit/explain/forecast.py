@@ -1,12 +1,14 @@
-"""In plain words: what `adaptive` expects and why, and what `allow-for-start-time` allows for."""
+"""In plain words: what `adaptive` expects, what headroom it has learnt, and what `allow-for-start-time` allows for."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from operator import mul
 from statistics import median_high
 
 from tidebook.audit.explain.signals import SignalView
-from tidebook.audit.units import capitalized, moment, number, pods, span
+from tidebook.audit.units import capitalized, listed, moment, number, pods, span
 from tidebook.domain.autoscaler.adaptive import Adaptive, lead_time
+from tidebook.domain.autoscaler.headroom import Headroom
 from tidebook.domain.autoscaler.history import MIN_SILENCES, History
 from tidebook.domain.autoscaler.idle_plan import odds
 from tidebook.domain.autoscaler.kpa import Kpa
@@ -123,6 +125,45 @@ def _basis(guess: str, history: History, requests: str, lulls: str) -> str:
         case "hour":
             return "the minutes that had load in recent hours"
     return "a broad guess, as its history says little of this time"
+
+
+def headroom_of(view: SignalView) -> Headroom | None:
+    return view.tracker.policy.headroom if isinstance(view.tracker.policy, Adaptive) else None
+
+
+def headroom(view: SignalView) -> Iterator[str]:
+    """How much there is and why, and then how it has done."""
+    learnt, settings = headroom_of(view), view.settings
+    if learnt is None:
+        return
+    load, sized_for = learnt.sized, learnt.sized_for(learnt.sized)
+    hour, older, hourly = (view.figure(_short(peak)) for peak in learnt.peaks)
+    grounds = (
+        f"as {100 * learnt.weights.load:.0f} % of the load",
+        "because it is rising",
+        f"for the last hour's peak of {hour}",
+        f"for an older peak, which has faded to {older}",
+        f"because it was {hourly} at about this minute of the last hour",
+    )
+    amounts = map(mul, learnt.weights, learnt.grounds(load))
+    parts = sorted(zip(amounts, grounds, strict=True), reverse=True)
+    named = [f"{view.figure(_short(amount))} {why}" for amount, why in parts if amount > 0.005 * sized_for]
+    room = f"a headroom of {view.figure(_short(sized_for - load))} ({listed(named)})" if named else "no headroom"
+    yield (
+        f"To a load of {view.amount(round(load, 3))} it adds {room}. "
+        f"At {view.figure(settings.total)} for each pod, and without a pod that would hardly be used, "
+        f"that asks for {pods(learnt.pods)}."
+    )
+    budget = f"the overload-budget of {number(100 * (settings.overload_budget or 0))} %"
+    if learnt.measured_s:
+        share = f"{100 * learnt.overloaded_s / learnt.measured_s:.1f} % of about the last {span(learnt.measured_s)}"
+        yield f"Its pods were too few for {share}. The headroom grows above {budget}, and shrinks below it."
+    else:
+        yield f"It begins with the headroom of a 70 % target, and will learn what {budget} takes."
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.3g}")
 
 
 def allowance(view: SignalView, advice: Advice) -> Iterator[str]:

@@ -30,6 +30,7 @@ _REMARKS = {
     "jump": "in panic",
     "first_window": "keeps the pods that it found, for its first window",
     "panic_hold": "in panic, so it keeps its highest count",
+    "headroom": "with the headroom that it has learnt",
     "tolerance": "within the tolerance",
     "fallback": "its fallback count",
     "most_pods": "no more pods can share the work",

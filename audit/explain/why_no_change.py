@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tidebook.audit.explain.cause import cause, hold_of
 from tidebook.audit.explain.explanation import Blocker
-from tidebook.audit.explain.forecast import wakes_at
+from tidebook.audit.explain.forecast import headroom_of, wakes_at
 from tidebook.audit.explain.signals import SignalView, names
 from tidebook.audit.explain.why_this_count import is_plug_in
 from tidebook.audit.history import words
@@ -86,6 +86,9 @@ def _raised_by(state: Autoscaler, view: SignalView) -> str:
     in_panic = view.advice.panic if view.advice and settings.names_signals else state.assessment.panic
     below_panic = max(count, math.ceil(settings.panic_threshold * max(1, state.ready)) - 1)
     burst = view.figure((count if in_panic else below_panic) * signal.target)
+    if headroom_of(view):
+        by_load = view.amount(count * signal.target)
+        return f"It goes up when {view.subject} and its headroom need another pod, and at the latest above {by_load}."
     return (
         f"It goes up when {view.subject} averages more than {view.amount(count * signal.target)} over "
         f"{settings.stable_window} s, or more than {burst} over {settings.panic_window} s."
@@ -114,6 +117,8 @@ def _going_down(state: Autoscaler, code: str, views: Sequence[SignalView], now: 
         return f"The policy {settings.policy} has rules of its own for when the count changes."
     if count <= max(1, settings.activation_scale):
         return "The only step down is to zero."
+    if any(map(headroom_of, views)):
+        return f"It goes down when {pods(count - 1)} would hold the load and its headroom."
     limits = [
         f"{view.subject} averages {view.amount((count - 1) * view.signal.target)} or less"
         for view in views
@@ -210,6 +215,7 @@ def _in_windows(view: SignalView, now: float) -> Iterator[Blocker]:
         "load_in_window": f"It has had load {window}.",
         "request_expected": "A request is likely enough for the pod to be kept.",
         "little_history": "cold-start-cost keeps the pod for longer while there is little history.",
+        "headroom": "The headroom for its overload-budget keeps a pod, until the peaks behind it have faded.",
         "panic": f"No pod is removed for {settings.stable_window} s after a burst (panic).",
         "scale_down_delay": f"scale-down-delay keeps each count for {number(settings.scale_down_delay)} s.",
     }

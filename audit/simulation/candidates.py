@@ -27,8 +27,8 @@ def distinct(present: Settings) -> list[tuple[dict[str, str], Settings]]:
             settings = resolved(changes)
             for key in list(changes):
                 fewer = {name: changes[name] for name in changes if name != key}
-                if resolved(fewer) == settings:
-                    changes = fewer
+                with suppress(BadInput):
+                    changes = fewer if resolved(fewer) == settings else changes
             if all(settings != other for _, other in found):
                 found.append((changes, settings))
     return found
@@ -38,6 +38,7 @@ def _of_settings(present: Settings) -> Iterator[dict[str, str]]:
     """What a pod can take is a fact about the workload, so `target` and `container-concurrency` are left alone."""
     plain = {
         "policy": "standard",
+        "overload-budget": "0%",
         "window": "60s",
         "scale-down-delay": "0s",
         "scale-to-zero-pod-retention-period": "0s",
@@ -58,6 +59,9 @@ def _of_settings(present: Settings) -> Iterator[dict[str, str]]:
         yield plain | {"scale-down-delay": delay}
     for cost in ("15s", "30s", "1m", "2m", "5m", "15m", "1h") if present.serves else ():
         yield plain | {"policy": "adaptive", "cold-start-cost": cost}
+    learnt = {"target-utilization-percentage": "100"} if any(each.from_settings for each in present.all_signals) else {}
+    for budget in "0.5%", "2%":
+        yield {"policy": "adaptive", "overload-budget": budget} | learnt
     if present.serves:
         yield {"allow-for-start-time": "true"}
         yield {"allow-for-start-time": "false"}

@@ -64,7 +64,7 @@ def offered(requests: Requests, metric: str) -> Steps:
     def count(times: Floats) -> tuple[Floats, Floats]:
         """In each step, how many of the times there are, and how much of their seconds had gone by at them."""
         index = np.searchsorted(edges, times, side="right") - 1
-        return np.bincount(index, minlength=len(edges)).astype(float), np.bincount(index, times % 1, len(edges))
+        return np.bincount(index, minlength=len(edges)) * 1.0, np.bincount(index, times % 1, len(edges)) * 1.0
 
     (begun, late), (ended, lasted) = count(starts), count(ends)
     values = np.cumsum(begun - ended) - late + lasted if metric == "concurrency" else begun

@@ -123,6 +123,11 @@ channels:
                   $ref: '#/components/schemas/PodsChanged'
             - properties:
                 type:
+                  const: dev.tidebook.TemplateChanged.v1
+                data:
+                  $ref: '#/components/schemas/TemplateChanged'
+            - properties:
+                type:
                   const: dev.tidebook.ScrapesChanged.v1
                 data:
                   $ref: '#/components/schemas/ScrapesChanged'
@@ -558,6 +563,11 @@ components:
         established:
           type: boolean
           default: false
+        template:
+          anyOf:
+          - $ref: '#/components/schemas/PodTemplate'
+          - type: 'null'
+          default: null
       required:
       - type
       - workload
@@ -578,6 +588,46 @@ components:
       - type: integer
         minimum: 0
         maximum: 9007199254740992
+    PodTemplate:
+      title: PodTemplate
+      description: What each pod requests, in cores, bytes and GPUs, and its labels.
+        Only reports of cost use it.
+      type: object
+      properties:
+        cpu:
+          anyOf:
+          - type: number
+            minimum: 0
+            maximum: 1000000000000000.0
+          - type: 'null'
+          default: null
+        memory:
+          anyOf:
+          - type: number
+            minimum: 0
+            maximum: 1000000000000000.0
+          - type: 'null'
+          default: null
+        gpu:
+          anyOf:
+          - type: number
+            minimum: 0
+            maximum: 1000000000000000.0
+          - type: 'null'
+          default: null
+        labels:
+          type: object
+          propertyNames:
+            maxLength: 1000
+            pattern: ^[^\x00]*$
+          additionalProperties:
+            type: string
+            maxLength: 1000
+            pattern: ^[^\x00]*$
+          maxProperties: 64
+          default: {}
+      required: []
+      additionalProperties: false
     ScrapeReport:
       title: ScrapeReport
       description: How scraping goes, sent whenever that changes.
@@ -1252,6 +1302,10 @@ components:
           type: number
           minimum: 0
           maximum: 10000000000.0
+        overload_budget:
+          type: number
+          exclusiveMinimum: 0
+          maximum: 0.5
         trust_idle_gateway:
           type: boolean
         signals:
@@ -2340,6 +2394,33 @@ components:
       - problems
       - route
       - proxying
+    TemplateChanged:
+      title: TemplateChanged
+      description: What each pod requests from here on, in cores, bytes and GPUs,
+        and its labels. Null where that is not known.
+      type: object
+      properties:
+        cpu:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        memory:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        gpu:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+      required: []
     ScrapesChanged:
       title: ScrapesChanged
       type: object

@@ -1,18 +1,23 @@
 """The policy `adaptive`: `standard`, but an idle workload has a pod only while a request is likely enough.
 
-`history.py` works out the chances of the next request, and `plan.py` the periods in which they are worth a pod.
+`history.py` works out the chances of the next request, and `idle_plan.py` the periods in which they are worth a pod.
+With an `overload-budget`, `headroom.py` also learns how many pods to have beyond those that the load needs.
 """
 
 import math
+from copy import deepcopy
+from typing import Self
 
 from msgspec import field
 
+from tidebook.domain.autoscaler.headroom import Headroom
 from tidebook.domain.autoscaler.history import PAUSE_S, History
 from tidebook.domain.autoscaler.idle_plan import plan
 from tidebook.domain.autoscaler.kpa import Kpa
 from tidebook.domain.autoscaler.policy import TICK_S, Advice, Band, Outlook, Situation
 from tidebook.domain.autoscaler.settings import COLD_START_COST_S
-from tidebook.domain.observations import Sample
+from tidebook.domain.autoscaler.steady import Limits
+from tidebook.domain.observations import POLLER, Sample
 
 
 def lead_time(workload: Situation) -> int:
@@ -26,10 +31,21 @@ class Adaptive(Kpa):
     periods: list[tuple[int, int]] = field(default_factory=list, name="stretches")
     # When a gateway last reported load.
     gateway_at: float = 0.0
+    headroom: Headroom | None = None
+
+    @classmethod
+    def start(cls, workload: Situation, now: float) -> Self:
+        policy = super().start(workload, now)
+        policy.headroom = Headroom.start(workload, now) if workload.settings.overload_budget else None
+        return policy
 
     def reconfigure(self, workload: Situation, now: float) -> None:
         super().reconfigure(workload, now)
         self.periods = []
+        if not workload.settings.overload_budget:
+            self.headroom = None
+        elif self.headroom is None or self.headroom.metric != workload.settings.metric:
+            self.headroom = Headroom.start(workload, now)
 
     def record(self, sample: Sample, workload: Situation, now: float) -> bool:
         # Proxied load counts too: a pod's gauge can miss a short request that the gateway saw.
@@ -40,15 +56,40 @@ class Adaptive(Kpa):
             if sample.gateway:
                 self.gateway_at = max(self.gateway_at, sample.at)
             self.periods = []
-        return super().record(sample, workload, now)
+        at_once = super().record(sample, workload, now)
+        self._measure(sample, workload, now, is_run=False)
+        return at_once
 
     def repeat(self, sample: Sample, workload: Situation) -> None:
         if sample.concurrency or sample.rps:
             self.history.prolong(int(sample.at))
             self.gateway_at = sample.at
         super().repeat(sample, workload)
+        self._measure(sample, workload, sample.at, is_run=True)
+
+    def rest(self, workload: Situation, at: float) -> None:
+        super().rest(workload, at)
+        if self.headroom:
+            self.headroom.measure(0.0, int(at), workload, is_run=True, can_queue=False)
+
+    def _measure(self, sample: Sample, workload: Situation, now: float, is_run: bool) -> None:
+        if self.headroom:
+            settings = workload.settings
+            can_queue = settings.metric == "concurrency" and sample.source != POLLER
+            self.headroom.measure(self.load.latest(settings), int(min(sample.at, now)), workload, is_run, can_queue)
+
+    def expires_at(self, workload: Situation, now: float) -> float:
+        return min(super().expires_at(workload, now), self.headroom.slot.ends_at if self.headroom else math.inf)
 
     def advise(self, workload: Situation, now: float) -> Advice | None:
+        advice = self._advise_by_plan(workload, now)
+        if advice and self.headroom:
+            self.headroom.note_advice(advice.desired, now)
+            if not advice.desired:
+                advice.next_at = min(filter(None, (advice.next_at, self.headroom.wakes_at)), default=None)
+        return advice
+
+    def _advise_by_plan(self, workload: Situation, now: float) -> Advice | None:
         advice = super().advise(workload, now)
         if advice is None or not self.history.spells:
             return advice
@@ -66,6 +107,8 @@ class Adaptive(Kpa):
         band = super().band(workload, load, now)
         if band is None:
             return None
+        if self.headroom:
+            band.until = min(band.until, self.headroom.slot.ends_at - TICK_S)
         if load:
             # The spell must go on with no pause. Advice can prolong it, so no load may ask for that between two ticks.
             high = min(band.high, workload.desired * workload.settings.target)
@@ -73,6 +116,12 @@ class Adaptive(Kpa):
         if band.low or (self.history.spells and not self.periods):
             return None
         return Band(0.0, 0.0, min(band.until, (self._next_edge(now) or math.inf) - TICK_S))
+
+    def _narrowed(self, stable: Limits, load: float, workload: Situation) -> Limits:
+        if self.headroom is None:
+            return stable
+        own = self.headroom.limits(load, workload.settings.total)
+        return Limits(max(stable.low, own.low), min(stable.high, own.high))
 
     def _requests_in(self, sample: Sample) -> int:
         # A gateway's first rate after a wake is over less than a second, and can be high for a single request.
@@ -101,6 +150,11 @@ class Adaptive(Kpa):
         return averages
 
     def _stable_count(self, stable: float, workload: Situation, now: float) -> tuple[int, str]:
+        pods, reason = self._planned_count(stable, workload, now)
+        with_headroom = self.headroom.count(stable, workload, now) if self.headroom else 0
+        return (with_headroom, "headroom") if with_headroom > pods and workload.settings.reachable else (pods, reason)
+
+    def _planned_count(self, stable: float, workload: Situation, now: float) -> tuple[int, str]:
         pods, reason = super()._stable_count(stable, workload, now)
         if not self.periods:
             if not self.history.spells or now < self._pause_ends - 2:
@@ -140,4 +194,15 @@ class Adaptive(Kpa):
             for start, end in self.periods or self.planned(workload):
                 if start <= now < end:
                     outlook.ends[code] = float(end)
+        if self.headroom and self.headroom.pods and workload.settings.reachable:
+            outlook.ends["headroom"] = _headroom_ends(deepcopy(self.headroom), workload, now)
         return outlook
+
+
+def _headroom_ends(headroom: Headroom, workload: Situation, now: float) -> float:
+    """When it will ask for no pod if no more load comes, or in a week at the latest."""
+    at = now
+    while headroom.count(0.0, workload, at) and at < now + 7 * 86400:
+        at = max(at, headroom.slot.ends_at)
+        headroom.measure(0.0, int(at), workload, is_run=True, can_queue=False)
+    return at

@@ -229,6 +229,7 @@ class Kpa(Policy):
             until = self.panic_since + settings.stable_window
         else:
             return None
+        stable = self._narrowed(stable, averages[0], workload)
         if len(self.delayed) > 1:
             until = min(until, (self.delayed[0][0] - 1) * TICK_S + self.delay)
         if one_source and not window.several and steady.is_noisy(window, stable, panic):
@@ -238,6 +239,10 @@ class Kpa(Policy):
         if band and until < band.until:
             band.until = until
         return band
+
+    def _narrowed(self, stable: Limits, load: float, workload: Situation) -> Limits:
+        """For a subclass that has limits of its own on the stable window's mean."""
+        return stable
 
     def rest(self, workload: Situation, at: float) -> None:
         self.load.rest(at, workload.settings)

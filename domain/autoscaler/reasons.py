@@ -9,6 +9,7 @@ _REASONS = {
     "request_expected": "a request being likely soon",
     "none_expected": "no request being likely soon",
     "little_history": "a high cold-start-cost, with too little history to go by",
+    "headroom": "the headroom that it has learnt for its overload-budget",
     "ramp": "a steady rise in load, which pods must be started ahead of",
     "arrivals": "the rate of arrivals, and a queue to work off",
     "scale_up_rate": "the limit of max-scale-up-rate",

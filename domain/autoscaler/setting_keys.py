@@ -12,7 +12,16 @@ from typing import Any
 from msgspec import UNSET
 
 from tidebook.domain.autoscaler import hpa_keys
-from tidebook.domain.autoscaler.setting_syntax import BOOLEAN, Form, between, count, duration, number, one_of
+from tidebook.domain.autoscaler.setting_syntax import (
+    BOOLEAN,
+    Form,
+    between,
+    count,
+    duration,
+    number,
+    one_of,
+    percentage,
+)
 from tidebook.domain.autoscaler.settings import COLD_START_COST_S, DEPARTURES, MAX_COUNT, Settings
 from tidebook.domain.errors import BadInput, did_you_mean
 
@@ -25,6 +34,11 @@ _BURST = number("of 0 or more, or -1 to always proxy", lambda value: value >= 0 
 _WINDOW = duration("in whole seconds from 6s to 1h", lambda s: 6 <= s <= 3600 and s.is_integer())
 _POSITIVE = duration("above 0", lambda s: s > 0)
 _TIMEOUT = duration("or 0 for no limit", lambda s: s >= 0)
+
+
+def _is_budget(percent: float) -> bool:
+    return not percent or 0.1 <= percent <= 50
+
 
 # The ConfigMap's keys, each with its default.
 CONFIG: dict[str, tuple[str, Form]] = {
@@ -80,6 +94,7 @@ OWN: dict[str, tuple[str | None, Form]] = {
     "response-idle-timeout": (None, _TIMEOUT),
     "request-timeout": (None, _TIMEOUT),
     "cold-start-cost": (f"{COLD_START_COST_S}s", duration("from 1s to 24h", lambda s: 1 <= s <= 86400)),
+    "overload-budget": ("0%", Form(percentage, _is_budget, "from 0.1% to 50%, with its sign, or 0% for none")),
     "allow-for-start-time": ("false", BOOLEAN),
     "trust-idle-gateway": (None, BOOLEAN),
     **hpa_keys.KEYS,
@@ -176,6 +191,10 @@ def resolve(config: Mapping[str, Any], annotations: Mapping[str, str], ours: Map
     is_hpa = values["policy"] == "hpa"
     if is_hpa and not values["scale-down-delay"] and "scale-down-delay" not in {*annotations, *ours}:
         values["scale-down-delay"] = hpa_keys.SCALE_DOWN_DELAY_S
+    if values["overload-budget"] and values["policy"] != "adaptive":
+        raise BadInput(
+            f"overload-budget needs the policy adaptive, and not {values['policy']}. Set both, or 0% for none."
+        )
     total, utilization = _capacity(values)
     weighted = values.get("metric-aggregation-algorithm", "").startswith("weighted")
     return Settings(
@@ -211,6 +230,7 @@ def resolve(config: Mapping[str, Any], annotations: Mapping[str, str], ours: Map
         request_timeout=values.get("request-timeout", UNSET),
         cold_start_cost=values["cold-start-cost"],
         allow_for_start_time=values["allow-for-start-time"],
+        overload_budget=values["overload-budget"] / 100 or UNSET,
         trust_idle_gateway=values.get("trust-idle-gateway", UNSET),
         hpa=hpa_keys.resolve(values, ours) if is_hpa else UNSET,
         given=dict(sorted({**ours, **annotations}.items())),
@@ -245,6 +265,9 @@ def _capacity(values: Mapping[str, Any]) -> tuple[float, float]:
         utilization = _utilization(values)
     if "target-utilization-percentage" in values:
         utilization = values["target-utilization-percentage"] / 100
+    elif values["overload-budget"]:
+        # The headroom is learnt instead.
+        utilization = 1.0
     return float(total), utilization
 
 

@@ -75,6 +75,11 @@ def _float(text: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 
 
+def percentage(text: str) -> float | None:
+    """Without its sign, 0.5 could be a half or half a percent."""
+    return _float(text.removesuffix("%").strip()) if text.endswith("%") else None
+
+
 def _int(text: str) -> int | None:
     return int(text) if _INTEGER.fullmatch(text) else None
 

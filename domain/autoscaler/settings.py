@@ -93,6 +93,8 @@ class Settings(Struct, kw_only=True, frozen=True):
     response_start_timeout: _Seconds | UnsetType = UNSET
     response_idle_timeout: _Seconds | UnsetType = UNSET
     request_timeout: _Seconds | UnsetType = UNSET
+    # Under `adaptive`, the share of the time in which the load may be above the ready pods' capacity.
+    overload_budget: Annotated[float, Meta(gt=0, le=0.5)] | UnsetType = UNSET
     # Unset, it is true.
     trust_idle_gateway: bool | UnsetType = UNSET
     # Unset, its one signal is `metric`, with `target`. Read them from `all_signals`.
@@ -137,6 +139,9 @@ class Settings(Struct, kw_only=True, frozen=True):
             return self
         # The limit on shrinking is applied to the highest count. Here it would make every signal ask for pods.
         shared = replace(self, metric=signal.metric, max_scale_down_rate=MAX_COUNT)
+        if signal.kind in ("memory", "lag", "requests"):
+            # These do not measure demand.
+            shared = replace(shared, overload_budget=UNSET)
         if signal.from_settings:
             return shared
         # In floating point, 2.1 / 0.7 is just over 3, which would be rounded up to a fourth pod.

@@ -35,4 +35,4 @@ def on_record(ranges: Ranges) -> Grid | None:
 
 def read(ranges: Ranges, subject: Subject) -> History | None:
     """None if it had no count of pods in the range."""
-    return (revisions if subject.kind == "Knative revision" else hpas).read(ranges, subject)
+    return revisions.read(ranges, subject) if subject.kind == "Knative revision" else hpas.read(ranges, subject)

@@ -76,7 +76,7 @@ def _add_model(ranges: Ranges, pods: Pods, history: History) -> None:
     metrics = [(labels, target) for labels, target in latest if "metric_name" in labels and target]
     if not metrics:
         raise Lacking(f"Prometheus has no {_HPA}_spec_target_metric for it")
-    signals = []
+    signals: list[Signal] = []
     for number, (labels, target) in enumerate(sorted(metrics, key=lambda metric: sorted(metric[0].items())), 1):
         is_resource = labels["metric_name"] in ("cpu", "memory")
         signal, load = (

@@ -86,8 +86,13 @@ def read(table: Table, default_s: float) -> Trace:
         kind = "counter" if amount == "value" and _COUNTER.fullmatch(title) else amount
         loads.append(_load(name, times[rows], values[rows], durations[rows], step_s, kind, notes))
     notes += _of_gaps(loads)
-    kind = "Counts" if amount == "count" else "Rates"
-    return Trace(kind, float(times.min()), float(times.max() + step_s), loads, notes + left_out)
+    return Trace(
+        "Counts" if amount == "count" else "Rates",
+        float(times.min()),
+        float(times.max() + step_s),
+        loads,
+        notes + left_out,
+    )
 
 
 def _values(column: Column, is_count: bool) -> Floats:

@@ -97,7 +97,9 @@ def _savings(truth, found, report):
     assert saving["saved"]["pod_hours"] == pytest.approx((cart.replicas - changed.replicas)[LATER].sum() / 60, rel=0.05)
     claimed = [each["saving"]["saved"]["pod_hours"] for each in found.values() if each["saving"]]
     assert report["total"]["saved"]["pod_hours"] == pytest.approx(sum(claimed))
-    assert found["shop/bursty"]["saving"] is None and "overloads it on the later" in found["shop/bursty"]["verdict"]
+    assert (
+        found["shop/bursty"]["saving"] is None and "would overload it on the later" in found["shop/bursty"]["verdict"]
+    )
     notes = " ".join(found["shop/cart"]["notes"])
     assert "all 6 sets" in notes and "at a restart: 2." in notes and "starts in 12 s" in notes
 

@@ -29,7 +29,7 @@ def faults(w):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("policy", ["standard", "knative", "adaptive", "banded"])
+@pytest.mark.parametrize("policy", ["standard", "knative", "adaptive", "adaptive with a budget", "banded"])
 def test_the_quick_path_gives_what_the_full_step_gives(policy, shape):
     events = steady = 0
     # Some runs are too troubled to leap much, so it takes more seeds until enough samples have been in a leap.

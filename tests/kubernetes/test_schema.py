@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 # Each bound of the table lies between two of these.
 NUMBERS = [-2, -1, 0, 0.01, 0.5, 1, 1.5, 2, 100, 100.5, 109, 110, 1000, 1001, 1_000_000, 1_000_001, 2**31 - 1]
 DURATIONS = ["-1s", "0s", "1s", "2s", "5s", "6s", "1.5m", "1h", "1h0m1s", "24h", "25h"]
-WORDS = ["banana", "", "10 s", "1d", "70%", "true", "F", "rps", "linear", "weightedExponential"]
+WORDS = ["banana", "", "10 s", "1d", "70%", "2%", "0%", "0.05%", "true", "F", "rps", "linear", "weightedExponential"]
 # The schema must take these wherever the table does, but leaves it to Tidebook to refuse them.
 ODD = [True, False, "0", "1", "+7", "1_0", "2.", ".5", "5e2", "500ms", "6000000µs", "+10s"]
 

@@ -48,6 +48,7 @@ SHAPES = {
     "server with named signals": (["gateway-0"], ["cpu", "signups"]),
     "concurrency and rps": (["gateway-0", "gateway-1"], ["rps"]),
 }
+POLICIES = {"adaptive with a budget": {"policy": "adaptive", "overload-budget": "5%"}}
 SETTINGS = {
     "window": ["6s", "20s", "20s", "20s", "30s", "30s", "60s", "60s", "5m"],
     "metric-aggregation-algorithm": ["linear"] * 5 + ["weighted-exponential"],
@@ -183,7 +184,7 @@ class Twins:
 
     def configure(self, serves=True):
         chosen = {key: self.dice.choice(values) for key, values in SETTINGS.items()}
-        settings = setting_keys.parse(chosen | {"policy": self.policy, "target": "14"})
+        settings = setting_keys.parse(chosen | POLICIES.get(self.policy, {"policy": self.policy}) | {"target": "14"})
         named = {name: SIGNALS[name] for name in self.signals}
         sources = self.sources if serves else []
         settings = signal_keys.add(settings, named, serves=bool(sources), by_metric="rps" in named, in_cluster=True)

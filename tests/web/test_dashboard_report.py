@@ -20,7 +20,6 @@ def test_usage_is_grouped_and_priced_and_a_mistake_is_named(page, site):
     # One pod became two after a second.
     expect(page.get_by_role("row", name="shop/cart").get_by_role("cell").nth(5)).to_have_text("199")
     assert_readable(page)
-    page.screenshot(path="/tmp/s/a.png")
     page.get_by_label("By").fill("team")
     page.keyboard.press("Enter")
     expect(page.get_by_role("status").filter(has_text="label=KEY")).to_be_visible()

@@ -29,6 +29,8 @@ _TAIL_S = 3 * 3600
 _STRIDE = 1 / 6
 # Load that is this far above the ordered pods' target may soon overload them, or begin a panic.
 _URGENT = 1.25
+# A change of load of this share of a pod is not worth following under an overload-budget.
+_SLIGHT = 0.1
 
 
 class RateSimulation:
@@ -129,10 +131,12 @@ class RateSimulation:
         if (can_rise and (is_queued or (is_urgent and is_recent))) or (is_queued and not pods.ready):
             return soonest
 
-        at = min(self._review_at, self._assessment.next_at or inf, registry.expires_at(self._policy, pods, now))
+        # With load, `adaptive` asks only to look whether that has paused.
+        planned = self._assessment.next_at if settings.hpa or not load else None
+        at = min(self._review_at, planned or inf, registry.expires_at(self._policy, pods, now))
         at = min(at, now + (self._stride_s if is_queued else self._until_count_changes(advice, load)))
-        if advice.panic and pods.ready_at < inf:
-            # A panic counts from the last moment with too few pods.
+        if (advice.panic or (settings.overload_budget and load > pods.ready * settings.total)) and pods.ready_at < inf:
+            # A panic counts from the last moment with too few pods, and an overload up to it.
             at = min(at, pods.ready_at - 1 if pods.ready_at > soonest + 1 else soonest + 1)
         return max(soonest, ceil(at - 0.5) + 0.5 if at < end - 0.5 else end - 0.5)
 
@@ -148,6 +152,9 @@ class RateSimulation:
         left_s = self._changed_at + settings.stable_window + 1 - self.now
         present, final = advice.observed_stable / settings.target, load / settings.target
         changes = ceil(final) - ceil(present)
+        if settings.overload_budget and left_s > 0 and abs(final - present) > _SLIGHT:
+            # The headroom asks for its pods at other loads.
+            return min(left_s, self._stride_s if abs(final - present) > 1 else 2 * self._stride_s)
         if left_s <= 0 or not (changes or advice.panic):
             return inf
         if advice.panic or settings.algorithm != "linear":
@@ -255,7 +262,7 @@ class RateSimulation:
         is_busy = flow.steps("concurrency").at(changed_at) > ready.values[:-1]
         draining_s = min(flow.duration_s, settings.drain_timeout) * -changes[is_busy & (changes < 0)].sum()
         outcome = Outcome(
-            requests=round(lengths @ rates),
+            requests=round(float(lengths @ rates)),
             pod_starts=int(changes[changes > 0].sum()),
             pod_seconds=float(lengths @ pods + draining_s),
             idle_pod_seconds=float(lengths @ np.maximum(ready_pods - busy, 0)),

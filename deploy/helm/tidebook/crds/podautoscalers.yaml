@@ -210,6 +210,12 @@ spec:
                       x-kubernetes-validations:
                         - rule: duration(string(self)) >= duration('1s') && duration(string(self)) <= duration('24h')
                           message: must be a duration with a unit, from 1s to 24h
+                    overload-budget:
+                      type: string
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: self.matches('^(0|0?[.][1-9][0-9]*|([1-9]|[1-4][0-9])([.][0-9]+)?|50([.]0+)?) ?%$')
+                          message: must be from 0.1% to 50%, with its sign, or 0% for none
                     queue-timeout: &wait
                       <<: *duration
                       x-kubernetes-validations:

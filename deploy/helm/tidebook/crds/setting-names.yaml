@@ -25,6 +25,7 @@ spec:
         'container-concurrency-target-default', 'container-concurrency-target-percentage', 'cooldown-period',
         'drain-timeout', 'enable-scale-to-zero', 'initial-scale', 'max-scale', 'max-scale-down-rate',
         'max-scale-limit', 'max-scale-up-rate', 'metric', 'metric-aggregation-algorithm', 'min-scale',
+        'overload-budget',
         'panic-threshold-percentage', 'panic-window-percentage', 'policy', 'progress-deadline', 'queue-depth',
         'queue-timeout', 'raise-on-every-sample', 'request-timeout', 'requests-per-second-target-default',
         'response-idle-timeout', 'response-start-timeout', 'scale-down-delay', 'scale-down-policies',
