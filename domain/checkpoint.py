@@ -122,7 +122,7 @@ _HPA = {
     for name in (
         *("config", "declared_at", "removed", "review_at", "behind", "report", "pods_report", "watched_since"),
         *("verdict", "memory", "standing", "unsure_until", "recheck_at", "found", "count", "scaled_at", "pods"),
-        *("phase", "phase_since", "assessed", "held", "keda", "silent", "template"),
+        *("phase", "phase_since", "assessed", "held", "keda", "silent", "template", "unexplained"),
     )
 }
 # By the state's `type` in the record, which is also the tag of its class.

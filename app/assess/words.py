@@ -25,7 +25,7 @@ def money(value: float | None) -> str:
 
 def hours(seconds: float | None) -> str:
     if seconds is None:
-        return "-"
+        return UNKNOWN
     return units.span(seconds) if seconds else "never"
 
 

@@ -42,6 +42,7 @@ def draft_scaled_object(draft: Draft, manifest: Object, annotations: Object) -> 
 
 def _check(draft: Draft, spec: ScaledObjectSpec) -> None:
     behavior = spec.fallback.behavior if spec.fallback else "static"
+    behavior_of_hpa = spec.advanced.horizontal_pod_autoscaler_config.behavior
     obstacles = {
         "it has no triggers.": not spec.triggers,
         "idleReplicaCount is not 0.": spec.idle_replica_count,
@@ -51,6 +52,9 @@ def _check(draft: Draft, spec: ScaledObjectSpec) -> None:
         ),
         f"its fallback has the behavior {behavior}.": behavior
         not in ("static", "currentReplicas", "currentReplicasIfHigher"),
+        "a schedule would not keep to its scaleUp behavior, as its cron trigger does.": (
+            any(trigger.type == "cron" for trigger in spec.triggers) and behavior_of_hpa and behavior_of_hpa.scale_up
+        ),
     }
     draft.obstacles += [text for text, is_so in obstacles.items() if is_so]
     if spec.initial_cooldown_period > spec.cooldown_period:

@@ -192,5 +192,6 @@ def _assumptions(plan: Plan) -> list[str]:
         f"{search.HIGHEST_PERCENTAGE} % of a pod's capacity, or keep an overload-budget at "
         f"{search.BUDGET_PERCENTAGE} %. Minimums and maximums stay as they are.",
         "Prometheus has neither an HPA's behavior nor a revision's annotations, so the defaults are assumed. "
-        "The check of the model against the recorded counts shows where that is wrong.",
+        "The check against the recorded counts shows only those differences that move the count.",
+        "A pod that is throttled shows no demand above its CPU limit. So 95 % of its request counts as overload.",
     ]

@@ -17,6 +17,9 @@ Trust = Literal["good", "rough", "off", "unchecked"]
 # The most that its pod-hours may be off, and the most that its count may differ on average, as shares of the record.
 LIMITS: dict[Trust, tuple[float, float]] = {"good": (0.05, 0.1), "rough": (0.1, 0.2)}
 
+# A pod that is held at its CPU limit shows no use above that, so it counts as overloaded from just below.
+_FULL = {"cpu": 0.95}
+
 
 class Run(NamedTuple):
     ordered: Steps
@@ -81,7 +84,7 @@ class Model:
         lengths, _, pods = aligned(since, until, self._known, run.ordered)
         # More pods do not relieve a pod's memory.
         overloads = [
-            overload(Steps(self._edges, values), run.ready, load.capacity, since, until)
+            overload(Steps(self._edges, values), run.ready, load.capacity * _FULL.get(signal.kind, 1), since, until)
             for signal, load, values in zip(self.present.all_signals, self.history.loads, self._loads, strict=True)
             if signal.kind != "memory"
         ]

@@ -12,7 +12,7 @@ MORE_OVERLOAD = 0.001
 # Pods slow down well before they are full, and a step's mean hides its peaks. So no target is above this percentage.
 HIGHEST_PERCENTAGE = 80
 _PERCENTAGE_STEP = 5
-_DELAYS_S = 60, 120
+_SHORTEST_DELAY_S = 60
 # The load may be above this percentage of the pods' capacity for this share of the time.
 BUDGET_PERCENTAGE, _BUDGET = 90, "0.5%"
 # Another autoscaler is offered only if it saves this share more than the present one can.
@@ -41,9 +41,14 @@ def best(model: Model, present: Figures, step_s: float, split: float) -> Changes
     chosen = targets[safe - 1 : safe] if safe else []
     least = pod_seconds(*chosen) if chosen else present.pod_seconds
     # The record cannot show a dip that is shorter than its steps.
-    delay_s = next((delay for delay in _DELAYS_S if delay >= step_s), None)
-    if model.present.hpa and delay_s and least:
-        sooner = [*chosen, ("scale-down-delay", f"{delay_s}s")]
+    delay_s = max(_SHORTEST_DELAY_S, step_s)
+    # If the record has fewer pods than the model, the real window may be shorter already.
+    is_longer = (
+        model.present.scale_down_delay > delay_s
+        and model.figures(model.recorded, 0, split).pod_seconds > 0.99 * present.pod_seconds
+    )
+    if model.present.hpa and is_longer and least:
+        sooner = [*chosen, ("scale-down-delay", f"{delay_s:g}s")]
         if (pod_seconds(*sooner) or least) < 0.99 * least:
             chosen, least = sooner, pod_seconds(*sooner)
     # Learning the headroom pays where the load is too jumpy for the highest target.

@@ -21,6 +21,7 @@ SHORTEST_PART_S = 12 * 3600
 # A smaller share of the pod-hours is not worth a change.
 LEAST_SAVING = 0.03
 CHART_POINTS = 180
+_GONE_S = 3600
 _CHANGES = {
     "scale-down-delay": "a scale-down window of {}",
     "target-utilization-percentage": "a target utilization of {}%",
@@ -28,7 +29,7 @@ _CHANGES = {
     "policy": "Tidebook's policy {}",
     "overload-budget": "an overload-budget of {}",
 }
-_NOTHING_FOUND = "No settings were found that take fewer pods without more overload."
+_NOTHING_FOUND = "No settings were found that take fewer pods and are known to add no overload."
 
 
 class Plan(NamedTuple):
@@ -96,13 +97,15 @@ def unread(subject: Subject, cause: str) -> tuple[WorkloadAssessment, Chart]:
 def assess_workload(history: History, plan: Plan) -> tuple[WorkloadAssessment, Chart]:
     grid, subject, settings = plan.grid, history.subject, history.settings
     is_later = grid.edges[:-1] >= plan.split
+    first, last = np.flatnonzero(~np.isnan(history.replicas))[[0, -1]]
+    is_gone = grid.until - grid.edges[last + 1] > _GONE_S
     found = WorkloadAssessment(
         workload=subject.workload,
         kind=subject.kind,
         verdict=f"It cannot be modelled: {history.obstacle}.",
         cost=_usage(history, np.ones(grid.size, dtype=bool), plan),
         later_cost=_usage(history, is_later, plan),
-        seconds_missing=float(np.isnan(history.replicas).sum() * grid.step_s),
+        seconds_missing=float(np.isnan(history.replicas[first : last + 1]).sum() * grid.step_s),
         notes=history.notes,
     )
     chart = Chart(_means(history.replicas))
@@ -110,11 +113,17 @@ def assess_workload(history: History, plan: Plan) -> tuple[WorkloadAssessment, C
         found.notes.append(
             f"Prometheus has no count of its pods for {units.span(found.seconds_missing)}. That is left out."
         )
+    if is_gone or grid.edges[first] - grid.since > _GONE_S:
+        found.notes.append(
+            f"It is on record only from {units.moment(grid.edges[first])} to {units.moment(grid.edges[last + 1])}."
+        )
+    if is_gone:
+        found.verdict = "It is no longer on record, so nothing is proposed for it."
     if settings is None:
         return found, chart
     found.settings = written(settings)
     _describe_bounds(found, history, grid)
-    if history.obstacle:
+    if history.obstacle or is_gone:
         return found, chart
 
     start_s = next(each for each in (plan.pod_start_s, history.pod_start_s, POD_START_S) if each is not None)
@@ -172,7 +181,10 @@ def _describe_load(found: WorkloadAssessment, model: Model, grid: Grid) -> None:
             f"Its load, or that of some of its pods, is missing for {units.span(lacking.sum() * grid.step_s)}. "
             "The model holds its count then, and nothing counts as saved."
         )
-    if model.known.any():
+    pairs = zip(model.present.all_signals, history.loads, strict=True)
+    # Time above a mere target is no overload.
+    has_capacity = [load.is_measured for signal, load in pairs if signal.kind != "memory"]
+    if model.known.any() and has_capacity and all(has_capacity):
         overload = model.figures(model.recorded, 0, grid.until).overload
         found.overloaded_s, found.overload_share = overload.seconds, round(overload.share, 6)
 
@@ -208,7 +220,9 @@ def _find_saving(found: WorkloadAssessment, model: Model, present: Run, plan: Pl
     settings = with_changes(model.present, changes)
     proposed = model.run(settings, grid.until)
     before, after = (model.figures(run, split, grid.until) for run in (present, proposed))
-    share = 1 - after.pod_seconds / before.pod_seconds if before.pod_seconds else 0.0
+    # Pods that the model has beyond the record are its error, and no saving.
+    baseline = min(before.pod_seconds, model.figures(model.recorded, split, grid.until).pod_seconds)
+    share = 1 - after.pod_seconds / baseline if baseline else 0.0
     pairs = units.listed([_CHANGES.get(key, "a CPU target of {}").format(text) for key, text in changes.items()])
     if not search.is_safe(after, before):
         found.verdict = f"No saving is claimed: {pairs} won on the earlier days, but would overload it on the later."
@@ -222,8 +236,13 @@ def _find_saving(found: WorkloadAssessment, model: Model, present: Run, plan: Pl
         cost = _usage(model.history, model.known & (grid.edges[:-1] >= split), plan)
         overloads = round(before.overload.share, 6), round(after.overload.share, 6)
         steps = instructions(model.history.subject, settings, changes)
-        found.saving = Saving(changes, cost.times(share).rounded(), round(share, 4), *overloads, *steps)
+        saved = cost.times(share).rounded()
+        share = saved.pod_hours / found.later_cost.pod_hours
+        found.saving = Saving(changes, saved, round(share, 4), *overloads, *steps)
         found.verdict = f"With {pairs} it would have taken {share:.0%} fewer pod-hours on the later days."
+        if model.history.subject.kind == "Knative revision":
+            found.trust = "rough"
+            found.verdict += " That holds only if its target utilization is Knative's 70 % now, which no record shows."
         return proposed
     return None
 

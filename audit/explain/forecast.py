@@ -32,6 +32,10 @@ def wakes_at(state: Autoscaler, views: Sequence[SignalView], now: float) -> floa
         for start, end in view.tracker.policy.periods
         if start > now and end > after
     ]
+    for view in filter(can_plan, views):
+        learnt = headroom_of(view)
+        if learnt and not learnt.pods and (at := learnt.changes_at(view.situation, now, 3600)):
+            starts += [at] if at >= after else []
     return min(starts, default=None)
 
 
@@ -48,6 +52,13 @@ def expectations(view: SignalView, now: float) -> Iterator[str]:
     # Of a named signal, "silence" would be taken to mean that it has no data.
     lulls = "lulls" if settings.names_signals else "silences"
     request, requests = ("a request", "requests") if view.signal.in_requests else ("load", "spells of load")
+    if learnt := policy.headroom:
+        if not learnt.pods and (at := learnt.changes_at(view.situation, now, 3600)):
+            yield f"Its headroom will start pods at {moment(at)}, as load came soon after that minute an hour before."
+            return
+        if learnt.pods:
+            # What follows is of the last pod, which the headroom keeps anyway.
+            return
     history = policy.history
     if not history.is_enough:
         yield (
@@ -157,7 +168,10 @@ def headroom(view: SignalView) -> Iterator[str]:
     budget = f"the overload-budget of {number(100 * (settings.overload_budget or 0))} %"
     if learnt.measured_s:
         share = f"{100 * learnt.overloaded_s / learnt.measured_s:.1f} % of about the last {span(learnt.measured_s)}"
-        yield f"Its pods were too few for {share}. The headroom grows above {budget}, and shrinks below it."
+        yield (
+            f"Its pods were too few for {share}. The headroom grows above {budget}, and shrinks below it. "
+            "It does not grow for pods that were asked for in time and did not come."
+        )
     else:
         yield f"It begins with the headroom of a 70 % target, and will learn what {budget} takes."
 

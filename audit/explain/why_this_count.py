@@ -144,6 +144,7 @@ def overruling(state: Autoscaler, code: str, views: Sequence[SignalView]) -> str
         "silent_source": "Its load is not known: the source that reports it is silent, and nothing else can wake it.",
         "new_pods": f"Its first ready pods have not been measured yet, so it keeps {count}.",
         "behind": f"Tidebook is behind with its samples, and keeps {count} until it has caught up.",
+        "was_behind": f"Tidebook was behind, and left out old samples. It keeps {count} until its window is whole.",
         "adopted": f"Tidebook has just found it with {count}, and keeps them while it measures the load.",
     }.get(code)
 

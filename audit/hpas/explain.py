@@ -63,7 +63,7 @@ def _code(state: RecordedHpa) -> str:
         return "active"
     if state.replicas != state.count:
         return "drift"
-    code = verdict.reason if verdict else state.held.hold or "metric"
+    code = verdict.reason if verdict else state.held.hold or ("unexplained" if state.unexplained else "metric")
     if keda and code == "min_scale" and not state.settings.min_scale:
         return keda if keda in ("active", "cooldown") else "min_scale"
     return code

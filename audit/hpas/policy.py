@@ -54,7 +54,7 @@ def blockers(state: Autoscaler, hpa: HpaSettings) -> Iterator[Blocker]:
     if syncs is None or syncs.last is None:
         return
     pairs = zip(state.settings.all_signals, syncs.last.asks, strict=False)
-    active = [signal.name for signal, ask in pairs if is_active(signal, ask)]
+    active = [signal.name for signal, ask in pairs if is_active(signal, ask, state.ready)]
     for name in active:
         yield Blocker("signal_busy", f"The signal {name} is above its activation threshold.", signal=name)
     if not (active or state.overrides.minimum) and syncs.last.count:

@@ -64,7 +64,8 @@ def offered(requests: Requests, metric: str) -> Steps:
     def count(times: Floats) -> tuple[Floats, Floats]:
         """In each step, how many of the times there are, and how much of their seconds had gone by at them."""
         index = np.searchsorted(edges, times, side="right") - 1
-        return np.bincount(index, minlength=len(edges)) * 1.0, np.bincount(index, times % 1, len(edges)) * 1.0
+        counts, parts = np.bincount(index, minlength=len(edges)), np.bincount(index, times % 1, len(edges))
+        return counts.astype(float), parts.astype(float)
 
     (begun, late), (ended, lasted) = count(starts), count(ends)
     values = np.cumsum(begun - ended) - late + lasted if metric == "concurrency" else begun

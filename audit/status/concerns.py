@@ -193,7 +193,7 @@ def _from_status_row(status: Status) -> Iterator[Concern]:
         yield Concern("watch", "stuck_gauge", "Its pods' gauge has long stood still above zero, and may be stuck")
     if status.capped:
         yield Concern("watch", "capped", "The load wants more pods than max-scale")
-    if status.hold in ("no_data", "partial_data", "behind"):
+    if status.hold in ("no_data", "partial_data", "behind", "was_behind"):
         yield Concern("watch", status.hold, f"Held, because of {reason(status.hold)}")
     if status.panic:
         yield Concern("watch", "panic", "In panic")

@@ -2574,6 +2574,7 @@ components:
             - silent_signal
             - silent_source
             - unread_signal
+            - was_behind
           - type: 'null'
       required:
       - hold

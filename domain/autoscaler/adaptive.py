@@ -5,7 +5,6 @@ With an `overload-budget`, `headroom.py` also learns how many pods to have beyon
 """
 
 import math
-from copy import deepcopy
 from typing import Self
 
 from msgspec import field
@@ -18,6 +17,8 @@ from tidebook.domain.autoscaler.policy import TICK_S, Advice, Band, Outlook, Sit
 from tidebook.domain.autoscaler.settings import COLD_START_COST_S
 from tidebook.domain.autoscaler.steady import Limits
 from tidebook.domain.observations import POLLER, Sample
+
+_WEEK_S = 7 * 86400
 
 
 def lead_time(workload: Situation) -> int:
@@ -195,14 +196,5 @@ class Adaptive(Kpa):
                 if start <= now < end:
                     outlook.ends[code] = float(end)
         if self.headroom and self.headroom.pods and workload.settings.reachable:
-            outlook.ends["headroom"] = _headroom_ends(deepcopy(self.headroom), workload, now)
+            outlook.ends["headroom"] = self.headroom.changes_at(workload, now, _WEEK_S) or now + _WEEK_S
         return outlook
-
-
-def _headroom_ends(headroom: Headroom, workload: Situation, now: float) -> float:
-    """When it will ask for no pod if no more load comes, or in a week at the latest."""
-    at = now
-    while headroom.count(0.0, workload, at) and at < now + 7 * 86400:
-        at = max(at, headroom.slot.ends_at)
-        headroom.measure(0.0, int(at), workload, is_run=True, can_queue=False)
-    return at

@@ -14,7 +14,15 @@ from tidebook.domain.overrides import Override
 # A workload that takes no requests has the mode None.
 Mode = Literal["Proxy", "Serve", "None"]
 Hold = Literal[
-    "no_data", "partial_data", "new_pods", "behind", "adopted", "silent_source", "silent_signal", "unread_signal"
+    "no_data",
+    "partial_data",
+    "new_pods",
+    "behind",
+    "was_behind",
+    "adopted",
+    "silent_source",
+    "silent_signal",
+    "unread_signal",
 ]
 # `fallback` is a silence that has lasted long enough for the signal to ask for its fallback count.
 SignalHealth = Literal["ok", "partial", "silent", "fallback"]

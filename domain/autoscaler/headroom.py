@@ -6,12 +6,13 @@ a quantile regression of the load one start time ahead. Only arithmetic that IEE
 """
 
 import math
+from copy import deepcopy
 from operator import mul
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from tidebook.domain.autoscaler.policy import TICK_S, Situation
+from tidebook.domain.autoscaler.policy import Situation
 from tidebook.domain.autoscaler.settings import MAX_COUNT
 from tidebook.domain.autoscaler.steady import Limits
 
@@ -43,12 +44,20 @@ class Grounds(NamedTuple):
 
 
 class Slot(Struct, array_like=True):
-    """What has been measured since the last slot ended. The load is in thousandths, so that its sum is exact."""
+    """What has been measured since the last slot ended."""
 
     ends_at: float
     seconds: int = 0
+    load_seconds: float = 0.0
+    # The time with too few ready pods, and the part of that in which it had not asked for enough in time.
     overloaded_s: int = 0
-    load: int = 0
+    mistaken_s: int = 0
+    # How long it slept before its first sample in this slot.
+    slept_s: int = 0
+
+    @property
+    def mean(self) -> float:
+        return self.load_seconds / self.seconds if self.seconds else 0.0
 
 
 class Headroom(Struct):
@@ -59,8 +68,8 @@ class Headroom(Struct):
     sized: float = 0.0
     pods: int = 0
     recent: float | None = None
-    # The mean of each slot of the last hour, in thousandths, and the loads that the last three grounds are of.
-    means: list[int] = field(default_factory=lambda: [0] * _SLOTS_IN_HOUR)
+    # The mean of each slot of the last hour, and the loads that the last three grounds are of.
+    means: list[float] = field(default_factory=lambda: [0.0] * _SLOTS_IN_HOUR)
     peaks: tuple[float, float, float] = 0.0, 0.0, 0.0
     # The grounds at the end of each slot, as far back as a pod takes to start.
     earlier: list[Grounds] = []
@@ -85,22 +94,23 @@ class Headroom(Struct):
             return
         if not is_run and elapsed_s > workload.settings.stale_after:
             # A workload that sleeps has no samples. Any other silence is not known to be idle.
-            slot.seconds += 0 if self.was_loaded else elapsed_s - 1
+            slot.slept_s += 0 if self.was_loaded else elapsed_s - 1
             elapsed_s = 1
         self.counted_to, self.was_loaded = second, load > 0
-        slot.seconds += elapsed_s
         total = workload.settings.total
         capacity = workload.ready * total * (1 + 1e-9)
         if load > capacity:
+            slot.overloaded_s += elapsed_s
             # Pods that it asked for in time and did not get, as under max-scale or a pin, are no lack of headroom.
             if load > self._asked_in_time(workload, second) * total * (1 + 1e-9):
-                slot.overloaded_s += elapsed_s
+                slot.mistaken_s += elapsed_s
             if can_queue:
                 # A queue is no demand, and must not be remembered as a peak.
                 self.queued_at, load = second, max(capacity, total)
         elif can_queue and second <= self.queued_at + workload.settings.panic_window:
-            load = min(load, slot.load / 1000 / max(1, slot.seconds - elapsed_s))
-        slot.load += round(1000 * load) * elapsed_s
+            load = min(load, slot.mean or total)
+        slot.seconds += elapsed_s
+        slot.load_seconds += load * elapsed_s
 
     def _asked_in_time(self, workload: Situation, now: float) -> int:
         """How many pods would be ready if the policy alone set the count."""
@@ -136,6 +146,17 @@ class Headroom(Struct):
         self.pods = min(max(self.pods, math.ceil(wanted - _ADD_AT)), math.ceil(wanted - _DROP_AT))
         return self.pods
 
+    def changes_at(self, workload: Situation, now: float, within_s: float) -> float | None:
+        """When it will go from some pods to none, or from none to some, if no more load comes."""
+        future, at = deepcopy(self), now
+        while bool(future.count(0.0, workload, at)) == bool(self.pods):
+            at = future.slot.ends_at
+            if at > now + within_s:
+                return None
+            if self.pods:
+                future.measure(0.0, int(at), workload, is_run=True, can_queue=False)
+        return at
+
     def limits(self, load: float, total: float) -> Limits:
         """Between which loads around this one the count stands, until the slot ends."""
         weights, wanted = self.weights, self.sized_for(load) / total
@@ -156,25 +177,27 @@ class Headroom(Struct):
             del self.asked[0]
         self._learn(slot, workload.settings.overload_budget or 0.0, start_s)
 
-        _, older, _ = self.peaks
-        mean = slot.load // max(1, min(slot.seconds, SLOT_S + TICK_S))
-        recent = mean / 1000 if self.recent is None else self.recent
-        # The slots that passed while it slept are followed for up to two days, by when all has faded.
-        for each in mean, *[0] * min(missed, 1440):
-            recent += _RECENT_RATE * (each / 1000 - recent)
-            older = max(each / 1000, older * _OLDER_KEEPS)
+        # A slot with no sample had no load if the workload slept. Otherwise the last measured one stands in for it.
+        mean = slot.mean if slot.seconds or not self.was_loaded else self.means[-1]
+        unmeasured = mean if self.was_loaded and not slot.slept_s else 0.0
+        # They are followed for up to two days, by when all has faded.
+        loads = [*[unmeasured] * min(missed, 1440), mean]
+        recent, older = mean if self.recent is None else self.recent, self.peaks[1]
+        for load in loads:
+            recent += _RECENT_RATE * (load - recent)
+            older = max(load, older * _OLDER_KEEPS)
         self.recent = recent
-        self.means = [*self.means, mean, *[0] * min(missed, _SLOTS_IN_HOUR)][-_SLOTS_IN_HOUR:]
+        self.means = [*self.means, *loads][-_SLOTS_IN_HOUR:]
         ahead = 1 + math.ceil(min(start_s, 1800) / SLOT_S)
-        self.peaks = max(self.means) / 1000, older, max(self.means[:ahead]) / 1000
-        self.earlier = [*self.earlier, self.grounds(self.means[-1] / 1000)][-max(1, ahead - 1) :]
+        self.peaks = max(self.means), older, max(self.means[:ahead])
+        self.earlier = [*self.earlier, self.grounds(mean)][-max(1, ahead - 1) :]
 
     def _learn(self, slot: Slot, budget: float, start_s: float) -> None:
         if self.earlier and (largest := max(self.earlier[0])):
-            overloads = (slot.overloaded_s - budget * slot.seconds) / max(start_s, _SHORTEST_OVERLOAD_S)
+            overloads = (slot.mistaken_s - budget * slot.seconds) / max(start_s, _SHORTEST_OVERLOAD_S)
             step = _LEARNING_RATE * overloads / largest
             pairs = zip(self.weights, self.earlier[0], strict=True)
             self.weights = Grounds(*(min(max(0.0, weight + step * ground), _MOST_WEIGHT) for weight, ground in pairs))
-        keeps = max(0.0, 1 - slot.seconds / 86400)
-        self.measured_s = self.measured_s * keeps + slot.seconds
+        keeps = max(0.0, 1 - (slot.seconds + slot.slept_s) / 86400)
+        self.measured_s = self.measured_s * keeps + slot.seconds + slot.slept_s
         self.overloaded_s = self.overloaded_s * keeps + slot.overloaded_s

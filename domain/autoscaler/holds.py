@@ -19,7 +19,7 @@ def hold_at(state: "Autoscaler", now: float) -> Hold | None:
     settings = state.config.settings
     passed_over_to = evidence.passed_over_to
     if passed_over_to is not None and now < passed_over_to + settings.stable_window and could_lower(state):
-        return "partial_data"
+        return "was_behind"
     if not settings.names_signals:
         return for_requests(state, now)
     for_signals = state.assessment.hold(state, now)

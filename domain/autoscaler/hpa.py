@@ -68,7 +68,7 @@ class Averages(Policy):
 
 class Syncs(Struct, kw_only=True):
     memory: Memory
-    # When a signal was last above its activation threshold. The cooldown counts from here.
+    # When a signal was last above its activation threshold, or not known to be below it. The cooldown counts from here.
     active_at: float
     next_at: float = 0.0
     # None before the first, and after the signals have changed.
@@ -95,9 +95,10 @@ class Syncs(Struct, kw_only=True):
         # A pin or a hold may have kept the last count from being ordered.
         if self.last and self.last.count == current:
             self.memory = self.memory_after(hpa)
-        active = not workload.may_sleep or any(map(is_active, workload.settings.all_signals, asks))
+        pairs = zip(workload.settings.all_signals, asks, strict=True)
+        active = not workload.may_sleep or any(is_active(signal, ask, workload.ready) for signal, ask in pairs)
         is_idle = not active and all(ask.count is not None or ask.reason == "no_pods" for ask in asks)
-        if active:
+        if not is_idle:
             self.active_at = now
         if workload.scheduled or not asks:
             asks.append(SignalCount(SCHEDULE, None, 1.0, workload.scheduled, "schedule"))
@@ -142,17 +143,20 @@ def _ask(tracker: "Tracker", workload: "Workload", hpa: HpaSettings, now: float)
     if total is None:
         reason = "no_data" if tracker.is_readable(workload) else "no_pods"
         return SignalCount(signal.name, None, signal.target, None, reason)
-    ask = arithmetic.propose(signal, total, workload.ready, current, hpa)
+    # A shadow's pods would have shared the load that the live ones have.
+    pods = current if workload.is_shadow and current else workload.ready
+    ask = arithmetic.propose(signal, total, pods, current, hpa)
     if readings and readings.most_pods is not None and (ask.count or 0) > readings.most_pods:
         return SignalCount(signal.name, total, signal.target, readings.most_pods, "most_pods")
     return ask
 
 
-def is_active(signal: Signal, ask: SignalCount) -> bool:
+def is_active(signal: Signal, ask: SignalCount, ready: int) -> bool:
     """Idle pods use CPU and memory too, so those two cannot say that there is work."""
     if ask.reason == "fallback":
         return True
-    return signal.kind not in ("cpu", "memory") and (ask.value or 0.0) > signal.activation
+    as_read = (ask.value or 0.0) / (max(1, ready) if signal.per_pod else 1)
+    return signal.kind not in ("cpu", "memory") and as_read > signal.activation
 
 
 def advice_of(result: Sync, trackers: Sequence["Tracker"]) -> Advice | None:

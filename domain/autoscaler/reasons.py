@@ -40,6 +40,7 @@ _REASONS = {
     "partial_data": "pods or gateways that do not report their load, or samples that come too late",
     "new_pods": "its first ready pods not having been measured yet",
     "behind": "the decider being behind its inputs",
+    "was_behind": "a gap in its window, from when the decider was behind",
     "adopted": "the live count having just been adopted",
     "silent_source": "its source of load being silent, so that no load can wake it",
     "silent_signal": "a signal having no data, or only a part of it",

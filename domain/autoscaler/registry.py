@@ -29,6 +29,14 @@ def start(workload: Situation, now: float) -> Policy:
     return policy_named(workload.settings.policy).start(workload, now)
 
 
+def restart(policy: Policy | None, workload: Situation, now: float) -> Policy:
+    """The windows begin anew. A headroom took days to learn, and does not rest on them."""
+    fresh = start(workload, now)
+    if type(policy) is Adaptive and type(fresh) is Adaptive and fresh.headroom:
+        fresh.headroom = policy.headroom or fresh.headroom
+    return fresh
+
+
 def reconfigure(policy: Policy, workload: Situation, now: float) -> Policy:
     """The policy to go on with after the settings have changed."""
     wanted = policy_named(workload.settings.policy)

@@ -98,7 +98,9 @@ def _adopt_or_repair(state: Autoscaler, report: PodsReport) -> list[Event]:
     difference = adoption.compare(live, ordered)
     new_epoch = adoption.next_epoch(target.epoch, report.fence)
     if difference == "first_seen":
-        events = [adopted("first_seen", epoch=new_epoch, held=report.ready > 0)]
+        # An HPA that hands over keeps its count whether or not the pods are ready.
+        held = report.ready > 0 or bool(state.settings.hpa and report.replicas)
+        events = [adopted("first_seen", epoch=new_epoch, held=held)]
         if report.established:
             events.append(e.Initialized())
         return events if report.replicas else events + _found_at_zero(state)

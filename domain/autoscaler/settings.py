@@ -139,7 +139,7 @@ class Settings(Struct, kw_only=True, frozen=True):
             return self
         # The limit on shrinking is applied to the highest count. Here it would make every signal ask for pods.
         shared = replace(self, metric=signal.metric, max_scale_down_rate=MAX_COUNT)
-        if signal.kind in ("memory", "lag", "requests"):
+        if signal.kind in ("memory", "lag", "requests") or signal.per_pod:
             # These do not measure demand.
             shared = replace(shared, overload_budget=UNSET)
         if signal.from_settings:

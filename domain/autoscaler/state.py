@@ -112,6 +112,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         return self.overrides.minimum.replicas if self.overrides.minimum else 0
 
     @property
+    def is_shadow(self) -> bool:
+        return self.config.executor == "shadow"
+
+    @property
     def is_adopted(self) -> bool:
         return self.target.epoch > 0
 
@@ -230,6 +234,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def skip_to(self, now: float) -> None:
         # Ticks begin again from now. A start that spans the gap was not timed.
         self.assessment.tick_at = self.pods.starting = None
+        # As in an HPA controller that restarts, the present count stands for the proposals that were not made.
+        self.assessment.syncs = None
         # The log may have been restored, which an outside executor can show only in its answer to a command.
         self.order.in_doubt |= self.config.executor == "external" and self.config.logic >= 2
         if self.order.resend_at:
@@ -297,8 +303,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             return True
         if holds.waits_for_outside_source(self):
             return evidence.hold != "silent_source"
-        ends_with_time = evidence.screening is not None or evidence.passed_over_to is not None
-        return ends_with_time and evidence.hold == "partial_data"
+        return evidence.hold == "was_behind" or (evidence.screening is not None and evidence.hold == "partial_data")
 
     def next_tick(self, now: float) -> float:
         """Ticks fall at whole periods from the workload's creation."""

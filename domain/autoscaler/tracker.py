@@ -32,6 +32,10 @@ class Workload(Situation, Protocol):
         """The minimum of the schedule that is in force, or zero."""
 
     @property
+    def is_shadow(self) -> bool:
+        """Whether the ready pods are those of another autoscaler."""
+
+    @property
     def is_adopted(self) -> bool:
         """Whether `replicas` is known."""
 
@@ -77,7 +81,7 @@ class Tracker(Struct, kw_only=True):
         self.policy = convert(self.policy, registry.policy_named(settings.policy))
 
     def restart_policy(self, workload: Workload, now: float) -> None:
-        self.policy = registry.start(self.situation(workload), now)
+        self.policy = registry.restart(self.policy, self.situation(workload), now)
         if self.readings:
             self.readings.windows_from = now
 

@@ -49,6 +49,8 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
     found: e.HpaFound | None = None
     count: int = 0
     scaled_at: float = 0.0
+    # Whether the arithmetic did not give the last change.
+    unexplained: bool = False
     pods: shared.PodsChanged | None = None
     template: shared.TemplateChanged | None = None
     phase: Phase = Phase.ACTIVATING
@@ -215,8 +217,10 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
             case shared.SignalChanged():
                 self.silent[event.signal] = self.silent.get(event.signal, (now,))[0], event.problem
             case e.HpaFound():
+                self.unexplained = False
                 self.found, self.count, self.scaled_at = event, event.replicas, event.scaled_at
             case e.HpaScaled():
+                self.unexplained = event.reason == "unexplained"
                 self.count, self.scaled_at = event.replicas, event.scaled_at
             case e.HpaHeld():
                 self.held = event

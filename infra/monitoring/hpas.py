@@ -14,6 +14,9 @@ from tidebook.infra.traces.trace import Floats
 _HPA = "kube_horizontalpodautoscaler"
 EVERY_HPA = f"{_HPA}_spec_max_replicas"
 _KEDA_PREFIX = "keda-hpa-"
+_RESOURCES = "cpu", "memory"
+# A ScaledObject that was at zero for less of the time may only have been paused.
+_ASLEEP_SHARE = 0.01
 _KEDA_VALUE = "keda_scaler_metrics_value"
 
 
@@ -45,11 +48,16 @@ def _own(ranges: Ranges, subject: Subject, series: str, **labels: str) -> str:
 def read(ranges: Ranges, subject: Subject) -> History | None:
     pods = Pods(ranges, subject)
     history = pods.history([f"max({_own(ranges, subject, f'{_HPA}_status_current_replicas')})"], [])
-    if history:
-        try:
-            _add_model(ranges, pods, history)
-        except (Lacking, BadInput) as error:
-            history.obstacle = str(error).rstrip(".")
+    # Its target may have had another autoscaler before it or after it.
+    exists = ranges.first(f"max({_own(ranges, subject, EVERY_HPA)})") if history else None
+    if history is None or exists is None:
+        return None
+    first, last = np.flatnonzero(~np.isnan(exists))[[0, -1]]
+    history.replicas[:first] = history.replicas[last + 1 :] = np.nan
+    try:
+        _add_model(ranges, pods, history)
+    except (Lacking, BadInput) as error:
+        history.obstacle = str(error).rstrip(".")
     return history
 
 
@@ -57,6 +65,12 @@ def _add_model(ranges: Ranges, pods: Pods, history: History) -> None:
     subject = history.subject
     specs = _own(ranges, subject, f"{_HPA}_spec_min_replicas|{EVERY_HPA}|{_HPA}_spec_target_metric")
     found = ranges.slowly(f"max by (__name__, metric_name, metric_target_type, container) ({specs})")
+    # A scrape gives every series that has no container of its own the name of kube-state-metrics' container.
+    exporters = {labels.get("container") for labels, _ in found if labels["__name__"] == EVERY_HPA}
+    found = [
+        (labels | {"container": ""} if labels.get("container") in exporters else labels, values)
+        for labels, values in found
+    ]
     by_name = {labels["__name__"]: values for labels, values in found}
     if EVERY_HPA not in by_name:
         raise Lacking("it existed too briefly")
@@ -66,19 +80,18 @@ def _add_model(ranges: Ranges, pods: Pods, history: History) -> None:
     history.settled_from = max(int(exists.argmax()) - ranges.slow_stride + 1, *(last_change(each) for _, each in found))
     latest = [(labels, float(filled(values)[-1])) for labels, values in found]
     bounds = {labels["__name__"]: round(value) for labels, value in latest}
-    least = bounds.get(f"{_HPA}_spec_min_replicas", 1)
-    if subject.kind == "ScaledObject" and (history.replicas[history.settled_from :] == 0).any():
-        least = 0
-    history.settings = setting_keys.parse(
-        {"policy": "hpa", "min-scale": str(least), "max-scale": str(bounds[EVERY_HPA])}
-    )
-
     metrics = [(labels, target) for labels, target in latest if "metric_name" in labels and target]
+    least = str(bounds.get(f"{_HPA}_spec_min_replicas", 1))
+    texts = {"policy": "hpa", "min-scale": least, "max-scale": str(bounds[EVERY_HPA])}
+    can_wake = subject.kind == "ScaledObject" and any(labels["metric_name"] not in _RESOURCES for labels, _ in metrics)
+    if can_wake and np.mean(history.replicas[history.settled_from :] == 0) > _ASLEEP_SHARE:
+        texts |= {"min-scale": "0"} | ({} if least == "1" else {"activation-scale": least})
+    history.settings = setting_keys.parse(texts)
     if not metrics:
         raise Lacking(f"Prometheus has no {_HPA}_spec_target_metric for it")
     signals: list[Signal] = []
     for number, (labels, target) in enumerate(sorted(metrics, key=lambda metric: sorted(metric[0].items())), 1):
-        is_resource = labels["metric_name"] in ("cpu", "memory")
+        is_resource = labels["metric_name"] in _RESOURCES
         signal, load = (
             _of_resource(pods, history, labels, target) if is_resource else _other(ranges, history, labels, target)
         )

@@ -107,4 +107,5 @@ def _add_model(ranges: Ranges, history: History) -> None:
     if most and np.mean(load[history.settled_from :] > (most + 1) * target) > _CAPPED_SHARE:
         texts["max-scale"] = str(most)
     history.settings = setting_keys.parse(texts)
-    history.loads = [Load(np.maximum(load, 0), capacity, is_measured=True)]
+    # Any target but 70 % of a whole number says that the utilization is another.
+    history.loads = [Load(np.maximum(load, 0), capacity, is_measured=capacity.is_integer())]

@@ -57,15 +57,28 @@ def has_decimal_comma(cells: Iterable[str]) -> bool:
 
 
 def counts(column: Column) -> Floats:
-    # Here a point can only mark thousands, unless every cell has the same three zeros after it.
-    if not (all(map(str.isdecimal, column.cells)) or all(cell.endswith(".000") for cell in column.cells)):
-        plain = [re.sub("[.,]", "", cell) if _THOUSANDS.fullmatch(cell) else cell for cell in column.cells]
-        column = column._replace(cells=plain)
-    return numbers(column)
+    """A count that was worked out from a counter has decimals, so 118.333 could be either."""
+    dotted = [row for row, cell in enumerate(column.cells) if "." in cell]
+    if column.decimal_comma or not all(_THOUSANDS.fullmatch(column.cells[row]) for row in dotted):
+        return numbers(column)
+    # A program that writes 130 with no decimals would not write 2.5 as 2.500.
+    ends_in_zero = any(column.cells[row].endswith("0") for row in dotted) and any(map(str.isdecimal, column.cells))
+    if dotted and not (ends_in_zero or any(column.cells[row].count(".") > 1 for row in dotted)):
+        raise column.refuse(dotted[0], "where the point could mark decimals or thousands. Write 2500 or 2.5")
+    return numbers(_without_thousands(column))
+
+
+def _without_thousands(column: Column) -> Column:
+    return column._replace(
+        cells=[re.sub("[.,]", "", cell) if _THOUSANDS.fullmatch(cell) else cell for cell in column.cells]
+    )
 
 
 def whole_numbers(column: Column, most: int) -> Floats:
-    values = counts(column)
+    # Here a point can only mark thousands, unless every cell has the same three zeros after it.
+    if not (all(map(str.isdecimal, column.cells)) or all(cell.endswith(".000") for cell in column.cells)):
+        column = _without_thousands(column)
+    values = numbers(column)
     column.require((values >= 0) & (values <= most) & (values == np.floor(values)), f"a whole number from 0 to {most}")
     return values
 

@@ -70,7 +70,9 @@ def named(table: Table, chosen: Chosen) -> Table:
         assume("workload", ("workload", *_HOSTS))
     if "count" not in chosen:
         assume("rps", _RATES)
-    if not (log or DURATIONS.keys() & chosen or {"durationseconds", "durationms"} & set(own)):
+    if "timestamp" in roles.values() and not (
+        log or DURATIONS.keys() & chosen or {"durationseconds", "durationms"} & set(own)
+    ):
         if assume("durationseconds", ["requesttime"]):
             log = NGINX_JSON
         elif len(_OF_ENVOY.intersection(own)) > 1 and assume("durationms", ["duration"]):

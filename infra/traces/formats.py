@@ -34,7 +34,7 @@ def read_trace(
             raise BadInput("a file of durations goes only with a trace of Azure Functions 2019, which this is not.")
         else:
             named = columns.named(table, chosen)
-            trace = (rates if rates.has_rates(named) else per_request).read(named, duration_s)
+            trace = (rates if rates.has_rates(named, "timestamp" in chosen) else per_request).read(named, duration_s)
         if not any(load.size for load in trace.loads):
             raise BadInput("it has no requests.")
     return trace

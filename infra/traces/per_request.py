@@ -1,7 +1,7 @@
 """Reads the formats that have a row for each request: access logs, plain timestamps, and the research traces."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _NAMES = "workload", "app", "func"
 def read(table: Table, default_s: float) -> Trace:
     """`default_s` is the duration of a request that has none."""
     wanted, log, notes = _wanted(table.columns), table.log, table.notes
-    table, others = unused.watching(table, lambda name: name in wanted)
+    table, others = unused.watching(_only_requests(table) if log else table, lambda name: name in wanted)
     columns = read_columns(table, wanted, text_columns=_NAMES)
     filled = {name for name, column in columns.items() if any(column.cells)} - {"timestamp", "endtimestamp"}
     has_durations, has_names = bool(filled - set(_NAMES)), bool(filled & set(_NAMES))
@@ -52,6 +52,23 @@ def read(table: Table, default_s: float) -> Trace:
     if "workload" in columns:
         _refuse_a_series(columns["workload"], arrivals)
     return Trace(kind, float(arrivals.min()), float(arrivals.max()), loads, notes + left_out)
+
+
+def _only_requests(table: Table) -> Table:
+    """A proxy's own messages in a JSON log have none of its requests' times."""
+    index = table.columns.index("timestamp")
+
+    def rows() -> Iterator[tuple[str, list[str]]]:
+        others = []
+        for place, row in table.rows:
+            if row[index]:
+                yield place, row
+            else:
+                others.append(place)
+        if others:
+            table.notes.append(f"Left out for having no {table.titles[index]}: {len(others):,}, such as {others[0]}.")
+
+    return table._replace(rows=rows())
 
 
 def _format(columns: list[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -20,14 +21,21 @@ _FORMATTED = re.compile(
     r"(?P<number>.*?\d) ?(?P<prefix>[kKM]|Mil)? ?(?:(?:req|ops|c)/(?P<per>s|m|min)|reqps|rps|ops)?", re.DOTALL
 )
 _PREFIXES = {None: 1, "k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6}
-# A series with no function around it, whose name says that it only counts up.
-_COUNTER = re.compile(r"\w+_(total|count)(\{.*\})?", re.DOTALL)
-_NO_RATE = re.compile(r".*\b(increase|delta|histogram_quantile)\(.*|\w+_(bytes|seconds|ratio|sum|bucket)(\{.*)?")
+# What a series' title says of it: that a rate was taken, that it only counts up, or that it is not of requests.
+_RATE = re.compile(r"(?<![a-z])i?rate")
+_COUNTER = re.compile(r"_(total|count)\b")
+_NO_RATE = re.compile(
+    r"\b(increase|delta|histogram_quantile|(count|sum)_over_time)\(|_(bytes|seconds)(_total)?\b(?!\s*=)|_(ratio|sum)\b"
+)
+# So many equal intervals in a row are a step, and no run of gaps.
+_EVEN_RUN = 10
 
 
-def has_rates(table: Table) -> bool:
+def has_rates(table: Table, is_time_named: bool) -> bool:
+    """With `is_time_named`, the user has said what the first column is, so the table is not Grafana's."""
     columns = set(table.columns)
-    return "timestamp" in columns and bool(columns & {"rps", "count"} or _is_long(table) or _is_wide(table))
+    is_series = _is_long(table) or (_is_wide(table) and not is_time_named)
+    return "timestamp" in columns and bool(columns & {"rps", "count"} or is_series)
 
 
 def _is_long(table: Table) -> bool:
@@ -36,8 +44,9 @@ def _is_long(table: Table) -> bool:
 
 def _is_wide(table: Table) -> bool:
     """Grafana's has the column Time, and then one for each series."""
-    others = table.columns[1:]
-    return table.titles[0].lower() == "time" and bool(others) and not any(map(unused.is_of_a_request, others))
+    first, others = table.titles[0], table.columns[1:]
+    is_ruled_out = unused.describes_a_request if first == "Time" else unused.may_be_of_a_request
+    return first.lower() == "time" and bool(others) and not any(map(is_ruled_out, others))
 
 
 def _unpivoted(table: Table) -> Table:
@@ -75,24 +84,34 @@ def read(table: Table, default_s: float) -> Trace:
     values = _values(columns[amount], is_count=amount == "count")
     durations = cells.request_durations(columns, default_s, notes, len(times))
     series = _series(columns.get(label), times, notes)
-    step_s = _step([times[rows] for rows in series.values()], columns["timestamp"])
-    reading = "count of requests" if amount == "count" else "rate of requests a second"
-    notes.append(f"Each value is the {reading} for the {step_s:g} s from its time on.")
-    loads = []
+    usual_s = _step([times[rows] for rows in series.values()], columns["timestamp"])
+    loads, steps = [], set()
     for title, name in names.of_series(list(series), with_labels=label != "workload").items():
         rows = _without_repeats(series[title], times, values, columns["timestamp"], may_repeat=not others)
-        if amount == "value" and _NO_RATE.fullmatch(title):
-            raise BadInput(f"its series {title[:80]!r} is no rate of requests. Export one, such as sum(rate(…[5m])).")
-        kind = "counter" if amount == "value" and _COUNTER.fullmatch(title) else amount
+        kind = _kind(title[:400], name, values[rows], amount, notes)
+        steps.add(step_s := _own_step(name, times[rows], usual_s))
         loads.append(_load(name, times[rows], values[rows], durations[rows], step_s, kind, notes))
-    notes += _of_gaps(loads)
-    return Trace(
-        "Counts" if amount == "count" else "Rates",
-        float(times.min()),
-        float(times.max() + step_s),
-        loads,
-        notes + left_out,
-    )
+    reading = "count of requests" if amount == "count" else "rate of requests a second"
+    lengths = " or ".join(f"{step_s:g}" for step_s in sorted(steps)[:5])
+    notes += [f"Each value is the {reading} for the {lengths} s from its time on.", *_of_gaps(loads), *left_out]
+    end = max(float(load.edges[-1]) for load in loads)
+    return Trace("Counts" if amount == "count" else "Rates", float(times.min()), end, loads, notes)
+
+
+def _kind(title: str, name: str, values: Floats, amount: str, notes: list[str]) -> str:
+    """What a series holds. Its column says so, or else its title must."""
+    remedy = "Export a rate, such as sum(rate(…[5m]))"
+    if amount == "value" and (_NO_RATE.search(title) or ("_bucket" in title and not _RATE.search(title))):
+        raise BadInput(f"its series {title[:80]!r} is no rate of requests. {remedy}.")
+    if amount == "value" and _COUNTER.search(title) and not _RATE.search(title):
+        return "counter"
+    rises = np.diff(values[~np.isnan(values)])
+    if len(rises) >= _EVEN_RUN and np.mean(rises < 0) < 0.1 and np.mean(rises > 0) > 0.5:
+        doubt = f"{name} hardly ever falls, so it may be a running total. {remedy}"
+        if amount == "value":
+            raise BadInput(f"{doubt}. If it is one already, name its column with --column rps=NAME.")
+        notes.append(f"{doubt} if so, or these figures are wrong.")
+    return amount
 
 
 def _values(column: Column, is_count: bool) -> Floats:
@@ -134,8 +153,25 @@ def _step(series: list[Floats], column: Column) -> float:
     step_s = round(float(np.median(intervals[intervals < _LATEST * np.quantile(intervals, 0.1, method="lower")])), 3)
     steps = intervals / step_s
     if step_s < 1 or np.mean(abs(steps - np.maximum(1, np.round(steps))) < 0.2) < 0.8:
-        raise BadInput(f"its rows are not evenly spaced in {column.name}, a second or more apart, as steps must be.")
+        raise BadInput(
+            f"its rows are not evenly spaced in {column.name}, a second or more apart, as steps must be. "
+            f"If each is one request, give --column timestamp={column.name}, and remove any rate or count."
+        )
     return step_s
+
+
+def _own_step(name: str, times: Floats, usual_s: float) -> float:
+    """A series may have a longer step than the others, but only one."""
+    intervals = np.round(np.diff(times) / usual_s)
+    if len(intervals) > 2 and intervals.min() > 1 and np.mean(intervals == intervals.min()) > 0.8:
+        return float(intervals.min() * usual_s)
+    for interval, run in groupby(intervals.tolist()):
+        if interval > 1 and len(list(run)) >= _EVEN_RUN:
+            raise BadInput(
+                f"{name} has steps of both {usual_s:g} s and {interval * usual_s:g} s. "
+                "Give it one, with a 0 where it is idle."
+            )
+    return usual_s
 
 
 def _without_repeats(rows: list[int], times: Floats, values: Floats, column: Column, may_repeat: bool) -> list[int]:
@@ -165,8 +201,6 @@ def _load(
         notes.append(f"{name} is a counter, so its rate is how fast it rises.{after_resets}")
     else:
         rates = values / step_s if kind == "count" else values
-        if len(values) > 9 and (np.diff(values) > 0).all():
-            notes.append(f"{name} only ever rises. If it is a running total, these figures are wrong: export its rate.")
     if np.nanmax(rates, initial=0) > _MOST_RPS:
         raise BadInput(f"{name} has over {_MOST_RPS:,.0f} requests a second.")
     # After each run of rows comes a step with no rate, which lasts until the next row.

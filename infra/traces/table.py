@@ -24,6 +24,8 @@ MAX_SIZE = 500_000_000
 # Titles and comments may come before the header, and a proxy's own messages before its first request.
 _HEADER_WITHIN = 200
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|\]|$))')
+# An object of JSON Lines may follow a few words, as from `kubectl logs --prefix --timestamps`.
+_PREFIX = re.compile(r'([^\s{"]+\s){1,4}(?=\{")')
 _COMMENT = ("#", "//", "```")
 
 
@@ -108,22 +110,26 @@ def _lines(file: IO[str]) -> Iterator[str]:
 def _table(file: Iterator[str], is_header: Callable[[list[str]], bool], expected: str) -> Table:
     head = list(islice(file, _HEADER_WITHIN))
     # A JSON log may hold such a line in a field, where its quotes are escaped.
-    log = access_logs.format_of([line for line in head if not _JSON_START.match(line)])
+    log = access_logs.format_of([line for line in head if not _is_json(line)])
+    notes: list[str] = []
     if log:
-        notes: list[str] = []
         columns = ["timestamp", "workload", log.duration_column]
         return Table(columns, ["time", "host", "duration"], access_logs.rows(log, chain(head, file), notes), notes, log)
     for skipped, text in enumerate(head):
-        if _JSON_START.match(text):
-            return _from_json(_objects(chain(head[skipped:], file), skipped), is_header, expected)
+        if _is_json(text):
+            return _from_json(_objects(chain(head, file), skipped + 1, notes), is_header, expected, notes)
         for delimiter in ",;\t|":
             titles = [title.strip() for title in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
             columns = [column_name(title) for title in titles]
             if is_header(columns):
                 rows = _csv_rows(chain(head[skipped + 1 :], file), delimiter, columns, skipped + 1)
-                return Table(columns, titles, rows, [])
+                return Table(columns, titles, rows, notes)
     first = next((line.strip() for line in head if line.strip()), None)
     raise BadInput(f"it has no {expected}. It begins with {first[:200]!r}." if first else "it is empty.")
+
+
+def _is_json(line: str) -> bool:
+    return bool(_JSON_START.match(line) or (_PREFIX.match(line) and not line.startswith(_COMMENT)))
 
 
 def _csv_rows(lines: Iterable[str], delimiter: str, columns: list[str], before: int) -> Iterator[tuple[str, list[str]]]:
@@ -156,14 +162,23 @@ def _is_comment(cells: list[str], width: int) -> bool:
     return bool(re.match(r"```|[#/]+(\s|$)", cells[0])) or len(cells) < width
 
 
-def _objects(lines: Iterator[str], before: int) -> Iterator[tuple[str, Any]]:
-    """The values of JSON Lines, or the items of one JSON document, each with its place."""
-    for number, text in enumerate(lines, before + 1):
+def _objects(lines: Iterator[str], first: int, notes: list[str]) -> Iterator[tuple[str, Any]]:
+    """The values of JSON Lines, or the items of one JSON document, each with its place.
+
+    `first` is the number of the first line that is JSON.
+    """
+    others = []
+    for number, text in enumerate(lines, 1):
         # Files that were joined each begin with their own byte-order mark.
         plain = text.strip().lstrip("\ufeff")
         if not plain or plain.startswith(_COMMENT):
             continue
-        is_whole = number == before + 1 and (plain[0] == "[" or plain == "{")
+        if prefix := _PREFIX.match(plain):
+            plain = plain[prefix.end() :]
+        elif number < first or (number > first and '{"' not in plain and not plain.startswith("{")):
+            others.append(number)
+            continue
+        is_whole = number == first and (plain[0] == "[" or plain == "{")
         try:
             value = json.loads(text + "".join(lines) if is_whole else plain)
         except (ValueError, RecursionError) as error:
@@ -182,6 +197,8 @@ def _objects(lines: Iterator[str], before: int) -> Iterator[tuple[str, Any]]:
                 yield from ((f"item {index}", item) for index, item in enumerate(items, 1))
             case _:
                 yield f"line {number}", value
+    if others:
+        notes.append(f"Left out as no JSON object: {len(others):,} of its lines, such as line {others[0]}.")
 
 
 def _points(matrix: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -197,7 +214,9 @@ def _points(matrix: list[Any]) -> Iterator[tuple[str, Any]]:
             raise BadInput(f"its series {index} is not as Prometheus writes one, with a metric and values.") from None
 
 
-def _from_json(objects: Iterator[tuple[str, Any]], is_header: Callable[[list[str]], bool], expected: str) -> Table:
+def _from_json(
+    objects: Iterator[tuple[str, Any]], is_header: Callable[[list[str]], bool], expected: str, notes: list[str]
+) -> Table:
     # Any object may leave a key out, so the columns are known only at the end.
     names: dict[str, str] = {}
     records = []
@@ -211,7 +230,7 @@ def _from_json(objects: Iterator[tuple[str, Any]], is_header: Callable[[list[str
         raise BadInput(f"it has no {expected}. Its keys are {', '.join(list(names)[:30])[:400]}.")
     titles = list({column: key for key, column in names.items()}.values())
     rows = ((place, [record.get(name, "") for name in columns]) for place, record in records)
-    return Table(columns, titles, rows, [])
+    return Table(columns, titles, rows, notes)
 
 
 def _text(value: object) -> str:

@@ -56,10 +56,15 @@ def watching(table: Table, is_used: Callable[[str], bool]) -> tuple[Table, Unuse
     return table._replace(rows=rows()), [(table.columns[index], column) for index, column in others.items()]
 
 
-def is_of_a_request(name: str) -> bool:
+def describes_a_request(name: str) -> bool:
     """Whether a table that has this column has a row for each request."""
-    is_named = name in ("workload", "app", "func") or _HARMLESS.fullmatch(name[:80])
-    return bool(is_named or _DURATION.fullmatch(name[:80]) or _TOKENS.fullmatch(name[:80])) and "rate" not in name
+    return name == "workload" or (
+        bool(_DURATION.fullmatch(name[:80]) or _TOKENS.fullmatch(name[:80])) and "rate" not in name
+    )
+
+
+def may_be_of_a_request(name: str) -> bool:
+    return describes_a_request(name) or name in ("app", "func") or bool(_HARMLESS.fullmatch(name[:80]))
 
 
 def may_be_a_count(name: str) -> bool:

@@ -34,6 +34,9 @@ def fleet():
         Workload("shop/blind", daily("blind", 0.4), lost={CPU: range(MINUTES), "kube_pod": range(MINUTES)}),
         Workload("shop/slow", daily("slow", 0.8, noise=0.3), window=180),
         Workload("shop/bursty", daily("bursty", 1.5, noise=0.02) * bursts),
+        # Its pods are held at their limit.
+        Workload("shop/throttled", np.minimum(daily("throttled", 1.5), 0.995), most=2),
+        Workload("shop/retired", daily("retired", 0.8), lost={"kube_horizontal": range(10 * DAY, MINUTES)}),
         Workload("jobs/mailer", daily("mailer", 25) * by_day, "keda", target=10, least=0),
         Workload("web/hello-00001", daily("hello", 40) * by_day, "knative", target=7),
     ]
@@ -72,8 +75,9 @@ def test_a_month(tmp_path, subtests):
 
 def _costs(truth, found, report):
     assert (report["since"], report["split"], report["until"]) == (START, START + 20 * 86400, END)
-    for name in truth.keys() - {"shop/patchy"}:
-        assert found[name]["cost"]["pod_hours"] == pytest.approx(truth[name].replicas.sum() / 60, rel=0.003)
+    for name in truth.keys() - {"shop/patchy", "shop/retired"}:
+        scraped = truth[name].replicas[1::2]
+        assert found[name]["cost"]["pod_hours"] == pytest.approx(scraped.sum() / 30, rel=0.001)
     cost = found["shop/cart"]["cost"]
     figures = [cost[key] / cost["pod_hours"] for key in ("cpu_hours", "memory_gib_hours", "gpu_hours", "money")]
     assert figures == pytest.approx([0.5, 1, 0, 0.02])
@@ -82,7 +86,13 @@ def _costs(truth, found, report):
     )
     api = truth["shop/cart-api"]
     assert found[api.name]["at_maximum_s"] == pytest.approx(60 * (api.replicas == 2).sum(), rel=0.01)
-    assert found[api.name]["overloaded_s"] == pytest.approx(60 * (api.load > 0.5 * api.replicas).sum(), rel=0.03)
+    assert found[api.name]["overloaded_s"] == pytest.approx(60 * (api.load > 0.95 * 0.5 * api.replicas).sum(), rel=0.03)
+    retired = found["shop/retired"]
+    assert retired["cost"]["pod_hours"] == pytest.approx(
+        truth["shop/retired"].replicas[: 10 * DAY].sum() / 60, rel=0.01
+    )
+    assert (retired["saving"], retired["seconds_missing"]) == (None, 0) and "no longer" in retired["verdict"]
+    assert found["shop/throttled"]["overloaded_s"] > 10 * 86400 and found["jobs/mailer"]["overloaded_s"] is None
 
 
 def _savings(truth, found, report):
@@ -116,13 +126,15 @@ def _doubts(truth, found, report):
     assert patchy["trust"] == "good" and "is missing for 3 d" in " ".join(patchy["notes"])
     saved, of_cart = (each["saving"]["saved"]["pod_hours"] for each in (patchy, found["shop/cart"]))
     assert saved == pytest.approx(0.7 * of_cart, rel=0.03)
+    assert patchy["saving"]["share"] == pytest.approx(saved / patchy["later_cost"]["pod_hours"], abs=1e-4)
 
 
 def _other_kinds(truth, found, report):
     mailer, hello = found["jobs/mailer"], found["web/hello-00001"]
     assert (mailer["kind"], mailer["settings"]["min-scale"], mailer["trust"]) == ("ScaledObject", "0", "rough")
     assert abs(mailer["model_error"]) < 0.02
-    assert (hello["kind"], hello["settings"]["target"], hello["trust"]) == ("Knative revision", "10", "good")
+    assert (hello["kind"], hello["settings"]["target"], hello["trust"]) == ("Knative revision", "10", "rough")
+    assert "only if its target utilization is" in hello["verdict"]
     template = yaml.safe_load(hello["saving"]["manifest"])["spec"]["template"]
     assert template["metadata"]["annotations"] == {"autoscaling.knative.dev/target-utilization-percentage": "80"}
 

@@ -11,6 +11,7 @@ from tidebook.infra.platform import schedules
 
 PROMETHEUS = {"serverAddress": "http://prometheus.monitoring.svc:9090", "query": "sum(jobs)", "threshold": "2.5"}
 KAFKA = {"bootstrapServers": "a.kafka:9092, b.kafka:9092", "consumerGroup": "mail", "topic": "orders.eu"}
+SLOW_TO_RISE = {"horizontalPodAutoscalerConfig": {"behavior": {"scaleUp": {"stabilizationWindowSeconds": 60}}}}
 CRON = {"timezone": "Europe/Berlin", "start": "0 8 * * 1-5", "end": "30 18 * * 1-5", "desiredReplicas": "3"}
 
 
@@ -192,6 +193,7 @@ def test_a_cron_trigger_is_in_force_in_the_same_hours_of_the_week(convert, start
         (scaled_object(trigger("cron", CRON), advanced={"scalingModifiers": {"formula": "a"}}), "scalingModifiers"),
         (scaled_object(trigger("cron", CRON), advanced={"restoreToOriginalReplicaCount": True}), "move the count"),
         (scaled_object(trigger("cron", CRON), annotations={"autoscaling.keda.sh/paused-replicas": "0"}), "paused"),
+        (scaled_object(trigger("cron", CRON), advanced=SLOW_TO_RISE), "would not keep to its scaleUp behavior"),
         (scaled_object(trigger("cron", CRON)) | {"kind": "ScaledJob"}, "no Jobs"),
         (hpa("a", utilization(70), least=0), "minReplicas is 0"),
         (hpa("a", utilization(70), least=11), "min-scale is 11"),

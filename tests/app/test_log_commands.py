@@ -139,5 +139,5 @@ def test_grant_names_what_it_gave_and_refuses_an_odd_name(tidebook, postgres, pr
 
     given = json.loads(tidebook("db", "grant", prefix, "--db", url, "--json")[1])
 
-    assert (given["created"], len(given["readable"]), given["readable"][-1]) == (True, 10, "events")
+    assert (given["created"], len(given["readable"]), given["readable"][-1]) == (True, 11, "events")
     assert [tidebook("db", "grant", name, "--db", url)[0] for name in ('a"; --', "public")] == [2, 2]

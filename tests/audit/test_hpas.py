@@ -285,6 +285,20 @@ def test_it_is_explained_from_its_events_once_the_statuses_are_dropped(recorded)
     assert answer.deciding_signal == "cpu"
 
 
+def test_a_count_that_had_no_cause_gets_none_once_the_statuses_are_dropped(recorded):
+    w = recorded(replicas=4)
+    w.sync(70)
+    w.sync(140, chosen=CPU, to=5)
+    asked_s = w.now - START
+    for number in range(320):
+        w.sync(68 + number % 2)
+    logs.cut(w, samples=w.now - START)
+
+    answer = w.explain(asked_s + 1)
+
+    assert (answer.basis, answer.desired, answer.reason) == ("events", 5, "unexplained")
+
+
 def test_a_decider_that_restarts_goes_on_with_the_windows_that_it_knew(recorded):
     w = recorded(replicas=4)
     w.sync(70)

@@ -156,7 +156,20 @@ def with_and_without_leaps(monkeypatch, simulate):
     return plain.stream.seq - quick.stream.seq, steps[Stream] - steps[QuickStream]
 
 
-@pytest.mark.parametrize("policy", sorted(POLICIES))
+# `hpa` decides only once in a sync period, and remembers each of those.
+LEAPING = sorted(POLICIES.keys() - {"hpa"})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_policy_hpa_takes_every_step_in_full(monkeypatch, seed):
+    settings = VARIED[seed] | {"policy": "hpa"}
+
+    _, steps_saved = with_and_without_leaps(monkeypatch, partial(run, bursts(seed, 20, 60), settings))
+
+    assert steps_saved == 0
+
+
+@pytest.mark.parametrize("policy", LEAPING)
 @pytest.mark.parametrize("seed", range(len(VARIED)))
 def test_leaping_gives_the_same_decisions(monkeypatch, policy, seed):
     settings = VARIED[seed] | {"policy": policy}
@@ -184,7 +197,7 @@ def test_a_plug_in_leaps_and_is_spared_samples_only_if_it_can_rest(monkeypatch, 
     assert steps_saved > 300 and (inputs_saved > 300) == rests
 
 
-@pytest.mark.parametrize("policy", sorted(POLICIES))
+@pytest.mark.parametrize("policy", LEAPING)
 def test_a_worker_leaps_with_the_same_decisions(monkeypatch, policy):
     query = {"source": "metrics", "query": "up", "target": 10, "period": "5s"}
     settings = signal_keys.add(

@@ -5,13 +5,17 @@ import pytest
 import yaml
 from msgspec import msgpack
 
+from tests.support.world import NAME, START
 from tidebook.app.demo import assess as demo
 from tidebook.audit.assess.fleet import grid_of, plan_of
 from tidebook.audit.assess.workload import assess_workload
+from tidebook.audit.explain.forecast import wakes_at
+from tidebook.audit.explain.signals import views_of
 from tidebook.audit.simulation import candidates
 from tidebook.audit.simulation.rates.flow import Flow
 from tidebook.audit.simulation.rates.loop import RateSimulation
 from tidebook.domain.autoscaler import events as e
+from tidebook.domain.autoscaler.headroom import Grounds
 from tidebook.domain.autoscaler.setting_keys import parse
 from tidebook.domain.errors import BadInput
 from tidebook.infra.kubernetes import scaling_spec
@@ -55,7 +59,57 @@ def test_overload_under_max_scale_teaches_no_headroom(world):
 
     w.run(900, 50)
 
-    assert w.state.assessment.trackers[0].policy.headroom.weights.load < 0.44
+    assert learnt(w).weights.load < 0.44
+    assert "too few for 100.0 %" in " ".join(w.explain().why_this_count)
+
+
+def learnt(w):
+    return w.state.assessment.trackers[0].policy.headroom
+
+
+def test_a_nights_sleep_and_a_silence_teach_nothing(world):
+    w = world(BUDGET, replicas=8)
+    w.run(300, 50)
+    w.wait(900)
+    w.run(4, 50)
+    assert learnt(w).grounds(50).rise < 1
+
+    while w.replicas:
+        w.run(10, 0)
+    w.wait(12 * 3600)
+    w.gateway(1)
+    w.run(150, 50)
+
+    assert learnt(w).weights.load > 0.35
+
+
+def test_what_it_has_learnt_outlasts_a_signals_outage_and_any_value_can_be_stored(world):
+    signals = {"jobs": {"sent": True, "target": 10, "period": "5s"}}
+    w = world(BUDGET | {"overload-budget": "50%", "max-scale": "99"}, load_from="none", replicas=30, signals=signals)
+    w.poll(900, jobs=200.0)
+    before = learnt(w).weights.load
+
+    w.poll(90, jobs=None)
+    w.poll(10, jobs=200.0)
+    assert learnt(w).weights.load <= before < 0.2
+
+    w.poll(120, jobs=1e15)
+    assert w.replay().differences == []
+
+
+def test_a_wake_ahead_of_last_hours_load_is_foretold(world):
+    w = world(BUDGET, replicas=8)
+    w.run(240, 50)
+    w.partition.streams[NAME].stream.settle()
+    w.partition.streams[NAME].stream.state.assessment.trackers[0].policy.headroom.weights = Grounds(0, 0, 0, 0, 1)
+    while w.replicas:
+        w.run(10, 0)
+    w.wait(600)
+
+    foretold = wakes_at(w.state, views_of(w.state, w.now), w.now)
+    w.wait(3000)
+
+    assert [START + at for at, count in w.changes() if count and at > 900][:1] == [pytest.approx(foretold, abs=2)]
 
 
 def test_a_queue_is_not_remembered_as_a_peak(world):
@@ -65,7 +119,7 @@ def test_a_queue_is_not_remembered_as_a_peak(world):
     w.report_pods()
     w.run(200, 20)
 
-    assert w.state.assessment.trackers[0].policy.headroom.peaks[0] < 25
+    assert learnt(w).peaks[0] < 25
 
 
 def test_a_steady_load_writes_no_event_and_the_state_stays_small_replays_and_is_explained(world):
@@ -77,19 +131,20 @@ def test_a_steady_load_writes_no_event_and_the_state_stays_small_replays_and_is_
     answer = w.explain()
 
     assert (w.replicas, w.of(e.LoadAssessed, since=100)) == (7, [])
-    assert len(msgpack.encode(w.state.assessment.trackers[0].policy.headroom)) < 1000
+    assert len(msgpack.encode(learnt(w))) < 1000
     assert w.replay().differences == []
     assert answer.why_this_count[0].startswith("To a load of 50 requests at once it adds a headroom of 20.")
     assert "as 41 % of the load" in answer.why_this_count[0] and "too few for 0.0 %" in answer.why_this_count[1]
 
 
-def test_it_follows_a_named_signal_but_not_memory(world):
+def test_it_follows_a_named_signal_but_not_memory_or_a_value_for_each_pod(world):
     signals = {"cpu": {"resource": "cpu", "target": 1}, "memory": {"resource": "memory", "target": "1Gi"}}
+    signals["slowness"] = {"metric": "latency", "target": 1, "per-pod": True}
     w = world(BUDGET | {"min-scale": "1"}, load_from="none", signals=signals)
 
-    w.poll(120, cpu=4.0, memory=5.0 * 2**30)
+    w.poll(120, cpu=4.0, memory=5.0 * 2**30, slowness=3.0)
 
-    assert (w.replicas, [each.count for each in w.explain().signals]) == (6, [6, 5])
+    assert (w.replicas, [each.count for each in w.explain().signals]) == (6, [6, 5, 3])
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support import logs
 from tests.support.world import START
@@ -162,3 +163,46 @@ def test_an_activation_threshold_is_refused_where_it_would_be_ignored():
     signals = {"queue": QUEUE["queue"] | {"activation": "5"}}
     with pytest.raises(BadInput, match="only the policy hpa"):
         signal_keys.add(setting_keys.parse({}), signals, serves=False, by_metric=False, in_cluster=True)
+
+
+def test_a_takeover_while_no_pod_is_ready_keeps_the_count(worker):
+    w = worker(replicas=10, most_ready=0)
+
+    w.wait(6)
+    w.poll(120, queue=100.0)
+
+    assert (w.replicas, w.changes()) == (10, [])
+
+
+def test_neither_its_own_outage_nor_failed_polls_count_toward_a_window_or_a_cooldown(worker):
+    stopped, blind = worker(replicas=20), worker({"min-scale": "0", "scale-down-delay": "0s"}, replicas=20)
+    for w in stopped, blind:
+        w.poll(120, queue=200.0)
+
+    stopped.jump(400)
+    stopped.catch_up()
+    stopped.poll(240, queue=10.0)
+    blind.poll(315, queue=None)
+    blind.poll(240, queue=0.0)
+
+    assert (stopped.replicas, blind.replicas) == (20, 1)
+
+
+def test_a_shadow_follows_the_load_when_the_real_hpa_has_scaled_first(worker):
+    w = worker(signals=CPU, executor="shadow")
+    w.poll(60, cpu=200.0)
+
+    w.target = replace(w.target, replicas=8)
+    w.report_pods()
+    w.poll(60, cpu=400.0)
+
+    assert w.state.replicas == 8
+
+
+def test_the_activation_threshold_is_for_the_value_as_it_is_read(worker):
+    signals = {"queue": QUEUE["queue"] | {"per-pod": True, "activation": "5"}}
+    w = worker({"min-scale": "0", "activation-scale": "3"}, signals, replicas=3)
+
+    w.poll(320, queue=3 * 2.0)
+
+    assert [count for _, count in w.changes()][:1] == [0]

@@ -301,12 +301,15 @@ def test_no_count_is_lowered_for_the_seconds_of_a_backlog_that_were_passed_over(
     for second in range(1, 121):
         w.scrape(95, at=read_to + second)
     w.partition.set_behind(False)
-    counts = set()
+    counts, holds = set(), set()
 
     for _ in range(40):
         w.run(1, 95)
         counts.add(w.replicas)
+        holds.add(w.state.evidence.hold)
     w.run(70, 25)
 
     assert (needed, counts, w.replicas) == (10, {10}, 3)
+    # Its pods have all reported, and are not to blame.
+    assert holds == {"was_behind", None}
     assert w.replay().differences == []

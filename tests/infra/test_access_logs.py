@@ -81,6 +81,15 @@ def test_what_is_left_out_or_assumed_is_counted_and_told(read):  # noqa: F811
         read(f"{COMBINED}\n{good}\n{good}")
 
 
+def test_a_json_log_may_have_prefixes_and_the_proxys_own_messages(read):  # noqa: F811
+    line = json.dumps(LINES["Istio in JSON"][0])
+
+    trace = read("\n".join([f"[pod/a/b] {line}", "info xdsproxy connected", '{"level": "info"}', line]))
+
+    assert requests(trace, AT) == {"default/cart": [(0.5, 1.5)] * 2}
+    assert "such as line 2" in " ".join(trace.assumptions) and "such as line 3" in " ".join(trace.assumptions)
+
+
 def test_the_requests_of_one_second_do_not_all_come_at_once(read):  # noqa: F811
     assert [at for at, _ in requests(read(f"{COMBINED}\n" * 4), AT)["default/trace"]] == [2, 2.25, 2.5, 2.75]
 

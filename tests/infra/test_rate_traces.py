@@ -53,6 +53,15 @@ def test_each_form_gives_the_same_rates(read, way):  # noqa: F811
     assert (trace.start, trace.end, trace.loads[0].size) == (AT, AT + 180, 120_030)
 
 
+def test_counts_may_have_decimals_and_each_workload_its_own_step_and_any_name(read):  # noqa: F811
+    rows = [f"{at},a,{count}" for at, count in ((0, 120.5), (60, 118.333), (120, 121.167))]
+    trace = read("\n".join(["timestamp,workload,count", *rows, *(f"{at},b,600" for at in range(0, 1200, 300))]))
+
+    assert [(load.size, round(load.rates.max())) for load in trace.loads] == [(360, 2), (2400, 2)]
+    assert [load.size for load in read(grafana('"Time","comments","app"', "5,1", "5,1")).loads] == [120, 600]
+    assert read(grafana("Time,sum(x_total)", 6000, 6600)).loads[0].size == 600
+
+
 def test_a_missing_row_or_value_is_a_gap_and_is_told(read):  # noqa: F811
     rows = [(0, 5), (60, 5), (120, ""), (180, "NaN"), (240, 7), (600, 9)]
 
@@ -93,6 +102,14 @@ def test_each_series_is_a_workload_named_by_what_tells_it_from_the_others(read):
         (grafana("Time,latency", 1, 2), "may say how long a request took"),
         (grafana("Time,sum(increase(x_total[1h]))", 1, 2), "is no rate of requests"),
         (matrix(({"__name__": "container_memory_bytes"}, [1, 2])), "is no rate of requests"),
+        (grafana("Time,rate(sent_bytes_total[5m])", 1, 2), "is no rate of requests"),
+        (matrix(({}, [100, 110, 110, *range(120, 220, 10)])), "may be a running total"),
+        (grafana("Time,sum(count_over_time(x[1m]))", 1, 2), "is no rate of requests"),
+        ("timestamp,count\n0,118.333\n60,120\n", "the point could mark decimals or thousands"),
+        (
+            "timestamp,count\n" + "".join(f"{at},1\n" for at in (*range(0, 3300, 300), 3060, 3120, 3180)),
+            "both 60 s and 300 s",
+        ),
         (matrix(), "no range of values"),
         ('{"status": "error", "errorType": "bad_data", "error": "exceeded"}', "error from Prometheus: 'exceeded'"),
     ],

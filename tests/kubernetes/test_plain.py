@@ -381,7 +381,6 @@ def test_a_missing_right_names_the_verb_and_the_resource(rig):
     assert re.findall(r"lacks the right to list (\S+) in all namespaces", done.stderr) == [
         "endpoints",
         "endpointslices.discovery.k8s.io",
-        "horizontalpodautoscalers.autoscaling",
         "namespaces",
         "networkpolicies.networking.k8s.io",
         "services",

@@ -77,7 +77,9 @@ def _had_settled(pods, count, at):
 
 def _sync(syncs, settings, status, at):
     count = status.current
-    workload = SimpleNamespace(settings=settings, replicas=count, ready=count, may_sleep=False, scheduled=0)
+    workload = SimpleNamespace(
+        settings=settings, replicas=count, ready=count, may_sleep=False, scheduled=0, is_shadow=False
+    )
     trackers = [Tracker(signal=signal, readings=Readings(awaited_since=at)) for signal in settings.all_signals]
     for tracker, value in zip(trackers, status.values, strict=False):
         if value is not None:

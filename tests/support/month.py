@@ -70,6 +70,7 @@ class Workload:
             yield f"kn_revision_concurrency_target{{{labels}}}", self.target
             return
         labels = f'{namespace},horizontalpodautoscaler="{"keda-hpa-" * (self.kind == "keda")}{self.short}"'
+        labels += ',container="kube-state-metrics"'
         metric, kind = ("cpu", "utilization") if self.kind == "hpa" else ("s0-prometheus", "average")
         yield f'{_HPA}_info{{{labels},scaletargetref_kind="Deployment",scaletargetref_name="{self.short}"}}', 1
         yield f"{_HPA}_spec_min_replicas{{{labels}}}", max(1, self.least)

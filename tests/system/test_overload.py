@@ -158,7 +158,7 @@ def test_wakes_and_raises_go_through_the_lag_is_told_truly_and_it_catches_up_una
     for name, sent in senders.sent.items():
         until(lambda name=name, sent=sent: sample_times(cluster, name) == sent)
         holds = {event.hold for event in cluster.events(e.HoldChanged, name, versions[name])}
-        assert holds <= {"behind", None}
+        assert holds <= {"behind", "was_behind", None}
     assert [event for name in BUSY for event in cluster.events(e.ScaleDecided, name, versions[name])] == []
     status = json.loads(cluster.cli("status", "--json").stdout)
     assert (status["behind"], {notice["kind"] for notice in status["notices"]}) == (None, {"lag"})

@@ -15,6 +15,7 @@ const HOLDS = {
   partial_data: "some pods or gateways do not report",
   new_pods: "new pods not measured yet",
   behind: "the decider is behind",
+  was_behind: "the decider was behind",
   adopted: "count just adopted",
   silent_source: "its source of load is silent",
   silent_signal: "a signal lacks data",

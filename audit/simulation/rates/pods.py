@@ -11,7 +11,7 @@ from tidebook.domain.autoscaler.settings import Settings
 class Pods:
     """It is the `Workload` that the signals read."""
 
-    reads_backlog = False
+    reads_backlog = is_shadow = False
     scheduled = 0
     is_adopted = True
 
