@@ -32,10 +32,11 @@ _EVEN_RUN = 10
 
 
 def has_rates(table: Table, is_time_named: bool) -> bool:
-    """With `is_time_named`, the user has said what the first column is, so the table is not Grafana's."""
+    """With `is_time_named`, the user has said what the time column is, so the table is not Grafana's."""
     columns = set(table.columns)
-    is_series = _is_long(table) or (_is_wide(table) and not is_time_named)
-    return "timestamp" in columns and bool(columns & {"rps", "count"} or is_series)
+    if "timestamp" not in columns:
+        return False
+    return bool(columns & {"rps", "count"}) or _is_long(table) or (_is_wide(table) and not is_time_named)
 
 
 def _is_long(table: Table) -> bool:
@@ -43,26 +44,30 @@ def _is_long(table: Table) -> bool:
 
 
 def _is_wide(table: Table) -> bool:
-    """Grafana's has the column Time, and then one for each series."""
-    first, others = table.titles[0], table.columns[1:]
-    is_ruled_out = unused.describes_a_request if first == "Time" else unused.may_be_of_a_request
-    return first.lower() == "time" and bool(others) and not any(map(is_ruled_out, others))
+    """Grafana's has the column Time, and one for each series."""
+    time = table.titles[table.columns.index("timestamp")]
+    others = [name for name in table.columns if name != "timestamp"]
+    is_ruled_out = unused.describes_a_request if time == "Time" else unused.may_be_of_a_request
+    return time.lower() == "time" and not all(map(unused.is_remark, others)) and not any(map(is_ruled_out, others))
 
 
 def _unpivoted(table: Table) -> Table:
-    titles = table.titles[1:]
-    for name, title in zip(table.columns[1:], titles, strict=True):
+    time = table.columns.index("timestamp")
+    indexes = [index for index, name in enumerate(table.columns) if index != time and not unused.is_remark(name)]
+    titles = [table.titles[index] for index in indexes]
+    for index, title in zip(indexes, titles, strict=True):
+        name = table.columns[index]
         if titles.count(title) > 1:
             raise BadInput(f"it has two columns named {title!r}. Add them up, or give each its own name.")
         if unused.may_be_a_count(name) and not re.search(r"[({]|_total$", title):
             raise BadInput(f"its column {title!r} may be a rate or a count. Give --column rps=NAME or count=NAME.")
 
     def rows() -> Iterator[tuple[str, list[str]]]:
-        for place, (time, *values) in table.rows:
-            yield from ((place, [time, title, value]) for title, value in zip(titles, values, strict=True) if title)
+        for place, row in table.rows:
+            yield from ((place, [row[time], table.titles[at], row[at]]) for at in indexes if table.titles[at])
 
     columns = ["timestamp", "series", "value"]
-    return table._replace(columns=columns, titles=[table.titles[0], "series", "a value"], rows=rows())
+    return table._replace(columns=columns, titles=[table.titles[time], "series", "a value"], rows=rows())
 
 
 def read(table: Table, default_s: float) -> Trace:

@@ -67,6 +67,10 @@ def may_be_of_a_request(name: str) -> bool:
     return describes_a_request(name) or name in ("app", "func") or bool(_HARMLESS.fullmatch(name[:80]))
 
 
+def is_remark(name: str) -> bool:
+    return name in ("note", "notes", "remark", "remarks")
+
+
 def may_be_a_count(name: str) -> bool:
     return bool(_AMOUNT.fullmatch(name[:80])) and not name.endswith(("rate", "persecond", "value", "load"))
 

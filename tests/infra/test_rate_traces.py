@@ -119,6 +119,19 @@ def test_what_would_be_misread_is_refused(read, text, expected):  # noqa: F811
         read(text)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cart,Time\n5,2024-03-01 10:00:00\n7,2024-03-01 10:01:00\n",
+        "Time,cart,Remarks\n2024-03-01 10:00:00,5,checked\n2024-03-01 10:01:00,7,\n",
+    ],
+)
+def test_an_export_of_grafana_may_have_been_edited(read, text):  # noqa: F811
+    (load,) = read(text).loads
+
+    assert (load.name, load.rates.tolist()) == ("default/cart", [5, 7])
+
+
 def test_any_table_is_read_by_the_columns_that_are_named(tmp_path):
     path = tmp_path / "table.csv"
     path.write_text(f"When,Site,Took,duration,N\n{AT},cart,1500,long,120\n{AT + 60},cart,500,short,60\n")
