@@ -16,6 +16,7 @@ from tidebook.domain.chain import NewerRelease
 from tidebook.domain.errors import BadInput
 from tidebook.infra.runtime.locks import try_lock
 from tidebook.infra.runtime.outage import Unavailable
+from tidebook.infra.store import migration_locks
 from tidebook.infra.store.log_file import LogFile
 from tidebook.infra.store.url import parse_url, shown_name
 
@@ -251,6 +252,12 @@ class Database:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(Path(migrations.__file__).parent).replace("%", "%%"))
             try:
+                is_in_use = not self.embedded and before not in (None, migrations.REVISIONS[-1])
+                if is_in_use and not migration_locks.lock_all(connection):
+                    raise BadInput(
+                        f"Cannot upgrade {self.name}, which is left as it was: a transaction has kept its tables for "
+                        f"{migration_locks.PATIENCE_S} s. Wait for any backup or long query to end, and try again."
+                    )
                 command.upgrade(config, "head")
             except (exc.OperationalError, exc.ProgrammingError) as error:
                 raise BadInput(f"Cannot upgrade {self.name}, which is left as it was: {_cause(error)}") from None
