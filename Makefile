@@ -7,7 +7,7 @@ ISOLATED := $(if $(filter 0,$(shell id -u)),,unshare --map-root-user --net $(BIN
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-knative test-node quick release bench lint docs stack stack-down
+.PHONY: install demo test test-knative test-node test-upgrade quick release bench lint docs stack stack-down
 
 install: .venv/installed
 
@@ -17,7 +17,7 @@ demo: .venv/installed
 # The tests mostly wait for real time to pass, so they run several at once even on few cores.
 test: .venv/dev-installed
 	$(BIN)/python -m tests.services.install
-	$(ISOLATED) $(BIN)/python -m pytest --numprocesses 3 --dist worksteal --durations 15 -m "not alone"
+	$(ISOLATED) $(BIN)/python -m pytest --numprocesses 4 --dist worksteal --durations 15 -m "not alone"
 	$(ISOLATED) $(BIN)/python -m pytest -m alone
 
 test-knative: .venv/dev-installed
@@ -27,6 +27,10 @@ test-knative: .venv/dev-installed
 
 test-node: .venv/dev-installed
 	$(BIN)/python -m pytest --exitfirst tests/node
+
+test-upgrade: .venv/dev-installed
+	$(BIN)/python -m tests.services.install
+	$(BIN)/python -m pytest tests/upgrade
 
 quick: .venv/dev-installed
 	$(BIN)/python -m pytest --quiet --numprocesses 3 --dist worksteal -m "not slow"

@@ -17,11 +17,12 @@ from typing import Any, NoReturn
 
 from bench import usage
 from bench.figure import Figure, against, at_most, both
+from tests.releases import source
 
-PEER = "24ed12c"
+RELEASE = "0.1.0"
+PEER = source.COMMITS[RELEASE]
 ROOT = Path(__file__).resolve().parents[1]
 DAY = Path("azure-functions-2019-day7/merged.csv.gz")
-PACKAGES = "app", "audit", "consumers", "domain", "infra", "migrations"
 # What both must agree on, for their times to be of the same work.
 OUTCOMES = "requests", "cold_starts", "pod_starts", "pod_seconds"
 
@@ -47,12 +48,12 @@ def _refuse(message: str) -> NoReturn:
 
 def measure(options: Namespace) -> list[Figure]:
     # Neither side's time should include compiling its source.
-    for package in PACKAGES:
+    for package in source.PACKAGES:
         compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         trace = _first_functions(options.traces / DAY, options.functions, folder)
-        old = _start(trace, folder / "old.json", _export(folder / "peer"))
+        old = _start(trace, folder / "old.json", os.environ | source.export(RELEASE, folder / "peer"))
         new = _start(trace, folder / "new.json", os.environ)
         with usage.profiled(new.pid, options.profile, "simulate"):
             new_cpu_s = _cpu_seconds(new)
@@ -75,21 +76,6 @@ def _first_functions(day: Path, count: int | None, folder: Path) -> Path:
     with gzip.open(day, "rt") as rows:
         part.write_text("".join(itertools.islice(rows, 1 + count)))
     return part
-
-
-def _export(folder: Path) -> dict[str, str]:
-    """Returns the environment in which `tidebook` is the peer."""
-    package = folder / "tidebook"
-    package.mkdir(parents=True)
-    archive = subprocess.run(["git", "archive", PEER, *PACKAGES], cwd=ROOT, stdout=subprocess.PIPE, check=True)
-    subprocess.run(["tar", "--extract"], input=archive.stdout, cwd=package, check=True)
-    (package / "__init__.py").touch()
-    compileall.compile_dir(package, quiet=1)
-    env = os.environ | {"PYTHONPATH": str(folder)}
-    where = [sys.executable, "-c", "import tidebook.audit.simulation.loop as loop; print(loop.__file__)"]
-    found = subprocess.run(where, env=env, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert found.startswith(str(package)), f"The peer would run {found}"
-    return env
 
 
 def _start(trace: Path, output: Path, env: Any) -> subprocess.Popen[bytes]:
