@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 
 from msgspec import Struct
 
-from tidebook.domain.autoscaler import holds, registry
+from tidebook.domain.autoscaler import backlog, holds, registry
 from tidebook.domain.autoscaler.decide import next_wait
 from tidebook.domain.autoscaler.policy import TICK_S, Band
 from tidebook.domain.autoscaler.state import Autoscaler
@@ -196,7 +196,7 @@ def over_expired(state: Autoscaler, latest: dict[str, Heard]) -> Leap | None:
     }
     if state.removed or not (limits and lanes):
         return None
-    return Leap(lanes, state.deadline or math.inf, behind=True, expiry_s=state.expiry_s)
+    return Leap(lanes, state.deadline or math.inf, behind=True, expiry_s=backlog.expiry_s(state))
 
 
 def _is_asleep(tracker: Tracker) -> bool:

@@ -8,8 +8,8 @@ import math
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from tidebook.domain.autoscaler import backlog, holds
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.autoscaler import holds
 from tidebook.domain.autoscaler.assessment import Assessment
 from tidebook.domain.autoscaler.parts import (
     Evidence,
@@ -43,9 +43,6 @@ from tidebook.domain.observations import (
 
 # While the count is contested it is put right only after this long, as answering at once would churn the pods faster.
 CONTESTED_WAIT_S = 30
-# A backlog's sample expires at the first share of the window, and the next then counts only from the second. In the
-# window's last seconds no leap is possible, so a decider that cannot afford the full step for all would stay there.
-_EXPIRES, _COUNTS_AGAIN = 0.9, 0.5
 
 
 class Autoscaler(Struct, kw_only=True, tag=True):
@@ -102,6 +99,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def reads_backlog(self) -> bool:
         return self.evidence.behind and self.config.logic >= 2
 
+    # With `replicas`, these make it the `Workload` that its signals read.
+
     @property
     def may_sleep(self) -> bool:
         settings = self.config.settings
@@ -119,7 +118,7 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def is_adopted(self) -> bool:
         return self.target.epoch > 0
 
-    # A pool has these too.
+    # A pool and a recorded HPA have these too.
 
     @property
     def replicas(self) -> int:
@@ -176,11 +175,8 @@ class Autoscaler(Struct, kw_only=True, tag=True):
     def observe(self, observation: Observation | None, now: float) -> bool:
         if observation is None:
             return self._fire_timers(now)
-        if type(observation) is Sample and self.evidence.behind:
-            if self._has_expired(observation, now):
-                self.evidence.expired = True
-                return False
-            self._count_again(min(observation.at, now))
+        if type(observation) is Sample and self.evidence.behind and backlog.pass_over(self, observation, now):
+            return False
         tick_at = self.assessment.tick_at
         if tick_at is None or tick_at > now + TICK_S:
             self.assessment.tick_at = self.next_tick(now)
@@ -196,40 +192,11 @@ class Autoscaler(Struct, kw_only=True, tag=True):
             case ScrapeReport():
                 self.evidence.scrapes_at = observation.at
             case Lag():
-                self.take_lag(observation, now)
+                backlog.take_lag(self, observation, now)
             case CommandResult() if self.behind and observation.found > self.fence:
                 # It may be long out of date, so it is not acted on. A repeat of the order gets a fresh one.
                 self.order.in_doubt = self.config.logic >= 2
         return True
-
-    def _has_expired(self, sample: Sample, now: float) -> bool:
-        """A backlog's sample that is about to leave the window is only stored. Those that follow it fill it."""
-        refusals = sample.timed_out or sample.overflowed
-        return self.config.logic >= 2 and now - sample.at > self.expiry_s and not refusals
-
-    def _count_again(self, at: float) -> None:
-        if self.evidence.expired:
-            self.evidence.expired = False
-            self.evidence.passed_over_to = at
-
-    @property
-    def expiry_s(self) -> float:
-        return self.settings.stable_window * (_COUNTS_AGAIN if self.evidence.expired else _EXPIRES)
-
-    def take_lag(self, lag: Lag, now: float) -> None:
-        told_again = lag.behind and self.evidence.behind
-        self.evidence.behind = lag.behind
-        if not lag.behind:
-            self._count_again(now)
-        if self.config.logic < 2:
-            return
-        if told_again and self.order.is_unconfirmed(by=now + RESEND_S):
-            # Its result may be among the inputs that wait, and a repeat would only add to those.
-            self.order.resend_at = whole_ms(now + RESEND_S)
-        self.evidence.caught_up_at = now
-        self.assessment.await_readings(now)
-        if not lag.behind and (self.order.at_least or self.order.in_doubt):
-            self.order.resend(now, "caught_up")
 
     def skip_to(self, now: float) -> None:
         # Ticks begin again from now. A start that spans the gap was not timed.

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tidebook.domain.autoscaler import backlog
 from tidebook.domain.autoscaler.decide import next_review
 from tidebook.domain.autoscaler.screening import without_negative_load
 from tidebook.domain.autoscaler.state import Autoscaler
@@ -12,7 +13,7 @@ def apply_mixed(state: Autoscaler, inputs: list[Any], times: list[float]) -> Non
     reviewed_at = None
     for each, now in zip(inputs, times, strict=True):
         if type(each) is Lag:
-            state.take_lag(each, now)
+            backlog.take_lag(state, each, now)
             reviewed_at = now
         elif each.signal:
             state.assessment.record_reading(each, state, now)
