@@ -1,6 +1,7 @@
 """What Postgres and SQLite spell differently, so that each view is written once. All methods return SQL."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
@@ -196,3 +197,9 @@ class Sqlite(Dialect):
 
 def dialect_of(connection: Connection) -> Dialect:
     return Sqlite() if connection.dialect.name == "sqlite" else Postgres()
+
+
+def execute(connection: Connection, statements: Iterable[str]) -> None:
+    """Runs them as they are written, so that the driver takes no `%` for a parameter."""
+    for statement in statements:
+        connection.exec_driver_sql(statement, execution_options={"no_parameters": True})

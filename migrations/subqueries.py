@@ -4,6 +4,8 @@ from tidebook.migrations.dialects import not_misdated
 
 # The events that order a count of pods or a route for an autoscaler.
 ORDERS = "'ScaleDecided', 'RouteDecided', 'CommandIssued'"
+# With those of a pool, the events that `ops_commands` lists.
+COMMANDS = f"{ORDERS}, 'PoolResized', 'PodClaimed', 'PodDismissed'"
 # The events that end a count of an autoscaler's pods, and those about one pod of a pool. Each has partial indexes,
 # which SQLite uses only for a query that has the same list.
 COUNTS = "'PodsChanged', 'Removed', 'Faulted'"

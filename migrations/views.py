@@ -1,6 +1,7 @@
 """The views for operators. docs/reference/sql.md describes their columns.
 
-They hold no data, so only the latest revision makes them. To change one, add a revision that calls `put_views`.
+They hold no data and may read any table, so only the latest revision makes them. A new revision takes over the call of
+`put_views`, and the copying of their grants.
 
 In every query `e` is the event that a row is about, `w` its workload's status row, `p` its partition, `c` its
 retention cut, and `g` a gap. `candidate` is the event that a subquery is searching for.
@@ -8,10 +9,11 @@ retention cut, and `g` a gap. `candidate` is the event that a subquery is search
 
 from sqlalchemy import Connection
 
-from tidebook.migrations.dialects import Dialect, dialect_of, not_misdated
+from tidebook.migrations.dialects import Dialect, dialect_of, execute, not_misdated
 from tidebook.migrations.pod_views import pod_seconds, pool_pods
 from tidebook.migrations.stuck_view import stuck
 from tidebook.migrations.subqueries import (
+    COMMANDS,
     NEWEST_FIRST,
     NO_TEXT,
     ORDERS,
@@ -22,7 +24,6 @@ from tidebook.migrations.subqueries import (
 )
 from tidebook.migrations.usage_view import usage
 
-_COMMANDS = f"{ORDERS}, 'PoolResized', 'PodClaimed', 'PodDismissed'"
 # A change of count is a reversal if it goes against one that was made within this time before it.
 _REVERSAL_S = 300
 # The signal `requests` has no target, and is recorded with one that no load can reach.
@@ -44,8 +45,7 @@ def put_views(connection: Connection) -> None:
         "ops_usage": usage(sql),
     }
     for name, query in views.items():
-        for statement in sql.put_view(name, query):
-            connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+        execute(connection, sql.put_view(name, query))
 
 
 def _workloads(sql: Dialect) -> str:
@@ -198,7 +198,7 @@ def _commands(sql: Dialect) -> str:
             CASE WHEN {result.code("detail")} IS NOT NULL THEN {result.text("detail")} END AS detail
         FROM events e
         {sql.join_first("result", is_result, order_by="candidate.version DESC")}
-        WHERE e.type IN ({_COMMANDS}) AND NOT coalesce({event.flag("shadow")}, FALSE) AND {not_misdated("e")}"""
+        WHERE e.type IN ({COMMANDS}) AND NOT coalesce({event.flag("shadow")}, FALSE) AND {not_misdated("e")}"""
 
 
 def _gaps(sql: Dialect) -> str:

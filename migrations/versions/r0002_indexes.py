@@ -2,7 +2,7 @@
 
 from alembic import op
 
-from tidebook.migrations.dialects import Postgres, dialect_of
+from tidebook.migrations.dialects import Postgres, dialect_of, execute
 
 revision = "0002"
 down_revision = "0001"
@@ -22,5 +22,4 @@ def upgrade() -> None:
         statements.append(
             f"CREATE INDEX ops_recent ON events (({sql.time('at')})) WHERE type IN ({_COMMANDS}, 'Adopted')"
         )
-    for statement in statements:
-        connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+    execute(connection, statements)
