@@ -118,12 +118,31 @@ _POOL = {
     "skipped_to": "skipped_to",
 }
 _HPA = {
-    name: name
-    for name in (
-        *("config", "declared_at", "removed", "review_at", "behind", "report", "pods_report", "watched_since"),
-        *("verdict", "memory", "standing", "unsure_until", "recheck_at", "found", "count", "scaled_at", "pods"),
-        *("phase", "phase_since", "assessed", "held", "keda", "silent", "template", "unexplained"),
-    )
+    "config": "config",
+    "declared_at": "declared_at",
+    "removed": "removed",
+    "review_at": "review_at",
+    "behind": "behind",
+    "report": "report",
+    "pods_report": "pods_report",
+    "watched_since": "watched_since",
+    "verdict": "verdict",
+    "memory": "memory",
+    "proposal": "proposal",
+    "unsure_until": "unsure_until",
+    "recheck_at": "recheck_at",
+    "found": "found",
+    "count": "count",
+    "scaled_at": "scaled_at",
+    "unexplained": "unexplained",
+    "pods": "pods",
+    "template": "template",
+    "phase": "phase",
+    "phase_since": "phase_since",
+    "assessed": "assessed",
+    "held": "held",
+    "keda": "keda",
+    "silent": "silent",
 }
 # By the state's `type` in the record, which is also the tag of its class.
 _STATES = {"Autoscaler": _AUTOSCALER, "Pool": _POOL, "RecordedHpa": _HPA}

@@ -38,8 +38,8 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
     # Of the latest status. None while that may be older than the settings.
     verdict: Verdict | None = None
     memory: Memory = field(default_factory=Memory)
-    # The controller makes the same proposal at each sync for as long as its status stays the same.
-    standing: int | None = None
+    # The controller's latest, which it makes again at each sync for as long as its status stays the same.
+    proposal: int | None = None
     # Up to here, its windows may hold proposals that are not known.
     unsure_until: float = 0.0
     # After an edit: by when the controller has synced, even if its status shows nothing new.
@@ -167,7 +167,7 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
         if before and before.unwatched and not report.unwatched:
             self._resume(at)
         if before is None or before.uid != report.uid:
-            self.memory, self.standing, self.verdict = Memory(), None, None
+            self.memory, self.proposal, self.verdict = Memory(), None, None
             if status:
                 # It has synced before, so there is no telling what is in its windows.
                 self._resume(at)
@@ -180,8 +180,8 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
         if not memory.proposals and status.replicas is not None:
             # The controller begins with the count that it finds. An older one has nothing higher that still matters.
             memory.note_proposal(status.current, hpa, at)
-        if self.standing is not None:
-            memory.note_proposal(self.standing, hpa, round(at - hpa.sync_period, 3))
+        if self.proposal is not None:
+            memory.note_proposal(self.proposal, hpa, round(at - hpa.sync_period, 3))
         # The target's own watch may already show the pods that this sync has just ordered or ended.
         ready = min(self.ready, status.current) if self.pods_report else status.current
         ready = status.current if self.replicas < status.current else ready
@@ -192,9 +192,9 @@ class RecordedHpa(Struct, kw_only=True, tag=True):
                 verdict.agreement = "too_early"
             else:
                 self.unsure_until = at + self._longest_wait_s
-        self.verdict, self.standing = verdict, verdicts.proposal_of(verdict, status)
-        if self.standing is not None:
-            memory.note_proposal(self.standing, hpa, at)
+        self.verdict, self.proposal = verdict, verdicts.proposal_of(verdict, status)
+        if self.proposal is not None:
+            memory.note_proposal(self.proposal, hpa, at)
         if status.rescaled:
             memory.note_change(status.current, status.desired, hpa, at)
 

@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from tests.support.pool_world import PoolWorld
 from tidebook.domain import checkpoint
+from tidebook.domain.hpa.state import RecordedHpa
 from tidebook.domain.stream import Stream
 
 # What the record's fields hold in turn, where that is not an event, an input or a policy's own memory.
@@ -46,6 +47,7 @@ def test_every_field_of_the_state_is_in_the_record(streams):
     assert places(stream, ["samples"]) == {*checkpoint._STREAM.values(), "state"}
     assert places(stream.state, parts) == set(checkpoint._AUTOSCALER.values())
     assert places(pool.state, ["ended", "deployment", "order"]) == set(checkpoint._POOL.values())
+    assert set(RecordedHpa.__struct_fields__) == set(checkpoint._HPA.values())
 
 
 def test_a_stream_comes_back_from_its_record_as_it_was(streams):
