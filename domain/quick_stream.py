@@ -121,14 +121,14 @@ class QuickStream(Stream):
         state, leap = self.state, self.leap
         if type(state) is not Autoscaler or leap is None or not leap.may_rest:
             return None
-        (lane,) = leap.lanes.values()
+        (source,) = leap.sources.values()
         at = state.next_tick(until if until < leap.until else leap.until) - TICK_S - lead_s
-        if at <= lane.last.at:
+        if at <= source.last.at:
             return None
-        lane.last = replace(lane.last, at=at)
-        lane.heard_at = at
+        source.last = replace(source.last, at=at)
+        source.heard_at = at
         leap.renew()
-        self._guarded(lambda: self._rest(state, lane.last))
+        self._guarded(lambda: self._rest(state, source.last))
         return at
 
     def _count_input(self, observation: AnyObservation, now: float) -> None:
@@ -188,8 +188,8 @@ class QuickStream(Stream):
         if leap:
             self.settle()
             self.leap = None
-            for origin, lane in leap.lanes.items():
-                self.latest[origin] = lane
+            for origin, source in leap.sources.items():
+                self.latest[origin] = source
             if self.input_at - self.tried_at >= _SHORTEST_S:
                 self.wait_s = 0.0
         if self.fault:
@@ -283,7 +283,7 @@ class QuickStream(Stream):
                     self._apply(state, inputs[part], times[part])
             return
         self._count_aside(times)
-        if leap and len(leap.lanes) == 1 and type(inputs[0]) is Sample and not inputs[0].signal:
+        if leap and len(leap.sources) == 1 and type(inputs[0]) is Sample and not inputs[0].signal:
             self.samples.remember_run(inputs)
             steady_inputs.apply_run(state, inputs, times)
             return

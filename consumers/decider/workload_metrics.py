@@ -163,7 +163,7 @@ def _lines(tally: _Tally) -> Iterator[_Line]:
 
 def _latest_samples(stream: QuickStream, since: float) -> list[Sample]:
     """Of requests, one for each source that has not fallen silent."""
-    latest = stream.latest | stream.leap.lanes if stream.leap else stream.latest
+    latest = stream.latest | stream.leap.sources if stream.leap else stream.latest
     return [heard.last for heard in latest.values() if heard.heard_at >= since and not heard.last.signal]
 
 

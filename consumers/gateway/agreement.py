@@ -61,7 +61,7 @@ class LoneProxy(NamedTuple):
     heard_at: float
 
 
-class Standing(NamedTuple):
+class Ownership(NamedTuple):
     """All that the routes depend on, apart from the workloads themselves and the leftovers."""
 
     # Each set of members since the last agreement. Empty if nothing from before can be relied on.
@@ -108,7 +108,7 @@ class _Peer:
 
 
 class Agreement:
-    """One gateway's side. Call `advance` after each change, apply `standing`, and then `announce` if it is due."""
+    """One gateway's side. Call `advance` after each change, apply `ownership`, and then `announce` if it is due."""
 
     def __init__(self, own_id: str, now: float) -> None:
         self.id = own_id
@@ -138,13 +138,13 @@ class Agreement:
         return self.round != self.change
 
     @property
-    def standing(self) -> Standing:
+    def ownership(self) -> Ownership:
         answering = {
             (peer.report.id, address)
             for address, peer in self._peers.items()
             if peer.report and peer.trouble in (None, NoReport.ONLY_PROXY)
         }
-        return Standing(
+        return Ownership(
             frozenset(self._lineups if self._has_routes else ()),
             frozenset(answering),
             frozenset(peer.lone_proxy for peer in self._peers.values() if peer.lone_proxy),
@@ -207,7 +207,7 @@ class Agreement:
             self._split = True
 
     def announce(self, change: int) -> None:
-        """Call it once the proxy has the routes of the `standing` that followed that change."""
+        """Call it once the proxy has the routes of the `ownership` that followed that change."""
         if change == self.change:
             self.announced = self.members
             self.round = change

@@ -7,7 +7,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
-from tidebook.consumers.gateway.agreement import LOST_S, SPLIT_S, Agreement, NoReport, PeerReport, Standing
+from tidebook.consumers.gateway.agreement import LOST_S, SPLIT_S, Agreement, NoReport, Ownership, PeerReport
 from tidebook.consumers.gateway.counts import RequestCounts
 from tidebook.consumers.gateway.proxy import Peer, Proxy, Route
 from tidebook.consumers.role import cancel, log, wait
@@ -45,7 +45,7 @@ class Sharing:
         self._time = asyncio.get_running_loop().time
         self._agreement = Agreement(own_id, self._time())
         # What the routes were last made from.
-        self._standing = Standing()
+        self._ownership = Ownership()
         self._leftovers: dict[str, Counter[str]] = {}
         self._leftovers_changed_at = 0.0
         self._ran_at = self._time()
@@ -71,11 +71,11 @@ class Sharing:
         if self._is_stalled():
             return Route(workload, {})
         if not self._admits(name):
-            address = self._standing.address_of(self._standing.owner(name))
+            address = self._ownership.address_of(self._ownership.owner(name))
             return Route(workload, {}, Peer(address) if address else None)
         taken = self._leftovers.get(name, Counter())
         slots = {pod: max(0, limit - taken[pod]) for pod in ready_since}
-        lone_proxy = self._standing.lone_proxy_for(name)
+        lone_proxy = self._ownership.lone_proxy_for(name)
         if lone_proxy is None:
             return Route(workload, slots)
         # Nothing can stop it from admitting its own callers, so the pods that it knows are reached through it.
@@ -131,8 +131,8 @@ class Sharing:
             await wait(self._agreed, SPLIT_S)
 
     def _admits(self, name: str) -> bool:
-        owner = self._standing.owner(name)
-        return owner == self._agreement.id or (owner is None and self._standing.split)
+        owner = self._ownership.owner(name)
+        return owner == self._agreement.id or (owner is None and self._ownership.split)
 
     def _is_stalled(self) -> bool:
         return self._time() - self._ran_at > STALL_S
@@ -181,7 +181,7 @@ class Sharing:
     def _pause_s(self) -> float:
         if not self._ready_since:
             return IDLE_ASK_S
-        if not self._agreement.agreed and not self._standing.split:
+        if not self._agreement.agreed and not self._ownership.split:
             return HURRIED_ASK_S
         # A stream may stay in its pod for hours, so the hurry does not last.
         if self._leftovers and self._time() - self._leftovers_changed_at < SPLIT_S:
@@ -204,15 +204,15 @@ class Sharing:
         """Brings the routes in line with what is known of the others."""
         agreement = self._agreement
         agreement.advance(self._time())
-        standing = agreement.standing
+        ownership = agreement.ownership
         leftovers = agreement.leftovers()
         changed = {name for name in (*leftovers, *self._leftovers) if leftovers.get(name) != self._leftovers.get(name)}
         if changed:
             self._leftovers_changed_at = self._time()
-        if standing.split and not self._standing.split:
+        if ownership.split and not self._ownership.split:
             log.warning("The gateways do not all reach each other, so container-concurrency may be exceeded")
-        everything = standing != self._standing
-        self._standing = standing
+        everything = ownership != self._ownership
+        self._ownership = ownership
         self._leftovers = leftovers
         for name in [name for name in self._ready_since if everything or name in changed]:
             self._reroute(name)

@@ -37,8 +37,8 @@ class Heard(Struct, gc=False):
     heard_at: float
 
 
-class Lane(Heard, gc=False):
-    """What one source's next sample must be like: of the same form as its last, and from a later second."""
+class SteadySource(Heard, gc=False):
+    """A source during a leap. Its next sample must be of the same form as its last, and from a later second."""
 
     # The longest that it may be silent, and how late a sample may be.
     patience_s: float
@@ -47,7 +47,7 @@ class Lane(Heard, gc=False):
     limits: tuple[tuple[str, float, float], ...] = ()
     # Its samples must show no request at all, not even one that another source counts.
     idle: bool = False
-    # For noisy load, the sums that must take it too. Such a lane has limits on only one field.
+    # For noisy load, the sums that must take it too. Such a source has limits on only one field.
     sums: Sums | None = None
 
     def fits(self, sample: Sample, now: float) -> bool:
@@ -74,7 +74,7 @@ class Lane(Heard, gc=False):
 
 class Leap(Struct):
     # By the origin of their samples.
-    lanes: dict[str, Lane]
+    sources: dict[str, SteadySource]
     # When it ends, even if every sample fits.
     until: float
     # While the decider is behind, the clock does not show a source to be silent.
@@ -90,9 +90,9 @@ class Leap(Struct):
     def silent_at(self) -> float:
         """When the first of its sources is taken for silent, if no more samples come."""
         first = math.inf
-        for lane in self.lanes.values():
-            if lane.heard_at + lane.patience_s < first:
-                first = lane.heard_at + lane.patience_s
+        for source in self.sources.values():
+            if source.heard_at + source.patience_s < first:
+                first = source.heard_at + source.patience_s
         return first
 
     def renew(self) -> None:
@@ -107,19 +107,19 @@ class Leap(Struct):
         """Returns whether the sample fits. If so, it is its source's latest from here on."""
         if now >= self.deadline and not self.lasts(now):
             return False
-        lane = self.lanes.get(origin_of(sample) if sample.signal else sample.source)
-        if lane is None or not lane.fits(sample, now):
+        source = self.sources.get(origin_of(sample) if sample.signal else sample.source)
+        if source is None or not source.fits(sample, now):
             return False
         if self.expiry_s and now - sample.at <= self.expiry_s:
             return False
         # In a backlog, a source is still seen to be silent once the others have gone on without it.
-        if self.behind and len(self.lanes) > 1 and sample.at >= self.silent_at:
+        if self.behind and len(self.sources) > 1 and sample.at >= self.silent_at:
             return False
         heard_at = sample.at if sample.at < now else now
-        if lane.sums and not lane.sums.take(sample.load(lane.limits[0][0]) or 0.0, int(heard_at)):
+        if source.sums and not source.sums.take(sample.load(source.limits[0][0]) or 0.0, int(heard_at)):
             return False
-        lane.last = sample
-        lane.heard_at = heard_at
+        source.last = sample
+        source.heard_at = heard_at
         return True
 
 
@@ -170,33 +170,33 @@ def find(state: Autoscaler, latest: dict[str, Heard], since: float, now: float, 
         return None
     if not requests and holds.waits_for_outside_source(state):
         return None
-    request_lanes = list(leap.lanes.values())
+    of_requests = list(leap.sources.values())
     for tracker in trackers:
         if tracker.readings:
             steady = _add_signal(leap, state, tracker, latest, now)
         elif requests:
-            steady = _limit_requests(leap, state, tracker, request_lanes, now)
+            steady = _limit_requests(leap, state, tracker, of_requests, now)
         else:
             steady = _is_asleep(tracker) and not state.replicas
         if not steady:
             return None
-    if simulated and len(leap.lanes) == len(request_lanes) == 1:
-        takes_no_load = not (request_lanes[0].sums or any(low for _, low, _ in request_lanes[0].limits))
+    if simulated and len(leap.sources) == len(of_requests) == 1:
+        takes_no_load = not (of_requests[0].sums or any(low for _, low, _ in of_requests[0].limits))
         leap.may_rest = takes_no_load and all(registry.can_rest(tracker.policy) for tracker in trackers)
-    return leap if leap.lanes else None
+    return leap if leap.sources else None
 
 
 def over_expired(state: Autoscaler, latest: dict[str, Heard]) -> Leap | None:
     """A leap over the samples of requests that follow one which has expired, whatever their load."""
     limits = _shared(tuple((metric, 0.0, math.inf) for metric in state.settings.request_metrics))
-    lanes = {
-        origin: Lane(heard.last, heard.heard_at, math.inf, limits=limits)
+    sources = {
+        origin: SteadySource(heard.last, heard.heard_at, math.inf, limits=limits)
         for origin, heard in latest.items()
         if not heard.last.signal
     }
-    if state.removed or not (limits and lanes):
+    if state.removed or not (limits and sources):
         return None
-    return Leap(lanes, state.deadline or math.inf, behind=True, expiry_s=backlog.expiry_s(state))
+    return Leap(sources, state.deadline or math.inf, behind=True, expiry_s=backlog.expiry_s(state))
 
 
 def _is_asleep(tracker: Tracker) -> bool:
@@ -219,7 +219,7 @@ def _add_requests(leap: Leap, state: Autoscaler, requests: dict[str, Heard]) -> 
     # The window must still reach back to a sample at the tick that follows it.
     late_s = settings.stable_window - TICK_S - 1
     for origin, heard in requests.items():
-        leap.lanes[_shared(origin)] = Lane(heard.last, heard.heard_at, patience_s, late_s)
+        leap.sources[_shared(origin)] = SteadySource(heard.last, heard.heard_at, patience_s, late_s)
     return True
 
 
@@ -228,12 +228,12 @@ def _could_judge_gauge(samples: Collection[Sample]) -> bool:
     return has_gauge and any(sample.gateway for sample in samples)
 
 
-def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list[Lane], now: float) -> bool:
+def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, sources: list[SteadySource], now: float) -> bool:
     """Shares the policy's band out among the sources."""
     metric = tracker.signal.metric
-    loads = [lane.last.load(metric) or 0.0 for lane in lanes]
+    loads = [source.last.load(metric) or 0.0 for source in sources]
     total = sum(loads)
-    one_source = len(lanes) == 1 and not state.settings.names_signals
+    one_source = len(sources) == 1 and not state.settings.names_signals
     band = _band(leap, state, tracker, total, now, one_source) if min(loads) >= 0 else None
     if band is None:
         return False
@@ -241,15 +241,17 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, lanes: list
     room = band.high - total - slack
     if band.high and room < 0:
         return False
-    for lane, load, low in zip(lanes, loads, _least_loads(loads, band.low + slack if band.low else 0.0), strict=True):
+    for source, load, low in zip(
+        sources, loads, _least_loads(loads, band.low + slack if band.low else 0.0), strict=True
+    ):
         # Most of the room goes to the sources that have load, and some to all alike.
         share = 0.8 * load / total + 0.2 / len(loads) if total else 1 / len(loads)
         high = round(load + share * room, 6) if band.high else 0.0
-        lane.limits = _shared((*lane.limits, (metric, low, high)))
-        lane.sums = band.sums if isinstance(band, SumsBand) else None
-        lane.idle |= not band.high
-        lane.patience_s = min(lane.patience_s, band.patience_s)
-        if lane.idle and (lane.last.concurrency or lane.last.rps):
+        source.limits = _shared((*source.limits, (metric, low, high)))
+        source.sums = band.sums if isinstance(band, SumsBand) else None
+        source.idle |= not band.high
+        source.patience_s = min(source.patience_s, band.patience_s)
+        if source.idle and (source.last.concurrency or source.last.rps):
             return False
     return True
 
@@ -300,7 +302,7 @@ def _add_signal(leap: Leap, state: Autoscaler, tracker: Tracker, latest: dict[st
         return False
     limits = ("value", band.low and band.low + _ROUNDING, band.high and band.high - _ROUNDING)
     patience_s = tracker.signal.stale_after - 0.01
-    leap.lanes[origin_of(heard.last)] = Lane(heard.last, heard.heard_at, patience_s, limits=(limits,))
+    leap.sources[origin_of(heard.last)] = SteadySource(heard.last, heard.heard_at, patience_s, limits=(limits,))
     return True
 
 

@@ -26,7 +26,7 @@ def test_no_pod_is_overfilled_and_no_request_waits_for_nothing_fails_or_goes_in_
         (Agreement, "leftovers", lambda self: {}, "drain", "has more than"),
         (agreement, "ENDED_S", 0, "kill", "has more than"),
         (Sharing, "_is_stalled", lambda self: False, "freeze", "has more than"),
-        (agreement.Standing, "lone_proxy_for", lambda self, name: None, "kill_tidebook", "has more than"),
+        (agreement.Ownership, "lone_proxy_for", lambda self, name: None, "kill_tidebook", "has more than"),
         (Agreement, "_miss", lambda *_: None, "kill", "wait while"),
     ],
 )
