@@ -17,7 +17,7 @@ from tidebook.domain.autoscaler.events import Configured
 from tidebook.domain.digest import Digest, digest_of
 from tidebook.domain.events import LOGIC_VERSION
 from tidebook.domain.hpa.report import HpaReport
-from tidebook.domain.observations import Declaration, OverridesReport, PodsReport, Removal, Resync
+from tidebook.domain.observations import MAX_PROBLEMS, Declaration, OverridesReport, PodsReport, Removal, Resync
 from tidebook.domain.pool.observations import FunctionReport, PoolDeclaration, PoolPodReport, PoolReport, PoolResync
 from tidebook.domain.report_times import ReportTimes
 from tidebook.domain.target import Target
@@ -35,7 +35,6 @@ MATCH_LASTS_S = 35
 # While none matches, a partition is reported again this often.
 REPEAT_S = 60
 _CLOCK_SET_S = 2
-_MAX_PROBLEMS = 16
 
 # The reports that describe one workload or pool, by their subject. Their `at` stays 0 until they are sent, so two
 # descriptions can be compared.
@@ -240,7 +239,7 @@ def _describe_hpa(hpa: LiveHpa, previous: Description) -> Description:
 def _describe_pool(pool: LivePool, previous: Description) -> Description:
     name = pool.name
     target = pool.target or Target("", 0)
-    problems = dict(list(pool.problems.items())[:_MAX_PROBLEMS])
+    problems = dict(list(pool.problems.items())[:MAX_PROBLEMS])
     report = PoolReport(
         workload=name, at=0, uid=target.uid, replicas=target.replicas, fence=target.fence, problems=problems
     )

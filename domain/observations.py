@@ -13,6 +13,7 @@ from tidebook.domain.overrides import MAX_SCHEDULES, Override
 
 MAX_LOAD = 1e9
 MAX_LABELS = 64
+MAX_PROBLEMS = 16
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$"
 
 # Every number has both bounds: decoders let infinity and huge integers through otherwise.
@@ -23,7 +24,7 @@ Version = Annotated[int, Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e15, description="Unix time, in seconds")]
 # Postgres cannot hold a NUL in text.
 Text = Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00]*$")]
-Problems = Annotated[dict[Text, Text], Meta(max_length=16, description="The cause, by pod name")]
+Problems = Annotated[dict[Text, Text], Meta(max_length=MAX_PROBLEMS, description="The cause, by pod name")]
 
 # A time that is further ahead of the decider's clock comes from a clock that is wrong.
 MAX_SKEW_S = 10

@@ -362,7 +362,7 @@ class Decider:
         lag = self._lags[number] = InputLag(current_as_of=decided_until, read_until=decided_until)
         await member.start(number, partition.offsets)
         lag.current_as_of = min(member.current_as_of(number), decided_until)
-        gauges.show_workloads(partition, partition.streams)
+        gauges.WORKLOADS.show(partition, partition.streams)
         gauges.show_lag(number, self._clock, lag)
 
     def _claim(self, number: int) -> Partition:
@@ -391,6 +391,6 @@ class Decider:
 
     def _drop(self, number: int) -> None:
         # Whoever has the partition next reports on its workloads.
-        gauges.hide_workloads(self._partitions.pop(number).streams)
+        gauges.WORKLOADS.hide(self._partitions.pop(number).streams)
         del self._lags[number]
         self._caused_at.pop(number, None)

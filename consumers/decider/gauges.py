@@ -1,7 +1,6 @@
 """What the decider shows in the metrics."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from tidebook.consumers.decider.lag import InputLag
 from tidebook.consumers.decider.partition import Partition
@@ -22,17 +21,9 @@ def show_commit(partition: Partition, changes: Changes) -> None:
     telemetry.INPUTS.labels("recorded").inc(partition.inputs_recorded)
     telemetry.INPUTS.labels("no_news").inc(partition.inputs_skipped)
     partition.inputs_recorded = partition.inputs_skipped = 0
-    show_workloads(partition, [status.workload for status in changes.statuses])
+    WORKLOADS.show(partition, [status.workload for status in changes.statuses])
     WORKLOADS.count(changes.entries)
     for reason, count in Counter(letter.reason for letter in changes.dead_letters).items():
         telemetry.DEAD_LETTERS.inc(count)
         detail = next(letter.detail for letter in changes.dead_letters if letter.reason == reason)
         log.warning("Kept as dead letters", count=count, reason=reason, detail=detail)
-
-
-def show_workloads(partition: Partition, names: Iterable[str]) -> None:
-    WORKLOADS.show(partition, names)
-
-
-def hide_workloads(names: Iterable[str]) -> None:
-    WORKLOADS.hide(names)

@@ -1,12 +1,11 @@
 """Whether scraping one workload works, and when that is worth a report."""
 
 from tidebook.consumers.scraper.scrape import Scrape
-from tidebook.domain.observations import ScrapeReport, printable
+from tidebook.domain.observations import MAX_PROBLEMS, ScrapeReport, printable
 from tidebook.infra.platform.workloads import Workload
 
 # Health is reported at most this often, so that a pod which fails now and then does not fill the log.
 HEALTH_REPORT_S = 5
-_MAX_PROBLEMS = 16
 
 
 class ScrapeHealth:
@@ -49,4 +48,4 @@ class ScrapeHealth:
         ready = {pod.name for pod in workload.ready}
         known = {pod: cause for pod, cause in self._failing.items() if pod in ready} | scrape.pods
         self._failing = {pod: printable(cause) for pod, cause in sorted(known.items()) if cause}
-        return dict(list(self._failing.items())[:_MAX_PROBLEMS])
+        return dict(list(self._failing.items())[:MAX_PROBLEMS])

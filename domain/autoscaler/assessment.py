@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler import events as e
-from tidebook.domain.autoscaler.hpa import Syncs, advice_of
+from tidebook.domain.autoscaler.hpa import Syncs, advice_of, least_excess_burst
 from tidebook.domain.autoscaler.policy import Advice
 from tidebook.domain.autoscaler.scaler import UNKNOWN
 from tidebook.domain.autoscaler.settings import HpaSettings
@@ -193,11 +193,10 @@ class Assessment(Struct, kw_only=True):
         floor = math.floor(workload.ready / workload.settings.max_scale_down_rate)
         if highest.desired < floor:
             highest = replace(highest, desired=floor, reason="scale_down_rate")
-        of_requests = [tracker.advice for tracker in self.trackers if tracker.signal.in_requests]
         self.winner = winner
         self.advice = replace(
             highest,
-            excess_burst=min((advice.excess_burst if advice else -1 for advice in of_requests), default=-1),
+            excess_burst=least_excess_burst(self.trackers),
             settled=not highest.desired and all(advice.settled for advice in counted.values()),
             next_at=min((advice.next_at for advice in counted.values() if advice.next_at), default=None),
             at_once=all(advice.at_once for advice in counted.values()),

@@ -186,7 +186,6 @@ def _scaler_input(state: Autoscaler, now: float) -> scaler.ScalerInput:
         excess_burst=state.assessment.excess_burst,
         route=pods.route,
         mode=state.order.mode,
-        activators=state.order.activators,
         proxy_for=0.0 if pods.proxy_since is None else whole_ms(now - pods.proxy_since),
         # Tidebook cannot probe what it does not run.
         probe_ok=state.probe.state == "ok" or state.config.executor in ("external", "shadow"),

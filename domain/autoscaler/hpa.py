@@ -163,7 +163,6 @@ def advice_of(result: Sync, trackers: Sequence["Tracker"]) -> Advice | None:
     if result.reason == "silent_signal":
         return None
     value = next((ask.value or 0.0 for ask in result.asks if ask.name == result.signal), 0.0)
-    of_requests = [tracker.advice for tracker in trackers if tracker.signal.in_requests]
     return Advice(
         at=result.at,
         # The scaler applies max-scale again, and so knows that the load wants more.
@@ -172,7 +171,13 @@ def advice_of(result: Sync, trackers: Sequence["Tracker"]) -> Advice | None:
         observed_stable=value,
         observed_panic=value,
         ready=result.ready,
-        excess_burst=min((advice.excess_burst if advice else -1 for advice in of_requests), default=-1),
+        excess_burst=least_excess_burst(trackers),
         settled=not result.count,
         at_once=not result.count,
     )
+
+
+def least_excess_burst(trackers: Sequence["Tracker"]) -> int:
+    """Over the signals in requests. If one has no advice, or there is none, the gateway stays in the path."""
+    of_requests = [tracker.advice for tracker in trackers if tracker.signal.in_requests]
+    return min((advice.excess_burst if advice else -1 for advice in of_requests), default=-1)

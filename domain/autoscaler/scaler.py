@@ -34,7 +34,6 @@ class ScalerInput(Struct, kw_only=True):
     ready: int = 0
     excess_burst: int = 0
     route: RouteState = "ready"
-    activators: int = MIN_ACTIVATORS
     # A count that an operator has fixed.
     pinned: int | None = None
     # The policy wants the last pod gone without its stable window. The other steps to zero still apply.

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from tidebook.domain.errors import BadInput
 from tidebook.domain.events import CommandFinished, Event, Removed
 from tidebook.domain.machine import RESEND_S, is_newer_report
-from tidebook.domain.observations import CommandResult, Fence, Lag, Removal
+from tidebook.domain.observations import MAX_PROBLEMS, CommandResult, Fence, Lag, Removal
 from tidebook.domain.pool import events as e
 from tidebook.domain.pool import observations as o
 from tidebook.domain.pool.parts import (
@@ -25,7 +25,6 @@ from tidebook.domain.pool.stages import Stage
 # Topics are not in step, so reports may be out of order by this much. A pod's can come before its function's.
 SETTLE_S = 10
 MAX_CLAIMS = 10_000
-_MAX_PROBLEMS = 16
 # Gives the defaults for a function that has not been reported yet.
 _UNKNOWN_FUNCTION = o.Function(name="", version="")
 
@@ -93,7 +92,7 @@ class Pool(Struct, kw_only=True, tag=True):
         """What is wrong with the Deployment, and with the pods that have no function yet."""
         of_pods = [(name, pod.problem) for name, pod in self.pods.items() if pod.problem and not pod.loads]
         problems = [*self.deployment.problems.items(), *of_pods]
-        return dict(problems[:_MAX_PROBLEMS])
+        return dict(problems[:MAX_PROBLEMS])
 
     @property
     def waiting(self) -> list[OpenClaim]:

@@ -109,7 +109,6 @@ def status(case):
         ready=case["ready_pods"],
         excess_burst=case["excess_burst_capacity"],
         route=ROUTES[case["sks_state"]],
-        activators=case["sks_num_activators"],
     )
     review = scaler.apply_bounds_and_lifecycle(settings, facts)
     phase, reason = review.phase or (facts.phase, case["active_reason"])
@@ -120,7 +119,7 @@ def status(case):
     ready = [{"type": "Ready", "status": str(facts.route == "ready")}]
     router = {
         "metadata": {"generation": 1},
-        "spec": {"mode": facts.mode, "numActivators": facts.activators},
+        "spec": {"mode": facts.mode, "numActivators": case["sks_num_activators"]},
         "status": names | {"observedGeneration": 1, "conditions": ready},
     }
     wanted = {"mode": review.mode, "numActivators": review.activators}
