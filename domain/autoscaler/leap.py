@@ -241,9 +241,8 @@ def _limit_requests(leap: Leap, state: Autoscaler, tracker: Tracker, sources: li
     room = band.high - total - slack
     if band.high and room < 0:
         return False
-    for source, load, low in zip(
-        sources, loads, _least_loads(loads, band.low + slack if band.low else 0.0), strict=True
-    ):
+    lows = _least_loads(loads, band.low + slack if band.low else 0.0)
+    for source, load, low in zip(sources, loads, lows, strict=True):
         # Most of the room goes to the sources that have load, and some to all alike.
         share = 0.8 * load / total + 0.2 / len(loads) if total else 1 / len(loads)
         high = round(load + share * room, 6) if band.high else 0.0
