@@ -25,13 +25,12 @@ from tidebook.infra.http.proxy import (
     PodTimedOut,
     Timeouts,
 )
+from tidebook.infra.platform.callers import WATCH_LAG_S
 from tidebook.infra.platform.workloads import Pod
 from tidebook.infra.runtime import telemetry
 
 # Callers may take this share of the limit on open files, and their connections to pods as much again.
 FILES_SHARE = 5 / 16
-# Another gateway may learn of a new workload sooner, so a request that it passes on waits this long for its route.
-NEW_WORKLOAD_S = 3.0
 _POLL_S = 0.05
 _PROBE = PROBE_HEADER.lower().encode()
 _REPORT = REPORT_HEADER.lower().encode()
@@ -108,7 +107,7 @@ class BuiltinProxy(RequestQueues):
         exchange = Exchange(request, self._pods, from_peer=True)
         await exchange.hold_body()
         name = b"".join(request.head.values(_ROUTE)).decode(errors="replace")
-        for _ in range(round(NEW_WORKLOAD_S / _POLL_S)):
+        for _ in range(round(WATCH_LAG_S / _POLL_S)):
             if queue := self.queues.get(name):
                 await self._forward(exchange, Ticket(queue))
                 return

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Iterator
 
 from tidebook.infra.platform.base import Platform
-from tidebook.infra.platform.callers import NEW_CALLER_S
+from tidebook.infra.platform.callers import WATCH_LAG_S
 
 # The longest name that DNS allows.
 MAX_HOST_LENGTH = 253
@@ -35,8 +35,8 @@ class Hosts:
         return None
 
     async def find_soon(self, host: str, caller: str | None) -> tuple[str, str] | None:
-        """Like `find`, but a caller whose namespace would complete the host has `NEW_CALLER_S` to become known."""
-        for _ in range(round(NEW_CALLER_S / _POLL_S)):
+        """Like `find`, but a caller whose namespace would complete the host has `WATCH_LAG_S` to become known."""
+        for _ in range(round(WATCH_LAG_S / _POLL_S)):
             found = self.find(host, caller)
             if found or not self._platform.has_short_hosts or "." in self._platform.full_host(host, caller):
                 return found

@@ -13,6 +13,7 @@ from string import Template
 from typing import NamedTuple
 
 from tidebook.domain.errors import BadInput
+from tidebook.infra.platform.callers import WATCH_LAG_S
 
 FILE = "haproxy.cfg"
 _SCRIPTS = ("control.lua", "hosts.lua", "queues.lua", "requests.lua")
@@ -110,6 +111,7 @@ def _render(config: Config, folder: Path, version: str) -> str:
         FILE,
         folder=folder,
         version=version,
+        watch_lag_s=WATCH_LAG_S,
         max_files=files,
         # A caller may take two connections, if it passes through `again`, and each of those two files. There are two
         # frontends that have callers.

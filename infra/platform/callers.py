@@ -6,8 +6,9 @@ from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 
 from tidebook.infra.platform.networks import Networks
 
-# A new pod can call before the platform has reported its address. So a caller is refused only after this long.
-NEW_CALLER_S = 3.0
+# A new pod can call, and another gateway can pass on a request for a new workload, before the platform has reported
+# either here. So both proxies refuse such a request only after this long.
+WATCH_LAG_S = 3.0
 _POLL_S = 0.1
 
 
@@ -51,8 +52,8 @@ class Callers:
         return str(ip) in self.addresses or ip in self.networks
 
     async def admits_soon(self, address: str | None) -> bool:
-        """Like `admits`, but gives a caller that is not admitted `NEW_CALLER_S` to become known."""
-        for _ in range(round(NEW_CALLER_S / _POLL_S)):
+        """Like `admits`, but gives a caller that is not admitted `WATCH_LAG_S` to become known."""
+        for _ in range(round(WATCH_LAG_S / _POLL_S)):
             if self.admits(address):
                 return True
             await asyncio.sleep(_POLL_S)

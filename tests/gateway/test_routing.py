@@ -98,7 +98,7 @@ async def test_a_caller_is_allowed_by_its_network_or_once_its_address_is_known(r
 
     await rig.change(callers=(callers := Callers("pods")))
     (early,) = rig.send(1, "/")
-    await asyncio.sleep(callers_module.NEW_CALLER_S / 20)
+    await asyncio.sleep(callers_module.WATCH_LAG_S / 20)
     assert not early.done()
     callers.update("127.0.0.1", admitted=True)
     assert await early == (200, "pod-0")
@@ -107,7 +107,7 @@ async def test_a_caller_is_allowed_by_its_network_or_once_its_address_is_known(r
     callers.update("127.0.0.1", admitted=False)
     await rig.gateway.proxy.settle()
     (late,) = rig.send(1, "/")
-    await asyncio.sleep(callers_module.NEW_CALLER_S / 20)
+    await asyncio.sleep(callers_module.WATCH_LAG_S / 20)
     assert not late.done()
     late.cancel()
 

@@ -144,7 +144,7 @@ async def test_a_request_waits_for_a_gateway_that_learns_of_its_workload_later(p
 
 
 async def test_the_first_gateway_checks_the_caller_and_the_peer_port_serves_only_gateways(pair, stack, monkeypatch):
-    monkeypatch.setattr(callers, "NEW_CALLER_S", 0.1)
+    monkeypatch.setattr(callers, "WATCH_LAG_S", 0.1)
     first, second = await pair.start()
     allowed = Callers("one")
     allowed.update("127.0.0.2", admitted=True)

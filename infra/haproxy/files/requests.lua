@@ -25,7 +25,7 @@ local requests = {
 
 local BELL = "unix@" .. os.getenv("TIDEBOOK_FOLDER") .. "/bell.sock"
 -- A new pod can call, and another gateway can pass a request on, before the news of it or of its workload is here.
-local NEWS_S = 3
+local WATCH_LAG_S = tonumber(os.getenv("TIDEBOOK_WATCH_LAG_S"))
 -- Of a buffer's 16 KiB, HAProxy reserves one, and takes 8 bytes for each of up to 1,000 headers.
 local MAY_FILL_BUFFER = 7000
 local TIDEBOOK_S = 30
@@ -102,7 +102,7 @@ local function from_caller(ticket)
         return await_tidebook(ticket)
     end
     local route = hosts.find(host)
-    if not route and hosts.is_short(host) and not has_waited(ticket, NEWS_S) then
+    if not route and hosts.is_short(host) and not has_waited(ticket, WATCH_LAG_S) then
         -- The caller may be a new pod, whose namespace is not known yet.
         return
     elseif not route then
@@ -110,7 +110,7 @@ local function from_caller(ticket)
         refuse(ticket, 404, "unknown_host", ("No workload has the host %s. %s"):format(hosts.shown(ticket.host), hint))
     elseif hosts.admits(route, ticket.caller) then
         enter(route, ticket)
-    elseif has_waited(ticket, NEWS_S) then
+    elseif has_waited(ticket, WATCH_LAG_S) then
         local text = ("The NetworkPolicies of %s do not admit the caller %s."):format(route.name, ticket.caller)
         refuse(ticket, 403, "forbidden", text)
     end
@@ -120,7 +120,7 @@ local function from_worker(ticket)
     local route = queues.routes[ticket.name] or queues.by_digest[ticket.name]
     if route and not route.removed then
         enter(route, ticket)
-    elseif has_waited(ticket, NEWS_S) then
+    elseif has_waited(ticket, WATCH_LAG_S) then
         refuse(ticket, 404, "unknown_host", ("There is no workload %s."):format(hosts.shown(ticket.name)))
     end
 end
