@@ -62,6 +62,12 @@ class Folder:
         self.master = path / "master.sock"
         self.bell = path / "bell.sock"
 
+    @property
+    def arguments(self) -> list[str]:
+        """Those that HAProxy is started with. The chart's sidecar and the docs repeat them, which a test checks."""
+        # Without -dMglobal, it gives its buffers back to the system and takes them anew for almost every request.
+        return ["-W", "-db", "-dMglobal", "-S", f"{self.master},mode,600", "-f", str(self.config)]
+
     def write(self, config: Config) -> str:
         """Writes a version without putting it in force, and returns its name."""
         files = {name: _read(name).encode() for name in _SCRIPTS} | {"tls.pem": config.pem}

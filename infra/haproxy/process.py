@@ -232,13 +232,10 @@ class HAProxy:
         self._kill()
         self._started_at = monotonic()
         self._absent_since = None
-        # Without -dMglobal, it gives its buffers back to the system and takes them anew for almost every request.
-        command = [self._program, "-W", "-db", "-dMglobal"]
-        command += ["-S", f"{self.folder.master},mode,600", "-f", str(self.folder.config)]
         # In a session of its own, it outlives a Tidebook that is killed, and gets no signal from the terminal.
         with logs.open(_LOG) as output:
             self._child = child = subprocess.Popen(
-                command,
+                [self._program, *self.folder.arguments],
                 cwd=logs.path(_LOG).parent,
                 env={},
                 stdin=subprocess.DEVNULL,

@@ -21,7 +21,7 @@ from tidebook.infra.haproxy.process import HAProxy
 LOOPBACK = ip_address("127.0.0.1")
 # It starts HAProxy again whenever that ends, as the kubelet would.
 _SIDECAR = """while :; do
-    [ -f haproxy.cfg ] && "$0" -W -db -dMglobal -S "$PWD/master.sock" -f "$PWD/haproxy.cfg"
+    [ -f haproxy.cfg ] && "$0" "$@"
     sleep 0.02
 done"""
 
@@ -34,7 +34,7 @@ class Sidecar:
         self.log = self.folder.path / "output"
         with self.log.open("ab") as output:
             self._shell = subprocess.Popen(
-                ["sh", "-c", _SIDECAR, install.haproxy()],
+                ["sh", "-c", _SIDECAR, install.haproxy(), *self.folder.arguments],
                 cwd=self.folder.path,
                 stdout=output,
                 stderr=output,
