@@ -17,8 +17,8 @@ from tidebook.consumers.reporter import Reporter
 from tidebook.consumers.role import Clock, log
 from tidebook.domain.observations import COLLECTOR, Sample
 from tidebook.domain.report_times import ReportTimes
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.kubernetes.peers import GatewayPod
-from tidebook.infra.kubernetes.pods import address
 from tidebook.infra.platform.inventory import Inventory
 
 # Two of these and the pause between checks stay under the default `stale-after`, at which a hold would lapse.
@@ -88,7 +88,7 @@ class SilentGateways:
         return _Silence.NOT_COUNTING if await _may_have_traffic(gateway) else None
 
     async def _roles(self, gateway: GatewayPod) -> dict[str, str]:
-        url = f"http://{address(gateway.ip, gateway.admin_port)}/readyz"
+        url = f"http://{host_port(gateway.ip, gateway.admin_port)}/readyz"
         with suppress(aiohttp.ClientError, OSError, DecodeError):
             async with self._session.get(url, allow_redirects=False) as answer:
                 if 0 < (answer.content_length or 0) <= _MAX_ANSWER_BYTES:

@@ -18,7 +18,7 @@ from tidebook.infra.fission.sources import (
     is_shared,
     valid_or_default,
 )
-from tidebook.infra.kubernetes import pods
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.kubernetes.api import ROUTES, Kind, Object, full_name, json_patch, metadata_pointer
 from tidebook.infra.kubernetes.plan import Context, Plan, Write, reference
 from tidebook.infra.kubernetes.targets import ScaleTarget
@@ -133,7 +133,7 @@ class Environments:
             problems=problems,
             functions={key: function["settings"] for key, function in resources.functions.items()},
             pods={
-                key: PoolPod(pod["view"], pods.address(pod["ip"] or "", template.RUNTIME_PORT), pod["waits_for"])
+                key: PoolPod(pod["view"], host_port(pod["ip"] or "", template.RUNTIME_PORT), pod["waits_for"])
                 for key, pod in resources.pods.items()
             },
             services={key: service.address for key, service in function_services.items()},

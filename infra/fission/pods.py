@@ -11,6 +11,7 @@ from tidebook.infra.fission import fetcher
 from tidebook.infra.fission.settings import FissionSettings
 from tidebook.infra.fission.signing import Signer
 from tidebook.infra.fission.template import FETCHER_PORT, INSTANCE, RUNTIME
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ORDERS, URGENT, Api, Kind, Object, Refused, json_patch, metadata_pointer
 from tidebook.infra.kubernetes.cache import Source
@@ -157,7 +158,7 @@ class ClusterPods:
         host = pool.services[function].rpartition(":")[0] if pool.settings.exclusive else current["ip"]
         body = fetcher.specialize_request(resources.functions[function], resources.environment, pool.settings.shared)
         signers = self._signers_for(resources.namespace)
-        address = pods.address(host, FETCHER_PORT)
+        address = host_port(host, FETCHER_PORT)
         accepted = await fetcher.specialize(self._session, address, body, signers, self._clock)
         signers.sort(key=lambda signer: signer is not accepted)
 

@@ -30,13 +30,6 @@ class Bind(NamedTuple):
     ip: IPv4Address | IPv6Address
     port: int
 
-    @property
-    def reachable(self) -> str:
-        """host:port by which this machine reaches it."""
-        if self.ip.version == 4:
-            return f"{'127.0.0.1' if self.ip.is_unspecified else self.ip}:{self.port}"
-        return f"[{'::1' if self.ip.is_unspecified else self.ip}]:{self.port}"
-
 
 @dataclass(frozen=True)
 class Config:

@@ -20,6 +20,7 @@ from tidebook.infra.haproxy.config import Config, Folder
 from tidebook.infra.haproxy.master import PATIENCE_S, Absent, Master, NoAnswer, Processes
 from tidebook.infra.haproxy.tls import TlsFiles
 from tidebook.infra.haproxy.worker import Worker
+from tidebook.infra.http.addresses import reachable_at
 from tidebook.infra.local.logs import Logs
 from tidebook.infra.runtime.backoff import Backoff
 
@@ -50,7 +51,7 @@ class HAProxy:
     def __init__(self, folder: Folder, config: Config, tls: TlsFiles | None, logs: Path | None) -> None:
         """With no folder for its `logs`, something else starts and stops it, as the kubelet does a sidecar."""
         self.folder = folder
-        self.peer_address = config.peers.reachable if config.peers else None
+        self.peer_address = reachable_at(str(config.peers.ip), config.peers.port) if config.peers else None
         self._program = find_program()
         self._config = config
         self._tls = tls

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from tidebook.infra.http.addresses import split_address
 from tidebook.infra.http.connection import Connection, reset
 from tidebook.infra.http.keepalive import keep_alive
 
@@ -95,12 +96,11 @@ class PodConnections:
         unwanted = self._idle or self._abandoned
         if self._count >= self._most and unwanted:
             self.close(next(iter(unwanted)))
-        host, _, port = address.rpartition(":")
         connection = PodConnection(self, address)
         self._count += 1
         try:
             async with asyncio.timeout(CONNECT_S):
-                await self._loop.create_connection(lambda: connection, host.strip("[]"), int(port))
+                await self._loop.create_connection(lambda: connection, *split_address(address))
         except OSError:
             raise PodUnreachable from None
         finally:

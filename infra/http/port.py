@@ -19,6 +19,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from tidebook.infra.http.addresses import reachable_at
 from tidebook.infra.http.connection import reset
 from tidebook.infra.http.keepalive import keep_alive
 
@@ -49,9 +50,7 @@ def share_of_files(share: float) -> int:
 
 def reachable_address(listening: socket.socket) -> str:
     """host:port by which this machine reaches the socket."""
-    host, port = listening.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return reachable_at(*listening.getsockname()[:2])
 
 
 class Accepted(asyncio.Protocol, ABC):

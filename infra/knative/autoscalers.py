@@ -11,6 +11,7 @@ from tidebook.domain.autoscaler.setting_syntax import seconds
 from tidebook.domain.autoscaler.settings import MAX_COUNT, Settings
 from tidebook.domain.errors import BadInput
 from tidebook.domain.target import Target
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.knative.annotations import usable
 from tidebook.infra.knative.config import KnativeConfig
 from tidebook.infra.knative.status import has_condition, status_of
@@ -166,7 +167,7 @@ class KnativeAutoscalers:
             template=scale_target.object["template"],
             route="ready" if private else "missing",
             proxying=has_condition(sks, "ActivatorEndpointsPopulated"),
-            service_address=pods.address(service["spec"]["clusterIP"], port) if service else None,
+            service_address=host_port(service["spec"]["clusterIP"], port) if service else None,
             service_host=f"{public}.{namespace}.svc.{self._context.settings.cluster_domain}",
         )
 

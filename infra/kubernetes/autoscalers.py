@@ -10,6 +10,7 @@ from tidebook.domain.autoscaler.phases import Phase
 from tidebook.domain.autoscaler.reasons import reason
 from tidebook.domain.errors import BadInput
 from tidebook.domain.overrides import Override, in_force
+from tidebook.infra.http.addresses import host_port, url_host
 from tidebook.infra.kubernetes import admission, hosts, pods, reachability, routes, scaling_spec
 from tidebook.infra.kubernetes.admission import AUTOSCALERS, FINALIZER, NotAccepted
 from tidebook.infra.kubernetes.api import ROUTES, Object, Refused, full_name
@@ -135,11 +136,11 @@ class TidebookAutoscalers:
         own_hosts = [host, f"{host}.svc", full_host]
         ip = service["spec"].get("clusterIP") if service else None
         if ip:
-            own_hosts.append(pods.url_host(ip))
+            own_hosts.append(url_host(ip))
         return replace(
             workload,
             hosts=(*own_hosts, *resource["spec"].get("hosts", ())),
-            service_address=ip and pods.address(ip, _wanted_service(resource, service, workload.protocol).port["port"]),
+            service_address=ip and host_port(ip, _wanted_service(resource, service, workload.protocol).port["port"]),
             service_host=full_host,
         )
 

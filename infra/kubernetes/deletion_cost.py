@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import aiohttp
 import structlog
 
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.kubernetes import pods
 from tidebook.infra.kubernetes.api import ORDERS, Api, Object, Refused, full_name
 from tidebook.infra.kubernetes.peers import GatewayPod
@@ -112,7 +113,7 @@ class DeletionCosts:
 
     async def _ask_gateway(self, gateway: GatewayPod, loads: dict[str, _Load]) -> None:
         """One that is stopping is no longer ready, but may still have long requests in the pods."""
-        url = f"http://{pods.address(gateway.ip, gateway.admin_port)}/metrics"
+        url = f"http://{host_port(gateway.ip, gateway.admin_port)}/metrics"
         headers = {"Authorization": f"Bearer {read_token()}"}
         try:
             async with self._session.get(url, headers=headers, allow_redirects=False, raise_for_status=True) as answer:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.infra.fission.settings import FissionSettings
-from tidebook.infra.kubernetes import pods
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.kubernetes.api import STATUSES, Kind, Object, full_name
 from tidebook.infra.kubernetes.cache import Cache, Source
 from tidebook.infra.kubernetes.network_policies import Isolation
@@ -141,8 +141,8 @@ class Context:
         if self.settings.scrape_through_api:
             metrics_address = f"{name}:{metrics_port}"
         else:
-            metrics_address = pods.address(pod["ip"], metrics_port)
-        return Pod(name, pods.address(pod["ip"], port), metrics_address, pod["started_at"])
+            metrics_address = host_port(pod["ip"], metrics_port)
+        return Pod(name, host_port(pod["ip"], port), metrics_address, pod["started_at"])
 
 
 def problems(scale_target: ScaleTarget, pod_objects: Iterable[Object]) -> dict[str, str]:

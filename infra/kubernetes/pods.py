@@ -159,11 +159,3 @@ def namespace_at(cache: Cache, ip: str) -> str | None:
     """The namespace of the pod with that IP address; None if that is unknown or ambiguous."""
     namespaces = {pod["metadata"]["namespace"] for pod in holders(cache, ip)}
     return namespaces.pop() if len(namespaces) == 1 else None
-
-
-def url_host(ip: str) -> str:
-    return f"[{ip}]" if ":" in ip else ip
-
-
-def address(ip: str, port: int) -> str:
-    return f"{url_host(ip)}:{port}"

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import closing
 
+from tidebook.infra.http.addresses import split_address
 from tidebook.infra.platform.workloads import Pod
 
 # A postponed scale-down is tried again every 5 s. Probes whose result is not asked for in this time are dropped.
@@ -62,10 +63,9 @@ class Probes:
 
 async def _answers(address: str, timeout_s: float) -> bool:
     """`OPTIONS *` asks for nothing. Any reply will do, and so will hanging up: either takes a running server."""
-    host, _, port = address.rpartition(":")
     try:
         async with asyncio.timeout(timeout_s):
-            reader, writer = await asyncio.open_connection(host.strip("[]"), int(port))
+            reader, writer = await asyncio.open_connection(*split_address(address))
             with closing(writer):
                 writer.write(f"OPTIONS * HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n".encode())
                 await reader.read(4096)

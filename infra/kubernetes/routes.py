@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterator
 from itertools import product
 from typing import NamedTuple
 
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.kubernetes.api import ROUTES, Kind, Object, Refused
 from tidebook.infra.kubernetes.cache import NotSynced, Source
 from tidebook.infra.kubernetes.plan import SERVICES, Context, Plan, Write, reference
-from tidebook.infra.kubernetes.pods import address
 
 # On a Service, it names the PodAutoscaler that may manage it.
 OWNER_LABEL = "tidebook.dev/autoscaler"
@@ -79,7 +79,7 @@ def gateways(context: Context, port_name: str) -> list[tuple[str, int]]:
 def peer_ports(context: Context) -> list[str] | None:
     """host:port for each gateway. One that is starting or stopping may have requests too. None if not known yet."""
     try:
-        return [address(endpoint["addresses"][0], port) for endpoint, port in _gateway_endpoints(context, "peer")]
+        return [host_port(endpoint["addresses"][0], port) for endpoint, port in _gateway_endpoints(context, "peer")]
     except (NotSynced, Refused):
         return None
 

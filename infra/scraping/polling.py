@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import httptools
 from msgspec import Struct
 
+from tidebook.infra.http.addresses import split_address
+
 IDLE_S = 15
 MAX_HEAD_BYTES = 64 * 1024
 # So many heads are remembered, of answers up to this size.
@@ -188,9 +190,8 @@ class _Connection(asyncio.Protocol):
             self.transport.abort()
 
     async def _connect(self) -> None:
-        host, _, port = self._request.address.rpartition(":")
         try:
-            await asyncio.get_running_loop().create_connection(lambda: self, host.strip("[]"), int(port))
+            await asyncio.get_running_loop().create_connection(lambda: self, *split_address(self._request.address))
         except (OSError, ValueError, OverflowError):
             self._deliver(Unreachable())
 

@@ -13,7 +13,7 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.pool.observations import CodeLoad
 from tidebook.infra.fission import fetcher, pods, settings, sources, template
 from tidebook.infra.fission.signing import Signer
-from tidebook.infra.kubernetes.pods import address
+from tidebook.infra.http.addresses import host_port
 from tidebook.infra.platform.pools import LoadFailed
 
 USUAL = {"FETCHER_IMAGE": "fetcher:1"}
@@ -225,7 +225,7 @@ async def test_the_fetcher_is_tried_again_as_fission_does_also_over_ipv6(stack, 
     stack.push_async_callback(runner.cleanup)
     await web.SockSite(runner, listener).start()
     session = await stack.enter_async_context(aiohttp.ClientSession())
-    calling = fetcher.specialize(session, address(*listener.getsockname()[:2]), b"{}", [Signer([], "")], time.time)
+    calling = fetcher.specialize(session, host_port(*listener.getsockname()[:2]), b"{}", [Signer([], "")], time.time)
 
     if failure:
         with pytest.raises(LoadFailed, match=failure):
