@@ -12,7 +12,7 @@ from tidebook.domain.autoscaler.settings import RateLimit, Settings
 from tidebook.domain.autoscaler.signal import MAX_METRICS, MAX_VALUE, Kind, Signal
 from tidebook.domain.errors import BadInput
 from tidebook.infra.hpa.manifests import Behavior, HpaSpec, Metric, Quantity, Reference, Rules, ScaledObjectSpec
-from tidebook.infra.kubernetes.pods import selector_text
+from tidebook.infra.kubernetes.selectors import selector_text
 
 _KINDS: dict[str, Kind] = {"Pods": "pod_metric", "Object": "object_metric", "External": "external_metric"}
 # These names are taken by the signals in requests.

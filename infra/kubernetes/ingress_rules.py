@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from tidebook.infra.kubernetes import pods
+from tidebook.infra.kubernetes import selectors
 from tidebook.infra.kubernetes.api import Kind, Object
 from tidebook.infra.kubernetes.cache import Cache, Source
 from tidebook.infra.platform.networks import Networks
@@ -28,7 +28,7 @@ class Peer:
 
     @classmethod
     def of(cls, namespace_selector: Object, pod_selector: Object) -> "Peer":
-        text = f"{pods.selector_text(namespace_selector)} / {pods.selector_text(pod_selector)}"
+        text = f"{selectors.selector_text(namespace_selector)} / {selectors.selector_text(pod_selector)}"
         return cls(text, namespace_selector, pod_selector)
 
     @property
@@ -53,7 +53,7 @@ class Peer:
         """`labels` is None if they are unknown. That is not the same as having none, which `NotIn` would match."""
         if labels is None and self.needs_namespace_labels:
             return False
-        return pods.matches((labels or {}) | {NAME_LABEL: namespace}, self.namespace_selector)
+        return selectors.matches((labels or {}) | {NAME_LABEL: namespace}, self.namespace_selector)
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def isolating(cache: Cache, destination: Destination) -> list[Object]:
     policies = []
     for label in ("", ""), *destination.labels.items():
         policies += cache.find(POLICIES, ("selects", destination.namespace, *label))
-    return [policy for policy in policies if pods.matches(destination.labels, policy["selector"])]
+    return [policy for policy in policies if selectors.matches(destination.labels, policy["selector"])]
 
 
 def admitted(policies: list[Object], destination: Destination) -> Admitted | None:

@@ -14,7 +14,7 @@ from msgspec import DecodeError, Struct, field, json
 
 from tidebook.domain.autoscaler.setting_syntax import seconds
 from tidebook.domain.autoscaler.signal import Signal
-from tidebook.infra.kubernetes import pod_values, pods
+from tidebook.infra.kubernetes import pod_values, selectors
 from tidebook.infra.kubernetes.api import Api, Kind, Object, Refused
 from tidebook.infra.kubernetes.pod_values import STALE_METRIC_S, Measurement
 from tidebook.infra.runtime.outage import Unavailable
@@ -151,7 +151,7 @@ class MetricsApis:
         return None if self._all_namespaces and len(self._namespaces) > MAX_NAMESPACE_LISTS else namespace
 
     async def _of_pods(self, signal: Signal, namespace: str, selector: Object) -> dict[str, Measurement]:
-        query = _query(labelSelector=pods.selector_text(selector), metricLabelSelector=signal.selector)
+        query = _query(labelSelector=selectors.selector_text(selector), metricLabelSelector=signal.selector)
         request = _Request(_CUSTOM, namespace=namespace, path=f"pods/*/{signal.metric_name}", query=query)
         return {
             item.described_object.name: Measurement(item.taken_at(self._clock()), 0, {"": item.value})
@@ -245,8 +245,8 @@ def _refusal(request: _Request, error: Refused) -> str:
     return f"{group.name} refuses the request with {error.status}. Try {request.by_hand}"
 
 
-def _query(**selectors: str) -> tuple[tuple[str, str], ...]:
-    return tuple((key, text) for key, text in selectors.items() if text)
+def _query(**texts: str) -> tuple[tuple[str, str], ...]:
+    return tuple((key, text) for key, text in texts.items() if text)
 
 
 def _versions(body: bytes) -> set[str]:

@@ -12,7 +12,7 @@ from functools import reduce
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from tidebook.infra.kubernetes import ingress_rules, pods
+from tidebook.infra.kubernetes import ingress_rules, pods, selectors
 from tidebook.infra.kubernetes.api import Kind, Object
 from tidebook.infra.kubernetes.cache import Cache, Source
 from tidebook.infra.kubernetes.ingress_rules import NAME_LABEL, POLICIES, Admitted, Block, Destination, Peer
@@ -156,7 +156,7 @@ class NetworkPolicies:
         """If several pods claim an address, it may be any one's. A node's is shared by all that runs there."""
         for pod in holders:
             namespace, labels = pod["metadata"]["namespace"], pod["metadata"]["labels"]
-            if pod["host_network"] or not pods.matches(labels, peer.pod_selector):
+            if pod["host_network"] or not selectors.matches(labels, peer.pod_selector):
                 return False
             if not peer.covers(namespace, self._labels_of(namespace)):
                 return False

@@ -16,7 +16,7 @@ from tidebook.domain.errors import BadInput
 from tidebook.domain.observations import printable
 from tidebook.domain.overrides import Override
 from tidebook.domain.target import Target
-from tidebook.infra.kubernetes import pods
+from tidebook.infra.kubernetes import pods, selectors
 from tidebook.infra.kubernetes.api import URGENT, Api, Kind, Object, Refused, json_patch, metadata_pointer
 from tidebook.infra.kubernetes.cache import Cache, NotSynced, Source
 from tidebook.infra.kubernetes.templates import template_of
@@ -105,7 +105,7 @@ def _read_selector(selector: Any) -> Object | None:
     """A label selector from any of its three forms: text, a map of labels, or a selector proper."""
     if isinstance(selector, str):
         with suppress(ValueError):
-            selector = pods.parse_selector(selector)
+            selector = selectors.parse_selector(selector)
     if not isinstance(selector, dict):
         return None
     if not selector.keys() & {"matchLabels", "matchExpressions"}:

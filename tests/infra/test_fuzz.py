@@ -22,7 +22,7 @@ from tidebook.infra.bus import wire
 from tidebook.infra.fission import executor_api
 from tidebook.infra.fission.signing import SIGNATURE, TIMESTAMP, Signer
 from tidebook.infra.knative import stats
-from tidebook.infra.kubernetes.pods import parse_selector
+from tidebook.infra.kubernetes.selectors import parse_selector
 from tidebook.infra.scraping import prometheus
 from tidebook.infra.store import packing
 

@@ -12,7 +12,7 @@ from tests.infra.test_lost_peers import vanish
 from tests.support.live import eventually
 from tidebook.consumers.role import cancel
 from tidebook.infra.http import keepalive
-from tidebook.infra.kubernetes import cache, pods
+from tidebook.infra.kubernetes import cache, selectors
 from tidebook.infra.kubernetes.api import ORDERS, STATUSES, URGENT, Api, Kind, RateLimit
 from tidebook.infra.kubernetes.cache import Informer, Source
 from tidebook.infra.kubernetes.http_proxy import proxy_for
@@ -298,4 +298,4 @@ async def test_a_connection_is_kept_open_for_the_next_write_even_if_its_request_
     ],
 )
 def test_selectors_as_text(selector, matches):
-    assert pods.matches({"app": "a", "tier": "web"}, pods.parse_selector(selector)) == matches
+    assert selectors.matches({"app": "a", "tier": "web"}, selectors.parse_selector(selector)) == matches

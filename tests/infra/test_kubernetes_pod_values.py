@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tidebook.domain.autoscaler.signal import Signal
-from tidebook.infra.kubernetes import pods
+from tidebook.infra.kubernetes import pods, selectors
 from tidebook.infra.kubernetes.plan import timestamp
 from tidebook.infra.kubernetes.pod_values import Measurement, total
 from tidebook.infra.signals.reading import NoData, Reading
@@ -106,4 +106,4 @@ def test_with_no_pod_measured_there_is_no_data(signal, measured, cause):
 def test_a_selector_is_written_as_the_api_reads_it():
     text = "app=a,tier in (web,api),zone notin (x),live,!canary"
 
-    assert pods.selector_text(pods.parse_selector(text)) == text
+    assert selectors.selector_text(selectors.parse_selector(text)) == text

@@ -24,7 +24,7 @@ from pathlib import Path
 import psutil
 from aiohttp import web
 
-from tidebook.infra.kubernetes import pods
+from tidebook.infra.kubernetes import pods, selectors
 from tidebook.infra.kubernetes.api import Api
 from tidebook.infra.kubernetes.plan import timestamp
 
@@ -52,7 +52,7 @@ def taken(entry):
 
 
 def is_selected(entry, selector):
-    return pods.matches(entry.get("labels", {}), pods.parse_selector(selector))
+    return selectors.matches(entry.get("labels", {}), selectors.parse_selector(selector))
 
 
 @web.middleware
