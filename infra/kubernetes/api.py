@@ -6,7 +6,6 @@ import itertools
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -14,7 +13,7 @@ from msgspec import DecodeError, json
 
 from tidebook.domain.errors import BadInput
 from tidebook.infra.kubernetes.http_proxy import proxy_for
-from tidebook.infra.kubernetes.library import import_without_models
+from tidebook.infra.kubernetes.library import import_without_models, kubeconfig_file, load_credentials
 from tidebook.infra.runtime.outage import Unavailable
 
 Object = dict[str, Any]
@@ -154,18 +153,8 @@ class Api:
         self._client.user_agent = "tidebook"
 
     async def _load_credentials(self) -> None:
-        from kubernetes_asyncio import config
-
-        file = self._kubeconfig or os.environ.get("KUBECONFIG")
-        try:
-            if not file and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(client_configuration=self._configuration)
-            else:
-                file = file or str(Path.home() / ".kube/config")
-                await config.load_kube_config(file, client_configuration=self._configuration, persist_config=False)
-        except Exception as error:
-            cause = str(error) if isinstance(error, config.ConfigException) else type(error).__name__
-            raise BadInput(f"Cannot use the kubeconfig {file or 'of this pod'}: {cause}") from None
+        in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG")
+        await load_credentials(self._configuration, self._kubeconfig or (None if in_pod else kubeconfig_file()))
 
     async def keep_warm(self) -> None:
         """Keeps a connection open beside those of the watches, so that a wake does not wait for a TLS handshake."""

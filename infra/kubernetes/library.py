@@ -4,10 +4,14 @@ The library's packages import a class for every Kubernetes kind and API, which t
 Tidebook reads plain JSON, and uses none of them.
 """
 
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
+from pathlib import Path
 from typing import Any
+
+from tidebook.domain.errors import BadInput
 
 _ROOT = "kubernetes_asyncio"
 _CLIENT = f"{_ROOT}.client"
@@ -24,6 +28,25 @@ def import_without_models() -> None:
     client["Configuration"] = import_module(f"{_CLIENT}.configuration").Configuration
     client["ApiClient"] = import_module(f"{_CLIENT}.api_client").ApiClient
     import_module(f"{_ROOT}.config")
+
+
+def kubeconfig_file() -> str:
+    """The one that kubectl would read."""
+    return os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
+
+
+async def load_credentials(configuration: Any, file: str | None) -> None:
+    """From that kubeconfig, or with None from this pod's account. Call `import_without_models` first."""
+    from kubernetes_asyncio import config
+
+    try:
+        if file:
+            await config.load_kube_config(file, client_configuration=configuration, persist_config=False)
+        else:
+            config.load_incluster_config(client_configuration=configuration)
+    except Exception as error:
+        cause = str(error) if isinstance(error, config.ConfigException) else type(error).__name__
+        raise BadInput(f"Cannot use the kubeconfig {file or 'of this pod'}: {cause}") from None
 
 
 def _import_on_first_use(name: str) -> None:

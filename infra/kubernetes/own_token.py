@@ -1,25 +1,19 @@
 """The token with which this user's kubeconfig signs in to its cluster."""
 
 import asyncio
-import os
-from pathlib import Path
 
 from tidebook.domain.errors import BadInput
-from tidebook.infra.kubernetes.library import import_without_models
+from tidebook.infra.kubernetes.library import import_without_models, kubeconfig_file, load_credentials
 
 
 def own_token() -> str:
     """Of the current context. A credential plug-in is run, as kubectl would run it."""
     import_without_models()
-    from kubernetes_asyncio import client, config
+    from kubernetes_asyncio import client
 
-    file = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
+    file = kubeconfig_file()
     configuration = client.Configuration()
-    try:
-        asyncio.run(config.load_kube_config(file, client_configuration=configuration, persist_config=False))
-    except Exception as error:
-        cause = str(error) if isinstance(error, config.ConfigException) else type(error).__name__
-        raise BadInput(f"Cannot use the kubeconfig {file}: {cause}") from None
+    asyncio.run(load_credentials(configuration, file))
     scheme, _, token = str(configuration.api_key.get("BearerToken", "")).partition(" ")
     if scheme != "Bearer" or not token.strip():
         raise BadInput(

@@ -17,9 +17,7 @@ class GatewayPod(NamedTuple):
 def gateway_pods(context: Context) -> set[GatewayPod]:
     """All that are behind the gateways' Service, also those that are starting or stopping."""
     found = set()
-    for item in context.cache.find(
-        routes.gateway_source(context), ("of", *context.settings.gateway_service.split("/"))
-    ):
+    for item in routes.gateway_slices(context):
         ports = {port.get("name"): port["port"] for port in item.get("ports") or ()}
         if not {"http", "admin"} <= ports.keys():
             continue

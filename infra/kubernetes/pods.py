@@ -35,7 +35,7 @@ def _trim(pod: Object) -> Object:
         "ready": ready and not ending and "podIP" in status,
         "started_at": datetime.fromisoformat(started).timestamp(),
         "readiness_at": datetime.fromisoformat(readiness_changed).timestamp(),
-        "requests": {container["name"]: _requests(container) for container in _lasting_containers(pod["spec"])},
+        "requests": {container["name"]: _requests(container) for container in lasting_containers(pod["spec"])},
         "pod_requests": _requests(pod["spec"]),
         "problem": None if ready or ending else next(_problems(status, conditions), None),
         "cost": metadata.get("annotations", {}).get(DELETION_COST),
@@ -50,17 +50,17 @@ def _addresses(status: Object) -> list[str]:
 def port_names(spec: Object) -> dict[str, int]:
     """The TCP ports of a pod or a template, by name. Of two with one name, the first counts."""
     names: dict[str, int] = {}
-    for container in _lasting_containers(spec):
+    for container in lasting_containers(spec):
         for port in container.get("ports", ()):
             if "name" in port and port.get("protocol", "TCP") == "TCP":
                 names.setdefault(port["name"], port.get("containerPort"))
     return names
 
 
-def _lasting_containers(spec: Object) -> list[Object]:
+def lasting_containers(spec: Object) -> list[Object]:
     """A native sidecar is an init container that is restarted."""
-    sidecars = [each for each in spec.get("initContainers", ()) if each.get("restartPolicy") == "Always"]
-    return [*spec.get("containers", ()), *sidecars]
+    sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
+    return [*(spec.get("containers") or ()), *sidecars]
 
 
 def _requests(pod_or_container: Object) -> dict[str, str]:

@@ -67,6 +67,10 @@ def gateway_source(context: Context) -> Source:
     return SLICES._replace(namespace=context.settings.namespace and namespace)
 
 
+def gateway_slices(context: Context) -> list[Object]:
+    return context.cache.find(gateway_source(context), ("of", *context.settings.gateway_service.split("/")))
+
+
 def gateways(context: Context, port_name: str) -> list[tuple[str, int]]:
     """The IP address of each ready gateway, with its port of that name."""
     return sorted(
@@ -85,7 +89,7 @@ def peer_ports(context: Context) -> list[str] | None:
 
 
 def _gateway_endpoints(context: Context, port_name: str) -> list[tuple[Object, int]]:
-    slices = context.cache.find(gateway_source(context), ("of", *context.settings.gateway_service.split("/")))
+    slices = gateway_slices(context)
     return [
         (endpoint, port["port"]) for endpoint, port in _endpoints_and_ports(slices) if port.get("name") == port_name
     ]

@@ -6,6 +6,7 @@ from tidebook.domain.autoscaler.setting_syntax import quantity
 from tidebook.domain.autoscaler.signal import MAX_VALUE
 from tidebook.domain.observations import MAX_LABELS, PodTemplate
 from tidebook.infra.kubernetes.api import Object
+from tidebook.infra.kubernetes.pods import lasting_containers
 
 
 def template_of(owner: Object, template: object) -> PodTemplate | None:
@@ -13,9 +14,8 @@ def template_of(owner: Object, template: object) -> PodTemplate | None:
     if not (isinstance(template, dict) and isinstance(template.get("spec"), dict)):
         return None
     spec = template["spec"]
-    sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
     requests: dict[str, float] = defaultdict(float)
-    for container in *(spec.get("containers") or ()), *sidecars:
+    for container in lasting_containers(spec):
         for name, amount in _requested(container).items():
             requests[name] += amount
     # What the pod as a whole requests takes the place of its containers' sum.
