@@ -63,8 +63,14 @@ class Metric(_Fields, frozen=True, kw_only=True):
 
     @property
     def source(self) -> Source | None:
-        source: Source | None = getattr(self, self.type.lower().replace("containerr", "container_r"))
-        return source
+        """The field that its type names."""
+        return {
+            "Resource": self.resource,
+            "ContainerResource": self.container_resource,
+            "Pods": self.pods,
+            "Object": self.object,
+            "External": self.external,
+        }[self.type]
 
 
 class ScalingPolicy(_Fields, frozen=True, kw_only=True):

@@ -104,7 +104,9 @@ def _signal(metric: Metric) -> Signal:
         signal = Signal(name=name, kind="cpu", target=number, percent=percent, container=source.container)
         if source.name == "cpu":
             return signal
-        return replace(signal, kind="memory") if source.name == "memory" else _other_resource(signal, source.name)
+        if source.name == "memory":
+            return replace(signal, kind="memory")
+        return replace(signal, kind="pod_metric", metric_name=source.name)
     if source.metric is None:
         raise BadInput(f"a metric of the type {metric.type} needs `metric.name`.")
     return Signal(
@@ -116,10 +118,6 @@ def _signal(metric: Metric) -> Signal:
         selector=selector_text(to_builtins(source.metric.selector)),
         of=_resource_name(source.described_object) if source.described_object else "",
     )
-
-
-def _other_resource(signal: Signal, name: str) -> Signal:
-    return replace(signal, kind="pod_metric", metric_name=name)
 
 
 def _resource_name(reference: Reference) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Raw, Struct, json
 
 from tidebook.infra.monitoring.history import Grid, filled
-from tidebook.infra.signals.prometheus_client import PrometheusClient
+from tidebook.infra.signals.prometheus_client import PARTIAL, PrometheusClient, Series
 from tidebook.infra.signals.reading import NoData
 from tidebook.infra.signals.sources import PrometheusSource
 from tidebook.infra.traces.trace import Floats
@@ -25,14 +25,8 @@ Labels = dict[str, str]
 _Result = TypeVar("_Result")
 
 
-class _Series(Struct):
-    metric: Labels
-    values: list[tuple[float, str]] = []
-    value: tuple[float, str] | None = None
-
-
 class _Data(Struct):
-    result: list[_Series]
+    result: list[Series]
 
 
 def quoted(text: str) -> str:
@@ -56,7 +50,7 @@ class Ranges:
     def _get(self, path: str, kind: type[_Result], **parameters: object) -> _Result:
         def read(data: Raw, is_partial: bool) -> _Result:
             if is_partial:
-                raise NoData("Prometheus warns that some of the data is missing")
+                raise NoData(PARTIAL)
             return json.decode(data, type=kind)
 
         async def ask() -> _Result:

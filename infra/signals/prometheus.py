@@ -7,7 +7,7 @@ import msgspec
 
 from tidebook.domain.autoscaler.signal import Signal
 from tidebook.infra.platform.workloads import Workload
-from tidebook.infra.signals.prometheus_client import PrometheusClient, TooLarge
+from tidebook.infra.signals.prometheus_client import PARTIAL, PrometheusClient, Series, TooLarge
 from tidebook.infra.signals.reading import NoData, Reading
 from tidebook.infra.signals.sources import PrometheusSource
 
@@ -16,12 +16,6 @@ MAX_ANSWER_BYTES = 2**20
 _SERVER_TIMEOUT_S = 10
 _SERIES_SHOWN = 3
 _USE_SUM = "Use sum() or max() to make one of them"
-
-
-class _Series(msgspec.Struct):
-    metric: dict[str, str] = {}
-    # A native histogram has none.
-    value: tuple[float, str] | None = None
 
 
 class _Data(msgspec.Struct, rename="camel"):
@@ -45,7 +39,7 @@ class PrometheusQueries:
 
 def _reading(empty_is_zero: bool, data: msgspec.Raw, is_partial: bool) -> Reading:
     value = _value(msgspec.json.decode(data, type=_Data))
-    problem = "Prometheus warns that some of the data is missing" if is_partial else ""
+    problem = PARTIAL if is_partial else ""
     if value is None and not empty_is_zero:
         raise NoData(problem or "the query gives no series. If that means no load, set empty-is-zero")
     if value is not None and math.isnan(value):
@@ -58,7 +52,7 @@ def _value(data: _Data) -> float | None:
         return float(msgspec.json.decode(data.result, type=tuple[float, str])[1])
     if data.result_type != "vector":
         raise NoData("the query gives a range or a string, and not one number")
-    found = msgspec.json.decode(data.result, type=list[_Series] | None) or []
+    found = msgspec.json.decode(data.result, type=list[Series] | None) or []
     if len(found) > 1:
         names = sorted(_name(series) for series in found)[:_SERIES_SHOWN]
         raise NoData(f"the query gives several series. {_USE_SUM}. Among them are {', '.join(names)}")
@@ -69,6 +63,6 @@ def _value(data: _Data) -> float | None:
     return float(found[0].value[1])
 
 
-def _name(series: _Series) -> str:
+def _name(series: Series) -> str:
     labels = ",".join(f'{label}="{value}"' for label, value in sorted(series.metric.items()) if label != "__name__")
     return f"{series.metric.get('__name__', '')}{{{labels}}}"

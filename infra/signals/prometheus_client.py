@@ -18,12 +18,21 @@ from tidebook.infra.signals.sources import PrometheusSource
 _MAX_SECRET_BYTES = 64 * 1024
 # A proxy that grants only reading may refuse a POST, so that is kept for a query that is too long for a URL.
 _MAX_URL_QUERY = 4000
+PARTIAL = "Prometheus warns that some of the data is missing"
 
 _Result = TypeVar("_Result")
 
 
 class TooLarge(NoData):
     pass
+
+
+class Series(msgspec.Struct):
+    """One in a query's result. An instant query gives `value`, and a range `values`. A native histogram has neither."""
+
+    metric: dict[str, str] = {}
+    value: tuple[float, str] | None = None
+    values: list[tuple[float, str]] = []
 
 
 class _Answer(msgspec.Struct, rename="camel"):
