@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import DecodeError, Struct
 from msgspec.structs import replace
 
-from tidebook.audit.replay.rewind import inputs_after
+from tidebook.audit.replay.latest import LatestStates
 from tidebook.audit.timeline.signal_timeline import SignalLabel
 from tidebook.domain.autoscaler.events import Configured
 from tidebook.domain.autoscaler.settings import Settings
@@ -17,8 +17,7 @@ from tidebook.domain.hpa.state import RecordedHpa
 from tidebook.domain.observations import Sample, rounded
 from tidebook.domain.pool.observations import PREFIX
 from tidebook.domain.pool.stages import Stage
-from tidebook.domain.stream import Stream
-from tidebook.infra.store.packing import Damaged, decompress
+from tidebook.infra.store.packing import Damaged
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Status
 
@@ -51,7 +50,7 @@ class UtilizationCache:
     def __init__(self, reader: Reader, now: float) -> None:
         self._reader = reader
         self._now = now
-        self._snapshots: dict[int, dict[str, bytes]] = {}
+        self._states = LatestStates(reader)
         self.read: dict[str, Utilization | None] = {}
 
     def of(self, status: Status) -> Utilization | None:
@@ -104,7 +103,7 @@ class UtilizationCache:
 
     def _of_readings(self, status: Status) -> Iterator[tuple[Signal, Utilization]]:
         """From the decider's state, as a signal's last sample may be an hour back, or one of many senders'."""
-        state = self._latest_state(status).workload
+        state = self._states.of(status).workload
         if state is None:
             raise BadInput("its state cannot be rebuilt")
         for signal, value, partial in _latest_values(state, self._now):
@@ -126,25 +125,12 @@ class UtilizationCache:
         return list({sample.source: sample for sample in sorted(fresh, key=lambda sample: sample.at)}.values())
 
     def _of_pool(self, status: Status) -> Utilization | None:
-        pool = self._latest_state(status).pool
+        pool = self._states.of(status).pool
         if pool is None:
             return None
         used = {name for name, pod in pool.pods.items() if pod.stage in _IN_USE}
         usable = used | {name for name, _ in pool.available()}
         return Utilization(unit="pods", load=len(used), capacity=len(usable), waiting=len(pool.claims))
-
-    def _latest_state(self, status: Status) -> Stream:
-        """From the decider's snapshot, which is at most 30 s old. A checkpoint can be hundreds of inputs back."""
-        if status.partition not in self._snapshots:
-            snapshots = self._reader.snapshots(status.partition)
-            self._snapshots[status.partition] = {snapshot.workload: snapshot.state for snapshot in snapshots}
-        state = self._snapshots[status.partition].get(status.workload)
-        stream = Stream.restore(decompress(state)) if state else Stream(status.workload)
-        for item in inputs_after(self._reader, status, stream):
-            stream.step(item.observation, item.now)
-        # Timers have fired up to its latest event, and any that came later changed nothing.
-        stream.advance(status.updated_at)
-        return stream
 
 
 def _latest_values(state: Autoscaler | RecordedHpa, now: float) -> Iterator[tuple[Signal, float | None, bool]]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tidebook.audit.explain.explanation import SignalExplanation
 from tidebook.audit.history import signal_words
+from tidebook.audit.status.senders import stopped_senders
 from tidebook.audit.units import listed, moment, pods, span
 from tidebook.domain.autoscaler import holds
 from tidebook.domain.autoscaler.events import LoadAssessed, SignalCount, SignalHealth
@@ -221,12 +222,11 @@ def troubles(state: Autoscaler, views: Sequence[SignalView], now: float) -> Iter
             yield f"The signal {view.name} has only a part of its value: {problem}. {effect}"
         elif problem:
             yield f"The signal {view.name} has a problem: {problem}. Its value still counts."
-        for sender, (at, value) in readings.sources.items():
-            if value and not view.is_silent and readings.valued_at - at > view.signal.stale_after:
-                yield (
-                    f"{sender!r} has not sent the signal {view.name} since {moment(at)}. "
-                    f"Its last value, {view.amount(value)}, still counts."
-                )
+        for sender in stopped_senders(view.tracker):
+            yield (
+                f"{sender.name!r} has not sent the signal {view.name} since {moment(sender.sent_at)}. "
+                f"Its last value, {view.amount(sender.value)}, still counts."
+            )
 
 
 def _silence(view: SignalView, readings: Readings, now: float) -> str:

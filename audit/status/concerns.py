@@ -6,8 +6,10 @@ from typing import Literal
 
 from msgspec import DecodeError, Struct
 
+from tidebook.audit.history import signal_words
 from tidebook.audit.hpas.words import cause as hpa_cause
 from tidebook.audit.pools.words import failed_start
+from tidebook.audit.status.senders import StoppedSender, StoppedSenderFinder
 from tidebook.audit.units import plural, pods, span
 from tidebook.domain.autoscaler.events import Adopted, Drifted, PhaseChanged, PodsChanged, RequestsRefused, ScaleDecided
 from tidebook.domain.autoscaler.reasons import reason
@@ -42,6 +44,7 @@ class ConcernFinder:
         self._reader = reader
         self._now = now
         self._queries = 0
+        self._stopped_senders = StoppedSenderFinder(reader)
         self._mishaps: dict[str, list[Event | None]] = defaultdict(list)
         self._damaged: set[str] = set()
         for head in heads:
@@ -130,6 +133,8 @@ class ConcernFinder:
             return
         for each in problems:
             yield _of_signal(each, status, self._now)
+        for sender in self._stopped_senders.of(status):
+            yield _of_sender(sender, self._now)
 
     def _shortage(self, status: Status) -> tuple[float, dict[str, str]]:
         """Since when it has had too few ready pods, and what is wrong with them."""
@@ -166,6 +171,12 @@ def _of_signal(each: SignalProblem, status: Status, now: float) -> Concern:
     if each.health == "partial":
         return Concern("watch", "partial_signal", f"{subject} is incomplete, so no signal may lower the count: {cause}")
     return Concern("watch", "signal_problem", f"{subject} has a problem: {cause}")
+
+
+def _of_sender(sender: StoppedSender, now: float) -> Concern:
+    stopped = f"{sender.name!r} has not sent the signal {sender.signal.name} for {span(max(0.0, now - sender.sent_at))}"
+    value = signal_words.amount(sender.signal, sender.value)
+    return Concern("watch", "stopped_sender", f"{stopped}, and its last value, {value}, still counts")
 
 
 def _of_hpa(status: Status) -> Iterator[Concern]:

@@ -98,6 +98,29 @@ def test_a_problem_of_a_signal_that_has_data_is_a_concern_until_the_signal_is_re
     assert concerns(w) == {}
 
 
+@pytest.mark.parametrize("has_snapshot", [False, True])
+def test_a_sender_that_has_stopped_is_a_concern_for_as_long_as_its_value_counts(worker, has_snapshot):
+    w = worker({"jobs": {"sent": True, "target": 10, "unit": "jobs"}})
+
+    def send(seconds, **values):
+        for _ in range(seconds // 5):
+            w.wait(5)
+            for source, value in values.items():
+                w.read("jobs", value, source=source)
+
+    send(60, east=5, west=40)
+    if has_snapshot:
+        w.partition.head = w.writer.commit([w.partition.prepare_commit(snapshot=True)])[0]
+    assert "stopped_sender" not in concerns(w)
+
+    send(60, east=5)
+    text = "'west' has not sent the signal jobs for 60 s, and its last value, 40 jobs, still counts"
+    assert concerns(w).get("stopped_sender") == text
+
+    send(600, east=5)
+    assert "stopped_sender" not in concerns(w)
+
+
 def test_the_status_row_names_the_deciding_signal_and_always_matches_a_replay(worker):
     w = worker(BACKLOG | QUERY, {"max-scale": "6"})
     seen = []
