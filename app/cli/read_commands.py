@@ -52,8 +52,9 @@ def status(db: Db = DEFAULT_DB, as_json: Json = False) -> None:
 
 
 def _status_fields(row: "Status") -> dict[str, Any]:
-    fields = row._asdict()
-    fields["silent_signals"] = row.silent_signals.split(",") if row.silent_signals else []
+    from tidebook.audit.status.fields import fields_of
+
+    fields = fields_of(row)
     try:
         fields["signal_problems"] = row.problems_of_signals()
     except DecodeError:

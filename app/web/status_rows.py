@@ -11,6 +11,7 @@ from tidebook.app.web.gaps import Unrecorded, unrecorded
 from tidebook.app.web.utilization import Utilization, UtilizationCache
 from tidebook.audit import gaps, units
 from tidebook.audit.status.concerns import LEVELS, Concern, ConcernFinder
+from tidebook.audit.status.fields import fields_of
 from tidebook.audit.status.freshness import freshness, freshness_of
 from tidebook.audit.status.lag import behind_now
 from tidebook.domain.pool.observations import PREFIX
@@ -31,8 +32,9 @@ class StatusRow(Struct, kw_only=True):
     policy: str
     phase: str
     phase_since: float
-    desired: int
-    ready: int
+    # Both are null once it is removed, as its pods are no longer watched.
+    desired: int | None
+    ready: int | None
     # Empty for a pool, and for a workload with no port.
     mode: str
     panic: bool
@@ -185,8 +187,7 @@ def _status_row(
     if len(changes) < _TREND_STEPS:
         # The last change before the hour gives the count at its start.
         changes = reader.latest_entries(status.workload, 1, until=since - 0.001, kind=kinds) + changes
-    shown = {name: value for name, value in status._asdict().items() if name in StatusRow.__struct_fields__}
-    shown["silent_signals"] = status.silent_signals.split(",") if status.silent_signals else []
+    shown = {name: value for name, value in fields_of(status).items() if name in StatusRow.__struct_fields__}
     return StatusRow(
         **shown,
         concerns=concerns,

@@ -115,7 +115,7 @@ function row(status, log, pods) {
   return h("tr", { "data-key": status.workload, class: status.concerns[0]?.level },
     h("td.name", h("a", { href: pageOf(status.workload) }, status.workload.replace(/^pool:/, ""))),
     h("td.phase", badge(status.phase, status.phase)),
-    h("td.figure", { "data-label": pods.toLowerCase() }, `${number(status.ready)} / ${number(status.desired)}`),
+    h("td.figure", { "data-label": pods.toLowerCase() }, status.phase === "Removed" ? "-" : `${number(status.ready)} / ${number(status.desired)}`),
     h("td.usage", status.phase !== "Removed" && utilization(status)),
     h("td.recent", trend(status, log.known_until)),
     h("td.reasons",

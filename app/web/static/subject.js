@@ -169,7 +169,7 @@ function statusLine({ status, stale, known_until }, kind) {
   return [
     h("span.quiet", isCurrent() ? "now:" : past),
     badge(status.phase, status.phase),
-    h("span", `${number(status.ready)} of ${count(status.desired, "pod")} ${kind.pods}`),
+    status.phase !== "Removed" && h("span", `${number(status.ready)} of ${count(status.desired, "pod")} ${kind.pods}`),
     status.phase !== "Removed" && utilization(status),
     status.policy !== "pool" && status.utilization?.unit !== "none" && h("span.quiet", `policy ${status.policy}`),
     status.concerns.map((concern) => badge(concern.level, concern.text)),
