@@ -27,7 +27,8 @@ class OverrideIntake:
         if name in platform.inventory.hpas:
             return refusal(400, f"Tidebook only records {name}, so it takes no overrides.")
         if workload is None or not workload.scaled:
-            hint = did_you_mean(name, filter(access.visible.shows, platform.inventory.workloads.keys() - {name}))
+            others = filter(access.visible.shows, platform.inventory.workloads.keys() - {name})
+            hint = did_you_mean(name, others, or_nearest=True)
             return refusal(404, f"Tidebook scales no workload {name!r}.{hint}")
         try:
             override = self._checked(_read(body, access.caller.name), workload)

@@ -103,7 +103,7 @@ class SampleIntake:
         if name in self._inventory.pending:
             raise Unavailable(name, "this process has yet to read its settings")
         others = filter(visible.shows, workloads.keys() - {name})
-        hint = did_you_mean(name, others) if len(workloads) <= _MOST_NAMES_COMPARED else ""
+        hint = did_you_mean(name, others, or_nearest=True) if len(workloads) <= _MOST_NAMES_COMPARED else ""
         raise _UnknownWorkload(f"Tidebook scales no workload {name!r}.{hint}")
 
     def _count(self, sample: Sample, seen: dict[str, SampleTimes]) -> None:

@@ -11,9 +11,11 @@ from tests.support.ports import free_port
 from tests.support.world import NAME, START
 from tidebook.app.cli import main, terminal
 from tidebook.app.demo.load import from_trace
+from tidebook.app.web.status_rows import status_answer
 from tidebook.domain.errors import BadInput
-from tidebook.domain.observations import PodsReport, ScrapeReport
+from tidebook.domain.observations import PodsReport, Removal, ScrapeReport
 from tidebook.infra.store import schema
+from tidebook.infra.store.reader import reading
 
 
 @pytest.fixture
@@ -65,6 +67,31 @@ def test_a_damaged_event_is_a_concern_and_does_not_hide_the_status(tidebook, log
 
     assert status == 0
     assert "damaged" in [concern["code"] for concern in json.loads(out)["workloads"][0]["concerns"]]
+
+
+def test_a_removed_workload_keeps_no_counts_and_no_panic(tidebook, log):
+    log.tell(Removal)
+    log.commit()
+
+    (printed,) = json.loads(tidebook("status", "--json")[1])["workloads"]
+    with reading(log.database) as reader:
+        served = status_answer(reader, reader.status(NAME), log.now).status
+
+    expected = {"phase": "Removed", "phase_since": log.now, "desired": None, "ready": None, "panic": False}
+    assert {key: printed[key] for key in expected} == {key: getattr(served, key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("shop/invoices", ""),
+        ("x", ""),
+        ("mall/cart", " Did you mean 'shop/cart'?"),
+        ("shop/cart-deployment", " Did you mean 'shop/cart'?"),
+    ],
+)
+def test_only_a_name_that_is_alike_is_suggested(tidebook, log, typed, hint):
+    assert tidebook("explain", typed)[2].endswith(f"{typed!r}.{hint}\n")
 
 
 def test_plain_output(tidebook, log):
