@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from tidebook.audit.status import lag
-from tidebook.audit.units import moment, span
+from tidebook.audit.units import span, time_range
 from tidebook.infra.store.reader import Reader
 from tidebook.infra.store.rows import Gap, GapCause, Notice
 
@@ -20,8 +20,7 @@ CAUSES: dict[GapCause, str] = {
 
 
 def describe(gap: Gap) -> str:
-    length = span(gap.ended_at - gap.started_at)
-    return f"Nothing is known from {moment(gap.started_at)} to {moment(gap.ended_at)} ({length}): {CAUSES[gap.cause]}."
+    return f"Nothing is known from {time_range(gap.started_at, gap.ended_at)}: {CAUSES[gap.cause]}."
 
 
 def notices(reader: Reader, since: float) -> list[Notice]:

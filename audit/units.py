@@ -40,6 +40,10 @@ def span(seconds: float) -> str:
     return f"{number(round(seconds, 1))} s"
 
 
+def time_range(since: float, until: float) -> str:
+    return f"{moment(since)} to {moment(until)} ({span(until - since)})"
+
+
 def problems(by_pod: Mapping[str, str]) -> str:
     return "; ".join(f"{pod}: {cause}" for pod, cause in by_pod.items())
 

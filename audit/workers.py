@@ -15,6 +15,9 @@ from typing import TypeVar
 
 from tidebook.domain.errors import BadInput
 
+# Called with the share of the whole work that has been done since the last call.
+Progress = Callable[[float], object]
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _FORK = multiprocessing.get_context("fork")

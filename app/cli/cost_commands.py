@@ -46,7 +46,7 @@ def assess(
     """Show what HPAs, ScaledObjects and Knative revisions cost, and what other settings would have saved."""
     from tidebook.app.assess.page import check_writable, write_page
     from tidebook.app.cli import cost_terminal
-    from tidebook.app.cli.simulation_terminal import progress_bar
+    from tidebook.app.cli.progress import progress_bar
     from tidebook.app.times import parse_range
     from tidebook.audit.assess import fleet
     from tidebook.audit.cost.usage import read_prices

@@ -40,7 +40,7 @@ def assessment(found: "Assessment", page: Path | None) -> None:
 
 
 def report(found: "Report") -> None:
-    say(f"{units.moment(found.since)} to {units.moment(found.until)} ({units.span(found.until - found.since)})", "bold")
+    say(units.time_range(found.since, found.until), "bold")
 
     def row(group: "Group") -> list[str]:
         usage = group.usage

@@ -1,4 +1,4 @@
-"""`tidebook pin`, `pause`, `resume` and `schedule`. They write through the running service."""
+"""`tidebook pin`, `pause`, `resume`, `schedule` and `unschedule`. They write through the running service."""
 
 import getpass
 import os

@@ -50,6 +50,7 @@ def simulate(
 ) -> None:
     """Run the autoscaler on a trace of requests or rates, with a model of the pods."""
     from tidebook.app.cli import simulation_terminal as views
+    from tidebook.app.cli.progress import progress_bar
     from tidebook.audit.simulation import fleet, loop
 
     settings = _settings(pairs, policy)
@@ -57,7 +58,7 @@ def simulate(
     if start_s is None:
         start_s = loop.POD_START_S
     requests = _trace(trace, durations, duration, only, columns)
-    with views.progress_bar("Simulating") as progress:
+    with progress_bar("Simulating") as progress:
         if db is None:
             outcomes = fleet.simulate(requests, settings, seed, start_s, jobs, progress)
         else:
@@ -112,13 +113,14 @@ def tune(
     For a trace, --set and --policy say what the present settings are.
     """
     from tidebook.app.cli import simulation_terminal as views
+    from tidebook.app.cli.progress import progress_bar
     from tidebook.audit.simulation import tune
     from tidebook.audit.simulation.loop import POD_START_S
 
     settings = _settings(pairs, policy)
     start_s = read_seconds("--pod-start", pod_start)
     path = Path(subject)
-    with views.progress_bar("Searching") as progress:
+    with progress_bar("Searching") as progress:
         if _is_trace(subject):
             if since or until:
                 raise BadInput("--from and --to go with a workload of the log, not with a trace.")

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from tidebook.audit.simulation.fleet import Progress, add_overload
+from tidebook.audit.simulation.fleet import add_overload
 from tidebook.audit.simulation.loop import Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
-from tidebook.audit.workers import in_parallel, inherited_lock
+from tidebook.audit.workers import Progress, in_parallel, inherited_lock
 from tidebook.consumers.decider.early_messages import Origin
 from tidebook.consumers.decider.partition import Partition
 from tidebook.domain.autoscaler.settings import Settings

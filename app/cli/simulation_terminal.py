@@ -1,13 +1,9 @@
 """How simulations, what-ifs and tunings look in a terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-from tidebook.app.cli.terminal import counted, say, section, table
+from tidebook.app.cli.terminal import say, section, table
 from tidebook.audit import units
 
 if TYPE_CHECKING:
@@ -25,24 +21,8 @@ _COLUMNS = {
 }
 
 
-@contextmanager
-def progress_bar(title: str) -> Iterator["fleet.Progress"]:
-    """On stderr, and only in a terminal. It has no thread of its own, since the workers are forks."""
-    console = Console(stderr=True)
-    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task(title, total=1)
-        yield lambda share: bar.update(task, advance=share, refresh=True)
-
-
 def _settings(settings: Mapping[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items())
-
-
-def _range(since: float, until: float) -> str:
-    return f"{units.moment(since)} to {units.moment(until)} ({units.span(until - since)})"
 
 
 def _change(value: float, base: float) -> str:
@@ -59,7 +39,7 @@ def _doubts(trust: "Trust", warnings: Sequence[str]) -> None:
 
 
 def simulation(report: "fleet.SimulationReport") -> None:
-    say(f"{report.format}, {_range(report.since, report.until)}, under {_settings(report.settings)}", "bold")
+    say(f"{report.format}, {units.time_range(report.since, report.until)}, under {_settings(report.settings)}", "bold")
     rows = {
         "Workloads": f"{report.workloads:,}",
         "Requests": f"{report.requests:,}",
@@ -85,8 +65,8 @@ def simulation(report: "fleet.SimulationReport") -> None:
 
 def whatif(report: "WhatIf") -> None:
     say(f"{report.workload} with {_settings(report.changes)}", "bold")
-    requests = "" if report.requests is None else f", about {counted(report.requests, 'request')}"
-    say(_range(report.since, report.until) + requests)
+    requests = "" if report.requests is None else f", about {units.plural(report.requests, 'request', ',')}"
+    say(units.time_range(report.since, report.until) + requests)
     say()
     labels = {
         "pod_seconds": "Pod-seconds",
@@ -139,8 +119,8 @@ def tuning(report: "Tuning") -> None:
         return mark, *(cell(trial, name) for name in columns), _settings(trial.changes)
 
     say(f"{report.subject}: {len(report.trials)} settings tried", "bold")
-    say(f"Chosen on   {_range(report.since, report.split)}")
-    say(f"Reported on {_range(report.split, report.until)}")
+    say(f"Chosen on   {units.time_range(report.since, report.split)}")
+    say(f"Reported on {units.time_range(report.split, report.until)}")
     say()
     if report.trust == "worthless":
         say(report.summary, "bold")

@@ -31,10 +31,6 @@ def say(text: str = "", style: str | None = None) -> None:
     console.print(printable(text, limit=None), style=style)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
@@ -178,7 +174,7 @@ def pool_explanation(answer: "PoolExplanation") -> None:
 
 def replay(report: "ReplayReport") -> None:
     replayed = report.events - report.verified_only
-    counts = f"{replayed:,} events and {report.inputs:,} inputs of {counted(report.streams, 'workload')}"
+    counts = f"{replayed:,} events and {report.inputs:,} inputs of {units.plural(report.streams, 'workload', ',')}"
     verdict = f"{report.mismatches} with a mismatch" if report.mismatches else "no mismatch"
     if report.not_replayable:
         verdict = f"{len(report.not_replayable)} could not be replayed, and of the rest {report.mismatches} differ"

@@ -10,7 +10,7 @@ import numpy as np
 from tidebook.app.assess.page import check_writable, write_page
 from tidebook.app.cli import cost_terminal, terminal
 from tidebook.app.cli.options import show
-from tidebook.app.cli.simulation_terminal import progress_bar
+from tidebook.app.cli.progress import progress_bar
 from tidebook.audit.assess import fleet
 from tidebook.audit.assess.fleet import DAY_S
 from tidebook.audit.cost.usage import GIB

@@ -12,8 +12,7 @@ from tidebook.audit import units
 from tidebook.audit.assess import search
 from tidebook.audit.assess.workload import Chart, Plan, WorkloadAssessment, assess_workload, unread
 from tidebook.audit.cost.usage import Prices, Usage, total
-from tidebook.audit.simulation.fleet import Progress
-from tidebook.audit.workers import in_parallel
+from tidebook.audit.workers import Progress, in_parallel
 from tidebook.domain.errors import BadInput
 from tidebook.infra.monitoring import fleet as monitoring
 from tidebook.infra.monitoring.history import Grid, History, Subject

@@ -10,8 +10,7 @@ from tidebook.audit.assess import search
 from tidebook.audit.assess.manifests import instructions
 from tidebook.audit.assess.model import Fit, Model, Run, Trust
 from tidebook.audit.cost.usage import GIB, Prices, Usage
-from tidebook.audit.simulation.changes import with_changes
-from tidebook.audit.timeline.written_settings import written
+from tidebook.audit.simulation.changes import with_changes, written
 from tidebook.infra.monitoring.history import Grid, History, Kind, Subject
 from tidebook.infra.traces.trace import Floats
 

@@ -21,6 +21,7 @@ from tidebook.infra.store.rows import Status
 
 NO_LABEL = "(none)"
 COLUMNS = ("name", "workloads", *Usage.__struct_fields__, "cold_starts", "at_maximum_s")
+_SCALED_BY_OTHERS = "shadow", *RECORDED
 
 
 class Group(Struct):
@@ -114,7 +115,7 @@ def _parts(
     group_of: Callable[[str, str | None], str],
 ) -> dict[str, _Part]:
     name = status.workload
-    wakes_itself = status.executor not in ("shadow", *RECORDED)
+    wakes_itself = status.executor not in _SCALED_BY_OTHERS
     parts: dict[str, _Part] = defaultdict(lambda: _Part(cold_starts=0 if wakes_itself else None))
     times, groups = [], []
     for period in views.periods(reader, name, since, until):
@@ -159,7 +160,7 @@ def _notes(
             f"For {units.number(unknown)} pod-hours, the log does not have what the pods requested. "
             "Those are in no hours of CPU, memory or GPU, and in no money that has a price for these."
         )
-    if others := sum(status.executor in ("shadow", *RECORDED) for status in statuses):
+    if others := sum(status.executor in _SCALED_BY_OTHERS for status in statuses):
         notes.append(
             f"Workloads that are scaled by another autoscaler, and whose cold starts are not counted: {others:,}."
         )

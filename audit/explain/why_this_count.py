@@ -50,7 +50,7 @@ def _by_signals(state: Autoscaler, views: Sequence[SignalView], overruled: bool,
     if not views:
         yield "It has no signals, so it runs only by its schedules."
     else:
-        yield _standings(views, winner, overruled)
+        yield _ranking(views, winner, overruled)
     if winner and winner.asks.count:
         yield from _of_signal(winner, now)
     else:
@@ -64,7 +64,7 @@ def _by_signals(state: Autoscaler, views: Sequence[SignalView], overruled: bool,
             yield from route(state, view, view.advice)
 
 
-def _standings(views: Sequence[SignalView], winner: SignalView | None, overruled: bool) -> str:
+def _ranking(views: Sequence[SignalView], winner: SignalView | None, overruled: bool) -> str:
     """Which signal asks for the most, and what the others ask for."""
     if winner is None or not winner.asks.count:
         return f"Of its signals, {listed(list(map(_asks, views)))}." if views[1:] else f"The signal {_asks(views[0])}."

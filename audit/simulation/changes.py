@@ -33,6 +33,13 @@ def signal_key(name: str, key: str) -> str:
     return f"signals.{name}.{key}"
 
 
+def written(settings: Settings) -> dict[str, str]:
+    """The settings that have an effect on the workload, as the changes of a what-if would give them."""
+    named = [signal for signal in settings.all_signals if not signal.from_settings and signal.kind != "requests"]
+    targets = {signal_key(signal.name, "target"): signal_keys.written_target(signal) for signal in named}
+    return signal_keys.given_in_effect(settings) | targets
+
+
 def spelled_out(settings: Settings, changes: Mapping[str, str]) -> dict[str, str]:
     """The changes, with each key of a signal as signals.NAME.KEY. Refuses those that do not fit these settings."""
     spelled: dict[str, str] = {}

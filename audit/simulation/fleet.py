@@ -1,7 +1,7 @@
 """Simulates each workload of a trace, on all cores."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from msgspec import Struct
@@ -12,13 +12,10 @@ from tidebook.audit.simulation.rates.flow import flow_of
 from tidebook.audit.simulation.rates.loop import RateSimulation
 from tidebook.audit.simulation.steps import Overload, offered, overload, pods_of
 from tidebook.audit.units import plural
-from tidebook.audit.workers import in_parallel
+from tidebook.audit.workers import Progress, in_parallel
 from tidebook.domain.autoscaler.registry import policy_named
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.infra.traces.trace import RateTrace, Requests, Trace, WorkloadTrace
-
-# Called with the share of the whole work that has been done since the last call.
-Progress = Callable[[float], object]
 
 
 class Brief(Struct):

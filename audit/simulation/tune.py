@@ -11,7 +11,6 @@ from tidebook.audit import units
 from tidebook.audit.gaps import missing_seconds
 from tidebook.audit.simulation import candidates, signal_doubts
 from tidebook.audit.simulation.changes import as_manifest, with_changes
-from tidebook.audit.simulation.fleet import Progress
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
 from tidebook.audit.simulation.rates.flow import Flow, flow_of
@@ -19,7 +18,7 @@ from tidebook.audit.simulation.rates.loop import RateSimulation
 from tidebook.audit.simulation.recording import Recording, read
 from tidebook.audit.simulation.tracks import Track
 from tidebook.audit.simulation.whatif import Trust, check_model, overloaded_s, simulated, trust
-from tidebook.audit.workers import in_parallel
+from tidebook.audit.workers import Progress, in_parallel
 from tidebook.domain.autoscaler.settings import Settings
 from tidebook.domain.observations import RECORDED, Lag
 from tidebook.infra.store.reader import Reader

@@ -10,10 +10,10 @@ from msgspec import structs
 
 from tidebook.audit import units
 from tidebook.audit.replay.rewind import dropped_samples, events_in_force
+from tidebook.audit.simulation.changes import written
 from tidebook.audit.timeline.recorded_load import LoadSeries, RecordedLoad
 from tidebook.audit.timeline.signal_timeline import SignalHistory, SignalTimeline, deciding
 from tidebook.audit.timeline.time_range import Frame, Mark, Steps, TimeRange, read_range
-from tidebook.audit.timeline.written_settings import written
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.autoscaler.carried_load import CARRY_S
 from tidebook.domain.autoscaler.settings import Settings

@@ -202,7 +202,7 @@ class RateSimulation:
                 return True
             return bool(self._policy.record(sample, self.pods, now))
         except Exception as error:
-            raise BadInput(f"The policy failed on {self.name}: {type(error).__name__}: {error}") from None
+            raise self._failure(error) from None
 
     def _ask(self) -> None:
         pods, assessment = self.pods, self._assessment
@@ -210,7 +210,7 @@ class RateSimulation:
         try:
             assessment.ask(pods, self.now)
         except Exception as error:
-            raise BadInput(f"The policy failed on {self.name}: {type(error).__name__}: {error}") from None
+            raise self._failure(error) from None
         advice = assessment.advice
         if advice:
             pods.desired = advice.desired
@@ -218,6 +218,9 @@ class RateSimulation:
             if given != self._reviewed or self.now >= self._review_at or self._phase == Phase.ACTIVATING:
                 self._reviewed = given
                 self._review()
+
+    def _failure(self, error: Exception) -> BadInput:
+        return BadInput(f"The policy failed on {self.name}: {type(error).__name__}: {error}")
 
     def _review(self) -> None:
         """The scaler's passes, until it has nothing more to change."""
@@ -275,8 +278,3 @@ class RateSimulation:
         if self._queue:
             self._queue.count_into(outcome)
         return outcome
-
-
-def _crosses(advice: Advice, load: float, target: float) -> bool:
-    """Whether the mean over the window calls for another count on its way to that load."""
-    return ceil(advice.observed_stable / target) != ceil(load / target)
