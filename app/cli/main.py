@@ -3,7 +3,6 @@
 import atexit
 import gc
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +11,7 @@ from typer import Option
 from tidebook.app.cli import (
     convert_command,
     cost_commands,
+    demo_command,
     log_commands,
     override_commands,
     read_commands,
@@ -19,7 +19,6 @@ from tidebook.app.cli import (
     simulate_commands,
     ui_command,
 )
-from tidebook.app.cli.options import DEFAULT_DB, Db, Json, print_json
 from tidebook.domain.errors import BadInput
 from tidebook.infra.runtime.outage import Unavailable
 
@@ -31,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _GROUPS = (
-    *(read_commands, run_command, convert_command),
+    *(demo_command, read_commands, run_command, convert_command),
     *(simulate_commands, cost_commands, ui_command),
     *(override_commands, log_commands),
 )
@@ -63,50 +62,3 @@ def _options(
     _: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")] = False,
 ) -> None:
     pass
-
-
-@app.command()
-def demo(
-    trace: Annotated[Path | None, Option(metavar="FILE", help="Take the load from a per-request trace.")] = None,
-    pool: Annotated[bool, Option("--pool", help="Show starts from a warm pool beside starts from nothing.")] = False,
-    worker: Annotated[bool, Option("--worker", help="Show a worker with no port, scaled on a backlog.")] = False,
-    hpa: Annotated[bool, Option("--hpa", help="Explain an HPA from a recorded history, with no cluster.")] = False,
-    assess: Annotated[bool, Option("--assess", help="Assess a made-up fleet, and write the page.")] = False,
-    html: Annotated[Path | None, Option(metavar="FILE", help="For --assess. [tidebook-assessment.html]")] = None,
-    db: Db = DEFAULT_DB,
-    kafka: Annotated[str | None, Option(metavar="HOSTS", help="Run each role as a process, on these brokers.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Watch a sample server go from zero to several pods and back."""
-    if assess:
-        if pool or worker or hpa or trace or kafka:
-            raise BadInput("--assess makes its own history, and goes only with --html and --json.")
-        from tidebook.app.demo.assess import run_demo
-
-        return run_demo(html, as_json)
-    if html:
-        raise BadInput("--html goes with --assess.")
-
-    from tidebook.app.demo import demo as scaling
-    from tidebook.app.demo import hpa as recorded
-    from tidebook.app.demo import pool as pooling
-    from tidebook.app.demo import worker as working
-
-    if pool and trace:
-        raise BadInput("--pool makes its own requests, and takes no --trace.")
-    if worker and (pool or trace):
-        raise BadInput("--worker makes its own jobs, and goes with neither --pool nor --trace.")
-    if hpa and (pool or worker or trace or kafka):
-        raise BadInput("--hpa shows a recorded history, and goes with none of --pool, --worker, --trace and --kafka.")
-    result: scaling.DemoResult | pooling.PoolDemoResult | working.WorkerDemoResult | recorded.HpaDemoResult
-    if hpa:
-        result = recorded.run_demo(db, as_json)
-    elif worker:
-        result = working.run_demo(db, kafka, as_json)
-    elif pool:
-        result = pooling.run_demo(db, kafka, as_json)
-    else:
-        result = scaling.run_demo(trace, db, kafka, as_json)
-    if as_json:
-        print_json(result)
-    raise typer.Exit(0 if result.passed else 1)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from tidebook.app.cli import terminal
+from tidebook.app.cli.options import DEFAULT_DB
 from tidebook.app.demo import load, service
 from tidebook.audit.explain.explanation import Explanation
 from tidebook.audit.explain.workload import explain
@@ -58,9 +59,7 @@ class DemoResult(Struct):
 def run_demo(trace: Path | None, db: str, kafka: str | None, quiet: bool) -> DemoResult:
     plan = load.from_trace(trace) if trace else load.ramp()
     database = Database(db)
-    taken = names_in(database, kafka)
-    # Each run has a workload of its own. Kafka may still hold an earlier run that this log never saw.
-    name = "demo/hello" + (f"-{secrets.token_hex(2)}" if kafka or "demo/hello" in taken else "")
+    name = "demo/hello" + run_suffix(database, kafka, "demo/hello")
     terminal.console.quiet = quiet
     terminal.say(f"Scaling {name}, a small web server, from zero. The log is {database.name}.", "bold")
     terminal.say("Settings: " + ", ".join(f"{key}={value}" for key, value in SETTINGS.items()))
@@ -88,8 +87,14 @@ def names_in(database: Database, kafka: str | None) -> set[str]:
         return {status.workload for status in reader.statuses()}
 
 
+def run_suffix(database: Database, kafka: str | None, name: str) -> str:
+    """Each run has a workload of its own. Kafka may still hold an earlier run that this log never saw."""
+    is_taken = name in names_in(database, kafka)
+    return f"-{secrets.token_hex(2)}" if is_taken or kafka else ""
+
+
 def suggest(database: Database, db: str, questions: list[str], example: str | None) -> None:
-    where = "" if db in ("tidebook.db", os.environ.get("TIDEBOOK_DB")) else f" --db {shlex.quote(database.name)}"
+    where = "" if db in (DEFAULT_DB, os.environ.get("TIDEBOOK_DB")) else f" --db {shlex.quote(database.name)}"
     program = "tidebook" if shutil.which("tidebook") else min(os.path.relpath(sys.argv[0]), sys.argv[0], key=len)
     lines = [f"{program} {question}{where}" for question in (*questions, "ui")]
     # An installed package has no examples.
@@ -134,6 +139,13 @@ async def _watch(plan: load.LoadPlan, running: service.Running, database: Databa
     return tally
 
 
+def introduce(text: str, style: str | None = None) -> None:
+    """Says which command's answer follows."""
+    terminal.say()
+    terminal.say(text, style)
+    terminal.say()
+
+
 def show_heading(load_title: str) -> None:
     terminal.say()
     terminal.say(f"{'TIME':>4}  {load_title:<{_BAR + 4}}  {'PODS':<12}  PHASE", "bold")
@@ -165,9 +177,7 @@ class Journey(Struct):
 
     def explain_peak(self) -> None:
         if self.at_peak:
-            terminal.say()
-            terminal.say("What `tidebook explain` says of the moment of the peak:")
-            terminal.say()
+            introduce("What `tidebook explain` says of the moment of the peak:")
             terminal.explanation(replace(self.at_peak, departures={}))
 
 

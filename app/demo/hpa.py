@@ -127,18 +127,12 @@ def _show(reader: Reader, db: str, quiet: bool) -> HpaDemoResult:
         mismatches=report.mismatches,
     )
     if not quiet:
-        _heading(f"From `tidebook history {NAME}`:")
+        demo.introduce(f"From `tidebook history {NAME}`:", "bold")
         terminal.history(entries, describe_entries(reader, entries), [])
-        _heading("Why did it not scale down then? `tidebook explain` says:")
+        demo.introduce("Why did it not scale down then? `tidebook explain` says:", "bold")
         terminal.explanation(result.explanation)
-        _heading("What if it had waited only 60 s? `tidebook whatif` says:")
+        demo.introduce("What if it had waited only 60 s? `tidebook whatif` says:", "bold")
         simulation_terminal.whatif(estimate)
         terminal.say()
         terminal.replay(report)
     return result
-
-
-def _heading(text: str) -> None:
-    terminal.say()
-    terminal.say(text, "bold")
-    terminal.say()

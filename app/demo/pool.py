@@ -1,7 +1,6 @@
 """`tidebook demo --pool`: first calls to functions in a warm pool, beside first calls to the same code at zero pods."""
 
 import asyncio
-import secrets
 import signal
 import statistics
 import sys
@@ -45,8 +44,7 @@ class PoolDemoResult(Struct):
 
 def run_demo(db: str, kafka: str | None, quiet: bool) -> PoolDemoResult:
     database = Database(db)
-    taken = demo.names_in(database, kafka)
-    namespace = "demo" + (f"-{secrets.token_hex(2)}" if kafka or "pool:demo/python" in taken else "")
+    namespace = "demo" + demo.run_suffix(database, kafka, "pool:demo/python")
     plain = {"command": [sys.executable, _RUNTIME, _CODE, "main"], "settings": demo.SETTINGS}
     config = {
         "pools": {f"{namespace}/python": {"command": [sys.executable, _RUNTIME], "min-size": SIZE}},

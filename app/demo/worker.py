@@ -1,7 +1,6 @@
 """`tidebook demo --worker`: a worker with no port, scaled on the backlog of a queue that the demo fills and reports."""
 
 import asyncio
-import secrets
 import signal
 import sys
 import tempfile
@@ -56,8 +55,7 @@ class WorkerDemoResult(Struct):
 
 def run_demo(db: str, kafka: str | None, quiet: bool) -> WorkerDemoResult:
     database = Database(db)
-    taken = demo.names_in(database, kafka)
-    name = "demo/worker" + (f"-{secrets.token_hex(2)}" if kafka or "demo/worker" in taken else "")
+    name = "demo/worker" + demo.run_suffix(database, kafka, "demo/worker")
     terminal.console.quiet = quiet
     terminal.say(f"Scaling {name}, a worker with no port, from zero. The log is {database.name}.", "bold")
     terminal.say(f"Signal: backlog, the jobs that are not done yet, with a target of {TARGET} for each pod.")
@@ -140,9 +138,7 @@ def _conclude(database: Database, name: str, queue: jobs.JobQueue, peak_backlog:
         mismatches=report.mismatches,
     )
     journey.explain_peak()
-    terminal.say()
-    terminal.say(f"What `tidebook whatif` says of a target of {OTHER_TARGET}:")
-    terminal.say()
+    demo.introduce(f"What `tidebook whatif` says of a target of {OTHER_TARGET}:")
     simulation_terminal.whatif(estimate)
     terminal.say()
     terminal.say(f"{result.jobs} jobs, {result.unfinished} unfinished; {journey}.", "bold")
