@@ -47,7 +47,7 @@ ipv6: false
 # For example: [{group: argoproj.io, resource: rollouts}]
 otherTargets: []
 
-# With hosts, deciding moves to the book pods, which need a database. Without, one edge pod does that too.
+# With hosts, the book pods decide, and need database.secret. Without, a single edge pod also decides.
 kafka:
   hosts: ""
   # A Secret with TIDEBOOK_KAFKA_* variables, for TLS and SASL. Its keys are also files in /etc/kafka.
@@ -86,7 +86,7 @@ monitoring:
   # Serve /metrics without a token. It names the workloads of every namespace.
   openMetrics: false
 
-# It keeps Tidebook's inner ports to the pods that use them.
+# A NetworkPolicy that opens Tidebook's inner ports only to the pods that use them.
 networkPolicy:
   enabled: true
   # Who may reach the gateways, and who the API and the metrics, each as a NetworkPolicy's `from`. Empty means anyone.
