@@ -22,7 +22,7 @@ def assessment(found: "Assessment", page: Path | None) -> None:
     say()
     rows = (
         (
-            *(each.workload, each.kind, words.amount(each.cost.pod_hours)),
+            *(each.workload, each.kind, words.amount(each.cost.pod_hours if each.was_read else None)),
             *(words.hours(each.at_maximum_s), words.hours(each.overloaded_s), words.trust(each), each.verdict),
         )
         for each in found.workloads[:_ROWS]

@@ -64,6 +64,8 @@ class WorkloadAssessment(Struct, kw_only=True):
     cost: Usage
     later_cost: Usage
     # Prometheus has no count of its pods for so long, and no figure counts that time.
+    # If not, its costs are unknown, and stand as 0.
+    was_read: bool = True
     seconds_missing: float = 0.0
     # Under its latest settings. Null where those, or its load, are not known.
     at_maximum_s: float | None = None
@@ -88,7 +90,7 @@ class Chart(NamedTuple):
 def unread(subject: Subject, cause: str) -> tuple[WorkloadAssessment, Chart]:
     verdict = f"It could not be read, and is in no total: {cause}."
     found = WorkloadAssessment(
-        workload=subject.workload, kind=subject.kind, verdict=verdict, cost=Usage(), later_cost=Usage()
+        workload=subject.workload, kind=subject.kind, verdict=verdict, was_read=False, cost=Usage(), later_cost=Usage()
     )
     return found, Chart(np.full(CHART_POINTS, np.nan))
 
