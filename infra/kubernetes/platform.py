@@ -45,6 +45,7 @@ log = structlog.get_logger()
 TARGET_SYNC_TIMEOUT_S = 8
 _POLL_S = 0.02
 _MAX_OVERRIDE_ATTEMPTS = 10
+_MOST_WARNINGS = 10_000
 
 
 class Autoscalers(Protocol):
@@ -298,6 +299,8 @@ class KubernetesPlatform(Platform):
         metadata = about["metadata"]
         if self._warnings.get(metadata["uid"]) != message:
             self._warnings[metadata["uid"]] = message
+            if len(self._warnings) > _MOST_WARNINGS:
+                del self._warnings[next(iter(self._warnings))]
             log.warning(message, resource=full_name(about))
             if self._settings.shadow:
                 return
