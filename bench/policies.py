@@ -45,6 +45,7 @@ TRACES = {
 POLICY_NAMES = "knative", "standard", "adaptive"
 # The lower costs are tried only until a run is as cheap as the hybrid's.
 COSTS, LOWER_COSTS = ("6h", "3h", "15m", "1m"), ("20s", "10s", "5s", "3s", "1s")
+WITH_BUDGET = "a budget of 2 %"
 KEEP_ALIVES = 5, 20, 60
 
 
@@ -125,6 +126,8 @@ def _run(name: str, paths: list[Path], options: Namespace) -> dict[str, Scores]:
     for seed in options.seeds[: 1 if trace.loads[0].counts is None else None]:
         for policy in POLICY_NAMES:
             run(policy, {"policy": policy}, seed, list(groups))
+    if name == DAY:
+        run(WITH_BUDGET, {"policy": "adaptive", "overload-budget": "2%"}, options.seeds[0], list(groups))
     if options.no_frontier:
         return results
     trial = partial(run, seed=options.seeds[0], on=list(groups)[-1:])
@@ -160,6 +163,8 @@ def _figures(trace: str, scores: Scores) -> Iterator[Figure]:
     if trace in (DAY, HELD_OUT):
         yield ratio("adaptive's cold starts to knative's", cold, 1, 0.25)
         yield ratio("adaptive's pod-seconds to knative's", cost, 1, 1)
+        with_budget, without = scores[WITH_BUDGET][0].cold_starts, scores["adaptive"][0].cold_starts
+        yield ratio("cold starts with a budget to those without", with_budget, without, 1)
     else:
         yield ratio("adaptive's cold starts or pod-seconds to knative's, whichever is less", min(cold, cost), 1, 1)
     if hybrid := means.get("hybrid"):
