@@ -72,8 +72,7 @@ class _Tally:
         self.ordered = state.replicas
 
         self.capped_s = self.capped_until(at)
-        is_capped = 0 < state.settings.max_scale < state.desired and not state.overrides.active
-        self.capped_since = at if is_capped else None
+        self.capped_since = at if state.is_capped else None
 
     def capped_until(self, now: float) -> float:
         return self.capped_s if self.capped_since is None else self.capped_s + max(0.0, now - self.capped_since)

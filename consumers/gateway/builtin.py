@@ -175,5 +175,5 @@ def _host_without_port(request: Request) -> str:
 
 
 def _refuse(request: Request, status: int, cause: str, text: str) -> None:
-    telemetry.REQUESTS.labels(cause).inc()
+    telemetry.GATEWAY_ERRORS.labels(cause).inc()
     request.respond(status, text + "\n")

@@ -230,7 +230,7 @@ class HAProxyProxy(Proxy):
                 route.seconds = route.seconds[0] * scale, route.seconds[1] * scale, route.seconds[2] * scale
                 by_name[route.name].append(route)
             for cause, number in report.errors.items():
-                telemetry.REQUESTS.labels(cause).inc(number)
+                telemetry.GATEWAY_ERRORS.labels(cause).inc(number)
             for caller in report.asked:
                 self._tables.set_suffix(caller, self._router.platform.full_host("a", caller)[1:])
         for name in {*self._busy, *by_name, *left} & self._counts.keys():

@@ -62,7 +62,7 @@ class PoolServer:
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         status, text = await self._answer(request)
         if status != 200:
-            telemetry.REFUSED_STARTS.labels(status).inc()
+            telemetry.EXECUTOR_API_ERRORS.labels(status).inc()
         return web.Response(status=status, text=text)
 
     async def _answer(self, request: web.BaseRequest) -> tuple[int, str]:

@@ -64,7 +64,7 @@ def seconds(text: str) -> float | None:
 
 def quantity(text: str) -> float | None:
     """Reads a quantity of Kubernetes, such as 500m or 1.5Gi. None if it is not one."""
-    match = _QUANTITY.fullmatch(text)
+    match = _QUANTITY.fullmatch(text) if len(text) <= 64 else None
     if not match:
         return None
     value = float(Decimal(match[1]) * _MULTIPLES[match[2]])

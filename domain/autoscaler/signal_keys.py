@@ -260,7 +260,7 @@ def _target(kind: Kind, text: str, allows_percent: bool) -> tuple[float, bool]:
     is_resource = kind in ("cpu", "memory")
     number = text.removesuffix("%").strip()
     percent = number != text.strip()
-    amount = quantity(number) if len(number) <= 64 else None
+    amount = quantity(number)
     suffix = number.lstrip("0123456789.+-eE")
     if percent and is_resource and not allows_percent:
         like = "500m" if kind == "cpu" else "512Mi"

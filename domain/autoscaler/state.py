@@ -115,6 +115,10 @@ class Autoscaler(Struct, kw_only=True, tag=True):
         return self.config.executor == "shadow"
 
     @property
+    def is_capped(self) -> bool:
+        return 0 < self.config.settings.max_scale < self.desired and not self.overrides.active
+
+    @property
     def is_adopted(self) -> bool:
         return self.target.epoch > 0
 

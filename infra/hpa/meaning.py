@@ -22,7 +22,7 @@ _DEFAULT_SIGNAL = Signal(name="cpu", kind="cpu", target=80.0, percent=True)
 
 
 def amount(name: str, value: Quantity | None) -> float:
-    number = quantity(str(value)) if len(str(value)) <= 64 else None
+    number = quantity(str(value))
     if number is None:
         raise BadInput(
             f"{name} is {'missing' if value is None else repr(value)}, but must be a quantity, such as 500m."
@@ -146,6 +146,6 @@ def _with_activation(signal: Signal, spec: ScaledObjectSpec) -> Signal:
     if not numbered or int(numbered[1]) >= len(spec.triggers):
         return signal
     metadata = spec.triggers[int(numbered[1])].metadata
-    thresholds = [quantity(text[:64]) for key, text in metadata.items() if key.startswith("activation")]
+    thresholds = [quantity(text) for key, text in metadata.items() if key.startswith("activation")]
     threshold = thresholds[0] if len(thresholds) == 1 else None
     return replace(signal, activation=threshold) if threshold and 0 < threshold <= MAX_VALUE else signal

@@ -262,7 +262,7 @@ class Caller(Connection, Accepted):
 
 def _refusal(fault: Malformed) -> str:
     """Counts a refused request, and returns the text of its answer."""
-    telemetry.REQUESTS.labels("bad_request").inc()
+    telemetry.GATEWAY_ERRORS.labels("bad_request").inc()
     return f"The request is refused: {fault}.\n"
 
 

@@ -32,7 +32,7 @@ class _TooYoung(Exception):
 
 def amount(value: str | float) -> float:
     text = str(value)
-    number = quantity(text) if len(text) <= 64 else None
+    number = quantity(text)
     if number is None or number < 0:
         raise NoData("the metrics API gives a value that is negative or not a number")
     return number

@@ -27,9 +27,9 @@ POLL_ERRORS = Counter("tidebook_poll_errors", "Polls that failed, wholly or in p
 INPUTS = Counter("tidebook_inputs", "Inputs that were recorded, or passed over as no news", ["outcome"])
 DEAD_LETTERS = Counter("tidebook_dead_letters", "Messages that were refused and kept")
 DROPPED = Counter("tidebook_dropped_reports", "Reports that were dropped while the bus was away")
-REQUESTS = Counter("tidebook_gateway_errors", "Requests that the gateway could not serve", ["cause"])
+GATEWAY_ERRORS = Counter("tidebook_gateway_errors", "Requests that the gateway could not serve", ["cause"])
 LOST_PEERS = Gauge("tidebook_gateway_lost_peers", "Other gateways that this one cannot reach")
-REFUSED_STARTS = Counter("tidebook_executor_api_errors", "Calls to Fission's executor API that failed", ["status"])
+EXECUTOR_API_ERRORS = Counter("tidebook_executor_api_errors", "Calls to Fission's executor API that failed", ["status"])
 
 # An executor reads this from each gateway, to know which pods are idle.
 IN_FLIGHT = "tidebook_gateway_in_flight"

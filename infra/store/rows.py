@@ -109,7 +109,7 @@ class Status(NamedTuple):
             hold=state.evidence.hold or "",
             override=override,
             executor=state.config.executor,
-            capped=0 < state.settings.max_scale < state.desired and not state.overrides.active,
+            capped=state.is_capped,
             stuck_gauge=state.evidence.gauge == "stuck",
             troubled=state.config.logic >= 2 and bool(state.pods.latest and state.pods.latest.problems),
             deciding_signal=_deciding_signal(state),

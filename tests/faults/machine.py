@@ -5,6 +5,8 @@ import contextvars
 from collections import Counter
 from random import Random
 
+import structlog
+
 from tidebook.app.service.health import Health
 from tidebook.infra.runtime.clock import SteadyClock
 from tidebook.infra.runtime.outage import Unavailable
@@ -71,6 +73,29 @@ class Loop(asyncio.BaseEventLoop):
     def run_in_executor(self, _, function, *arguments):
         """Only the store is called in threads."""
         return self.create_task(current.get().call("store", function, *arguments))
+
+    def run_seed(self, seed, main):
+        """Runs it to its end with the log silenced, and closes the loop. Raises Broken."""
+        log_config = structlog.get_config()
+        structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"))
+        task = self.create_task(main)
+        task.add_done_callback(lambda _: self.stop())
+        try:
+            self.run_forever()
+            broken = self.broken
+            # Whatever fails while the tasks are cancelled does not count.
+            self.broken = "it is over"
+            while tasks := asyncio.all_tasks(self):
+                for each in tasks:
+                    each.cancel()
+                self.call_later(0.1, self.stop)
+                self.run_forever()
+        finally:
+            self.close()
+            structlog.configure(**log_config)
+        if broken:
+            raise Broken(f"seed {seed}, {broken}")
+        return task.result()
 
     def fail(self, cause):
         """The roles catch what is raised in them, so a broken rule stops the clock instead."""

@@ -13,12 +13,11 @@ from random import Random
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-import structlog
 from msgspec.structs import replace
 
 from tests.faults.bus import Broker, Client
 from tests.faults.cluster import Cluster, View
-from tests.faults.machine import START, Broken, Dice, Loop, Process
+from tests.faults.machine import START, Dice, Loop, Process
 from tests.faults.rules import Rules
 from tests.faults.signals import Signals
 from tests.faults.store import Connection, MemoryLog
@@ -62,27 +61,7 @@ class Outcome(NamedTuple):
 def run(seed, log=None):
     """Raises Broken."""
     backoff.random.seed(seed)
-    loop = Loop()
-    log_config = structlog.get_config()
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"))
-    main = loop.create_task(System(Dice(seed), log or MemoryLog()).run())
-    main.add_done_callback(lambda _: loop.stop())
-    try:
-        loop.run_forever()
-        broken = loop.broken
-        # Whatever fails while the tasks are cancelled does not count.
-        loop.broken = "it is over"
-        while tasks := asyncio.all_tasks(loop):
-            for task in tasks:
-                task.cancel()
-            loop.call_soon(loop.stop)
-            loop.run_forever()
-    finally:
-        loop.close()
-        structlog.configure(**log_config)
-    if broken:
-        raise Broken(f"seed {seed}, {broken}")
-    return main.result()
+    return Loop().run_seed(seed, System(Dice(seed), log or MemoryLog()).run())
 
 
 class System:

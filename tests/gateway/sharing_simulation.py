@@ -6,11 +6,9 @@ from collections import Counter
 from itertools import count
 from random import Random
 
-import structlog
 from msgspec import json
 from msgspec.structs import replace
 
-from tests.faults.machine import Broken
 from tests.gateway.sharing_gateway import FreezingLoop, Gateway
 from tests.support.roles import NAME, MemoryPlatform
 from tidebook.consumers.gateway.agreement import LOST_S, SPLIT_S, NoReport, PeerReport
@@ -231,23 +229,5 @@ def run(seed, faults):
         return await World(seed, faults).run()
 
     loop = FreezingLoop()
-    log_config = structlog.get_config()
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"))
     loop.call_later(600, loop.fail, "it never ends")
-    task = loop.create_task(main())
-    task.add_done_callback(lambda _: loop.stop())
-    try:
-        loop.run_forever()
-        broken = loop.broken
-        loop.broken = "it is over"
-        while tasks := asyncio.all_tasks(loop):
-            for each in tasks:
-                each.cancel()
-            loop.call_later(0.1, loop.stop)
-            loop.run_forever()
-    finally:
-        loop.close()
-        structlog.configure(**log_config)
-    if broken:
-        raise Broken(f"seed {seed}, {broken}")
-    return task.result()
+    return loop.run_seed(seed, main())

@@ -21,7 +21,7 @@ from tidebook.infra.runtime import telemetry
 
 
 def errors(cause):
-    return telemetry.REQUESTS.labels(cause)._value.get()
+    return telemetry.GATEWAY_ERRORS.labels(cause)._value.get()
 
 
 async def add_workload(rig, name, *hosts, **fields):
@@ -187,14 +187,14 @@ async def test_a_pod_that_works_on_after_a_hang_up_keeps_its_slot(rig):
 
 async def test_a_caller_that_hangs_up_while_it_waits_is_no_error(rig):
     await rig.start(pods=0)
-    before = telemetry.REQUESTS.collect()
+    before = telemetry.GATEWAY_ERRORS.collect()
     _, writer = await rig.call(head())
     await eventually(lambda: rig.queue.waiting)
 
     writer.close()
 
     await eventually(lambda: not rig.queue.waiting)
-    assert telemetry.REQUESTS.collect() == before
+    assert telemetry.GATEWAY_ERRORS.collect() == before
 
 
 async def test_a_pod_that_closes_with_no_answer_gives_its_slot_back(rig):

@@ -253,13 +253,13 @@ async def test_a_pod_that_ends_its_stream_because_the_caller_left_is_not_counted
 
     await rig.start(pods=0)
     await rig.add_raw_pod(events)
-    before = telemetry.REQUESTS.collect()
+    before = telemetry.GATEWAY_ERRORS.collect()
     reader, writer = await rig.call(head())
     await reader.readuntil(END)
     writer.close()
 
     await eventually(lambda: not rig.queue.in_flight)
-    assert telemetry.REQUESTS.collect() == before
+    assert telemetry.GATEWAY_ERRORS.collect() == before
 
 
 @pytest.mark.parametrize("streams", [False, True], ids=["silent", "streaming"])
