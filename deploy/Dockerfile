@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag tidebook:0.1.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag tidebook:0.2.0 .
 # Tidebook's own code is the last layer, so that a change to it makes only a small one.
 FROM python:3.13-slim AS base
 RUN apt-get update \

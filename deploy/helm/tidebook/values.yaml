@@ -1,5 +1,5 @@
 # Build it from the Dockerfile, and push it where the cluster can pull it.
-image: tidebook:0.1.0
+image: tidebook:0.2.0
 
 # Serve Tidebook's own PodAutoscaler resources.
 plain: true
