@@ -1,11 +1,12 @@
 """Rebuilds requests from recorded samples.
 
 Recorded concurrency includes the time spent waiting for pods, so it cannot be replayed as it is. Arrivals come from
-the request rates. Durations cumulative from the concurrency less the queue, by Little's law.
+the request rates. Durations come from the concurrency less the queue, by Little's law.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -103,6 +104,11 @@ class _Source:
         running = np.cumsum(amounts)
         return np.diff(np.interp(edges, self.times, np.column_stack([running - amounts, running]).ravel()))
 
+    def ends_of_periods(self, edges: Floats) -> Floats:
+        """For the time between each two edges, the end of the period that holds it, or its own end if none does."""
+        following = np.searchsorted(self.times, (edges[:-1] + edges[1:]) / 2)
+        return np.where(following % 2, self.times.take(following, mode="clip"), edges[1:])
+
 
 def counts_at(counts: Sequence[Count], times: Floats) -> tuple[Floats, Floats]:
     """The pods ordered, and those ready."""
@@ -124,8 +130,10 @@ def rebuild(readings: Readings, counts: Sequence[Count], settings: Settings) -> 
     concurrency = np.maximum(concurrency, waiting)
     loaded = (concurrency > 0) | (abs(arrived) > 1e-4)
 
+    averaged_to = reduce(np.maximum, (source.ends_of_periods(edges) for source in sources), edges[1:])
+    by_edge = np.array([arrived, concurrency, waiting, averaged_to])
     pieces = [
-        _busy_period(edges[start : end + 1], arrived[start:end], concurrency[start:end], waiting[start:end])
+        _busy_period(edges[start : end + 1], *by_edge[:, start:end])
         for start, end in np.flatnonzero(np.diff(loaded, prepend=False, append=False)).reshape(-1, 2)
     ]
     arrivals, durations = np.concatenate([np.zeros((2, 0)), *map(np.array, pieces)], axis=1)
@@ -190,18 +198,20 @@ def _waiting(
     return waiting, "unknown"
 
 
-def _busy_period(edges: Floats, arrived: Floats, concurrency: Floats, waiting: Floats) -> Requests:
+def _busy_period(edges: Floats, arrived: Floats, concurrency: Floats, waiting: Floats, averaged_to: Floats) -> Requests:
     """The requests of a period with load, between two periods with none."""
     cumulative = np.maximum.accumulate(np.concatenate([[0.0], np.cumsum(arrived)]))
-    # Those that were already running when the samples begin.
-    cumulative += max(0.0, float((concurrency - cumulative[1:]).max()), 0.0 if cumulative[-1] else 1.0)
+    # Where another source's edge cuts a period in two, the first part's average holds the second part's arrivals.
+    unexplained = concurrency - np.interp(averaged_to, edges, cumulative)
+    already_running = max(float(unexplained.max()), 0.0 if cumulative[-1] else 1.0)
+    cumulative += already_running
     before, after = cumulative[:-1], cumulative[1:]
     lengths = np.diff(edges)
     count = max(1, round(cumulative[-1]))
     ranks = (np.arange(count) + 0.5) * cumulative[-1] / count
 
     # On average over a period, the requests that have arrived are those in flight plus those that have gone.
-    most_gone = np.minimum.accumulate((after - concurrency)[::-1])[::-1]
+    most_gone = np.minimum.accumulate((already_running - unexplained)[::-1])[::-1]
     gone = np.maximum.accumulate(np.clip((before + after) / 2 - concurrency, 0, most_gone))
     average = np.clip(gone + concurrency, before, after)
     # So a high average puts a period's arrivals early in it, and a low one late.

@@ -185,6 +185,20 @@ def test_a_request_that_both_the_gateway_and_its_pod_report_counts_once(world):
     assert ask(w, {"target": "2"}).requests == 60 * 8
 
 
+@pytest.mark.parametrize("scraped_after_s", [0.03, 0.3, 0.7, 0.97])
+def test_the_moment_of_a_scrape_adds_no_requests_to_those_that_the_gateway_counted(scraped_after_s):
+    readings = demand.Readings()
+    for second, (rps, concurrency) in enumerate([(0, 0), (10, 5), (10, 15), (10, 25), (0, 10), (0, 0)]):
+        at = ORIGIN + second
+        load = {"rps": rps, "concurrency": concurrency, "queued": concurrency}
+        readings.add(Sample(workload=NAME, at=at, source="gateway", gateway=True, **load))
+        readings.add(Sample(workload=NAME, at=at + scraped_after_s, source="scraper", rps=0, concurrency=0))
+
+    rebuilt = demand.rebuild(readings, [Count(ORIGIN - 1, 1, 0)], setting_keys.parse({}))
+
+    assert len(rebuilt.requests.arrivals) == 30
+
+
 @pytest.mark.slow
 def test_the_requests_of_a_live_run_are_rebuilt_from_its_log(tmp_path):
     plan = load.LoadPlan("", [n / 5 for n in range(20)], 0.5)
