@@ -106,6 +106,19 @@ def test_gaps_staleness_and_markup_are_shown_for_what_they_are(page, site):
     expect(page.locator(".explanation .state").first).to_have_text("Activeit has enough ready pods to serve")
 
 
+def test_what_is_typed_while_the_page_loads_is_kept(page, site):
+    held = []
+    page.route(timeline := re.compile(r"/timeline\?"), lambda route: held.append(route))
+    with page.expect_request(timeline):
+        page.goto(f"{site}{CART}?from={START}&to={START + 150}&tab=whatif")
+
+    page.get_by_label("Settings to try").fill("max-scale=3")
+    held[0].continue_()
+
+    expect(page.get_by_text("Its settings:")).to_be_visible()
+    assert page.get_by_label("Settings to try").input_value() == "max-scale=3"
+
+
 def test_a_what_if_draws_over_the_timeline_and_tune_shows_its_frontier(page, site):
     page.goto(f"{site}{CART}?from={START}&to={START + 150}&tab=whatif")
 

@@ -23,7 +23,7 @@ const HPA_IDEAS = ["scale-down-delay=60s", "scale-down-delay=10m", "scale-up-tol
 const SEPARATOR = /\s+|,(?!\d)/;
 
 export function whatIfPanel(page) {
-  let result = null, linked = null;
+  let result = null, linked = "";
   const input = h("input.grow", { "aria-label": "Settings to try", placeholder: "KEY=VALUE KEY=VALUE", required: true, spellcheck: "false" });
   const [present, output, clear] = [h("p.quiet"), h("div"), h("a.button", { hidden: true }, "Clear")];
   const tryOut = (text) => run.start({ whatif: rangeParam(page), set: text.replace(/\s*=\s*/g, "=").split(SEPARATOR).filter(Boolean) });
