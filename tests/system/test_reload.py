@@ -30,7 +30,13 @@ def main(path, body):
     return "returned"
 """
 # Makes the terminal that is named first its controlling one, as a terminal's first program does.
-IN_TERMINAL = "import os, sys; os.login_tty(os.open(sys.argv[1], os.O_RDWR)); os.execvp(sys.argv[2], sys.argv[2:])"
+# A new terminal does not ignore SIGHUP, even if the tests run under nohup.
+IN_TERMINAL = """
+import os, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+os.login_tty(os.open(sys.argv[1], os.O_RDWR))
+os.execvp(sys.argv[2], sys.argv[2:])
+"""
 
 
 def write(cluster, **config):
