@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import uuid
@@ -16,6 +17,11 @@ from tidebook.infra.store.database import Database
 # On a busy machine any one example may take seconds.
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")
+
+
+def pytest_collection_finish():
+    """Every full collection of garbage would otherwise walk through all the tests and all that they import."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

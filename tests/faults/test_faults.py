@@ -69,6 +69,7 @@ def _unfenced(command, found, now, apply=target.apply):
     return apply(command, replace(found, fence=NO_FENCE), now)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "without", "rule"),
     [
