@@ -11,16 +11,16 @@ from tidebook.app.web.routes import CallerKind
 from tidebook.app.web.visible import EVERYTHING, NOTHING, Visible, area_of
 from tidebook.domain.observations import NAME_PATTERN
 from tidebook.domain.pool.observations import PREFIX
-from tidebook.infra.kubernetes.admission import HPAS
+from tidebook.infra.fission import sources as fission
+from tidebook.infra.knative import autoscalers as knative
+from tidebook.infra.kubernetes.admission import AUTOSCALERS, HPAS
 from tidebook.infra.kubernetes.api import Kind, Refused
 from tidebook.infra.kubernetes.plan import ClusterSettings
 from tidebook.infra.kubernetes.reviews import NO_S, Reviews, Right, User
 from tidebook.infra.runtime.outage import Unavailable
 
-TIDEBOOKS = Kind("tidebook.dev/v1alpha1", "podautoscalers")
-KNATIVES = Kind("autoscaling.internal.knative.dev/v1alpha1", "podautoscalers")
+TIDEBOOKS, KNATIVES, ENVIRONMENTS = AUTOSCALERS.kind, knative.AUTOSCALERS.kind, fission.ENVIRONMENTS.kind
 REVISIONS = Kind("serving.knative.dev/v1", "revisions")
-ENVIRONMENTS = Kind("fission.io/v1", "environments")
 # Knative's roles let no team patch its PodAutoscalers. They may patch the Revision, which has the same name.
 _PATCHED = {TIDEBOOKS: (TIDEBOOKS,), KNATIVES: (REVISIONS, KNATIVES)}
 # One list has this many reviews in flight, so that it takes turns with other callers' lists.

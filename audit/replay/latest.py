@@ -8,7 +8,7 @@ from tidebook.infra.store.rows import Status
 
 
 class LatestStates:
-    """A snapshot is at most 30 s old, whereas a checkpoint can be hundreds of inputs back.
+    """A snapshot is about a minute of inputs back, whereas a checkpoint can be hundreds of them back.
 
     Its methods raise BadInput, Damaged or DecodeError for a record that cannot be read.
     """
