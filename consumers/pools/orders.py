@@ -134,8 +134,9 @@ class PodOrders:
         return replace(ended, load_s=round(loop.time() - began_at, 4))
 
     async def _is_over_cap(self, pool: LivePool, function: Function) -> bool:
-        """The decider cannot hold the cap alone: it may not have read of a direct start, and a restore makes it forget.
+        """The decider cannot hold the cap alone, as it may not know of every start.
 
+        It may not have read of a direct one, and it forgets its own in a restore, or when a wrong clock is set.
         Each start writes its pod and then reads the others, so of two that race, the later sees both.
         """
         if pool.settings.shared or target.cap(pool.settings, function) > len(pool.pods) + _FAR_FROM_CAP:

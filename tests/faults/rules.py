@@ -7,7 +7,7 @@ from msgspec import json
 
 from tests.faults.machine import START
 from tests.faults.store import copy_tables
-from tests.faults.workloads import PARTITIONS, PERIOD_S, WORKER
+from tests.faults.workloads import PARTITIONS, PERIOD_S, POOL, WORKER
 from tidebook.consumers.decider.recovery import ChainedStream
 from tidebook.domain.autoscaler import events as e
 from tidebook.domain.commands import Command, command_for
@@ -50,6 +50,7 @@ class Rules:
         self.requests = Counter()
         self.clocks_have_jumped = False
         self._restored = False
+        self._pool_started_afresh = False
         # The count that each workload needs and lacks, and since when.
         self._wanted = {}
 
@@ -135,6 +136,7 @@ class Rules:
                     self.clocks_have_jumped and event.cause == CLOCK_WAS_WRONG,
                     f"{entry.workload} lost its state: {event.cause}",
                 )
+                self._pool_started_afresh |= entry.workload == POOL
             case e.ScaleDecided() if event.replicas < event.previous and event.reason not in _NEEDS_NO_EVIDENCE:
                 self._judge_lowering(entry, [item for item in inputs[: entry.seq] if type(item.observation) is Sample])
             case e.LoadAssessed() if event.signals:
@@ -193,7 +195,7 @@ class Rules:
             if not pod.view.retired and name not in self._given_up:
                 live += [(name, load) for load in pod.view.loads]
         ordered = [load for _, load in live if not load.direct_at]
-        if self._restored:
+        if self._restored or self._pool_started_afresh:
             # The log may have forgotten a function's pods. Another pod must then give way in the same manner.
             ordered = [load for load in ordered if load.state != "loading"]
         with_code = [load for name, load in live if name in self._code]

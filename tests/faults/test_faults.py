@@ -18,6 +18,7 @@ from tidebook.domain.autoscaler import holds, tracker
 from tidebook.domain.autoscaler.assessment import Assessment
 from tidebook.domain.dedup import SampleTimes
 from tidebook.domain.observations import NO_FENCE
+from tidebook.domain.pool import target as pool_target
 from tidebook.domain.quick_stream import QuickStream
 
 
@@ -31,6 +32,16 @@ def test_no_rule_is_broken_and_all_settles(first):
 
 def test_a_sample_that_was_refused_before_its_declaration_may_count_when_it_comes_again():
     assert run(7919).events
+
+
+@pytest.mark.slow
+def test_the_executor_holds_the_cap_when_a_clock_that_is_set_makes_the_decider_forget_its_orders(monkeypatch):
+    assert run(1304).events
+
+    # The pods are still read, so that the run is the same up to that moment.
+    monkeypatch.setattr(pool_target, "is_over_cap", lambda *_: False)
+    with pytest.raises(Broken, match="more pods than its cap"):
+        run(1304)
 
 
 def test_the_seeds_leap_also_while_a_slow_decider_is_behind(monkeypatch):
