@@ -11,7 +11,8 @@ from typing import BinaryIO
 KEPT_LOGS, MAX_LOG_BYTES = 20, 10 * 2**20
 # Many servers fail a request if they cannot log it. So a pod writes to a pipe, and this copies the pipe to the file,
 # dropping what a full disk will not take. It is a process of its own because pods outlive a Tidebook that is killed.
-_COPY = 'until cat >>"$LOG" || ! read -r _; do :; done'
+# After a failed write it waits for the next line, and by then there may be room for that.
+_COPY = r"""until cat >>"$LOG" || ! IFS= read -r line; do printf '%s\n' "$line" >>"$LOG"; done"""
 
 
 class Logs:

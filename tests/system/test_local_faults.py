@@ -11,6 +11,7 @@ import pytest
 from tests.support.live import NAME, get, until
 from tests.support.local import AT_ZERO, hanging_pod
 from tidebook.domain.autoscaler.events import PodsChanged
+from tidebook.infra.local.logs import Logs
 
 pytestmark = pytest.mark.slow
 OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
@@ -34,6 +35,19 @@ def test_a_stopped_pod_is_replaced_within_a_minute_and_the_cause_is_on_record(cl
     assert status == 200 and second != first and time.monotonic() - began < 60
     assert not pod.is_running()
     assert any("stopped, as by SIGSTOP" in each.problems.get(first, "") for each in cluster.events(PodsChanged))
+
+
+def test_the_first_line_is_kept_once_a_pods_output_can_be_written_again(tmp_path):
+    logs = Logs(tmp_path)
+    logs.path("pod").mkdir()
+    with logs.open("pod") as output:
+        # In this time the copier is refused, and begins to wait for more.
+        time.sleep(0.5)
+        logs.path("pod").rmdir()
+        output.write(b"  100% \\n first\nsecond\n")
+
+    until(lambda: "second" in logs.path("pod").read_text())
+    assert logs.path("pod").read_text() == "  100% \\n first\nsecond\n"
 
 
 def test_on_a_full_disk_a_workload_wakes_its_pod_is_replaced_and_all_stops_cleanly(cluster):
