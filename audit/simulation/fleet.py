@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
-from tidebook.audit.simulation.rates.flow import flow_of
+from tidebook.audit.simulation.rates import flow
 from tidebook.audit.simulation.rates.loop import RateSimulation
 from tidebook.audit.simulation.steps import Overload, offered, overload, pods_of
 from tidebook.audit.units import plural
@@ -81,9 +81,8 @@ def report(
         f"A pod is ready {pod_start_s:g} s after it is ordered, and serves {capacity} at once without slowing down.",
         "Each workload starts with no pod, and runs on past the trace's end until its pods have gone.",
         "A gateway measures the load each second. Messages and commands take no time.",
+        *flow.assumptions(trace.loads, settings.policy),
     ]
-    if any(isinstance(load, RateTrace) for load in trace.loads):
-        assumptions.append("Requests come evenly within a step, or at random by the seed where they are few.")
     return SimulationReport(
         format=trace.format,
         since=trace.start,
@@ -132,7 +131,8 @@ def _simulate(
     settings: Settings, start: float, end: float, seed: int, pod_start_s: float, load: WorkloadTrace | RateTrace
 ) -> Outcome:
     if isinstance(load, RateTrace):
-        return RateSimulation(load.name, flow_of(load, seed, settings.stable_window), settings, pod_start_s).finish()
+        requests_flow = flow.flow_of(load, seed, settings.stable_window)
+        return RateSimulation(load.name, requests_flow, settings, pod_start_s).finish()
     requests = load.requests(seed)
     simulation = Simulation(load.name, requests, settings, start, pod_start_s)
     return add_overload(simulation.finish(end), simulation, requests, settings)

@@ -13,7 +13,7 @@ from tidebook.audit.simulation import candidates, signal_doubts
 from tidebook.audit.simulation.changes import as_manifest, with_changes
 from tidebook.audit.simulation.loop import POD_START_S, Simulation
 from tidebook.audit.simulation.outcome import Outcome, total
-from tidebook.audit.simulation.rates.flow import Flow, flow_of
+from tidebook.audit.simulation.rates.flow import Flow, assumptions, flow_of
 from tidebook.audit.simulation.rates.loop import RateSimulation
 from tidebook.audit.simulation.recording import Recording, read
 from tidebook.audit.simulation.tracks import Track
@@ -229,7 +229,8 @@ def tune_trace(
     if tuning.recommended:
         tuning.manifest = as_manifest(tuning.recommended)
         tuning.paste_into = "Put these under each workload in tidebook.yaml, or in the spec of its PodAutoscaler."
-    tuning.assumptions = [*trace.assumptions, f"A pod starts in {pod_start_s:g} s."]
+    policy = (tuning.recommended or {}).get("policy", settings.policy)
+    tuning.assumptions = [*trace.assumptions, f"A pod starts in {pod_start_s:g} s.", *assumptions(loads, policy)]
     if len(loads) < len(trace.loads):
         tuning.assumptions.append(
             f"The figures are of {len(loads)} of its {len(trace.loads):,} workloads, by the seed."

@@ -63,6 +63,27 @@ def test_rates_agree_with_the_same_load_as_requests(values, duration, settings, 
     assert ours.refused == pytest.approx(exact.refused, rel=0.1)
 
 
+@pytest.mark.parametrize("pod_start_s", [0, 0.5, 2, 30])
+def test_a_lone_request_is_one_cold_start_and_waits_for_the_whole_start_of_its_pod(pod_start_s):
+    report = simulate(rates([1 / 60, *[0] * 9] * 20), {}, pod_start_s)
+
+    assert (report.requests, report.pod_starts, report.cold_starts) == (20, 20, 20)
+    assert (report.wait_p50_s, report.waiting_s) == (pod_start_s, 20 * pod_start_s)
+
+
+@pytest.mark.parametrize(("rate", "policy"), [(0.1, "standard"), (0.2, "adaptive"), (1, "standard"), (5, "knative")])
+def test_short_spells_of_load_cost_what_they_do_as_requests_that_come_at_random(rate, policy):
+    as_rates = rates([rate, 0, 0, 0] * 100)
+    as_requests = as_rates._replace(loads=[WorkloadTrace(NAME, *as_rates.loads[0].requests(1))])
+
+    ours, exact = (simulate(each, {"policy": policy}) for each in (as_rates, as_requests))
+
+    assert ours.pod_seconds == pytest.approx(exact.pod_seconds, rel=0.05)
+    assert ours.cold_starts == pytest.approx(exact.cold_starts, rel=0.1)
+    # The rates place a request at a whole second, which tells where only a handful wait.
+    assert ours.waiting_s == pytest.approx(exact.waiting_s, rel=0.1, abs=2)
+
+
 @pytest.mark.parametrize("metric", ["concurrency", "rps"])
 def test_overload_is_the_share_of_the_load_above_the_target_before_utilization(metric):
     settings = {"metric": metric, "target": "10", "min-scale": "2", "max-scale": "2"}
@@ -96,6 +117,18 @@ def test_tune_takes_rates():
 
     assert tuning.present.earlier.requests + tuning.present.later.requests == 36_000
     assert tuning.chosen.later.cold_starts < tuning.present.later.cold_starts / 2
+
+
+def test_what_rates_cannot_show_of_adaptive_is_said_where_it_matters():
+    def is_said(result):
+        return any("pauses between requests" in sentence for sentence in result.assumptions)
+
+    slight, heavy = (rates([rate, 0, 0, 0, 0, 0] * 15) for rate in (0.05, 20))
+
+    assert is_said(simulate(slight, {"policy": "adaptive"}))
+    assert is_said(tune_trace("rates", slight, parse({})))
+    assert not is_said(simulate(slight, {}))
+    assert not is_said(simulate(heavy, {"policy": "adaptive"}))
 
 
 @pytest.mark.parametrize("seed", range(12))

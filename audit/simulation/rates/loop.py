@@ -57,6 +57,8 @@ class RateSimulation:
         self._changed_at = self._asked_at = self._phase_since = start
         # Whether a gateway is sampling, and whether its last sample can be repeated.
         self._awake = self._repeatable = False
+        # The request that woke the workload has had a sample of its own, and so is left out of the next.
+        self._reported_early = 0
         self._phase = Phase.ACTIVE if ready else Phase.INACTIVE
         self._mode: Mode = "Proxy"
         self._proxy_since: float | None = start
@@ -109,6 +111,9 @@ class RateSimulation:
         self._awake = True
         self._changed_at = self.now
         if not self.pods.replicas:
+            if self._queue and self._rates[self._step]:
+                self._queue.wake(self.now, self._ends[self._step])
+                self._reported_early = 1
             # A gateway reports at once a request that finds no pod.
             self._record(1.0, 1.0)
             self._ask()
@@ -186,7 +191,8 @@ class RateSimulation:
             # Half a second of the step before must not be spread over a whole stride with no load.
             arrived = busy = 0.0
         self.now, self._step = at, step
-        at_once = self._record(busy / period_s, arrived / period_s)
+        at_once = self._record(max(0.0, busy / period_s - self._reported_early), arrived / period_s)
+        self._reported_early = 0
         self._repeatable = bool(busy or arrived) == bool(self._loads[step])
         if at_once or at >= self._asked_at + TICK_S or at >= self._review_at:
             self._ask()
